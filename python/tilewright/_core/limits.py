@@ -1,0 +1,16 @@
+"""What the compiler refuses to exceed."""
+
+MAX_RANK = 16
+"""Axes of an array, of one level of a view, or of a tile."""
+
+MAX_TILE_ELEMENTS = 2**18
+"""Lanes of one tile, with each axis rounded up to a power of two."""
+
+MAX_CALL_DEPTH = 64
+"""Helpers that call helpers."""
+
+MAX_OPS = 200_000
+"""Ops in one function once its helpers are inlined."""
+
+SMALL_INDEX = 2**30
+"""The largest size that a kernel with 32-bit indices takes. The rest is room for overhang."""

@@ -1,0 +1,271 @@
+"""Symbolic integers: polynomials over variables, quotients, remainders, minima and maxima.
+
+Every operation returns a normal form, and a plain `int` where that is constant. So code that is
+written for `Size` runs unchanged on numbers, and equal sizes usually compare equal.
+Divisors are sizes: they are never negative, and zero divides as one does.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+Size: TypeAlias = "int | Expr"
+Interval: TypeAlias = tuple[int, int]
+
+INT64: Interval = (-(2**63), 2**63 - 1)
+MAX_SIZE = 2**48
+
+
+@dataclass(frozen=True)
+class Variable:
+    """An unknown between `low` and `high`. Its name is its identity."""
+
+    name: str
+    low: int = field(default=0, compare=False)
+    high: int = field(default=MAX_SIZE, compare=False)
+
+    def __str__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True)
+class Application:
+    """A function that polynomials cannot express."""
+
+    function: Literal["div", "mod", "min", "max"]
+    lhs: Size
+    rhs: Size
+
+    def __str__(self) -> str:
+        return f"{self.function}({self.lhs}, {self.rhs})"
+
+
+Atom: TypeAlias = Variable | Application
+Monomial: TypeAlias = tuple[Atom, ...]
+Term: TypeAlias = tuple[Monomial, int]
+
+
+@dataclass(frozen=True, repr=False)
+class Expr:
+    """A sum of terms, in a fixed order, that is not constant."""
+
+    terms: tuple[Term, ...]
+
+    def __add__(self, other: Size) -> Size:
+        if not isinstance(other, int | Expr):
+            return NotImplemented
+        return from_terms((*self.terms, *terms(other)))
+
+    def __mul__(self, other: Size) -> Size:
+        if not isinstance(other, int | Expr):
+            return NotImplemented
+        return from_terms(
+            (tuple(sorted(left + right, key=str)), a * b)
+            for left, a in self.terms
+            for right, b in terms(other)
+        )
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __neg__(self) -> Size:
+        return self * -1
+
+    def __sub__(self, other: Size) -> Size:
+        return self + -other
+
+    def __rsub__(self, other: Size) -> Size:
+        return -self + other
+
+    def __repr__(self) -> str:
+        products = (
+            "*".join(map(str, (*([factor] if factor != 1 or not atoms else []), *atoms)))
+            for atoms, factor in self.terms
+        )
+        return " + ".join(products).replace("+ -1*", "- ").replace("+ -", "- ")
+
+    @cached_property
+    def interval(self) -> Interval:
+        low = high = 0
+        for atoms, factor in self.terms:
+            product = (factor, factor)
+            for atom in atoms:
+                product = multiply_intervals(product, _atom_interval(atom))
+            low, high = low + product[0], high + product[1]
+        return low, high
+
+
+def variable(name: str, low: int = 0, high: int = MAX_SIZE) -> Size:
+    return low if low == high else _atom(Variable(name, low, high))
+
+
+def terms(size: Size) -> tuple[Term, ...]:
+    return size.terms if isinstance(size, Expr) else (((), size),)
+
+
+def from_terms(summands: Iterable[Term]) -> Size:
+    total: Counter[Monomial] = Counter()
+    for atoms, factor in summands:
+        total[atoms] += factor
+    kept = [(atoms, factor) for atoms, factor in total.items() if factor]
+    if not any(atoms for atoms, _ in kept):
+        return total[()]
+    return Expr(tuple(sorted(kept, key=lambda term: (not term[0], [*map(str, term[0])]))))
+
+
+def interval(size: Size) -> Interval:
+    """The least and the greatest value that `size` can take."""
+    return size.interval if isinstance(size, Expr) else (size, size)
+
+
+def is_at_most(lhs: Size, rhs: Size) -> bool:
+    """Whether `lhs <= rhs` is certain."""
+    return interval(rhs - lhs)[0] >= 0
+
+
+def multiply_intervals(lhs: Interval, rhs: Interval) -> Interval:
+    corners = [a * b for a in lhs for b in rhs]
+    return min(corners), max(corners)
+
+
+def product(sizes: Iterable[Size]) -> Size:
+    result: Size = 1
+    for size in sizes:
+        result = result * size
+    return result
+
+
+def divide(lhs: Any, rhs: Any) -> tuple[Any, Any]:
+    """The floored quotient and the remainder. `lhs` may also be an array of indices."""
+    if not isinstance(lhs, Expr) and not isinstance(rhs, Expr):
+        rhs = maximum(rhs, 1)
+        return lhs // rhs, lhs % rhs
+    whole, rest = _split_multiples(lhs, rhs) if rhs != 0 else (lhs, 0)
+    quotient = Application("div", rest, rhs)
+    low, high = _atom_interval(quotient)
+    if low == high:
+        return whole + low, rest - low * rhs
+    return whole + _atom(quotient), _atom(Application("mod", rest, rhs))
+
+
+def floor_div(lhs: Size, rhs: Size) -> Size:
+    quotient: Size = divide(lhs, rhs)[0]
+    return quotient
+
+
+def ceil_div(lhs: Size, rhs: Size) -> Size:
+    return floor_div(lhs + maximum(rhs, 1) - 1, rhs)
+
+
+def minimum(lhs: Any, rhs: Any) -> Any:
+    if isinstance(lhs, np.ndarray) or isinstance(rhs, np.ndarray):
+        return np.minimum(lhs, rhs)
+    if is_at_most(lhs, rhs) or is_at_most(rhs, lhs):
+        return lhs if is_at_most(lhs, rhs) else rhs
+    return _atom(Application("min", *sorted((lhs, rhs), key=str)))
+
+
+def maximum(lhs: Any, rhs: Any) -> Any:
+    if isinstance(lhs, np.ndarray) or isinstance(rhs, np.ndarray):
+        return np.maximum(lhs, rhs)
+    if is_at_most(lhs, rhs) or is_at_most(rhs, lhs):
+        return rhs if is_at_most(lhs, rhs) else lhs
+    return _atom(Application("max", *sorted((lhs, rhs), key=str)))
+
+
+FUNCTIONS: dict[str, Callable[[Any, Any], Any]] = {
+    "div": floor_div,
+    "mod": lambda lhs, rhs: divide(lhs, rhs)[1],
+    "min": minimum,
+    "max": maximum,
+}
+
+
+def evaluate(
+    size: Size,
+    value_of: Callable[[Variable], Any],
+    functions: dict[str, Callable[[Any, Any], Any]] = FUNCTIONS,
+) -> Any:
+    """Replace each variable, by numbers, sizes, arrays or whatever else has `+` and `*`."""
+
+    def atom_value(atom: Atom) -> Any:
+        if isinstance(atom, Variable):
+            return value_of(atom)
+        operands = (evaluate(operand, value_of, functions) for operand in (atom.lhs, atom.rhs))
+        return functions[atom.function](*operands)
+
+    return sum(math.prod(map(atom_value, atoms), start=factor) for atoms, factor in terms(size))
+
+
+def substitute(size: Size, replacements: dict[str, Size]) -> Size:
+    result: Size = evaluate(size, lambda unknown: replacements.get(unknown.name, _atom(unknown)))
+    return result
+
+
+def atoms_in(size: Size) -> Iterator[Atom]:
+    """Every atom of `size`, nested ones too."""
+    for atoms, _ in terms(size):
+        for atom in atoms:
+            yield atom
+            if isinstance(atom, Application):
+                yield from atoms_in(atom.lhs)
+                yield from atoms_in(atom.rhs)
+
+
+def variables(size: Size) -> set[str]:
+    return {atom.name for atom in atoms_in(size) if isinstance(atom, Variable)}
+
+
+def recombine(size: Size) -> Size:
+    """Undo `n * div(i, n) + mod(i, n)`, which is what flattening a packed array leaves."""
+
+    def remainder(lhs: Size, rhs: Size) -> Size:
+        return lhs - rhs * floor_div(lhs, rhs)
+
+    def divisions(candidate: Size) -> int:
+        return len({atom for atom in atoms_in(candidate) if isinstance(atom, Application)})
+
+    expanded: Size = evaluate(size, _atom, FUNCTIONS | {"mod": remainder})
+    quotients = {a for a in atoms_in(size) if isinstance(a, Application) and a.function == "div"}
+    cancelled = quotients - set(atoms_in(expanded))
+    return expanded if cancelled and divisions(expanded) < divisions(size) else size
+
+
+def _atom(atom: Atom) -> Expr:
+    return Expr((((atom,), 1),))
+
+
+def _atom_interval(atom: Atom) -> Interval:
+    if isinstance(atom, Variable):
+        return atom.low, atom.high
+    (low, high), (other_low, other_high) = interval(atom.lhs), interval(atom.rhs)
+    divisors = (max(other_low, 1), max(other_high, 1))
+    match atom.function:
+        case "div":
+            corners = [bound // divisor for bound in (low, high) for divisor in divisors]
+            return min(corners), max(corners)
+        case "mod":
+            return 0, min(high, divisors[1] - 1) if low >= 0 else divisors[1] - 1
+        case "min":
+            return min(low, other_low), min(high, other_high)
+        case "max":
+            return max(low, other_low), max(high, other_high)
+
+
+def _split_multiples(size: Size, divisor: Size) -> tuple[Size, Size]:
+    """Write `size` as `whole * divisor + rest`."""
+    (divisor_atoms, divisor_factor), *others = terms(divisor)
+    if others or interval(divisor)[0] < 1:
+        return 0, size
+    needed = Counter(divisor_atoms)
+    whole: Size = from_terms(
+        (tuple((Counter(atoms) - needed).elements()), factor // divisor_factor)
+        for atoms, factor in terms(size)
+        if needed <= Counter(atoms) and (not atoms or factor % divisor_factor == 0)
+    )
+    return whole, size - whole * divisor

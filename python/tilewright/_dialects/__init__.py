@@ -1,0 +1,1 @@
+"""The `tile` and `tt` dialects, declared in Python and registered with MLIR."""

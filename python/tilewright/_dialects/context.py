@@ -1,0 +1,34 @@
+"""The process's one MLIR context.
+
+Loading a Python dialect on two threads at once crashes the bindings, so there is a single
+long-lived context, and whoever touches IR holds its lock.
+"""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+
+from tilewright._core.mlir import ir
+from tilewright._dialects.tile import Tile
+
+DIALECTS = (Tile,)
+
+_lock = threading.RLock()
+
+
+@cache
+def _context() -> ir.Context:
+    context = ir.Context(load_on_create_dialects=["arith", "func", "irdl", "math", "scf"])
+    context.enable_multithreading(False)
+    with context, ir.Location.unknown():
+        for dialect in DIALECTS:
+            dialect.load()
+    return context
+
+
+@contextmanager
+def mlir_context() -> Iterator[ir.Context]:
+    """Hold the lock and make the context current. It may be entered again by its holder."""
+    with _lock, _context() as context, ir.Location.unknown():
+        yield context

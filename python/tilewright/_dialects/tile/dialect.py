@@ -1,0 +1,97 @@
+"""The dialect and its types."""
+
+from typing import Any
+
+from tilewright._core import dtypes
+from tilewright._core.dtypes import DType
+from tilewright._core.mlir import ext, ir
+from tilewright._dialects.attributes import from_attribute, to_attribute
+from tilewright._dialects.declare import Op, expect
+from tilewright._dialects.types import Extent, is_tile
+
+
+class Tile(ext.Dialect, name="tile"):
+    """Programs over views of arrays and over tiles, with `arith`, `math`, `scf` and `func`."""
+
+
+class TileOp(Op, dialect=Tile):
+    pass
+
+
+class ViewType(Tile.Type, name="view"):
+    """A window on an array, with one shape for each level, outermost first.
+
+    A string stands for a size that only the launch knows. It is just a label, except on the
+    arguments of a kernel, where sizes with equal labels must be equal. `"?"` equals nothing.
+
+        !tile.view<f16, [["div(m + 127, 128)", 4], [128, 64]]>
+    """
+
+    element: ir.TypeAttr
+    shapes: ir.ArrayAttr
+
+    @staticmethod
+    def of(dtype: DType, levels: Any) -> "ViewType":
+        """The type of a view whose levels hold numbers, labels or symbolic sizes."""
+        shapes = [[n if isinstance(n, int) else str(n) for n in level] for level in levels]
+        view: ViewType = ViewType.get(ir.Type.parse(dtype.spelling), to_attribute(shapes))
+        return view
+
+    @property
+    def dtype(self) -> DType:
+        return dtypes.BY_SPELLING[str(self.element)]
+
+    @property
+    def levels(self) -> tuple[tuple[Extent, ...], ...]:
+        levels: tuple[tuple[Extent, ...], ...] = from_attribute(self.shapes)
+        return levels
+
+
+class PointerType(Tile.Type, name="pointer"):
+    """The address of an array's first element. Accesses through it are not checked."""
+
+    element: ir.TypeAttr
+
+    @property
+    def dtype(self) -> DType:
+        return dtypes.BY_SPELLING[str(self.element)]
+
+
+class DescriptorType(Tile.Type, name="descriptor"):
+    """An array as the bulk-copy engine (TMA) sees it, with the type of the box that it copies."""
+
+    box: ir.TypeAttr
+
+    @property
+    def tile_type(self) -> ir.Type:
+        return ir.TypeAttr(self.box).value
+
+
+class ArgumentType(Tile.Type, name="argument"):
+    """A value on its way from the host to a device function."""
+
+
+def expect_view(type: ir.Type) -> None:
+    expect(isinstance(type, ViewType), f"expects a view, not {type}")
+    expect(str(type.element) in dtypes.BY_SPELLING, f"cannot hold elements of {type.element}")
+    expect(
+        type.levels
+        and all(isinstance(level, tuple) for level in type.levels)
+        and all(
+            isinstance(size, str) or (isinstance(size, int) and size >= 0)
+            for level in type.levels
+            for size in level
+        ),
+        f"expects a view with a list of sizes for each level, not {type}",
+    )
+
+
+def expect_tiles(*values: ir.Value) -> None:
+    for value in values:
+        expect(is_tile(value.type), f"expects a scalar or a tile, not {value.type}")
+
+
+def expect_axis(attribute: ir.Attribute, rank: int) -> int:
+    axis: int = from_attribute(attribute)
+    expect(0 <= axis < rank, f"has axis {axis}, which is out of range for rank {rank}")
+    return axis

@@ -1,0 +1,141 @@
+"""Ops that make tiles, move their lanes, or say which lanes are overhang."""
+
+import math
+
+from tilewright._core.mlir import ir
+from tilewright._dialects.attributes import from_attribute
+from tilewright._dialects.declare import Operand, Pure, Result, expect
+from tilewright._dialects.tile.dialect import TileOp, expect_axis, expect_tiles
+from tilewright._dialects.types import element_of, integer, shape_of, with_element
+
+
+class IotaOp(TileOp, name="iota", traits=[Pure]):
+    """The integers 0, 1, 2 and so on, as a tile of rank 1."""
+
+    tile: Result
+
+    def check(self) -> None:
+        expect_tiles(self.tile)
+        expect(len(shape_of(self.tile.type)) == 1, "gives a tile of rank 1")
+        expect(element_of(self.tile.type) in (integer(32), integer(64)), "gives i32 or i64")
+
+
+class ShapeOp(TileOp, traits=[Pure]):
+    tile: Result
+    source: Operand
+
+    def check(self) -> None:
+        expect_tiles(self.tile, self.source)
+        expect(element_of(self.tile.type) == element_of(self.source.type), "keeps the element type")
+        self.check_shapes(shape_of(self.source.type), shape_of(self.tile.type))
+
+
+class BroadcastOp(ShapeOp, name="broadcast"):
+    """Repeat a scalar or a tile. Axis `i` of the source becomes axis `axes[i]`, in rising order.
+
+    Source axes of size 1 may grow.
+
+        %columns = "tile.broadcast"(%row) {axes = [1]} : (tensor<8xf32>) -> tensor<4x8xf32>
+    """
+
+    axes: ir.ArrayAttr
+
+    def check_shapes(self, source: tuple[object, ...], result: tuple[object, ...]) -> None:
+        axes = from_attribute(self.axes)
+        expect(result, "gives a tile, not a scalar")
+        expect(
+            len(axes) == len(source) and list(axes) == [a for a in range(len(result)) if a in axes],
+            "needs one rising result axis for each source axis",
+        )
+        for size, axis in zip(source, axes, strict=True):
+            expect(size in (1, result[axis]), f"cannot stretch {size} lanes to {result[axis]}")
+
+
+class TransposeOp(ShapeOp, name="transpose"):
+    """Reorder axes: axis `i` of the result is axis `order[i]` of the source."""
+
+    order: ir.ArrayAttr
+
+    def check_shapes(self, source: tuple[object, ...], result: tuple[object, ...]) -> None:
+        order = from_attribute(self.order)
+        expect(
+            len(order) == len(source) and set(order) == set(range(len(source))),
+            "needs an order that names each axis once",
+        )
+        expect(result == tuple(source[axis] for axis in order), "gives the reordered shape")
+
+
+class ReshapeOp(ShapeOp, name="reshape"):
+    """Give the same lanes, in row-major order, another shape. One lane may become a scalar.
+
+    If only axes of size 1 come and go, overhang stays with its axes, and they may be whole axes.
+    Otherwise any overhang that involves an axis then involves all, and the sizes have to be static
+    or follow from block sizes.
+    """
+
+    @property
+    def keeps_axes(self) -> bool:
+        source, result = shape_of(self.source.type), shape_of(self.tile.type)
+        return [n for n in source if n != 1] == [n for n in result if n != 1]
+
+    def check_shapes(self, source: tuple[int, ...], result: tuple[int, ...]) -> None:
+        if all(isinstance(n, int) for n in source + result):
+            expect(math.prod(source) == math.prod(result), "must keep the number of lanes")
+
+
+class GatherOp(ShapeOp, name="gather"):
+    """Pick lanes along one axis, as NumPy's `take_along_axis` does.
+
+    The result has the shape of `indices`, which match the source on the other axes. A lane is
+    overhang if its index is, if its index is out of range, or if the lane that it picks is.
+    """
+
+    indices: Operand
+    axis: ir.IntegerAttr
+
+    def check_shapes(self, source: tuple[object, ...], result: tuple[object, ...]) -> None:
+        axis = expect_axis(self.axis, len(source))
+        index_types = [with_element(self.tile.type, integer(bits)) for bits in (32, 64)]
+        expect(self.indices.type in index_types, "needs i32 or i64 indices of its result's shape")
+        expect(
+            len(source) == len(result)
+            and source[:axis] + source[axis + 1 :] == result[:axis] + result[axis + 1 :],
+            "needs indices that match the source on the other axes",
+        )
+
+
+class OverhangOp(TileOp, traits=[Pure]):
+    """`tile-mask-padding` turns these ops into selects."""
+
+    tile: Result
+    source: Operand
+
+    def check(self) -> None:
+        expect_tiles(self.tile)
+        expect(self.source.type == self.tile.type, "keeps the type")
+        other = self.operands[1]
+        expected = self.tile.type
+        if isinstance(self, MaskOp):
+            expected = with_element(expected, integer(1))
+        expect(other.type == expected, f"expects a second operand of {expected}")
+
+
+class MaskOp(OverhangOp, name="mask"):
+    """Make overhang of the lanes where `keep` is false. Their values stay."""
+
+    keep: Operand
+
+
+class FillOp(OverhangOp, name="fill"):
+    """Turn overhang into data, with the values of `other`."""
+
+    other: Operand
+
+
+class MergeOp(OverhangOp, name="merge"):
+    """One turn of an unrolled loop: `source` where it is data, and `previous` elsewhere.
+
+    A lane stays overhang only if it is so in both.
+    """
+
+    previous: Operand

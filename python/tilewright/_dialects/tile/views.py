@@ -1,0 +1,181 @@
+"""Ops that make views. None of them moves data.
+
+Each stands for the step of the same name in `geometry`, applied to level `level` (default 0).
+In their attributes, `"?"` stands for the next operand and `unit` for Python's `None`.
+"""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+from itertools import count
+from typing import Any
+
+from tilewright._core import geometry, symbolic
+from tilewright._core.errors import Error
+from tilewright._core.geometry import Layout, Step
+from tilewright._core.mlir import ext, ir
+from tilewright._core.symbolic import Expr, Size
+from tilewright._dialects.attributes import from_attribute, get_attribute
+from tilewright._dialects.declare import Operand, Pure, Result, create, expect
+from tilewright._dialects.tile.dialect import TileOp, ViewType, expect_view
+
+I64 = ir.IntegerType[64]
+DYNAMIC = "?"
+
+
+class ViewOp(TileOp, traits=[Pure]):
+    view: Result
+    source: Operand
+    parameters: Sequence[ext.Operand[I64]]  # type: ignore[valid-type]
+
+    @property
+    def level(self) -> int:
+        level: int = get_attribute(self, "level", 0)
+        return level
+
+    def as_step(self, parameters: Sequence[Size]) -> Step:
+        """What this op does, given the values of its `parameters`."""
+        step_class = getattr(geometry, type(self).__name__.removesuffix("ViewOp"))
+        pending = iter(parameters)
+        fields = [from_attribute(self.attributes[f.name]) for f in dataclasses.fields(step_class)]
+        step: Step = step_class(*(_decode(field, pending) for field in fields))
+        return step
+
+    def check(self) -> None:
+        expect_view(self.source.type)
+        expect_view(self.view.type)
+        expect(self.source.type.dtype == self.view.type.dtype, "must keep the element type")
+        names = (f"${n}" for n in count())
+        levels = tuple(
+            tuple(symbolic.variable(next(names)) if isinstance(n, str) else n for n in level)
+            for level in self.source.type.levels
+        )
+        parameters = [symbolic.variable(next(names), *symbolic.INT64) for _ in self.parameters]
+        try:
+            inferred = Layout(levels).then(self.as_step(parameters), self.level).levels
+        except (TypeError, AttributeError):
+            raise Error("has an attribute of the wrong kind") from None
+        declared = self.view.type.levels
+        expect(
+            [*map(len, declared)] == [*map(len, inferred)]
+            and all(
+                size == extent
+                for level, extents in zip(inferred, declared, strict=True)
+                for size, extent in zip(level, extents, strict=True)
+                if isinstance(size, int)
+            ),
+            f"gives {[[n if isinstance(n, int) else DYNAMIC for n in ns] for ns in inferred]}, "
+            f"not {self.view.type.shapes}",
+        )
+
+
+def apply_step(
+    source: ir.Value,
+    step: Step,
+    level: int,
+    levels: Sequence[Sequence[object]],
+    value_of: Callable[[Expr], ir.Value],
+) -> ir.Value:
+    """Emit the op for `step`. The new view has `levels`; `value_of` emits a symbolic size."""
+    operands = [source]
+
+    def encode(field: Any) -> Any:
+        if isinstance(field, Expr):
+            operands.append(value_of(field))
+            return DYNAMIC
+        return tuple(map(encode, field)) if isinstance(field, tuple) else field
+
+    attributes = {name: encode(field) for name, field in vars(step).items()}
+    if level:
+        attributes["level"] = level
+    op_class = globals()[f"{type(step).__name__}ViewOp"]
+    return create(op_class, [ViewType.of(source.type.dtype, levels)], operands, **attributes).view
+
+
+def _decode(field: Any, parameters: Iterator[Size]) -> Any:
+    if isinstance(field, tuple):
+        return tuple(_decode(item, parameters) for item in field)
+    if field == DYNAMIC:
+        field = next(parameters, None)
+        expect(field is not None, f'has more "{DYNAMIC}" entries than operands')
+        return field
+    expect(field is None or isinstance(field, int), f"expects a size, not {field!r}")
+    return field
+
+
+class TileViewOp(ViewOp, name="tile"):
+    """Split a level in two: which tile, then where in the tile.
+
+    The source index is `outer * stride + inner * dilation`. A size of -1 is the whole axis, and a
+    stride of -1 is the tile's size. `floor_mode` drops a last tile that does not fit.
+
+        %tiles = "tile.tile"(%x) {shape = [4], strides = [-1], dilation = [1], floor_mode = false}
+            : (!tile.view<f32, [[10]]>) -> !tile.view<f32, [[3], [4]]>
+    """
+
+    shape: ir.ArrayAttr
+    strides: ir.ArrayAttr
+    dilation: ir.ArrayAttr
+    floor_mode: ir.IntegerAttr
+
+
+class ExpandViewOp(ViewOp, name="expand"):
+    """Repeat axes of size 1 to the sizes in `shape`, where -1 keeps an axis."""
+
+    shape: ir.ArrayAttr
+
+
+class SqueezeViewOp(ViewOp, name="squeeze"):
+    """Drop `axes`, which have size 1."""
+
+    axes: ir.ArrayAttr
+
+
+class UnsqueezeViewOp(ViewOp, name="unsqueeze"):
+    """Insert an axis of size 1, which becomes axis `axis`."""
+
+    axis: ir.IntegerAttr
+
+
+class PermuteViewOp(ViewOp, name="permute"):
+    """Reorder axes: axis `i` of the result is axis `order[i]` of the source."""
+
+    order: ir.ArrayAttr
+
+
+class FlattenViewOp(ViewOp, name="flatten"):
+    """Merge the axes from `start` up to, but without, `stop`, in row-major order."""
+
+    start: ir.IntegerAttr
+    stop: ir.IntegerAttr
+
+
+class RavelViewOp(ViewOp, name="ravel"):
+    """Join a level and all the levels below it into one."""
+
+
+class PadViewOp(ViewOp, name="pad"):
+    """Lengthen each axis at both ends. New lanes read as the fill value, and are data."""
+
+    before: ir.ArrayAttr
+    after: ir.ArrayAttr
+
+
+class SliceViewOp(ViewOp, name="slice"):
+    """Keep `start:stop:step` of one axis, as Python would."""
+
+    axis: ir.IntegerAttr
+    start: Any
+    stop: Any
+    step: ir.IntegerAttr
+
+
+class IndexViewOp(ViewOp, name="index"):
+    """Fix the axes that have a position. A level that loses every axis gives way to the next.
+
+    A position outside its axis makes every lane overhang.
+
+        %tile = "tile.index"(%tiles, %i) {positions = ["?"]}
+            : (!tile.view<f32, [[3], [4]]>, i64) -> !tile.view<f32, [[4]]>
+    """
+
+    positions: ir.ArrayAttr
