@@ -11,8 +11,9 @@ from functools import cache
 
 from tilewright._core.mlir import ir
 from tilewright._dialects.tile import Tile
+from tilewright._dialects.tt import Triton
 
-DIALECTS = (Tile,)
+DIALECTS = (Tile, Triton)
 
 _lock = threading.RLock()
 
