@@ -40,14 +40,19 @@ class ElementwiseOp(TritonOp, traits=[Pure]):
         self.check_elements(*map(dtype_of, elements))
 
 
-class BitcastOp(ElementwiseOp, name="bitcast"):
-    """Read each lane's bits as another type of the same width."""
+class BitcastOp(TritonOp, name="bitcast", traits=[Pure]):
+    """Read each lane's bits as another type of the same width, or point to such a type."""
 
     tile: Result
     source: Operand
 
-    def check_elements(self, result: dtypes.DType, source: dtypes.DType) -> None:
-        expect(result.bits == source.bits, "must keep the width")
+    def check(self) -> None:
+        expect_tensors(self.tile, self.source)
+        expect(shape_of(self.tile.type) == shape_of(self.source.type), "keeps the shape")
+        result, source = element_of(self.tile.type), element_of(self.source.type)
+        if isinstance(result, PointerType) and isinstance(source, PointerType):
+            result, source = result.element, source.element
+        expect(getattr(result, "width", 0) == getattr(source, "width", 0), "must keep the width")
 
 
 class FpToFpOp(ElementwiseOp, name="fp_to_fp"):
