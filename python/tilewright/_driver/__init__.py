@@ -1,0 +1,1 @@
+"""`tile-opt`, the pass driver."""

@@ -1,0 +1,81 @@
+"""Reading, splitting and parsing the input."""
+
+import io
+import linecache
+import re
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from tilewright._core.errors import Error, Span
+from tilewright._core.mlir import ir
+
+SPLIT_MARKER = "// -----"
+
+MAX_NESTING = 200
+"""Brackets within brackets. MLIR's parser and our passes recurse, on a stack that ends."""
+
+_BRACKET = re.compile(r'//.*|"(?:[^"\\\n]|\\.)*"?|->|>=|<=|(?P<opens>[(\[{<])|(?P<closes>[)\]}>])')
+
+
+@dataclass(frozen=True)
+class Source:
+    """A file, or the part of one that starts at `first_line`."""
+
+    name: str
+    text: str
+    first_line: int = 1
+
+    @staticmethod
+    def read(path: str) -> "Source":
+        name = "<stdin>" if path == "-" else path
+        try:
+            data = sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()
+            text = io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig").read()
+        except OSError as error:
+            raise Error(f"cannot read '{name}': {error.strerror}") from None
+        except UnicodeDecodeError as error:
+            line = error.object.count(b"\n", 0, error.start) + 1
+            raise Error(
+                "the input is not UTF-8 text", remedy="save it as UTF-8", spans=[Span(name, line)]
+            ) from None
+        # Messages quote their line from here, which also serves for a pipe.
+        linecache.cache[name] = (len(text), None, text.split("\n"), name)
+        return Source(name, text)
+
+    def split(self) -> Iterator["Source"]:
+        line = self.first_line
+        for text in re.split(rf"(?m)^[ \t]*{SPLIT_MARKER}[ \t]*$", self.text):
+            yield Source(self.name, text, line)
+            line += text.count("\n")
+
+    def parse(self) -> ir.Module:
+        """The verified module. The locations in an `MLIRError` are yet to be `relocate`d."""
+        self._check_nesting()
+        module = ir.Module.parse("\n" * (self.first_line - 1) + self.text)
+        module.operation.walk(self._relocate_op)
+        return module
+
+    def relocate(self, location: ir.Location) -> ir.Location:
+        """`location` with this file's name, since the bindings call every parsed text "-"."""
+        if isinstance(location, ir.FileLineColLoc) and location.filename == "-":
+            return ir.Location.file(self.name, location.start_line, location.start_col)
+        return location
+
+    def _relocate_op(self, op: ir.Operation) -> ir.WalkResult:
+        op.location = self.relocate(op.location)
+        for region in op.regions:
+            for block in region.blocks:
+                for argument in block.arguments:
+                    argument.set_location(self.relocate(argument.location))
+        return ir.WalkResult.ADVANCE
+
+    def _check_nesting(self) -> None:
+        depth = 0
+        for number, line in enumerate(self.text.split("\n"), start=self.first_line):
+            for match in _BRACKET.finditer(line):
+                depth += bool(match["opens"]) - bool(match["closes"])
+                if depth > MAX_NESTING:
+                    span = Span(self.name, number, match.start() + 1)
+                    raise Error(f"brackets nest more than {MAX_NESTING} deep", spans=[span])
