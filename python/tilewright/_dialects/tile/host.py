@@ -163,11 +163,11 @@ class MultiprocessorsOp(TileOp, name="multiprocessors", traits=[Pure]):
     count: ext.Result[I64]
 
 
-class AssumeOp(TileOp, name="assume", traits=[Pure]):
+class AssumeOp(TileOp, name="assume", traits=[Writes]):
     """`source`, which is known to lie between `low` and `high`, both included.
 
     Outside a grid it is a guard: the host checks it, and if it fails, the kernel is compiled
-    again without `tile.small_indices`.
+    again without `tile.small_indices`. It counts as a write so that it outlives its last use.
     """
 
     value: Result

@@ -68,15 +68,21 @@ class TransposeOp(ShapeOp, name="transpose"):
 class ReshapeOp(ShapeOp, name="reshape"):
     """Give the same lanes, in row-major order, another shape. One lane may become a scalar.
 
-    If only axes of size 1 come and go, overhang stays with its axes, and they may be whole axes.
-    Otherwise any overhang that involves an axis then involves all, and the sizes have to be static
-    or follow from block sizes.
+    Axes of size 1 aside, the axes that both shapes start or end with are kept, and the rest are
+    regrouped. Regrouped axes have to be static, or follow from block sizes.
     """
 
     @property
-    def keeps_axes(self) -> bool:
-        source, result = shape_of(self.source.type), shape_of(self.tile.type)
-        return [n for n in source if n != 1] == [n for n in result if n != 1]
+    def axis_map(self) -> tuple[dict[int, int], list[int], list[int]]:
+        """Where each kept axis goes, then the regrouped axes of the source and of the result."""
+        shapes = shape_of(self.source.type), shape_of(self.tile.type)
+        old, new = ([axis for axis, n in enumerate(shape) if n != 1] for shape in shapes)
+        kept = {}
+        for end in (0, -1):
+            while old and new and shapes[0][old[end]] == shapes[1][new[end]]:
+                kept[old[end]] = new[end]
+                del old[end], new[end]
+        return kept, old, new
 
     def check_shapes(self, source: tuple[int, ...], result: tuple[int, ...]) -> None:
         if all(isinstance(n, int) for n in source + result):
@@ -87,7 +93,8 @@ class GatherOp(ShapeOp, name="gather"):
     """Pick lanes along one axis, as NumPy's `take_along_axis` does.
 
     The result has the shape of `indices`, which match the source on the other axes. A lane is
-    overhang if its index is, if its index is out of range, or if the lane that it picks is.
+    overhang if its index is, or if the lane that it picks is. An index that is out of range gives
+    overhang, and picks lane 0.
     """
 
     indices: Operand

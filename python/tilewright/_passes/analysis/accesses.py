@@ -1,0 +1,67 @@
+"""Which arrays a kernel reads and writes, and whether they may be one and the same."""
+
+from collections.abc import Sequence
+
+from tilewright._core import symbolic
+from tilewright._core.mlir import func, ir
+from tilewright._dialects import tile
+from tilewright._dialects.types import shape_of
+from tilewright._passes.analysis.symbols import Symbols
+from tilewright._passes.rewriting import walk
+
+
+def array_of(op: tile.AccessOp) -> int:
+    """The position of the argument that an access goes to."""
+    view = op.array
+    while not isinstance(view, ir.BlockArgument):
+        view = view.owner.operands[0]
+    return int(view.arg_number)
+
+
+def is_write(op: tile.AccessOp) -> bool:
+    return not isinstance(op, tile.LoadOp)
+
+
+def written_arguments(root: ir.OpView) -> set[int]:
+    return {array_of(op) for op in walk(root, tile.StoreOp | tile.AtomicOp)}
+
+
+def read_arguments(root: ir.OpView) -> set[int]:
+    return {array_of(op) for op in walk(root, tile.LoadOp | tile.AtomicOp)}
+
+
+def touch_same_lanes(symbols: Symbols, ops: Sequence[tile.AccessOp]) -> bool:
+    """Whether each lane of every access goes to the same element, if their arrays are one."""
+    shape = symbols.view(ops[0].array)[1].source_shape
+    patterns = set()
+    for op in ops:
+        access = symbols.access(op)
+        pairs = zip(access.layout.source_shape, shape, strict=True)
+        same_sizes = {str(own): shared for own, shared in pairs if not isinstance(own, int)}
+        coordinates = tuple(symbolic.substitute(at, same_sizes) for at in access.coordinates)
+        patterns.add((coordinates, shape_of(op.tile.type)))
+    return len(patterns) == 1
+
+
+def can_share_memory(kernel: func.FuncOp, first: int, second: int) -> bool:
+    """Whether one array can be passed as both arguments with no copy.
+
+    Each program has to read only the elements that it writes.
+    """
+    arguments = kernel.arguments
+    if arguments[first].type.dtype != arguments[second].type.dtype:
+        return False
+    accesses = walk(kernel, tile.AccessOp)
+    shared = [op for op in accesses if array_of(op) in (first, second)]
+    # A second write could make `tile-tiling` read an element again after it has changed.
+    is_ordered = {first, second} <= written_arguments(kernel) or sum(map(is_write, accesses)) == 1
+    return not shared or (is_ordered and touch_same_lanes(Symbols(kernel), shared))
+
+
+def share_memory(kernel: func.FuncOp, first: int, second: int) -> None:
+    """Tell the passes that two arguments are one array, by using only the first."""
+    kept, dropped = kernel.arguments[first], kernel.arguments[second]
+    for use in list(dropped.uses):
+        # A size stays with its label, which other sizes are compared by.
+        if not isinstance(use.owner, tile.SizeOp):
+            use.owner.operands[use.operand_number] = kept

@@ -1,0 +1,246 @@
+"""Integer values and views of the IR as symbolic sizes and layouts, and proofs about them."""
+
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from tilewright._core import symbolic
+from tilewright._core.errors import Error
+from tilewright._core.geometry import Bound, Layout
+from tilewright._core.mlir import func, ir, scf
+from tilewright._core.symbolic import Application, Expr, Size, Variable
+from tilewright._dialects import tile
+from tilewright._dialects.attributes import from_attribute
+from tilewright._dialects.constants import constant_value
+from tilewright._dialects.locations import error_at, to_spans
+from tilewright._dialects.types import element_of, integer, shape_of
+from tilewright._passes.analysis.ranges import Ranges, size_range
+
+# Past these, a value is an unknown of its own. That keeps the cost of a pass linear.
+MAX_DEPTH = 40
+MAX_TERMS = 24
+
+
+@dataclass(frozen=True)
+class Lanes:
+    """A value that varies only along some `axes` of a tile, and has just those."""
+
+    value: ir.Value
+    axes: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Query:
+    """A size or a stride of an argument, which `op_class` reads."""
+
+    op_class: type
+    array: ir.BlockArgument
+    axis: int
+
+
+@dataclass(frozen=True)
+class Lane:
+    """A lane's position along one axis of its tile."""
+
+    axis: int
+
+
+@dataclass(frozen=True)
+class Access:
+    """Where each lane of a load, store or atomic goes."""
+
+    array: ir.BlockArgument
+    layout: Layout
+    coordinates: tuple[Size, ...]
+    bounds: list[Bound]
+
+
+class Symbols:
+    """Answers on demand and remembers, so no op may be erased while it is in use."""
+
+    def __init__(self, kernel: func.FuncOp) -> None:
+        self.ranges = Ranges()
+        self.meanings: dict[str, Lanes | Query | Lane] = {}
+        """What each variable stands for."""
+        self._sizes: dict[Lanes, Size] = {}
+        self._limits: dict[str, Size] = {}
+        self._views: dict[ir.Value, tuple[ir.BlockArgument, Layout]] = {}
+        self._labels: dict[str, Size] = {}
+        for array in kernel.arguments:
+            if isinstance(array.type, tile.ViewType):
+                shape = [self._array_size(array, a) for a in range(len(array.type.levels[0]))]
+                self._views[array] = array, Layout.of(shape)
+
+    def size(self, value: ir.Value, axes: tuple[int, ...] | None = None, depth: int = 0) -> Size:
+        """An integer scalar or tile as an expression. `axes` places it in a larger tile."""
+        lanes = Lanes(value, tuple(range(len(shape_of(value.type)))) if axes is None else axes)
+        if lanes not in self._sizes:
+            found = self._derive(lanes, depth + 1) if depth < MAX_DEPTH else None
+            self._sizes[lanes] = self._unknown(lanes, depth) if found is None else found
+        return self._sizes[lanes]
+
+    def lane(self, axis: int, extent: int | str) -> Size:
+        name = f"#{axis}<{extent}" if isinstance(extent, int) else f"#{extent}"
+        self.meanings[name] = Lane(axis)
+        return symbolic.variable(name, 0, extent - 1 if isinstance(extent, int) else 2**48)
+
+    def stride(self, array: ir.BlockArgument, axis: int) -> Size:
+        known = tile.ArrayFacts.of(array).strides[axis]
+        if known == "packed":
+            return self.view(array)[1].levels[0][axis + 1] * self.stride(array, axis + 1)
+        name = f"${array.arg_number}.stride{axis}"
+        self.meanings[name] = Query(tile.StrideOp, array, axis)
+        return known if isinstance(known, int) else symbolic.variable(name, -symbolic.MAX_SIZE)
+
+    def view(self, view: ir.Value) -> tuple[ir.BlockArgument, Layout]:
+        """The argument that `view` shows, and how."""
+        chain = []
+        source = view
+        while source not in self._views:
+            op = source.owner
+            if not isinstance(op, tile.ViewOp):
+                at = op.owner if isinstance(op, ir.Block) else op
+                raise error_at(at, "a view cannot pass through a call, a loop or a branch here")
+            chain.append(op)
+            source = op.source
+        array, layout = self._views[source]
+        for op in reversed(chain):
+            try:
+                layout = layout.then(op.as_step([*map(self.size, op.parameters)]), op.level)
+            except Error as error:
+                raise error.at(to_spans(op.location)) from None
+            self._views[op.view] = array, layout
+        return array, layout
+
+    def access(self, op: tile.AccessOp, shape: tuple[int | str, ...] | None = None) -> Access:
+        """Locate the lanes of an access, or only those within `shape`."""
+        array, layout = self.view(op.array)
+        shape = shape_of(op.tile.type) if shape is None else shape
+        indices = [*map(self.size, op.indices)] or [self.lane(*axis) for axis in enumerate(shape)]
+        coordinates, bounds = layout.locate((tuple(indices),))
+        return Access(array, layout, coordinates, [*map(Bound, indices, layout.levels[0]), *bounds])
+
+    def proves(self, lhs: Size, rhs: Size) -> bool:
+        """Whether `lhs <= rhs` always holds."""
+        margin = rhs - lhs
+        for _ in range(MAX_TERMS):
+            if symbolic.is_at_most(0, margin):
+                return True
+            if (lower := self._lower(margin)) is None:
+                break
+            margin = lower
+        return False
+
+    def holds(self, bound: Bound) -> bool:
+        return self.proves(0, bound.index) and self.proves(bound.index + 1, bound.size)
+
+    def axes(self, size: Size) -> tuple[int, ...]:
+        """The axes of a tile along which `size` varies."""
+        found: set[int] = set()
+        for name in symbolic.variables(size):
+            match self.meanings[name]:
+                case Lane(axis):
+                    found.add(axis)
+                case Lanes(value, axes):
+                    found |= {a for a, n in zip(axes, shape_of(value.type), strict=True) if n != 1}
+        return tuple(sorted(found))
+
+    def split(self, size: Size) -> tuple[Size, Size]:
+        """`size` as a scalar plus a part that varies from lane to lane."""
+        terms = symbolic.terms(size)
+        scalar = symbolic.from_terms(t for t in terms if not self.axes(symbolic.from_terms([t])))
+        return scalar, size - scalar
+
+    def _lower(self, margin: Size) -> "Size | None":
+        """Something no larger than `margin`, with one counter or quotient at its limit."""
+        for atoms, factor in symbolic.terms(margin):
+            term = symbolic.from_terms([(atoms, factor)])
+            match atoms:
+                case (Variable(name),) if factor < 0 and name in self._limits:
+                    return margin - term + factor * (self._limits[name] - 1)
+                case (Application("mod", _, divisor),) if factor < 0:
+                    return margin - term + factor * (symbolic.maximum(divisor, 1) - 1)
+        for atoms, factor in symbolic.terms(margin):
+            match atoms:
+                case (Application("div", top, int(bottom)),) if factor < 0 == factor % bottom:
+                    return margin - symbolic.from_terms([(atoms, factor)]) + factor // bottom * top
+        return None
+
+    def _derive(self, lanes: Lanes, depth: int) -> "Size | None":
+        value, op = lanes.value, lanes.value.owner
+        if isinstance(op, ir.Block) or element_of(value.type) != integer(64):
+            return None
+        match op:
+            case tile.SizeOp():
+                return self.view(op.view)[1].levels[0][op.axis.value]  # type: ignore[no-any-return]
+            case tile.BlockSizeOp():
+                self.meanings[op.label.value] = lanes
+                return symbolic.variable(op.label.value, op.choices[0], op.choices[-1])
+            case tile.IotaOp():
+                return self.lane(lanes.axes[0], shape_of(value.type)[0])
+            case tile.BroadcastOp():
+                axes = tuple(lanes.axes[axis] for axis in from_attribute(op.axes))
+                return self.size(op.source, axes, depth)
+            case _ if op.name in _ARITHMETIC:
+                operands = (self.size(operand, lanes.axes, depth) for operand in op.operands)
+                found = _ARITHMETIC[op.name](*operands)
+                return found if found is not None and self._is_exact(found) else None
+        number: int | None = constant_value(value)
+        return number
+
+    def _is_exact(self, size: Size) -> bool:
+        """Whether 64-bit arithmetic gives `size` without wrapping. Products of sizes count."""
+        low, high = symbolic.interval(size)
+        return len(symbolic.terms(size)) <= MAX_TERMS and (
+            symbolic.INT64[0] <= low <= high <= symbolic.INT64[1]
+            or (isinstance(size, Expr) and symbolic.variables(size) <= self._labels.keys())
+        )
+
+    def _unknown(self, lanes: Lanes, depth: int) -> Size:
+        value, name = lanes.value, f"%{len(self.meanings)}"
+        parent = value.owner.owner if isinstance(value.owner, ir.Block) else None
+        if isinstance(parent, func.FuncOp):
+            name = "$" + tile.argument_attributes(value).get("tile.name", str(value.arg_number))
+        self.meanings[name] = lanes
+        if isinstance(parent, tile.GridOp):
+            self._limits[name] = self.size(parent.operands[value.arg_number], (), depth)
+        elif isinstance(parent, scf.ForOp) and value.arg_number == 0:
+            self._limits[name] = self.size(parent.upperBound, (), depth)
+        known = self.ranges.of(value)
+        return symbolic.variable(name, known.low, known.high)
+
+    def _array_size(self, array: ir.BlockArgument, axis: int) -> Size:
+        label = array.type.levels[0][axis]
+        if isinstance(label, int):
+            return label
+        name = f"{array.arg_number}:{axis}" if label == "?" else label
+        if name not in self._labels:
+            known = size_range(array, axis)
+            self.meanings[name] = Query(tile.SizeOp, array, axis)
+            self._labels[name] = symbolic.variable(name, known.low, known.high)
+        return self._labels[name]
+
+
+def _by_size(function: str) -> Callable[[Size, Size], "Size | None"]:
+    def divide(lhs: Size, rhs: Size) -> "Size | None":
+        if not symbolic.is_at_most(1, rhs):
+            return None
+        match symbolic.terms(rhs):
+            case (((Application("max", 1, divisor) | Application("max", divisor, 1),), 1),):
+                rhs = divisor if symbolic.is_at_most(0, divisor) else rhs
+        result: Size = symbolic.FUNCTIONS[function](lhs, rhs)
+        return result
+
+    return divide
+
+
+_ARITHMETIC: dict[str, Callable[[Size, Size], "Size | None"]] = {
+    "arith.addi": operator.add,
+    "arith.subi": operator.sub,
+    "arith.muli": operator.mul,
+    "arith.minsi": symbolic.minimum,
+    "arith.maxsi": symbolic.maximum,
+    "arith.floordivsi": _by_size("div"),
+    "arith.divsi": lambda a, b: _by_size("div")(a, b) if symbolic.is_at_most(0, a) else None,
+    "arith.remsi": lambda a, b: _by_size("mod")(a, b) if symbolic.is_at_most(0, a) else None,
+}
