@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-import ml_dtypes
 import numpy as np
 
 from tilewright._core.errors import Error
@@ -28,7 +27,11 @@ class DType:
 
     @property
     def numpy(self) -> np.dtype[Any]:
-        return np.dtype(getattr(ml_dtypes, self.name, self.name))
+        if hasattr(np, self.name) or not self.is_float:
+            return np.dtype(self.name)
+        import ml_dtypes  # Only when needed, because version 0.7 takes most of a second to load.
+
+        return np.dtype(getattr(ml_dtypes, self.name))
 
     @property
     def is_float(self) -> bool:
