@@ -1,1 +1,11 @@
 """Tilewright: a compiler for tile-level GPU programs."""
+
+from tilewright._core.errors import Error
+from tilewright._runtime.arrays import spec
+from tilewright._runtime.kernel import Kernel
+
+__all__ = [
+    "Error",
+    "Kernel",
+    "spec",
+]

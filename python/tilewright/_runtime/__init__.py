@@ -1,0 +1,1 @@
+"""`Kernel`: arguments, variants, tuning, the cache and the launcher."""

@@ -1,0 +1,29 @@
+from typing import Any
+
+class Plan:
+    """Prepared launches. `plans.py` gives the fields."""
+
+    def __new__(cls, *fields: object) -> Plan: ...
+    def __call__(self, *slots: object) -> Any:
+        """Launch without looking at the guards."""
+
+class Launcher:
+    """A call runs the plan under its key for one of the masks, or else goes to `_miss`."""
+
+    _masks: tuple[int, ...]
+    _plans: dict[bytes, Plan]
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
+    def _miss(self, /, *args: Any, **kwargs: Any) -> Any: ...
+
+def set_up(array: type, integer: type, floating: type, missing: object, /) -> None: ...
+def key(mask: int, /, *args: object, **kwargs: object) -> bytes:
+    """The key of a call. The scalars whose slots are set in `mask` give only their type."""
+
+def describe(
+    array: object, /
+) -> tuple[int, int, int, int, int, int, bytes | None, bytes | None] | None:
+    """Read a DLPack capsule, or an array that has DLPack's C exchange API.
+
+    Gives the address, device type, device, dtype, read-only flag, stream, shape and strides.
+    """

@@ -1,0 +1,128 @@
+"""One call of a kernel: its arguments, checked, and what it must do about their overlap."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from tilewright._core.errors import Error
+from tilewright._core.sources import Argument, ArraySpec, Binding
+from tilewright._runtime import interchange
+from tilewright._runtime.arrays import Array
+from tilewright._runtime.facts import normalize
+from tilewright._runtime.overlap import are_same, overlap, overlaps_itself
+from tilewright._runtime.traces import Inlined, Traced
+
+
+@dataclass
+class Call:
+    binding: Binding
+    traced: Traced
+    kernel: Inlined
+    arguments: list[Any]
+    """An `Array` or a number for each argument of the kernel's function."""
+    sizes: dict[str, int]
+    """The value of each size label and each integer scalar."""
+    stream: int
+    to_copy: set[int] = field(default_factory=set)
+    """The inputs that an output overlaps, which must be read from a copy."""
+
+    @staticmethod
+    def checked(binding: Binding, traced: Traced, values: Sequence[Any], stream: int) -> "Call":
+        """`values` holds what was passed in each slot, with an `Array` for each array."""
+        kernel = traced.inlined
+        arguments, sizes = kernel.signature.check([_value(a, values) for a in binding.arguments])
+        call = Call(binding, traced, kernel, arguments, sizes, stream)
+        for index, array in call.arrays.items():
+            call.put(index, array)
+        call._check_devices()
+        call._check_outputs()
+        call._settle_overlap()
+        return call
+
+    @property
+    def arrays(self) -> dict[int, Array]:
+        return {i: value for i, value in enumerate(self.arguments) if isinstance(value, Array)}
+
+    @property
+    def leader(self) -> Array | None:
+        """The first array that was passed. It decides the device and the library of results."""
+        return next((array for array in self.arrays.values() if array.owner is not None), None)
+
+    @property
+    def device(self) -> int | None:
+        return self.leader.device if self.leader else None
+
+    @property
+    def written(self) -> dict[int, Array]:
+        """The outputs, as the source has them. Sharing may have merged some in `kernel`."""
+        return {i: self.arguments[i] for i in sorted(self.traced.inlined.written)}
+
+    def name(self, index: int) -> str:
+        return f"'{self.kernel.signature.parameters[index].name}'"
+
+    def put(self, index: int, array: Array) -> None:
+        self.arguments[index] = normalize(array.replace(stream=self.stream))
+
+    def allocators(self) -> Iterator[tuple[int, Any]]:
+        """For each array that the kernel allocates, its index and a function that makes one."""
+        passed = (a for i, a in self.arrays.items() if self.binding.arguments[i].slot is not None)
+        like = next(passed, None)
+        for index, argument in enumerate(self.binding.arguments):
+            if argument.slot is None and isinstance(argument.value, ArraySpec):
+                yield index, interchange.allocator(argument.value, like)
+
+    def allocate(self) -> None:
+        for index, allocator in self.allocators():
+            self.put(index, interchange.read_arrays([allocator()])[0][0])
+
+    def results(self, entries: Mapping[int, Any] | Sequence[Any]) -> Any:
+        """What the call returns, in terms of an entry for each argument."""
+        chosen = self.binding.results
+        if isinstance(chosen, tuple):
+            return tuple(entries[index] for index in chosen)
+        return None if chosen is None else entries[chosen]
+
+    def _check_devices(self) -> None:
+        passed = [(i, array) for i, array in self.arrays.items() if array.owner is not None]
+        for index, array in passed[1:]:
+            first, leader = passed[0]
+            if array.device != leader.device:
+                places = f"is on {array.place}, but {self.name(first)} is on {leader.place}"
+                raise Error(f"{self.name(index)} {places}", remedy="move them to one device")
+
+    def _check_outputs(self) -> None:
+        for index, array in self.written.items():
+            if overlaps_itself(array):
+                fault = f"has strides {array.strides}, so its elements overlap"
+            elif array.read_only:
+                fault = "is read-only"
+            else:
+                continue
+            message = f"the kernel writes {self.name(index)}, which {fault}"
+            raise Error(message, remedy="pass an array with writable memory for each element")
+
+    def _settle_overlap(self) -> None:
+        """Merge an output with an argument that is the same array, or else copy, or else refuse."""
+        written, settled = self.written, set[int]()
+        used = {i: a for i, a in self.arrays.items() if i in written or i in self.kernel.read}
+        for output, array in written.items():
+            if output in settled:
+                continue
+            settled.add(output)
+            for index, other in used.items():
+                if index in settled or not overlap(array, other):
+                    continue
+                if are_same(array, other) and (shared := self.kernel.sharing(output, index)):
+                    self.kernel = shared
+                elif index in written:
+                    names = f"{self.name(output)} and {self.name(index)}"
+                    message = f"the kernel writes both {names}, which overlap"
+                    raise Error(message, remedy="give each output memory of its own")
+                else:
+                    self.to_copy.add(index)
+                settled.add(index)
+
+
+def _value(argument: Argument, values: Sequence[Any]) -> Any:
+    value = argument.value if argument.slot is None else values[argument.slot]
+    return Array.standing_for(value) if isinstance(value, ArraySpec) else value

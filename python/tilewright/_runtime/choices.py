@@ -1,0 +1,80 @@
+"""What a user may pin, and the checks on it."""
+
+import dataclasses
+import numbers
+import os
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from tilewright._core.errors import Error
+from tilewright._core.limits import MAX_TILE_ELEMENTS
+from tilewright._dialects.tile import Config
+
+LEVELS = ("off", "quick", "full")
+
+
+def _count(most: int) -> tuple[Callable[[Any], bool], str]:
+    def accepts(value: Any) -> bool:
+        return type(value) is int and 1 <= value <= most
+
+    return accepts, f"an integer from 1 to {most}"
+
+
+_FLAG = (lambda value: isinstance(value, bool)), "True or False"
+_RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
+    "warps": (lambda n: type(n) is int and n in (1, 2, 4, 8, 16, 32), "1, 2, 4, 8, 16 or 32"),
+    "stages": _count(32),
+    "band": _count(2**16),
+    "persistent": _FLAG,
+    "bulk_copies": _FLAG,
+    "tuning": (lambda level: isinstance(level, str) and level in LEVELS, "off, quick or full"),
+}
+_TILE_RULE = _count(MAX_TILE_ELEMENTS)
+
+
+def _checked(name: str, value: Any, rule: tuple[Callable[[Any], bool], str]) -> Any:
+    if isinstance(value, numbers.Integral) and not isinstance(value, bool):
+        value = int(value)
+    accepts, wanted = rule
+    if not accepts(value):
+        raise Error(f"{name} cannot be {value!r}", remedy=f"it must be {wanted}")
+    return value
+
+
+@dataclass(frozen=True)
+class Choices:
+    pinned: Config = field(default_factory=Config)
+    tuning: str | None = None
+    max_candidates: int | None = None
+
+    @property
+    def level(self) -> str:
+        level = self.tuning or os.environ.get("TILEWRIGHT_TUNING") or "quick"
+        return str(_checked("TILEWRIGHT_TUNING", level, _RULES["tuning"]))
+
+    def updated(self, options: Mapping[str, Any]) -> Self:
+        """With `options` as well. One that is not a field of the config names a tile."""
+        given = {name: value for name, value in options.items() if value is not None}
+        tiles = given.pop("tiles", {})
+        if not isinstance(tiles, Mapping) or not all(isinstance(name, str) for name in tiles):
+            raise Error(f"tiles cannot be {tiles!r}", remedy="map names to tile sizes")
+        tiles = {**tiles, **{name: size for name, size in given.items() if name not in _RULES}}
+        tiles = {name: _checked(f"tile '{name}'", n, _TILE_RULE) for name, n in tiles.items()}
+        fields = {k: _checked(k, given[k], rule) for k, rule in _RULES.items() if k in given}
+        tuning = fields.pop("tuning", self.tuning)
+        pinned = dataclasses.replace(self.pinned, tiles={**self.pinned.tiles, **tiles}, **fields)
+        return dataclasses.replace(self, pinned=pinned, tuning=tuning)
+
+    def check_names(self, tile_names: Collection[str]) -> None:
+        for name in self.pinned.tiles:
+            if name not in tile_names:
+                known = ", ".join([*sorted(tile_names), *_RULES])
+                raise Error(f"this kernel has no tile '{name}'", remedy=f"configure one of {known}")
+
+
+def as_options(config: Config) -> dict[str, Any]:
+    """The keywords with which `configure` pins `config`. Residence follows from the sizes."""
+    fields = {name: value for name, value in vars(config).items() if name != "resident"}
+    fields["tiles"] = dict(sorted(config.tiles.items()))
+    return {name: value for name, value in fields.items() if value is not None}

@@ -1,0 +1,166 @@
+"""Launches packed for the native launcher. The formats mirror the structs of `launcher.cpp`."""
+
+import struct
+from collections.abc import Mapping, Sequence
+from enum import IntEnum
+from functools import partial
+from types import CellType
+from typing import Any, NoReturn
+
+import numpy as np
+
+from tilewright._backends.interpreter import Descriptor, Pointer, Scalar
+from tilewright._backends.triton.records import TensorMap
+from tilewright._core import dtypes
+from tilewright._core.dtypes import DType
+from tilewright._core.errors import Error
+from tilewright._core.sources import Dependency
+from tilewright._runtime import driver, pytorch
+from tilewright._runtime._launcher import Plan
+from tilewright._runtime.calls import Call
+from tilewright._runtime.reporting import for_the_user
+from tilewright._runtime.variants import Candidate
+
+MAX_PROGRAMS = 2**31 - 1
+
+_Parameter = IntEnum("_Parameter", "CONSTANT POINTER INTEGER FLOAT32 FLOAT64 DESCRIPTOR", start=0)
+_Dependency = IntEnum("_Dependency", "DICT_ITEM CELL ATTRIBUTE LIST DICT CALL", start=0)
+
+_SCRATCH_POINTERS = 2
+"""Triton appends these to a function's parameters. Ours never use them."""
+
+_TENSOR_MAP_FLOATS = {dtypes.float16: 6, dtypes.float32: 7, dtypes.float64: 8, dtypes.bfloat16: 9}
+_TENSOR_MAP_BYTES = {1: 0, 2: 1, 4: 2, 8: 4}
+
+
+def direct_plan(call: Call, candidate: Candidate) -> Plan:
+    """A plan that takes the function's arguments, as `call.arguments` has them, and only launches."""
+    launches = _pack_launches(call, candidate, {index: index for index in call.arrays})
+    return Plan(*launches, (), None, b"", (), (b"", (), None, None), None)
+
+
+def reusable_plan(
+    call: Call, candidate: Candidate, values: Sequence[Any], kept: object
+) -> tuple[int, Plan]:
+    """A plan that takes what the user passes, and the mask of the scalars that it only hands on.
+
+    The plan keeps `kept` alive.
+    """
+    allocators = dict(call.allocators())
+    passed = {i: a.slot for i, a in enumerate(call.binding.arguments) if a.slot is not None}
+    scalars = _free_scalars(call, candidate, passed)
+    slots = {index: slot for index, slot in passed.items() if index in call.arrays} | scalars
+    slots |= {index: len(values) + position for position, index in enumerate(allocators)}
+
+    parameters = call.kernel.signature.parameters
+    ranges = [struct.pack("qdd", slot, *parameters[i].bounds) for i, slot in scalars.items()]
+    tensors = [slot for slot, value in enumerate(values) if pytorch.is_tensor(value)]
+    written = tuple(slots[index] for index in call.written if slots[index] in tensors)
+    hooks = pytorch.native_hooks() if tensors else (None, None)
+    plan = Plan(
+        *_pack_launches(call, candidate, slots),
+        tuple(allocators.values()),
+        call.results(slots),
+        b"".join(ranges),
+        tuple(map(_pack_dependency, call.traced.dependencies)),
+        (struct.pack(f"{len(tensors)}q", *tensors), written, *hooks),
+        kept,
+    )
+    return sum(1 << slot for slot in set(scalars.values())), plan
+
+
+def _free_scalars(call: Call, candidate: Candidate, passed: Mapping[int, int]) -> dict[int, int]:
+    """The slots of the scalar arguments whose values change nothing but a parameter."""
+    planning = candidate.variant.program.planning_scalars | call.kernel.extent_scalars
+    parameters = call.kernel.signature.parameters
+    labels = {label for parameter in parameters for label in parameter.shape or ()}
+    fixed = {
+        slot
+        for index, slot in passed.items()
+        if index in planning
+        or parameters[index].shape is not None
+        or parameters[index].name in labels
+        or _scalar_kind(parameters[index].dtype) is None
+    }
+    return {index: slot for index, slot in passed.items() if slot not in fixed and slot < 64}
+
+
+def _scalar_kind(dtype: DType) -> int | None:
+    if dtype.is_integer:
+        return _Parameter.INTEGER
+    return {dtypes.float32: _Parameter.FLOAT32, dtypes.float64: _Parameter.FLOAT64}.get(dtype)
+
+
+def _pack_launches(call: Call, candidate: Candidate, slots: Mapping[int, int]) -> tuple[Any, ...]:
+    assert call.device is not None
+    device, name = driver.Device.get(call.device), call.kernel.signature.name
+    launches, parameters, descriptors = [], [], []
+    for launch in candidate.launches:
+        if launch.programs > MAX_PROGRAMS:
+            message = f"{name} needs {launch.programs} programs, and a GPU runs {MAX_PROGRAMS}"
+            raise Error(message, remedy="use larger tiles, or configure(persistent=True)")
+        binary = candidate.variant.binaries()[launch.kernel]
+        own = [_pack_parameter(argument, slots) for argument in launch.arguments]
+        own += [struct.pack("qq", _Parameter.CONSTANT, 0)] * _SCRATCH_POINTERS
+        shape = launch.programs, binary.threads, binary.shared, len(own)
+        launches.append(struct.pack("Pqqqq", device.load(binary), *shape))
+        parameters += own
+        described = [argument for argument in launch.arguments if isinstance(argument, Descriptor)]
+        descriptors += map(_pack_descriptor, described, binary.descriptors)
+    packed = map(b"".join, (launches, parameters, descriptors))
+    return driver.native_calls(), device.context, partial(_fail, name), *packed
+
+
+def _pack_parameter(argument: Pointer | Descriptor | Scalar, slots: Mapping[int, int]) -> bytes:
+    if not isinstance(argument, Scalar):
+        kind = _Parameter.POINTER if isinstance(argument, Pointer) else _Parameter.DESCRIPTOR
+        return struct.pack("qq", kind, slots[argument.argument])
+    if argument.argument is not None and argument.argument in slots:
+        return struct.pack("qq", _scalar_kind(argument.dtype), slots[argument.argument])
+    if argument.dtype.is_float:
+        bits = np.array(argument.value, argument.dtype.numpy).tobytes()
+    else:
+        bits = (int(argument.value) % 2**argument.dtype.bits).to_bytes(8, "little")
+    return struct.pack("q8s", _Parameter.CONSTANT, bits)
+
+
+def _pack_descriptor(descriptor: Descriptor, layout: TensorMap) -> bytes:
+    def innermost_first(values: Sequence[int]) -> list[int]:
+        return [*reversed(values), *[0] * (5 - len(values))]
+
+    dtype = descriptor.dtype
+    strides = [stride * dtype.itemsize for stride in descriptor.strides]
+    extent = sum((n - 1) * stride for n, stride in zip(descriptor.sizes, strides, strict=True))
+    # Drivers up to 13.1 set a bit in the map that is wrong for arrays under 128 KiB.
+    has_wrong_bit = driver.version() <= 13010 and extent + 1 < 128 * 1024
+    return struct.pack(
+        "5Q5Qq5IIII",
+        *innermost_first(descriptor.sizes),
+        *innermost_first(strides[:-1]),
+        ~(has_wrong_bit << 21),
+        *innermost_first(layout.box),
+        len(strides),
+        _TENSOR_MAP_FLOATS.get(dtype, _TENSOR_MAP_BYTES[dtype.itemsize]),
+        layout.swizzle,
+    )
+
+
+def _pack_dependency(dependency: Dependency) -> tuple[int, Any, Any, Any]:
+    holder, key = dependency.holder, dependency.key
+    kinds = {
+        ("item", dict): _Dependency.DICT_ITEM,
+        ("contents", list): _Dependency.LIST,
+        ("contents", dict): _Dependency.DICT,
+    }
+    kind = kinds.get((dependency.kind, type(holder)))
+    if dependency.kind == "attribute":
+        is_cell = type(holder) is CellType and key == "cell_contents"
+        kind = _Dependency.CELL if is_cell else _Dependency.ATTRIBUTE
+    if kind is None:
+        return _Dependency.CALL, dependency.holds, None, None
+    return kind, holder, key, dependency.value
+
+
+def _fail(name: str, status: int) -> NoReturn:
+    with for_the_user():
+        raise driver.DriverError(f"launching {name}", status)

@@ -1,0 +1,110 @@
+"""A source's traces, inlined and analysed once for all their variants."""
+
+from collections.abc import Hashable
+from functools import cached_property
+from typing import Any, Self, TypeVar
+
+from tilewright._core.mlir import func, ir
+from tilewright._core.sources import Binding
+from tilewright._core.timings import Stage, Stopwatch
+from tilewright._dialects import tile
+from tilewright._dialects.context import mlir_context
+from tilewright._passes.analysis import accesses
+from tilewright._passes.inline import Inline
+from tilewright._passes.manager import run_passes
+from tilewright._passes.rewriting import walk
+from tilewright._runtime.signature import Signature, only_kernel
+from tilewright._runtime.store import digest
+
+TABLE_SIZE = 1024
+"""The most traces, variants or plans that one table holds."""
+
+_Key = TypeVar("_Key", bound=Hashable)
+_Value = TypeVar("_Value")
+
+
+def insert(table: dict[_Key, _Value], key: _Key, value: _Value) -> _Value:
+    """Add an entry to a table. A full one first loses its older half."""
+    if len(table) >= TABLE_SIZE:
+        for old in list(table)[: TABLE_SIZE // 2]:
+            table.pop(old, None)
+    table[key] = value
+    return value
+
+
+def print_ir(module: ir.Module) -> str:
+    return str(module.operation.get_asm(enable_debug_info=True))
+
+
+class Inlined:
+    """A kernel with no helpers, as text, and what the runtime needs to know about it."""
+
+    def __init__(self, module: ir.Module, front_end: Stage) -> None:
+        kernel = only_kernel(module)
+        self.front_end = front_end
+        self.text = print_ir(module)
+        self.signature = Signature.of(module)
+        self.written = frozenset(accesses.written_arguments(kernel))
+        self.read = frozenset(accesses.read_arguments(kernel))
+        self.has_block_sizes = any(walk(kernel, tile.BlockSizeOp))
+        self.extent_scalars = _extent_scalars(kernel)
+        """The integer arguments that decide the size of a whole axis or of a grid."""
+        self.prints = '"tile.print"' in self.text
+        self.identity = digest(str(module))
+        """The same wherever the kernel's source lives, since it leaves out locations."""
+        self.variants: dict[Hashable, Any] = {}
+        self._shared: dict[tuple[int, int], Self | None] = {}
+
+    @cached_property
+    def digest(self) -> str:
+        return digest(self.text)
+
+    @cached_property
+    def profile(self) -> Any:
+        from tilewright._passes.planning import Profile
+
+        with mlir_context():
+            module = ir.Module.parse(self.text)
+            return Profile.of(only_kernel(module))
+
+    def sharing(self, first: int, second: int) -> Self | None:
+        """This kernel for when two arguments are the very same array, unless that needs a copy."""
+        if (first, second) not in self._shared:
+            with mlir_context():
+                module, shared = ir.Module.parse(self.text), None
+                if accesses.can_share_memory(only_kernel(module), first, second):
+                    accesses.share_memory(only_kernel(module), first, second)
+                    shared = type(self)(module, self.front_end)
+            self._shared[first, second] = shared
+        return self._shared[first, second]
+
+
+class Traced:
+    def __init__(self, binding: Binding) -> None:
+        with mlir_context():
+            watch = Stopwatch()
+            trace = binding.trace()
+            self.dependencies = tuple(trace.dependencies)
+            self.text = print_ir(trace.module)
+            module = ir.Module.parse(self.text)
+            run_passes(module, [Inline()])
+            self.inlined = Inlined(module, watch.stage("front end"))
+
+    def is_current(self) -> bool:
+        return all(dependency.holds() for dependency in self.dependencies)
+
+
+def _extent_scalars(kernel: func.FuncOp) -> frozenset[int]:
+    def decides_an_extent(argument: ir.BlockArgument) -> bool:
+        pending, seen = [argument], set()
+        while pending:
+            for use in pending.pop().uses:
+                if isinstance(user := use.owner.opview, tile.AxisOp | tile.GridOp):
+                    return True
+                if user not in seen:
+                    seen.add(user)
+                    pending.extend(user.results)
+        return False
+
+    scalars = [a for a in kernel.arguments if isinstance(a.type, ir.IntegerType)]
+    return frozenset(scalar.arg_number for scalar in scalars if decides_an_extent(scalar))
