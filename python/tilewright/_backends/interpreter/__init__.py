@@ -1,0 +1,12 @@
+"""The NumPy interpreter, which runs a kernel at any stage of the pipeline."""
+
+from tilewright._backends.interpreter.launches import (
+    Descriptor,
+    GuardFailed,
+    Launch,
+    Pointer,
+    Scalar,
+)
+from tilewright._backends.interpreter.program import Program, host_text
+
+__all__ = ["Descriptor", "GuardFailed", "Launch", "Pointer", "Program", "Scalar", "host_text"]

@@ -1,0 +1,139 @@
+"""Loads, stores and atomics of the `tile` dialect, through views and through pointers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tilewright._backends.interpreter.machine import Decoder, Evaluate, Frame, rule
+from tilewright._backends.interpreter.memory import (
+    Access,
+    AccessKind,
+    Memory,
+    atomic_function,
+    from_bits,
+    to_bits,
+)
+from tilewright._backends.interpreter.numerics import numpy_type, scalar
+from tilewright._backends.interpreter.overhang import (
+    Condition,
+    conditions_of,
+    lanes_of,
+    union,
+    with_overhang,
+)
+from tilewright._backends.interpreter.views import View
+from tilewright._core.errors import Error, Span
+from tilewright._dialects.attributes import get_attribute
+from tilewright._dialects.locations import to_spans
+from tilewright._dialects.tile import AccessOp
+from tilewright._dialects.types import Extent, shape_of
+
+
+@dataclass(frozen=True, slots=True)
+class _Site:
+    """What loads, stores and atomics know before they run."""
+
+    kind: AccessKind
+    extents: tuple[Extent, ...]
+    index_count: int
+    has_mask: bool
+    spans: tuple[Span, ...]
+
+    @staticmethod
+    def of(op: AccessOp, kind: AccessKind) -> "_Site":
+        extents, spans = shape_of(op.tile.type), to_spans(op.location)
+        return _Site(kind, extents, len(op.indices), op.mask is not None, spans)
+
+    def split(self, operands: Sequence[Any]) -> tuple[Sequence[Any], Any, Sequence[Any]]:
+        """The indices, the mask, and what follows them."""
+        mask = operands[self.index_count] if self.has_mask else np.True_
+        return operands[: self.index_count], mask, operands[self.index_count + self.has_mask :]
+
+    def window(self, frame: Frame, array: View | Memory) -> Any:
+        if self.index_count or self.has_mask or not isinstance(array, View):
+            return None
+        return array.window(frame.shape(self.extents))
+
+    def resolve(
+        self,
+        frame: Frame,
+        array: View | Memory,
+        indices: Sequence[Any],
+        mask: Any,
+        skipped: Sequence[Condition],
+    ) -> tuple[Access, list[Condition]]:
+        """The cells to touch, and the overhang, of which `skipped` is a part."""
+        shape = frame.shape(self.extents)
+        indices = [lanes_of(index) for index in indices]
+        if isinstance(array, Memory):
+            memory, offsets, conditions, active = array, indices[0], [*skipped], lanes_of(mask)
+        else:
+            assert isinstance(array.array, Memory)
+            if not self.index_count:
+                _expect_room(array, shape)
+                indices = list(np.indices(shape, sparse=True))[: len(array.shape)]
+            offsets, conditions, padded = array.locate(indices, len(shape))
+            memory, conditions, active = (
+                array.array,
+                [*conditions, *skipped],
+                lanes_of(mask) & ~padded,
+            )
+        active = active & ~union(conditions)
+        return Access.of(frame, self.kind, memory, offsets, active, shape, self.spans), conditions
+
+
+def _expect_room(view: View, shape: tuple[int, ...]) -> None:
+    if any(lanes < size for lanes, size in zip(shape, view.shape, strict=True)):
+        raise Error(f"a tile of shape {list(shape)} cannot hold a view of shape {list(view.shape)}")
+
+
+@rule("tile.load")
+def _load(op: AccessOp, decoder: Decoder) -> Evaluate:
+    site, dtype = _Site.of(op, "read"), numpy_type(op.tile.type)
+    zero, tracks_overhang = scalar(0, dtype), decoder.tracks_overhang
+
+    def evaluate(frame: Frame, array: Any, *operands: Any) -> Any:
+        if (window := site.window(frame, array)) is not None:
+            return from_bits(window.copy(), dtype)
+        indices, mask, other = site.split(operands)
+        skipped = conditions_of(*indices, mask)
+        access, conditions = site.resolve(frame, array, indices, mask, skipped)
+        lanes = access.read(lanes_of(other[0]) if other else zero)
+        return with_overhang(lanes, conditions) if tracks_overhang else lanes
+
+    return evaluate
+
+
+@rule("tile.store")
+def _store(op: AccessOp, decoder: Decoder) -> Evaluate:
+    site = _Site.of(op, "write")
+
+    def evaluate(frame: Frame, array: Any, value: Any, *operands: Any) -> None:
+        if (window := site.window(frame, array)) is not None:
+            array.array.expect_writable()
+            window[...] = to_bits(lanes_of(value))
+            return
+        indices, mask, _ = site.split(operands)
+        skipped = conditions_of(value, *indices, mask) if indices else []
+        access, _ = site.resolve(frame, array, indices, mask, skipped)
+        access.write(lanes_of(value))
+
+    return evaluate
+
+
+@rule("tile.atomic")
+def _atomic(op: AccessOp, decoder: Decoder) -> Evaluate:
+    site, kind = _Site.of(op, "update"), get_attribute(op, "kind")
+    combine = atomic_function(kind, op.array.type.dtype.kind, numpy_type(op.tile.type))
+    tracks_overhang = decoder.tracks_overhang
+
+    def evaluate(frame: Frame, array: Any, value: Any, *operands: Any) -> Any:
+        indices, mask, compare = site.split(operands)
+        skipped = conditions_of(value, *operands)
+        access, conditions = site.resolve(frame, array, indices, mask, skipped)
+        previous = access.update(combine, *map(lanes_of, (value, *compare)))
+        return with_overhang(previous, conditions) if tracks_overhang else previous
+
+    return evaluate

@@ -1,0 +1,92 @@
+"""A module, ready to run."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+# Importing these registers their rules.
+from tilewright._backends.interpreter import accesses, combine, control, host  # noqa: F401
+from tilewright._backends.interpreter.launches import Launch
+from tilewright._backends.interpreter.machine import Decoder, new_frame
+from tilewright._backends.interpreter.memory import Observer
+from tilewright._backends.interpreter.parameters import ScalarParameter, parameter_of
+from tilewright._core.errors import Error
+from tilewright._core.mlir import func, ir
+from tilewright._dialects import tile
+from tilewright._dialects.attributes import get_attribute
+from tilewright._dialects.context import mlir_context
+
+PRETEND_MULTIPROCESSORS = 3
+"""So few that a persistent loop takes several turns on a small array."""
+
+
+class Program:
+    """The kernel of a module, at any stage of the pipeline.
+
+    Building one needs the MLIR lock. After that it holds no MLIR object, and any thread may run it.
+    """
+
+    def __init__(self, module: ir.Module) -> None:
+        kernel = _only_kernel(module)
+        decoder = Decoder(tracks_overhang=tile.MASKED not in kernel.attributes)
+        with np.errstate(all="ignore"):
+            self._functions = {
+                get_attribute(op, "sym_name"): decoder.function(op)
+                for op in module.body.operations
+                if len(op.regions) and len(op.regions[0].blocks)
+            }
+        self._kernel = self._functions[get_attribute(kernel, "sym_name")]
+        self._slots = decoder.size
+        self._parameters = [parameter_of(argument) for argument in kernel.arguments]
+        self.planning_scalars = frozenset(
+            argument.arg_number
+            for argument, parameter in zip(kernel.arguments, self._parameters, strict=True)
+            if isinstance(parameter, ScalarParameter)
+            and not all(isinstance(use.owner, tile.BindOp) for use in argument.uses)
+        )
+        """The scalar arguments that the host computes with. The others never change a plan."""
+
+    @staticmethod
+    def parse(text: str) -> "Program":
+        with mlir_context():
+            return Program(ir.Module.parse(text))
+
+    def run(self, arguments: Sequence[Any], observers: Sequence[Observer] = ()) -> None:
+        """Run the kernel on NumPy arrays, which it writes in place, and scalars."""
+        labels: dict[str, int] = {}
+        with np.errstate(all="ignore"):
+            values = [p.bind(value, labels, observers) for p, value in self._pair(arguments)]
+            self._execute(values, multiprocessors=PRETEND_MULTIPROCESSORS)
+
+    def launches(self, arguments: Sequence[Any], multiprocessors: int) -> list[Launch]:
+        """Run only the host function of a lowered kernel, and give what it would launch.
+
+        An array is anything with a `shape`, and `strides` in elements.
+        """
+        plan: list[Launch] = []
+        with np.errstate(all="ignore"):
+            values = [parameter.describe(value) for parameter, value in self._pair(arguments)]
+            self._execute(values, multiprocessors=multiprocessors, plan=plan)
+        return plan
+
+    def _pair(self, arguments: Sequence[Any]) -> list[tuple[Any, Any]]:
+        if len(arguments) != len(self._parameters):
+            raise Error(f"the kernel takes {len(self._parameters)} arguments, not {len(arguments)}")
+        return list(zip(self._parameters, arguments, strict=True))
+
+    def _execute(self, values: list[Any], **state: Any) -> None:
+        self._kernel.run(new_frame(self._slots, functions=self._functions, **state), values)
+
+
+def host_text(module: ir.Module) -> str:
+    """All that `Program.launches` needs of a lowered module, for `Program.parse`."""
+    text: str = _only_kernel(module).operation.get_asm(enable_debug_info=True, use_local_scope=True)
+    return text
+
+
+def _only_kernel(module: ir.Module) -> func.FuncOp:
+    kernels = list(tile.kernels(module.operation))
+    if len(kernels) != 1:
+        raise Error(f"the interpreter runs a module with one kernel, not {len(kernels)}")
+    return kernels[0]

@@ -1,0 +1,54 @@
+"""The two places where a test of behaviour runs. Both take and give NumPy arrays."""
+
+import importlib.util
+
+from support.arrays import Mirror, clone
+from support.stages import check_every_pass
+
+
+class Backend:
+    is_gpu = False
+
+    def call(self, function, /, *args, **kwargs):
+        """Call any function of arrays, once."""
+        return function(*args, **kwargs)
+
+    def run_once(self, kernel, /, *args, **kwargs):
+        """Run a kernel only as a user would."""
+        return self.call(kernel, *args, **kwargs)
+
+    def run(self, kernel, /, *args, **kwargs):
+        """Run a kernel as a user would, with every further check that this back end has."""
+        return self.call(kernel, *args, **kwargs)
+
+
+class Interpreter(Backend):
+    def __init__(self, *, compiles=False):
+        self._compiles = compiles
+
+    def run(self, kernel, /, *args, **kwargs):
+        spare_args, spare_kwargs = clone((args, kwargs))
+        result = kernel(*args, **kwargs)
+        if not all(
+            importlib.util.find_spec(f"tilewright._passes.{m}") for m in ("pipeline", "planning")
+        ):
+            return result
+        check_every_pass(*kernel._specialize(*spare_args, **spare_kwargs))
+        if self._compiles:
+            assert kernel.compile(*args, **kwargs).cubin is not None
+        return result
+
+
+class Gpu(Backend):
+    is_gpu = True
+
+    def __init__(self, device="cuda"):
+        self._device = device
+
+    def call(self, function, /, *args, **kwargs):
+        mirror = Mirror((args, kwargs), self._device)
+        moved_args, moved_kwargs = mirror.value
+        try:
+            return mirror.to_numpy(function(*moved_args, **moved_kwargs))
+        finally:
+            mirror.write_back()
