@@ -13,6 +13,8 @@ Result = ext.Result[Any]
 
 MAX_TYPE_RUNS = 8
 
+_VARIADIC = -1
+
 
 def _effects(name: str, *kinds: ir.MemoryEffect) -> type:
     def get_effects(op: ir.OpView, effects: ir.MemoryEffectInstancesList) -> None:
@@ -39,16 +41,35 @@ def expect(condition: object, message: str) -> None:
 class Op(ext.Operation):
     """An op whose `check` method is its verifier."""
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        *fixed, last = vars(cls).get("_ODS_OPERAND_SEGMENTS") or [1]
+        if last == _VARIADIC and all(size == 1 for size in fixed):
+            # IRDL neither needs nor checks `operandSegmentSizes` here, so we do not read it.
+            names = [field.name for field in cls._fields if isinstance(field, ext.OperandDef)]
+            for name, key in zip(names, [*range(len(fixed)), slice(len(fixed), None)], strict=True):
+                setattr(cls, name, _operands(key))
+
     def check(self) -> None:
         """Raise `Error`, usually through `expect`, if the op is malformed."""
 
-    def verify_invariants(self) -> bool:
+    def verify_region_invariants(self) -> bool:
+        """Unlike `verify_invariants`, this runs after IRDL has checked the declared fields."""
         try:
             self.check()
         except Error as error:
-            self.location.emit_error(f"'{self.OPERATION_NAME}' op {error.message}")
-            return False
-        return True
+            problem = error.message
+        except (AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
+            # IRDL does not look inside arrays, nor at optional attributes.
+            problem = f"has an attribute of the wrong kind ({error})"
+        else:
+            return True
+        self.location.emit_error(f"'{self.OPERATION_NAME}' op {problem}")
+        return False
+
+
+def _operands(key: int | slice) -> property:
+    return property(lambda op: op.operands[key])
 
 
 def mixed(base: type, *, results: bool) -> Any:

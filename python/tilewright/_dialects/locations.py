@@ -19,8 +19,13 @@ def to_location(spans: Sequence[Span]) -> ir.Location:
     return places[0] if places else ir.Location.unknown()
 
 
+def downcast(location: ir.Location) -> ir.Location:
+    """`location` as an instance of its own class, which that of a diagnostic is not."""
+    return ir.Location.from_attr(location.attr) if type(location) is ir.Location else location
+
+
 def to_spans(location: ir.Location) -> tuple[Span, ...]:
-    match location:
+    match location := downcast(location):
         case ir.FileLineColLoc():
             has_end = location.end_line == location.start_line
             end = location.end_col if has_end and location.end_col > location.start_col else None

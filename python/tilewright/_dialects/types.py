@@ -73,6 +73,8 @@ def is_tile(type: ir.Type) -> bool:
     names = (None,) * type.rank if type.encoding is None else from_attribute(type.encoding)
     if not isinstance(names, tuple) or not 0 < len(names) == type.rank:
         return False
+    if type.encoding is not None and type.has_static_shape:
+        return False
     return all(
         isinstance(name, str) and name if type.is_dynamic_dim(axis) else name is None and size > 0
         for axis, (name, size) in enumerate(zip(names, type.shape, strict=True))

@@ -18,7 +18,7 @@ from tilewright._dialects.declare import (
     expect,
     mixed,
 )
-from tilewright._dialects.tile.dialect import TileOp, expect_axis, expect_tiles
+from tilewright._dialects.tile.dialect import TileOp, expect_axis, expect_flag, expect_tiles
 from tilewright._dialects.types import dtype_of, element_of, shape_of, with_shape
 
 DOT_PRECISIONS = ("ieee", "tf32", "tf32x3")
@@ -164,6 +164,9 @@ class ScanWithOp(CustomCombinerOp, name="scan_with"):
 class YieldOp(MixedSinkOp, name="yield", traits=[Pure, ir.IsTerminatorTrait]):
     """End the body of a `reduce_with` or a `scan_with`."""
 
+    def check(self) -> None:
+        expect(isinstance(self.parent.opview, CustomCombinerOp), "must end a combiner's body")
+
 
 class LibdeviceOp(TileOp, name="libdevice", traits=[Pure]):
     """An elementwise function of f32 or f64 for which upstream has no op."""
@@ -211,6 +214,10 @@ class PrintOp(MixedSinkOp, name="print", traits=[Writes]):
 
     def check(self) -> None:
         expect_tiles(*self.operands)
+        expect(
+            set(from_attribute(self.unsigned)) <= set(range(len(self.operands))),
+            "needs positions of its operands in `unsigned`",
+        )
 
 
 class AssertOp(TileOp, name="assert", traits=[ReadsAndWrites]):
@@ -228,6 +235,7 @@ class AssertOp(TileOp, name="assert", traits=[ReadsAndWrites]):
 
 
 def _expect_combined(op: TileOp, sources: list[ir.Value], drops_axis: bool) -> None:
+    expect_flag(op, "reverse")
     shape = shape_of(sources[0].type)
     axis = expect_axis(op.axis, len(shape))
     if drops_axis:

@@ -5,7 +5,7 @@ from typing import Any
 from tilewright._core import dtypes
 from tilewright._core.dtypes import DType
 from tilewright._core.mlir import ext, ir
-from tilewright._dialects.attributes import from_attribute, to_attribute
+from tilewright._dialects.attributes import from_attribute, get_attribute, to_attribute
 from tilewright._dialects.declare import Op, expect
 from tilewright._dialects.types import Extent, is_tile
 
@@ -71,9 +71,13 @@ class ArgumentType(Tile.Type, name="argument"):
     """A value on its way from the host to a device function."""
 
 
+def expect_element(type: ViewType | PointerType) -> None:
+    expect(str(type.element) in dtypes.BY_SPELLING, f"cannot hold elements of {type.element}")
+
+
 def expect_view(type: ir.Type) -> None:
     expect(isinstance(type, ViewType), f"expects a view, not {type}")
-    expect(str(type.element) in dtypes.BY_SPELLING, f"cannot hold elements of {type.element}")
+    expect_element(type)
     expect(
         type.levels
         and all(isinstance(level, tuple) for level in type.levels)
@@ -95,3 +99,16 @@ def expect_axis(attribute: ir.Attribute, rank: int) -> int:
     axis: int = from_attribute(attribute)
     expect(0 <= axis < rank, f"has axis {axis}, which is out of range for rank {rank}")
     return axis
+
+
+def expect_order(attribute: ir.Attribute, rank: int) -> tuple[int, ...]:
+    order: tuple[int, ...] = from_attribute(attribute)
+    expect(
+        all(type(axis) is int for axis in order) and sorted(order) == list(range(rank)),
+        "needs an order that names each axis once",
+    )
+    return order
+
+
+def expect_flag(op: ir.OpView, name: str) -> None:
+    expect(isinstance(get_attribute(op, name, False), bool), f"needs true or false for `{name}`")

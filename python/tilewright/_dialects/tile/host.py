@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tilewright._core.mlir import ext, ir
-from tilewright._dialects.attributes import from_attribute, get_attribute
+from tilewright._dialects.attributes import get_attribute
 from tilewright._dialects.declare import Operand, Pure, ReadsAndWrites, Result, Writes, expect
 from tilewright._dialects.tile.dialect import (
     ArgumentType,
@@ -12,6 +12,8 @@ from tilewright._dialects.tile.dialect import (
     PointerType,
     TileOp,
     expect_axis,
+    expect_flag,
+    expect_order,
     expect_view,
 )
 from tilewright._dialects.types import element_of, integer, is_tile, scalar_type, shape_of
@@ -87,6 +89,7 @@ class BlockSizeOp(TileOp, name="block_size", traits=[Pure]):
         return sizes
 
     def check(self) -> None:
+        expect_flag(self, "power_of_two")
         expect(self.low.value > 0 and self.choices, "needs bounds with a valid size between them")
 
 
@@ -145,8 +148,8 @@ class DescribeOp(ArrayOp, name="describe"):
     order: ir.ArrayAttr
 
     def check(self) -> None:
-        rank, order = self.check_array(), from_attribute(self.order)
-        expect(len(order) == rank and set(order) == set(range(rank)), "must order every axis")
+        rank = self.check_array()
+        expect_order(self.order, rank)
         expect(isinstance(self.descriptor.type, DescriptorType), "gives a descriptor")
         box = self.descriptor.type.tile_type
         expect(

@@ -59,6 +59,7 @@ class ArrayFacts(_Record):
     sizes: tuple[int | None, ...] = ()
     """The exact size, or `None` for one of at least 2."""
     size_multiples: tuple[int, ...] = ()
+    """What divides each size."""
     strides: tuple[int | str | None, ...] = ()
     """The exact stride, "packed" for the next axis's size times its stride, or `None`."""
     stride_multiples: tuple[int, ...] = ()
@@ -98,6 +99,7 @@ class Config(_Record):
     resident: tuple[str, ...] = ()
     """The whole axes that are known to fit their tile, and so need no loop."""
     warps: int | None = None
+    """How many warps run each program."""
     stages: int | None = None
     """How many turns of a loop are in flight at once."""
     band: int | None = None

@@ -10,6 +10,7 @@ from tilewright._dialects.tile.dialect import (
     DescriptorType,
     PointerType,
     TileOp,
+    expect_element,
     expect_tiles,
     expect_view,
 )
@@ -38,6 +39,7 @@ class AccessOp(TileOp):
         expect_tiles(self.tile)
         shape, array = shape_of(self.tile.type), self.array.type
         if isinstance(array, PointerType):
+            expect_element(array)
             expect(len(self.indices) == 1, "through a pointer takes exactly one index")
             widths = [32, 64]
         else:
@@ -149,6 +151,7 @@ class AtomicOp(AccessOp, name="atomic", traits=[ReadsAndWrites]):
 class BulkOp(TileOp):
     def check(self) -> None:
         expect(isinstance(self.descriptor.type, DescriptorType), "expects a descriptor")
+        expect_tiles(self.tile)
         box = self.descriptor.type.tile_type
         expect(self.tile.type == box, f"moves the descriptor's box, {box}")
         expect(len(self.corner) == len(shape_of(box)), "needs one coordinate for each axis")

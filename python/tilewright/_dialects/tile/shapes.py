@@ -5,7 +5,7 @@ import math
 from tilewright._core.mlir import ir
 from tilewright._dialects.attributes import from_attribute
 from tilewright._dialects.declare import Operand, Pure, Result, expect
-from tilewright._dialects.tile.dialect import TileOp, expect_axis, expect_tiles
+from tilewright._dialects.tile.dialect import TileOp, expect_axis, expect_order, expect_tiles
 from tilewright._dialects.types import element_of, integer, shape_of, with_element
 
 
@@ -57,11 +57,7 @@ class TransposeOp(ShapeOp, name="transpose"):
     order: ir.ArrayAttr
 
     def check_shapes(self, source: tuple[object, ...], result: tuple[object, ...]) -> None:
-        order = from_attribute(self.order)
-        expect(
-            len(order) == len(source) and set(order) == set(range(len(source))),
-            "needs an order that names each axis once",
-        )
+        order = expect_order(self.order, len(source))
         expect(result == tuple(source[axis] for axis in order), "gives the reordered shape")
 
 

@@ -10,7 +10,6 @@ from itertools import count
 from typing import Any
 
 from tilewright._core import geometry, symbolic
-from tilewright._core.errors import Error
 from tilewright._core.geometry import Layout, Step
 from tilewright._core.mlir import ext, ir
 from tilewright._core.symbolic import Expr, Size
@@ -38,6 +37,7 @@ class ViewOp(TileOp, traits=[Pure]):
         pending = iter(parameters)
         fields = [from_attribute(self.attributes[f.name]) for f in dataclasses.fields(step_class)]
         step: Step = step_class(*(_decode(field, pending) for field in fields))
+        expect(next(pending, None) is None, f'has more operands than "{DYNAMIC}" entries')
         return step
 
     def check(self) -> None:
@@ -50,10 +50,7 @@ class ViewOp(TileOp, traits=[Pure]):
             for level in self.source.type.levels
         )
         parameters = [symbolic.variable(next(names), *symbolic.INT64) for _ in self.parameters]
-        try:
-            inferred = Layout(levels).then(self.as_step(parameters), self.level).levels
-        except (TypeError, AttributeError):
-            raise Error("has an attribute of the wrong kind") from None
+        inferred = Layout(levels).then(self.as_step(parameters), self.level).levels
         declared = self.view.type.levels
         expect(
             [*map(len, declared)] == [*map(len, inferred)]
@@ -93,6 +90,7 @@ def apply_step(
 
 def _decode(field: Any, parameters: Iterator[Size]) -> Any:
     if isinstance(field, tuple):
+        expect(not any(isinstance(item, tuple) for item in field), "expects a flat list of sizes")
         return tuple(_decode(item, parameters) for item in field)
     if field == DYNAMIC:
         field = next(parameters, None)
