@@ -1,6 +1,7 @@
 """lit's configuration. `lit test/lit` runs these tests, and so does pytest."""
 
 import os
+import shlex
 import sys
 import sysconfig
 from pathlib import Path
@@ -25,3 +26,5 @@ if "PYTHONPATH" in os.environ:
 
 config.substitutions.append(("%examples", str(here.parents[1] / "examples")))
 config.substitutions.append(("%python", sys.executable))
+config.substitutions.append(("%dialects", str(here.parents[1] / "dialects")))
+config.substitutions.append(("%fails", f"sh {shlex.quote(str(here / 'fails.sh'))}"))

@@ -4,6 +4,8 @@ import os
 import signal
 import sys
 
+from tilewright._driver.tool import run
+
 _CRASHES = {signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGSEGV}
 
 
@@ -13,9 +15,6 @@ def main() -> int:
         signal.signal(number, signal.SIG_DFL)
     child = os.fork()
     if child == 0:
-        # Imported after the fork, because NumPy starts threads.
-        from tilewright._driver.tool import run
-
         return run(sys.argv[1:])
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda received, _frame: os.kill(child, received))

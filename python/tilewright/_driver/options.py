@@ -2,16 +2,11 @@
 
 import argparse
 import dataclasses
-import importlib
 import inspect
-import pkgutil
-import runpy
 import textwrap
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any, NoReturn
 
-from tilewright import _passes
 from tilewright._core.errors import Error
 from tilewright._core.targets import TARGETS
 from tilewright._driver import pipelines
@@ -21,6 +16,11 @@ from tilewright._passes.base import Pass
 
 def _switch(help: str) -> dict[str, Any]:
     return {"action": "store_true", "help": help}
+
+
+def _pass_names(help: str) -> dict[str, Any]:
+    names = {"action": "extend", "type": lambda text: text.split(","), "default": []}
+    return names | {"metavar": "PASS,...", "help": help}
 
 
 _OPTIONS: dict[str, dict[str, Any]] = {
@@ -40,7 +40,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "--emit": {
         "choices": ("mlir", "ttir", "ttgir", "llir", "ptx"),
         "default": "mlir",
-        "help": "what to write; with no passes named, Triton's stages imply --tile-pipeline",
+        "help": "what to write; Triton's stages run --tile-pipeline first if a kernel needs it",
     },
     "--target": {"choices": TARGETS, "help": "the GPU; by default each kernel's own, or sm_90"},
     "--split-input-file": _switch(f"treat the parts between '{SPLIT_MARKER}' lines separately"),
@@ -48,10 +48,13 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "--allow-unregistered-dialect": _switch("accept ops of unknown dialects"),
     "--mlir-print-ir-before-all": _switch("print the IR to stderr before each pass"),
     "--mlir-print-ir-after-all": _switch("print the IR to stderr after each pass"),
+    "--mlir-print-ir-before": _pass_names("print the IR to stderr before these passes"),
+    "--mlir-print-ir-after": _pass_names("print the IR to stderr after these passes"),
     "--mlir-print-debuginfo": _switch("print locations"),
     "--mlir-print-local-scope": _switch("print locations and attributes in place, not as aliases"),
     "--mlir-print-op-generic": _switch("print every op in the generic form"),
     "--mlir-timing": _switch("print the time of each stage and pass to stderr"),
+    "--mlir-disable-threading": _switch("do nothing, as passes always run on one thread"),
     "--print-traceback": _switch("print the Python traceback of each error"),
 }
 _SHORT_FORMS = {"--help": ["-h"], "--output": ["-o"]}
@@ -86,16 +89,6 @@ def parse_options(arguments: Sequence[str]) -> argparse.Namespace:
         else:
             pass_flags.append((name, value))
     return _Parser().parse_args(ours, argparse.Namespace(pass_flags=pass_flags))
-
-
-def load_passes(plugins: Sequence[str]) -> None:
-    """Register every pass of ours, and those that the files in `plugins` define."""
-    for module in pkgutil.walk_packages(_passes.__path__, f"{_passes.__name__}."):
-        importlib.import_module(module.name)
-    for plugin in plugins:
-        if not Path(plugin).is_file():
-            raise Error(f"cannot load passes from '{plugin}': no such file")
-        runpy.run_path(plugin)
 
 
 def steps_of(options: argparse.Namespace) -> list[Pass | str]:

@@ -26,6 +26,12 @@ _ELEMENT = re.compile(r"\s*([\w.-]+)\s*(?:\{(.*)\}|\((.*)\))?\s*", re.DOTALL)
 _BOOLS = {"": True, "true": True, "1": True, "false": False, "0": False}
 
 
+def default_pipeline() -> list[Pass | str]:
+    from tilewright._passes.pipeline import PIPELINE
+
+    return list(PIPELINE)
+
+
 def parse_pipeline(text: str) -> list[Pass | str]:
     """The steps of a `--pass-pipeline`. The outer `builtin.module(...)` may be left out."""
     match = _ELEMENT.fullmatch(text) if len(_split(text)) == 1 else None
@@ -98,9 +104,7 @@ def _resolve(name: str, options: str, anchors: tuple[str, ...]) -> list[Pass | s
     if name == DEFAULT_PIPELINE:
         if options or anchors:
             raise Error(f"{name} takes no options and cannot be nested")
-        from tilewright._passes.pipeline import PIPELINE
-
-        return list(PIPELINE)
+        return default_pipeline()
     if name not in Pass.registry:
         return [_upstream(name, options, anchors)]
     pass_class = Pass.registry[name]

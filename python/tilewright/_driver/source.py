@@ -10,13 +10,24 @@ from pathlib import Path
 
 from tilewright._core.errors import Error, Span
 from tilewright._core.mlir import ir
+from tilewright._dialects.locations import downcast
 
 SPLIT_MARKER = "// -----"
+
+FORMAT_VERSION = 1
+"""The newest `tile.version` of a module that this release reads. A module with none has 1."""
 
 MAX_NESTING = 200
 """Brackets within brackets. MLIR's parser and our passes recurse, on a stack that ends."""
 
-_BRACKET = re.compile(r'//.*|"(?:[^"\\\n]|\\.)*"?|->|>=|<=|(?P<opens>[(\[{<])|(?P<closes>[)\]}>])')
+_TOKEN = re.compile(
+    r"""
+      (?<![\w.])(?P<quote>"?)tile\.version(?P=quote)\s*=\s*(?P<version>[^\s,:}]*)
+    | //.* | "(?:[^"\\]|\\.)*"? | -> | >= | <=
+    | (?P<opens>[(\[{<]) | (?P<closes>[)\]}>])
+    """,
+    re.VERBOSE,
+)
 
 
 @dataclass(frozen=True)
@@ -52,13 +63,14 @@ class Source:
 
     def parse(self) -> ir.Module:
         """The verified module. The locations in an `MLIRError` are yet to be `relocate`d."""
-        self._check_nesting()
+        self._scan()
         module = ir.Module.parse("\n" * (self.first_line - 1) + self.text)
         module.operation.walk(self._relocate_op)
         return module
 
     def relocate(self, location: ir.Location) -> ir.Location:
         """`location` with this file's name, since the bindings call every parsed text "-"."""
+        location = downcast(location)
         if isinstance(location, ir.FileLineColLoc) and location.filename == "-":
             return ir.Location.file(self.name, location.start_line, location.start_col)
         return location
@@ -71,11 +83,26 @@ class Source:
                     argument.set_location(self.relocate(argument.location))
         return ir.WalkResult.ADVANCE
 
-    def _check_nesting(self) -> None:
+    def _scan(self) -> None:
+        """Refuse what the parser would crash on, or misreport as a fault of some op."""
         depth = 0
         for number, line in enumerate(self.text.split("\n"), start=self.first_line):
-            for match in _BRACKET.finditer(line):
+            for match in _TOKEN.finditer(line):
                 depth += bool(match["opens"]) - bool(match["closes"])
                 if depth > MAX_NESTING:
                     span = Span(self.name, number, match.start() + 1)
                     raise Error(f"brackets nest more than {MAX_NESTING} deep", spans=[span])
+                if match["version"]:
+                    span = Span(self.name, number, match.start() + 1, match.end() + 1)
+                    _check_version(match["version"], span)
+
+
+def _check_version(version: str, span: Span) -> None:
+    if not re.fullmatch(r"[1-9][0-9]{0,8}", version):
+        raise Error(f"tile.version must be a positive integer, not {version}", spans=[span])
+    if int(version) > FORMAT_VERSION:
+        raise Error(
+            f"this IR has format version {version}, but this release reads up to {FORMAT_VERSION}",
+            remedy="upgrade Tilewright",
+            spans=[span],
+        )

@@ -10,9 +10,8 @@ from pathlib import Path
 
 from tilewright._core.errors import Error
 from tilewright._core.mlir import ir
-from tilewright._dialects import tile
-from tilewright._dialects.attributes import to_attribute
 from tilewright._dialects.context import mlir_context
+from tilewright._driver.compilation import Compilation
 from tilewright._driver.diagnostics import (
     Diagnostic,
     from_exception,
@@ -20,10 +19,10 @@ from tilewright._driver.diagnostics import (
     handling_diagnostics,
 )
 from tilewright._driver.expectations import mismatches
-from tilewright._driver.options import help_text, load_passes, parse_options, steps_of
+from tilewright._driver.options import help_text, parse_options, steps_of
+from tilewright._driver.plugins import load_own_passes, load_plugin
 from tilewright._driver.source import SPLIT_MARKER, Source
 from tilewright._passes.base import Pass
-from tilewright._passes.manager import run_passes, step_name
 
 
 def run(arguments: Sequence[str]) -> int:
@@ -50,7 +49,9 @@ class Tool:
 
     def run(self) -> None:
         options = self.options
-        load_passes(options.load_pass_plugin)
+        load_own_passes()
+        for path in options.load_pass_plugin:
+            load_plugin(path)
         if options.help:
             print(help_text(), end="")
         elif options.version:
@@ -74,7 +75,7 @@ class Tool:
         output, diagnostics = "", list[Diagnostic]()
         try:
             with handling_diagnostics(ir.Context.current, diagnostics.append):
-                output = self._compile(source.parse(), steps)
+                output = Compilation(self.options).run(source, steps)
         except Exception as error:
             cause = error.__cause__ if isinstance(error.__cause__, ir.MLIRError) else error
             found = getattr(cause, "error_diagnostics", ())
@@ -84,31 +85,6 @@ class Tool:
         for diagnostic in diagnostics:
             self.report(diagnostic)
         return output
-
-    def _compile(self, module: ir.Module, steps: Sequence[Pass | str]) -> str:
-        options = self.options
-        if options.target:
-            for kernel in tile.kernels(module.operation):
-                kernel.attributes["tile.target"] = to_attribute(options.target)
-        for step in steps:
-            if options.mlir_print_ir_before_all:
-                self._dump(f"Before {step_name(step)}", module)
-            run_passes(module, [step])
-            if options.mlir_print_ir_after_all:
-                self._dump(f"After {step_name(step)}", module)
-        return self._text_of(module)
-
-    def _text_of(self, module: ir.Module) -> str:
-        text: str = module.operation.get_asm(
-            enable_debug_info=self.options.mlir_print_debuginfo,
-            print_generic_op_form=self.options.mlir_print_op_generic,
-            use_local_scope=self.options.mlir_print_local_scope,
-            assume_verified=True,
-        )
-        return text.rstrip("\n") + "\n"
-
-    def _dump(self, title: str, module: ir.Module) -> None:
-        print(f"// -----// IR Dump {title} //----- //\n{self._text_of(module)}", file=sys.stderr)
 
     def _write(self, text: str) -> None:
         """As with mlir-opt, a run that fails leaves no output file."""
