@@ -11,7 +11,7 @@ from support.stages import assert_same
 
 def test_a_clone_keeps_strides_alignment_and_aliasing():
     base = np.arange(40, dtype=np.int16)
-    originals = [base[1:25].reshape(4, 6).T, base[::-3], np.broadcast_to(base[5], (3, 2))]
+    originals = [base[1:25].reshape(4, 6).T, base[::-3], np.broadcast_to(base[5:6], (3, 2))]
     copies = clone(originals)
     for copy, original in zip(copies, originals, strict=True):
         np.testing.assert_array_equal(copy, original)

@@ -1,7 +1,5 @@
 """The two places where a test of behaviour runs. Both take and give NumPy arrays."""
 
-import importlib.util
-
 from support.arrays import Mirror, clone
 from support.stages import check_every_pass
 
@@ -29,9 +27,10 @@ class Interpreter(Backend):
     def run(self, kernel, /, *args, **kwargs):
         spare_args, spare_kwargs = clone((args, kwargs))
         result = kernel(*args, **kwargs)
-        if not all(
-            importlib.util.find_spec(f"tilewright._passes.{m}") for m in ("pipeline", "planning")
-        ):
+        try:
+            import tilewright._passes.pipeline
+            import tilewright._passes.planning  # noqa: F401
+        except ImportError:
             return result
         check_every_pass(*kernel._specialize(*spare_args, **spare_kwargs))
         if self._compiles:

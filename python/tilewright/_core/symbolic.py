@@ -149,7 +149,7 @@ def divide(lhs: Any, rhs: Any) -> tuple[Any, Any]:
     quotient = Application("div", rest, rhs)
     low, high = _atom_interval(quotient)
     if low == high:
-        return whole + low, rest - low * rhs
+        return whole + low, rest - low * maximum(rhs, 1)
     return whole + _atom(quotient), _atom(Application("mod", rest, rhs))
 
 
