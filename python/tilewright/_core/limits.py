@@ -14,3 +14,6 @@ MAX_OPS = 200_000
 
 SMALL_INDEX = 2**30
 """The largest size that a kernel with 32-bit indices takes. The rest is room for overhang."""
+
+MAX_COMPILE_SECONDS = 300
+"""How long Triton, LLVM and `ptxas` together may take for one device function."""

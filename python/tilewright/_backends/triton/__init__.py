@@ -1,0 +1,21 @@
+"""The way from a `tt.func` to a cubin, through Triton's back end.
+
+Only worker processes import Triton. So compilations run in parallel, a crash in native code is an
+error like any other, and a process that finds its kernels in the cache never loads it.
+"""
+
+from tilewright._backends.triton.compiler import compile_device, device_sources
+from tilewright._backends.triton.pool import prestart
+from tilewright._backends.triton.records import Binary, DeviceSource, OutOfResources, TensorMap
+from tilewright._backends.triton.toolchain import toolchain_fingerprint
+
+__all__ = [
+    "Binary",
+    "DeviceSource",
+    "OutOfResources",
+    "TensorMap",
+    "compile_device",
+    "device_sources",
+    "prestart",
+    "toolchain_fingerprint",
+]

@@ -1,0 +1,114 @@
+"""The process that runs Triton's back end. It is a script, and imports nothing of Tilewright.
+
+It reads a request from each line of its input, and answers with one line of JSON for each stage.
+Whatever native code prints goes to standard error, which is a file that the parent reads.
+"""
+
+import json
+import os
+import resource
+import select
+import signal
+import sys
+import tempfile
+import time
+import traceback
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+IDLE_SECONDS = 120
+"""A worker that gets no request for this long ends, and gives its memory back."""
+
+_OPTIONS = {"enable_fp_fusion": True, "enable_reflect_ftz": False}
+_METADATA = ("shared", "num_warps", "tmem_size", "tensordesc_meta", "global_scratch_size")
+
+
+def _clock() -> list[float]:
+    """User, system and wall seconds. `ptxas` is a child process."""
+    usages = [resource.getrusage(who) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)]
+    return [sum(u.ru_utime for u in usages), sum(u.ru_stime for u in usages), time.perf_counter()]
+
+
+def _backend(capability: int) -> Any:
+    from triton.backends.compiler import GPUTarget
+    from triton.backends.nvidia.compiler import CUDABackend
+
+    return CUDABackend(GPUTarget("cuda", capability, 32))
+
+
+def _parse(text: str, backend: Any, folder: str) -> Any:
+    from triton._C.libtriton import ir
+
+    context = ir.context()
+    ir.load_dialects(context)
+    backend.load_dialects(context)
+    path = Path(folder, "kernel.ttir")
+    path.write_text(text, encoding="utf-8")
+    module = ir.parse_mlir_module(str(path), context)
+    module.context = context
+    return module
+
+
+def _compile(request: dict[str, Any], folder: str) -> Iterator[dict[str, Any]]:
+    """Run the stages one by one. `triton.compile` would skip the first."""
+    from triton.backends.compiler import Language
+
+    start = _clock()
+    backend = _backend(request["capability"])
+    options = backend.parse_options(request["options"] | _OPTIONS)
+    stages: dict[str, Any] = {}
+    backend.add_stages(stages, options, Language.TRITON)
+    module, metadata = _parse(request["text"], backend, folder), dict(vars(options))
+    for name, stage in stages.items():
+        module = stage(module, metadata)
+        if name == "ptx":
+            # `ptxas` refuses anything but ASCII, even a path in a comment.
+            module = module.encode("ascii", "backslashreplace").decode()
+        sys.stdout.flush()
+        yield {
+            "stage": name,
+            "output": module.hex() if isinstance(module, bytes) else str(module),
+            "metadata": {key: metadata.get(key) for key in _METADATA},
+            "seconds": [now - then for now, then in zip(_clock(), start, strict=True)],
+            "printed": os.lseek(2, 0, os.SEEK_END),
+        }
+        if (metadata.get("shared") or 0) > request["shared_memory"]:
+            return
+        start = _clock()
+
+
+def _answers(request: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    yield {"accepted": True}
+    signal.alarm(request["seconds"])
+    failure = None
+    try:
+        with tempfile.TemporaryDirectory(prefix="tilewright-") as folder:
+            # Triton leaves its files behind when `ptxas` fails.
+            tempfile.tempdir = folder
+            yield from _compile(request, folder)
+    except Exception as error:
+        failure = "".join(traceback.format_exception_only(error))
+    finally:
+        tempfile.tempdir = None
+        signal.alarm(0)
+    sys.stdout.flush()
+    yield {"done": True, "failure": failure}
+
+
+def main() -> None:
+    answers = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+
+    from triton import knobs
+
+    knobs.nvidia.dump_ptxas_log = True
+    while select.select([sys.stdin], [], [], IDLE_SECONDS)[0] and (line := sys.stdin.readline()):
+        for answer in _answers(json.loads(line)):
+            print(json.dumps(answer), file=answers, flush=True)
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main()

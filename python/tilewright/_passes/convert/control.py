@@ -1,0 +1,93 @@
+"""Ops that Triton takes as they are, control flow, and what a program does besides computing."""
+
+from tilewright._core.errors import Error
+from tilewright._core.mlir import ir
+from tilewright._dialects import tt
+from tilewright._dialects.attributes import get_attribute
+from tilewright._dialects.declare import create
+from tilewright._dialects.types import dtype_of
+from tilewright._passes.convert.casts import widen
+from tilewright._passes.convert.lowering import Lowering, rule
+from tilewright._passes.convert.ops import resize, width_of
+
+_INTEGER_OPS = "addi subi muli andi ori xori maxsi minsi maxui minui cmpi extsi extui trunci"
+_FLOAT_OPS = "addf subf mulf maximumf minimumf maxnumf minnumf cmpf"
+_REGISTER_BITS = 32
+
+
+@rule(*(f"arith.{name}" for name in f"{_INTEGER_OPS} {_FLOAT_OPS} select".split()))
+@rule("math.absf", "math.absi")
+@rule("scf.for", "scf.while", "scf.if", "scf.condition", "scf.yield")
+def _unchanged(lowering: Lowering, op: ir.OpView, *operands: ir.Value) -> ir.OpResultList:
+    attributes = dict(op.attributes.items())
+    copy = ir.Operation.create(
+        op.name, list(op.results.types), list(operands), attributes, regions=len(op.regions)
+    )
+    for old, new in zip(op.regions, copy.regions, strict=True):
+        for block in old.blocks:
+            body = new.blocks.append(*block.arguments.types)
+            lowering.define(block.arguments, body.arguments)
+            with ir.InsertionPoint(body):
+                lowering.lower(block.operations)
+    return copy.results
+
+
+@rule("tile.assume")
+def _assume(lowering: Lowering, op: ir.OpView, source: ir.Value) -> ir.Value:
+    return source
+
+
+@rule("tile.barrier")
+def _barrier(lowering: Lowering, op: ir.OpView) -> None:
+    create(tt.BarrierOp)
+
+
+@rule("tile.assert")
+def _assert(lowering: Lowering, op: ir.OpView, condition: ir.Value) -> None:
+    create(tt.AssertOp, operands=[condition], message=op.message)
+
+
+@rule("tile.print")
+def _print(lowering: Lowering, op: ir.OpView, *operands: ir.Value) -> None:
+    unsigned = get_attribute(op, "unsigned")
+    signs = [n not in unsigned and width_of(value) > 1 for n, value in enumerate(operands)]
+    values = [
+        widen(value, lowering.target)
+        if dtype_of(value.type).is_float
+        else resize(value, max(width_of(value), 32), signed=signed)
+        for value, signed in zip(operands, signs, strict=True)
+    ]
+    is_signed = ir.DenseI32ArrayAttr.get([*map(int, signs)])
+    create(tt.PrintOp, operands=values, prefix=op.text, hex=False, isSigned=is_signed)
+
+
+@rule("tile.inline_asm")
+def _inline_assembly(lowering: Lowering, op: ir.OpView, *operands: ir.Value) -> ir.OpResultList:
+    pack = get_attribute(op, "pack")
+    _check_constraints(get_attribute(op, "constraints"), pack, op)
+    assembly = create(
+        tt.InlineAsmOp,
+        list(op.results.types),
+        operands,
+        asm_string=op.assembly,
+        constraints=op.constraints,
+        packed_element=tt.i32_attribute(pack),
+        pure=True,
+    )
+    if "reference" in op.attributes:
+        assembly.attributes["reference"] = op.attributes["reference"]
+    return assembly.results
+
+
+def _check_constraints(text: str, pack: int, op: ir.OpView) -> None:
+    """LLVM aborts on a wrong count, and does not say where."""
+    constraints = [part.strip() for part in text.split(",") if not part.strip().startswith("~")]
+    outputs = sum(constraint.startswith("=") for constraint in constraints)
+    sides = ("output", outputs, op.results), ("input", len(constraints) - outputs, op.operands)
+    for side, given, values in sides:
+        needed = sum(-(-pack // max(_REGISTER_BITS // width_of(value), 1)) for value in values)
+        if given != needed:
+            raise Error(
+                f"this assembly has {needed} {side} registers, but {given} {side} constraints",
+                remedy="give each register one constraint; narrow lanes share a 32-bit register",
+            )

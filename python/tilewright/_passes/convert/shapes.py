@@ -1,0 +1,72 @@
+"""Ops that make tiles or move their lanes."""
+
+from tilewright._core.errors import Error
+from tilewright._core.mlir import ir
+from tilewright._dialects import tile, tt
+from tilewright._dialects.attributes import get_attribute
+from tilewright._dialects.constants import constant, constant_value
+from tilewright._dialects.types import element_of, integer, shape_of, with_element
+from tilewright._passes.analysis.ranges import Range
+from tilewright._passes.convert.lowering import Lowering, rule
+from tilewright._passes.convert.ops import (
+    broadcast,
+    build,
+    cast,
+    compare,
+    iota,
+    reshape,
+    resize,
+    select,
+    width_of,
+)
+
+
+@rule("arith.constant")
+def _constant(lowering: Lowering, op: ir.OpView) -> ir.Value:
+    if constant_value(op.result) is None:
+        raise Error("a constant tile must have one value in all its lanes")
+    return build(op.name, op.result.type, value=op.attributes["value"])
+
+
+@rule("tile.iota")
+def _iota(lowering: Lowering, op: tile.IotaOp) -> ir.Value:
+    return resize(iota(*shape_of(op.tile.type)), width_of(op.tile))
+
+
+@rule("tile.broadcast")
+def _broadcast(lowering: Lowering, op: tile.BroadcastOp, source: ir.Value) -> ir.Value:
+    if isinstance(number := constant_value(op.source), int):
+        return constant(op.tile.type, number)
+    return broadcast(source, shape_of(op.tile.type), get_attribute(op, "axes"))
+
+
+@rule("tile.transpose")
+def _transpose(lowering: Lowering, op: tile.TransposeOp, source: ir.Value) -> ir.Value:
+    order = list(get_attribute(op, "order"))
+    if order == sorted(order):
+        return source
+    return build(tt.TransOp, op.tile.type, source, order=ir.DenseI32ArrayAttr.get(order))
+
+
+@rule("tile.reshape")
+def _reshape(lowering: Lowering, op: tile.ReshapeOp, source: ir.Value) -> ir.Value:
+    # Triton's analyses see through new axes of size 1, but not through a reshape.
+    shape, axes = shape_of(op.tile.type), [-1]
+    for size in shape_of(source.type):
+        if size not in shape[axes[-1] + 1 :]:
+            return reshape(source, shape)
+        axes.append(shape.index(size, axes[-1] + 1))
+    return broadcast(source, shape, axes[1:])
+
+
+@rule("tile.gather")
+def _gather(lowering: Lowering, op: tile.GatherOp, source: ir.Value, indices: ir.Value) -> ir.Value:
+    axis = get_attribute(op, "axis")
+    lanes = shape_of(source.type)[axis]
+    if not lowering.ranges.of(op.indices).within(Range(0, lanes - 1)):
+        indices = select(compare("ult", indices, lanes), indices, 0)
+    if width_of(source) == 1:
+        source = cast("arith.extui", source, integer(8))
+    type = with_element(op.tile.type, element_of(source.type))
+    picked = build(tt.GatherOp, type, source, resize(indices, 32), axis=tt.i32_attribute(axis))
+    return cast("arith.trunci", picked, element_of(op.tile.type))
