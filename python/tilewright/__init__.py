@@ -1,5 +1,6 @@
 """Tilewright: a compiler for tile-level GPU programs."""
 
+from tilewright._backends.interpreter import check_writes
 from tilewright._core.errors import Error
 from tilewright._runtime.arrays import spec
 from tilewright._runtime.kernel import Kernel
@@ -7,5 +8,6 @@ from tilewright._runtime.kernel import Kernel
 __all__ = [
     "Error",
     "Kernel",
+    "check_writes",
     "spec",
 ]

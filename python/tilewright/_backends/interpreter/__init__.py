@@ -1,5 +1,6 @@
 """The NumPy interpreter, which runs a kernel at any stage of the pipeline."""
 
+from tilewright._backends.interpreter.checks import check_writes
 from tilewright._backends.interpreter.launches import (
     Descriptor,
     GuardFailed,
@@ -9,4 +10,13 @@ from tilewright._backends.interpreter.launches import (
 )
 from tilewright._backends.interpreter.program import Program, host_text
 
-__all__ = ["Descriptor", "GuardFailed", "Launch", "Pointer", "Program", "Scalar", "host_text"]
+__all__ = [
+    "Descriptor",
+    "GuardFailed",
+    "Launch",
+    "Pointer",
+    "Program",
+    "Scalar",
+    "check_writes",
+    "host_text",
+]

@@ -24,9 +24,8 @@ from tilewright._backends.interpreter.overhang import (
     with_overhang,
 )
 from tilewright._backends.interpreter.views import View
-from tilewright._core.errors import Error, Span
+from tilewright._core.errors import Error
 from tilewright._dialects.attributes import get_attribute
-from tilewright._dialects.locations import to_spans
 from tilewright._dialects.tile import AccessOp
 from tilewright._dialects.types import Extent, shape_of
 
@@ -39,12 +38,10 @@ class _Site:
     extents: tuple[Extent, ...]
     index_count: int
     has_mask: bool
-    spans: tuple[Span, ...]
 
     @staticmethod
     def of(op: AccessOp, kind: AccessKind) -> "_Site":
-        extents, spans = shape_of(op.tile.type), to_spans(op.location)
-        return _Site(kind, extents, len(op.indices), op.mask is not None, spans)
+        return _Site(kind, shape_of(op.tile.type), len(op.indices), op.mask is not None)
 
     def split(self, operands: Sequence[Any]) -> tuple[Sequence[Any], Any, Sequence[Any]]:
         """The indices, the mask, and what follows them."""
@@ -75,13 +72,10 @@ class _Site:
                 _expect_room(array, shape)
                 indices = list(np.indices(shape, sparse=True))[: len(array.shape)]
             offsets, conditions, padded = array.locate(indices, len(shape))
-            memory, conditions, active = (
-                array.array,
-                [*conditions, *skipped],
-                lanes_of(mask) & ~padded,
-            )
+            memory, active = array.array, lanes_of(mask) & ~padded
+            conditions += skipped
         active = active & ~union(conditions)
-        return Access.of(frame, self.kind, memory, offsets, active, shape, self.spans), conditions
+        return Access.of(frame, self.kind, memory, offsets, active, shape), conditions
 
 
 def _expect_room(view: View, shape: tuple[int, ...]) -> None:

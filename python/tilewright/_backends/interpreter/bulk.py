@@ -12,10 +12,9 @@ from tilewright._backends.interpreter.memory import Access, AccessKind, Array, M
 from tilewright._backends.interpreter.numerics import numpy_type, scalar
 from tilewright._backends.interpreter.overhang import union
 from tilewright._backends.interpreter.views import View
-from tilewright._core.errors import Error, Span
+from tilewright._core.errors import Error
 from tilewright._core.mlir import ir
 from tilewright._dialects.attributes import get_attribute
-from tilewright._dialects.locations import to_spans
 from tilewright._dialects.types import shape_of
 
 ALIGNMENT = 16
@@ -30,9 +29,7 @@ class Described:
     array: Array
     descriptor: Descriptor
 
-    def access(
-        self, frame: Frame, kind: AccessKind, corner: Sequence[Any], spans: Sequence[Span]
-    ) -> Access:
+    def access(self, frame: Frame, kind: AccessKind, corner: Sequence[Any]) -> Access:
         assert isinstance(self.array, Memory)
         corner, box = [int(at) for at in corner], self.descriptor.box
         if corner[-1] * self.array.dtype.itemsize % ALIGNMENT:
@@ -43,7 +40,7 @@ class Described:
         sizes, strides = self.descriptor.sizes, self.descriptor.strides
         outside = union((at < 0) | (at >= size) for at, size in zip(places, sizes, strict=True))
         offsets = sum(at * stride for at, stride in zip(places, strides, strict=True))
-        return Access.of(frame, kind, self.array, offsets, ~outside, box, spans)
+        return Access.of(frame, kind, self.array, offsets, ~outside, box)
 
 
 def _broken_rules(array: Array, descriptor: Descriptor) -> Iterator[str]:
@@ -83,15 +80,13 @@ def _describe(op: ir.OpView, decoder: Decoder) -> Evaluate:
 
 @rule("tile.bulk_load")
 def bulk_load(op: ir.OpView, decoder: Decoder) -> Evaluate:
-    zero, spans = scalar(0, numpy_type(op.result.type)), to_spans(op.location)
-    return lambda frame, source, *corner: source.access(frame, "read", corner, spans).read(zero)
+    zero = scalar(0, numpy_type(op.result.type))
+    return lambda frame, source, *corner: source.access(frame, "read", corner).read(zero)
 
 
 @rule("tile.bulk_store")
 def bulk_store(op: ir.OpView, decoder: Decoder) -> Evaluate:
-    spans = to_spans(op.location)
-
     def evaluate(frame: Frame, target: Described, lanes: Any, *corner: Any) -> None:
-        target.access(frame, "write", corner, spans).write(lanes)
+        target.access(frame, "write", corner).write(lanes)
 
     return evaluate

@@ -1,6 +1,5 @@
 """Ops that describe a launch."""
 
-import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -40,10 +39,11 @@ def _run_grid(
 ) -> None:
     if frame.plan is not None:
         raise Error("a kernel must be lowered before its launches can be planned")
-    frame.grid, frame.launches = tuple(counts), frame.launches + 1
-    for frame.position in itertools.product(*map(range, counts)):
-        run_program(frame.position)
-    frame.grid, frame.position = (), None
+    frame.launches += 1
+    for position in frame.positions(counts):
+        frame.position = position
+        run_program(position)
+    frame.position = None
 
 
 @rule("tile.grid")

@@ -7,7 +7,8 @@ A scalar is a NumPy scalar. A tile is an array of its rank, in which an axis alo
 does not vary may have size 1. Integers are signless, and held as signed.
 """
 
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from operator import itemgetter
 from typing import Any, NamedTuple, TypeAlias
@@ -35,6 +36,13 @@ TERMINATORS = {
 _FRAME, _DISCARD = range(2)
 """The slots that hold no SSA value."""
 
+Positions: TypeAlias = Callable[[Sequence[int]], Iterable[tuple[int, ...]]]
+"""Which programs to run, given the sizes of a grid."""
+
+
+def every_position(counts: Sequence[int]) -> Iterable[tuple[int, ...]]:
+    return itertools.product(*map(range, counts))
+
 
 @dataclass(slots=True)
 class Frame:
@@ -45,10 +53,10 @@ class Frame:
     functions: dict[str, "Block"]
     plan: list[Launch] | None = None
     """Where launches are noted, if they are not to be run."""
+    positions: Positions = every_position
     axes: dict[str, int] = field(default_factory=dict)
     arrays: dict[int, Any] = field(default_factory=dict)
     """The memory that pointers lead to, by its place among the kernel's arguments."""
-    grid: tuple[int, ...] = ()
     position: tuple[int, ...] | None = None
     """The running program's place in the grid, or `None` on the host."""
     launches: int = 0

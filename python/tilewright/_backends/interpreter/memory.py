@@ -16,7 +16,7 @@ from tilewright._backends.interpreter.machine import Frame
 from tilewright._backends.interpreter.numerics import NumpyType, bits_type
 from tilewright._backends.interpreter.shapes import spread
 from tilewright._core.dtypes import DType
-from tilewright._core.errors import Error, Span
+from tilewright._core.errors import Error
 
 AccessKind: TypeAlias = Literal["read", "write", "update"]
 
@@ -45,9 +45,7 @@ class Array:
 
 
 class Observer(Protocol):
-    def observe(
-        self, frame: Frame, memory: "Memory", kind: AccessKind, cells: Any, spans: Sequence[Span]
-    ) -> None:
+    def observe(self, frame: Frame, memory: "Memory", kind: AccessKind, cells: Any) -> None:
         """Note that the running program touches the given positions of `memory.cells`."""
 
 
@@ -130,7 +128,6 @@ class Access:
         offsets: Any,
         active: Any,
         shape: tuple[int, ...],
-        spans: Sequence[Span],
     ) -> "Access":
         cells = spread(np.subtract(offsets, memory.reach[0], dtype=np.int64), shape)
         active = None if active.all() else spread(active, shape)
@@ -139,7 +136,7 @@ class Access:
         if kind != "read" and cells.size:
             memory.expect_writable()
         for observer in memory.observers:
-            observer.observe(frame, memory, kind, cells, spans)
+            observer.observe(frame, memory, kind, cells)
         return Access(memory, shape, active, cells)
 
     def read(self, other: Any) -> Any:

@@ -7,8 +7,9 @@ import numpy as np
 
 # Importing these registers their rules.
 from tilewright._backends.interpreter import accesses, combine, control, host  # noqa: F401
+from tilewright._backends.interpreter.checks import WriteChecker
 from tilewright._backends.interpreter.launches import Launch
-from tilewright._backends.interpreter.machine import Decoder, new_frame
+from tilewright._backends.interpreter.machine import Decoder, Positions, every_position, new_frame
 from tilewright._backends.interpreter.memory import Observer
 from tilewright._backends.interpreter.parameters import ScalarParameter, parameter_of
 from tilewright._core.errors import Error
@@ -16,6 +17,9 @@ from tilewright._core.mlir import func, ir
 from tilewright._dialects import tile
 from tilewright._dialects.attributes import get_attribute
 from tilewright._dialects.context import mlir_context
+from tilewright._dialects.locations import to_spans
+from tilewright._passes.analysis.accesses import array_of
+from tilewright._passes.rewriting import walk
 
 PRETEND_MULTIPROCESSORS = 3
 """So few that a persistent loop takes several turns on a small array."""
@@ -39,6 +43,7 @@ class Program:
         self._kernel = self._functions[get_attribute(kernel, "sym_name")]
         self._slots = decoder.size
         self._parameters = [parameter_of(argument) for argument in kernel.arguments]
+        self._stores = {array_of(op): to_spans(op.location) for op in walk(kernel, tile.StoreOp)}
         self.planning_scalars = frozenset(
             argument.arg_number
             for argument, parameter in zip(kernel.arguments, self._parameters, strict=True)
@@ -52,12 +57,22 @@ class Program:
         with mlir_context():
             return Program(ir.Module.parse(text))
 
-    def run(self, arguments: Sequence[Any], observers: Sequence[Observer] = ()) -> None:
+    def run(
+        self,
+        arguments: Sequence[Any],
+        observers: Sequence[Observer] = (),
+        positions: Positions = every_position,
+    ) -> None:
         """Run the kernel on NumPy arrays, which it writes in place, and scalars."""
         labels: dict[str, int] = {}
+        checker = WriteChecker.if_wanted() if positions is every_position else None
+        observers = [*observers, checker] if checker else observers
         with np.errstate(all="ignore"):
             values = [p.bind(value, labels, observers) for p, value in self._pair(arguments)]
-            self._execute(values, multiprocessors=PRETEND_MULTIPROCESSORS)
+            self._execute(values, multiprocessors=PRETEND_MULTIPROCESSORS, positions=positions)
+        if checker:
+            for index, spans in self._stores.items():
+                checker.check_output(values[index].array, spans)
 
     def launches(self, arguments: Sequence[Any], multiprocessors: int) -> list[Launch]:
         """Run only the host function of a lowered kernel, and give what it would launch.

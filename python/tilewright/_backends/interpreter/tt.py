@@ -18,7 +18,6 @@ from tilewright._core.errors import Error
 from tilewright._core.mlir import ir
 from tilewright._dialects import tt
 from tilewright._dialects.attributes import get_attribute
-from tilewright._dialects.locations import to_spans
 from tilewright._dialects.types import element_of, shape_of
 
 OFFSET_BITS = 52
@@ -151,8 +150,7 @@ def _dot(op: ir.OpView, decoder: Decoder) -> Evaluate:
 
 def _accessor(op: ir.OpView, kind: AccessKind) -> Callable[[Frame, Any, Any], Access]:
     """What finds the cells behind a tile of pointers and a mask."""
-    shape, spans = shape_of(op.pointer.type), to_spans(op.location)
-    itemsize = numpy_type(op.tile.type).itemsize
+    shape, itemsize = shape_of(op.pointer.type), numpy_type(op.tile.type).itemsize
 
     def access(frame: Frame, pointers: Any, mask: Any) -> Access:
         # A masked lane may point anywhere, so the first active one says which array is meant.
@@ -161,7 +159,7 @@ def _accessor(op: ir.OpView, kind: AccessKind) -> Callable[[Frame, Any, Any], Ac
         if mask.any() and memory.dtype.itemsize != itemsize:
             raise Error(f"this {kind}s {itemsize} bytes of {memory.name}, which is {memory.dtype}")
         offsets = pointers - (memory.index << OFFSET_BITS)
-        return Access.of(frame, kind, memory, offsets, mask, shape, spans)
+        return Access.of(frame, kind, memory, offsets, mask, shape)
 
     return access
 
