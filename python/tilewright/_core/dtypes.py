@@ -31,7 +31,8 @@ class DType:
             return np.dtype(self.name)
         import ml_dtypes  # Only when needed, because version 0.7 takes most of a second to load.
 
-        return np.dtype(getattr(ml_dtypes, self.name))
+        scalar: type[np.generic] = getattr(ml_dtypes, self.name)
+        return np.dtype(scalar)
 
     @property
     def is_float(self) -> bool:

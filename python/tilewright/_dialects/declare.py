@@ -2,17 +2,18 @@
 
 from collections.abc import Sequence
 from itertools import groupby
-from typing import Any
+from typing import Any, TypeAlias
 
 from tilewright._core.errors import Error
 from tilewright._core.mlir import ext, ir
 from tilewright._dialects.attributes import to_attribute
 
-Operand = ext.Operand[Any]
-Result = ext.Result[Any]
+Operand: TypeAlias = ext.Operand[Any]
+Result: TypeAlias = ext.Result[Any]
 
 MAX_TYPE_RUNS = 8
 
+_GROUPS = {"inputs": Sequence[Operand], "outputs": Sequence[Result]}
 _VARIADIC = -1
 
 
@@ -39,9 +40,16 @@ def expect(condition: object, message: str) -> None:
 
 
 class Op(ext.Operation):
-    """An op whose `check` method is its verifier."""
+    """An op whose `check` method is its verifier.
 
-    def __init_subclass__(cls, **options: Any) -> None:
+    `mixed=["inputs", "outputs"]` gives it any number of operands and results, of several types.
+    IRDL gives all the values of one variadic group the same type. So such an op declares several
+    groups, and `create` puts each run of equal types in the next one.
+    """
+
+    def __init_subclass__(cls, mixed: Sequence[str] = (), **options: Any) -> None:
+        for group in mixed:
+            cls.__annotations__ |= {f"{group}{n}": _GROUPS[group] for n in range(MAX_TYPE_RUNS)}
         super().__init_subclass__(**options)
         *fixed, last = vars(cls).get("_ODS_OPERAND_SEGMENTS") or [1]
         if last == _VARIADIC and all(size == 1 for size in fixed):
@@ -70,19 +78,6 @@ class Op(ext.Operation):
 
 def _operands(key: int | slice) -> property:
     return property(lambda op: op.operands[key])
-
-
-def mixed(base: type, *, results: bool) -> Any:
-    """A base class for ops with any number of operands, and maybe results, of several types.
-
-    IRDL gives all the values of one variadic group the same type. So such an op declares several
-    groups, and `create` puts each run of equal types in the next one.
-    """
-    groups: Any = Sequence
-    fields = {f"inputs{run}": groups[Operand] for run in range(MAX_TYPE_RUNS)}
-    if results:
-        fields |= {f"outputs{run}": groups[Result] for run in range(MAX_TYPE_RUNS)}
-    return type("Mixed", (base,), {"__annotations__": fields})
 
 
 def create(

@@ -16,15 +16,19 @@ from tilewright._dialects.declare import (
     Result,
     Writes,
     expect,
-    mixed,
 )
 from tilewright._dialects.tile.dialect import TileOp, expect_axis, expect_flag, expect_tiles
 from tilewright._dialects.types import dtype_of, element_of, shape_of, with_shape
 
 DOT_PRECISIONS = ("ieee", "tf32", "tf32x3")
 
-MixedOp = mixed(TileOp, results=True)
-MixedSinkOp = mixed(TileOp, results=False)
+
+class MixedOp(TileOp, mixed=["inputs", "outputs"]):
+    pass
+
+
+class MixedSinkOp(TileOp, mixed=["inputs"]):
+    pass
 
 
 @dataclass(frozen=True)

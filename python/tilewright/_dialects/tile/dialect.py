@@ -10,7 +10,7 @@ from tilewright._dialects.declare import Op, expect
 from tilewright._dialects.types import Extent, is_tile
 
 
-class Tile(ext.Dialect, name="tile"):
+class Tile(ext.Dialect, name="tile"):  # type: ignore[call-arg]
     """Programs over views of arrays and over tiles, with `arith`, `math`, `scf` and `func`."""
 
 
@@ -18,7 +18,7 @@ class TileOp(Op, dialect=Tile):
     pass
 
 
-class ViewType(Tile.Type, name="view"):
+class ViewType(Tile.Type, name="view"):  # type: ignore[call-arg, name-defined]
     """A window on an array, with one shape for each level, outermost first.
 
     A string stands for a size that only the launch knows. It is just a label, except on the
@@ -47,7 +47,7 @@ class ViewType(Tile.Type, name="view"):
         return levels
 
 
-class PointerType(Tile.Type, name="pointer"):
+class PointerType(Tile.Type, name="pointer"):  # type: ignore[call-arg, name-defined]
     """The address of an array's first element. Accesses through it are not checked."""
 
     element: ir.TypeAttr
@@ -57,7 +57,7 @@ class PointerType(Tile.Type, name="pointer"):
         return dtypes.BY_SPELLING[str(self.element)]
 
 
-class DescriptorType(Tile.Type, name="descriptor"):
+class DescriptorType(Tile.Type, name="descriptor"):  # type: ignore[call-arg, name-defined]
     """An array as the bulk-copy engine (TMA) sees it, with the type of the box that it copies."""
 
     box: ir.TypeAttr
@@ -67,7 +67,7 @@ class DescriptorType(Tile.Type, name="descriptor"):
         return ir.TypeAttr(self.box).value
 
 
-class ArgumentType(Tile.Type, name="argument"):
+class ArgumentType(Tile.Type, name="argument"):  # type: ignore[call-arg, name-defined]
     """A value on its way from the host to a device function."""
 
 

@@ -162,7 +162,7 @@ class BulkLoadOp(BulkOp, name="bulk_load", traits=[Reads]):
 
     tile: Result
     descriptor: Operand
-    corner: Sequence[ext.Operand[ir.IntegerType[32]]]  # type: ignore[valid-type]
+    corner: Sequence[ext.Operand[ir.IntegerType[32]]]
 
 
 class BulkStoreOp(BulkOp, name="bulk_store", traits=[Writes]):
@@ -170,7 +170,7 @@ class BulkStoreOp(BulkOp, name="bulk_store", traits=[Writes]):
 
     descriptor: Operand
     tile: Operand
-    corner: Sequence[ext.Operand[ir.IntegerType[32]]]  # type: ignore[valid-type]
+    corner: Sequence[ext.Operand[ir.IntegerType[32]]]
 
 
 class BarrierOp(TileOp, name="barrier", traits=[ReadsAndWrites]):

@@ -24,7 +24,7 @@ DYNAMIC = "?"
 class ViewOp(TileOp, traits=[Pure]):
     view: Result
     source: Operand
-    parameters: Sequence[ext.Operand[I64]]  # type: ignore[valid-type]
+    parameters: Sequence[ext.Operand[I64]]
 
     @property
     def level(self) -> int:

@@ -6,7 +6,7 @@ from typing import Any
 from tilewright._core import dtypes
 from tilewright._core.functions import FUNCTIONS
 from tilewright._core.mlir import ir
-from tilewright._dialects.declare import Operand, Pure, Result, expect, mixed
+from tilewright._dialects.declare import Operand, Pure, Result, expect
 from tilewright._dialects.tile.dialect import expect_axis
 from tilewright._dialects.tt.dialect import PointerType, TritonOp, expect_cases, expect_tensors
 from tilewright._dialects.tt.function import MixedSinkOp
@@ -22,7 +22,9 @@ LIBDEVICE = {
 }
 """The function and the element type of each symbol."""
 
-MixedOp = mixed(TritonOp, results=True)
+
+class MixedOp(TritonOp, mixed=["inputs", "outputs"]):
+    pass
 
 
 def shortest_dot(operand: dtypes.DType) -> int:
@@ -167,7 +169,7 @@ class CombinerOp(MixedOp, traits=[Pure]):
     axis: ir.IntegerAttr
     body: ir.Region
 
-    def check_combiner(self, terminator: type, *, keeps_axis: bool) -> None:
+    def check_combiner(self, terminator: Any, *, keeps_axis: bool) -> None:
         expect_tensors(*self.operands)
         shapes = {shape_of(source.type) for source in self.operands}
         expect(len(shapes) == 1, "needs operands of one shape")

@@ -9,7 +9,7 @@ from tilewright._dialects.declare import Op, expect
 from tilewright._dialects.types import element_of, integer, is_tile, shape_of
 
 
-class Triton(ext.Dialect, name="tt"):
+class Triton(ext.Dialect, name="tt"):  # type: ignore[call-arg]
     """The part of Triton's dialect that we emit, as Triton 3.6 has it.
 
     Every tensor has a static shape of powers of two. Triton's enumerations are i32 attributes.
@@ -20,7 +20,7 @@ class TritonOp(Op, dialect=Triton):
     pass
 
 
-class PointerType(Triton.Type, name="ptr"):
+class PointerType(Triton.Type, name="ptr"):  # type: ignore[call-arg, name-defined]
     """An address in global memory. A tensor may hold pointers."""
 
     pointee: ir.TypeAttr
@@ -30,7 +30,7 @@ class PointerType(Triton.Type, name="ptr"):
         return ir.TypeAttr(self.pointee).value
 
 
-class DescriptorType(Triton.Type, name="tensordesc"):
+class DescriptorType(Triton.Type, name="tensordesc"):  # type: ignore[call-arg, name-defined]
     """A tensor map of the bulk-copy engine (TMA), with the type of the box that it copies."""
 
     box: ir.TypeAttr

@@ -4,13 +4,15 @@ from typing import Any
 
 from tilewright._core.mlir import ext, ir
 from tilewright._dialects.attributes import get_attribute
-from tilewright._dialects.declare import Operand, Pure, ReadsAndWrites, Writes, expect, mixed
+from tilewright._dialects.declare import Operand, Pure, ReadsAndWrites, Writes, expect
 from tilewright._dialects.tt.dialect import TritonOp, expect_tensors
 from tilewright._dialects.types import element_of, integer
 
 I32: Any = ir.IntegerType[32]
 
-MixedSinkOp = mixed(TritonOp, results=False)
+
+class MixedSinkOp(TritonOp, mixed=["inputs"]):
+    pass
 
 
 class FuncOp(TritonOp, name="func", traits=[ir.IsIsolatedFromAboveTrait]):
