@@ -84,6 +84,8 @@ def parse_options(arguments: Sequence[str]) -> argparse.Namespace:
         name, equals, value = argument.lstrip("-").partition("=")
         if not argument.startswith("-") or len(name) <= 1:
             ours.append(argument)
+        elif _is_switch(f"--{name}") and value.lower() in pipelines.BOOLS:
+            ours += [f"--{name}"] * pipelines.BOOLS[value.lower()]
         elif f"--{name}" in _OPTIONS:
             ours.append(f"--{name}{equals}{value}")
         else:
@@ -91,7 +93,14 @@ def parse_options(arguments: Sequence[str]) -> argparse.Namespace:
     return _Parser().parse_args(ours, argparse.Namespace(pass_flags=pass_flags))
 
 
+def _is_switch(flag: str) -> bool:
+    return _OPTIONS.get(flag, {}).get("action") == "store_true"
+
+
 def steps_of(options: argparse.Namespace) -> list[Pass | str]:
+    for name in (*options.mlir_print_ir_before, *options.mlir_print_ir_after):
+        if name not in Pass.registry:
+            pipelines.parse_flag(name, "")  # Refuses a name that upstream does not know either.
     flags = options.pass_flags
     steps = [step for name, value in flags for step in pipelines.parse_flag(name, value)]
     if options.pass_pipeline is None:

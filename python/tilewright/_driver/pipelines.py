@@ -18,12 +18,12 @@ from tilewright._passes.base import Pass
 from tilewright._passes.manager import upstream_manager
 
 DEFAULT_PIPELINE = "tile-pipeline"
+BOOLS = {"": True, "true": True, "1": True, "false": False, "0": False}
 
 _MODULE_ANCHORS = ("builtin.module", "any")
 _TOKEN = re.compile(r"""[(){},]|"[^"]*"|'[^']*'|[^(){},"']+|.""")
 _CLOSERS = {"(": ")", "{": "}"}
 _ELEMENT = re.compile(r"\s*([\w.-]+)\s*(?:\{(.*)\}|\((.*)\))?\s*", re.DOTALL)
-_BOOLS = {"": True, "true": True, "1": True, "false": False, "0": False}
 
 
 def default_pipeline() -> list[Pass | str]:
@@ -50,7 +50,7 @@ def parse_flag(name: str, options: str) -> list[Pass | str]:
     return _resolve(name, options, ("func.func",))
 
 
-def options_of(pass_class: type[Pass]) -> Mapping[str, tuple[dataclasses.Field[Any], Any]]:
+def options_of(pass_class: Any) -> Mapping[str, tuple[dataclasses.Field[Any], Any]]:
     """The field and the type behind each option of a pass."""
     types = typing.get_type_hints(pass_class)
     fields = dataclasses.fields(pass_class)
@@ -157,7 +157,7 @@ def _configure(pass_class: type[Pass], text: str) -> Pass:
 def _convert(text: str, type: Any) -> Any:
     origin, arguments = typing.get_origin(type), typing.get_args(type)
     if origin is None:
-        return _BOOLS[text.lower()] if type is bool else type(text)
+        return BOOLS[text.lower()] if type is bool else type(text)
     if origin is Literal:
         return {str(choice): choice for choice in arguments}[text]
     if origin in (UnionType, typing.Union):

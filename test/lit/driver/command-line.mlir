@@ -18,5 +18,6 @@
 // RUN: %fails tile-opt %s --pass-pipeline='builtin.module(cse' | FileCheck %s -DERROR="missing ')'"
 // RUN: %fails tile-opt %s --pass-pipeline='func.func(nothing)' | FileCheck %s -DERROR="unknown pass or option 'nothing'"
 // RUN: %fails tile-opt %s --pass-pipeline='func.func(tile-inline)' | FileCheck %s -DERROR="cannot be nested in func.func"
+// RUN: %fails tile-opt %s --mlir-print-ir-after=nothing | FileCheck %s -DERROR="unknown pass or option 'nothing'"
 // RUN: %fails tile-opt %s --emit=ptx | FileCheck %s -DERROR="there is no device code to emit as ptx"
 // CHECK: tile-opt: error: {{.*}}[[ERROR]]

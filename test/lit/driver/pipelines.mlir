@@ -1,7 +1,7 @@
 // Passes run in the order given, ours and upstream's alike.
 
 // RUN: tile-opt %s --tile-inline --cse | FileCheck %s
-// RUN: tile-opt -tile-inline -cse -mlir-disable-threading < %s | FileCheck %s
+// RUN: tile-opt -tile-inline -cse -mlir-disable-threading=true --mlir-print-op-generic=false < %s | FileCheck %s
 // RUN: tile-opt %s --pass-pipeline='builtin.module(tile-inline, func.func(cse))' | FileCheck %s
 // RUN: tile-opt %s --pass-pipeline 'tile-inline,canonicalize{max-iterations=2},cse' | FileCheck %s
 // CHECK:      %[[SQUARE:.*]] = arith.mulf
