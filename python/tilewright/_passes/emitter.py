@@ -92,7 +92,7 @@ class Emitter:
         """An elementwise op. By default it gives the element type of its last operand."""
         axes = tuple(sorted({axis for operand in operands for axis in operand.axes}))
         values = [self.spread(operand, axes) for operand in operands]
-        type = self._type(axes, element or element_of(values[-1].type))
+        type = self.type(axes, element or element_of(values[-1].type))
         return Lanes(self.op(name, type, *values, **attributes), axes)
 
     def spread(self, lanes: Lanes, axes: tuple[int, ...] | None = None) -> ir.Value:
@@ -100,7 +100,7 @@ class Emitter:
         axes = tuple(range(len(self.shape))) if axes is None else axes
         if lanes.axes == axes:
             return lanes.value
-        type = self._type(axes, element_of(lanes.value.type))
+        type = self.type(axes, element_of(lanes.value.type))
         return self.op(tile.BroadcastOp, type, lanes.value, axes=tuple(map(axes.index, lanes.axes)))
 
     def compact(self, value: ir.Value, axes: tuple[int, ...] | None = None) -> Lanes:
@@ -111,7 +111,7 @@ class Emitter:
             value = value.owner.source
         kept = tuple(axis for axis, n in zip(axes, shape_of(value.type), strict=True) if n != 1)
         if kept != axes:
-            value = self.op(tile.ReshapeOp, self._type(kept, element_of(value.type)), value)
+            value = self.op(tile.ReshapeOp, self.type(kept, element_of(value.type)), value)
         return Lanes(value, kept)
 
     def op(self, kind: Any, type: ir.Type, *operands: ir.Value, **attributes: object) -> ir.Value:
@@ -125,12 +125,15 @@ class Emitter:
                 known = self._memo[key] = create(kind, [type], operands, **attributes).result
         return known
 
+    def type(self, axes: Sequence[int], element: ir.Type) -> ir.Type:
+        return tile_type([self.shape[axis] for axis in axes], element)
+
     def _atom(self, atom: Atom) -> Lanes:
         if isinstance(atom, Application):
             return self._application(atom)
         match self.symbols.meanings[atom.name]:
             case Lane(axis):
-                return Lanes(self.op(tile.IotaOp, self._type((axis,), integer(64))), (axis,))
+                return Lanes(self.op(tile.IotaOp, self.type((axis,), integer(64))), (axis,))
             case Query(op_class, array, axis):
                 return Lanes(self.op(op_class, integer(64), array, axis=axis))
             case Lanes(value, axes):
@@ -162,6 +165,3 @@ class Emitter:
 
     def _depth(self, value: ir.Value) -> int:
         return self._depths[block_of(value)]
-
-    def _type(self, axes: tuple[int, ...], element: ir.Type) -> ir.Type:
-        return tile_type([self.shape[axis] for axis in axes], element)

@@ -1,4 +1,7 @@
-"""Small tools for walking and editing IR."""
+"""Small tools for walking and editing IR.
+
+An op's hash follows its operands and types, so tables that outlive an edit are keyed by values.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -66,6 +69,11 @@ def is_used(value: ir.Value) -> bool:
 
 def terminator(block: ir.Block) -> ir.OpView:
     return block.operations[len(block.operations) - 1]
+
+
+def next_op(op: ir.OpView) -> ir.OpView | None:
+    following = ir.InsertionPoint.after(op).ref_operation
+    return None if following is None else following.opview
 
 
 def sources_of(values: Iterable[ir.Value]) -> set[ir.Value]:
@@ -161,10 +169,28 @@ def rebuild_access(op: tile.AccessOp, **operands: Any) -> ir.OpView:
 
 
 def remove_dead_code(function: func.FuncOp) -> None:
-    """Erase the ops that no effect depends on."""
+    """Erase the ops that no effect depends on, and stop updating dead variables of loops."""
     for op in reversed(walk(function)):
-        if _is_removable(op) and not any(map(is_used, op.results)):
+        if isinstance(op, scf.YieldOp) and isinstance(loop := op.parent.opview, scf.ForOp):
+            for position, variable in enumerate(loop.inner_iter_args):
+                if not is_used(loop.results[position]) and _feeds_only(variable, op, position):
+                    op.operands[position] = variable
+        elif _is_removable(op) and not any(map(is_used, op.results)):
             op.erase()
+
+
+def _feeds_only(value: ir.Value, end: ir.OpView, position: int) -> bool:
+    """Whether all that is computed from `value` ends in one operand of `end`."""
+    pending, seen = [value], set()
+    while pending:
+        for use in pending.pop().uses:
+            if (use.owner == end and use.operand_number == position) or use.owner in seen:
+                continue
+            if not _is_removable(use.owner):
+                return False
+            seen.add(use.owner)
+            pending += use.owner.results
+    return True
 
 
 def _is_removable(op: ir.OpView) -> bool:

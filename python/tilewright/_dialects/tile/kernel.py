@@ -38,13 +38,13 @@ class _Record:
     def _parse(cls, function: func.FuncOp, name: str, entries: Any) -> Self:
         try:
             record = cls(**entries)
-            if record._is_valid():
+            if record.is_valid():
                 return record
         except (TypeError, AttributeError):
             pass
         raise error_at(function, f"malformed {name}: {entries}")
 
-    def _is_valid(self) -> bool:
+    def is_valid(self) -> bool:
         raise NotImplementedError
 
 
@@ -80,7 +80,7 @@ class ArrayFacts(_Record):
             stride_multiples=facts.stride_multiples or (1,) * rank,
         )
 
-    def _is_valid(self) -> bool:
+    def is_valid(self) -> bool:
         return (
             all(map(_is_positive, (self.alignment, *self.size_multiples, *self.stride_multiples)))
             and self.offset_bits in (32, 64)
@@ -116,7 +116,7 @@ class Config(_Record):
     def of(cls, function: func.FuncOp) -> "Config":
         return cls._parse(function, "tile.config", get_attribute(function, "tile.config", {}))
 
-    def _is_valid(self) -> bool:
+    def is_valid(self) -> bool:
         counts = [count for count in (self.stages, self.band) if count is not None]
         return (
             all(map(_is_positive, (*self.tiles.values(), *counts)))

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from tilewright._core import symbolic
+from tilewright._core import geometry, symbolic
 from tilewright._core.mlir import func, ir
 from tilewright._dialects import tile
 from tilewright._dialects.types import shape_of
-from tilewright._passes.analysis.symbols import Symbols
-from tilewright._passes.rewriting import walk
+from tilewright._passes.analysis.symbols import Lanes, Symbols
+from tilewright._passes.rewriting import is_on_host, walk
 
 
 def array_of(op: tile.AccessOp) -> int:
@@ -20,6 +20,16 @@ def array_of(op: tile.AccessOp) -> int:
 
 def is_write(op: tile.AccessOp) -> bool:
     return not isinstance(op, tile.LoadOp)
+
+
+def feeds_dot(value: ir.Value) -> bool:
+    """Whether `value` is a factor of a dot, perhaps after its axes have moved."""
+    return any(
+        use.operand_number < 2
+        if isinstance(use.owner, tile.DotOp)
+        else isinstance(use.owner, tile.TransposeOp | tile.ReshapeOp) and feeds_dot(use.owner.tile)
+        for use in value.uses
+    )
 
 
 def written_arguments(root: ir.OpView) -> set[int]:
@@ -41,6 +51,28 @@ def touch_same_lanes(symbols: Symbols, ops: Sequence[tile.AccessOp]) -> bool:
         coordinates = tuple(symbolic.substitute(at, same_sizes) for at in access.coordinates)
         patterns.add((coordinates, shape_of(op.tile.type)))
     return len(patterns) == 1
+
+
+def keeps_elements_in_lanes(symbols: Symbols, op: tile.AccessOp) -> bool:
+    """Whether an element that `op` reaches twice, in two turns of a loop, is in the same lane."""
+    _, layout = symbols.view(op.array)
+    return not op.indices and all(_is_one_to_one(step, symbols) for step, _, _ in layout.history)
+
+
+def _is_one_to_one(step: geometry.Step, symbols: Symbols) -> bool:
+    match step:
+        case geometry.Index():
+            return True
+        case geometry.Expand():
+            return False
+        case geometry.Tile(shape, strides, dilation):
+            pairs = zip(shape, strides, strict=True)
+            if set(dilation) - {1} or any(by not in (geometry.WHOLE, size) for size, by in pairs):
+                return False
+    fields = [field if isinstance(field, tuple) else (field,) for field in vars(step).values()]
+    sizes = [size for field in fields for size in field if size is not None]
+    meanings = (symbols.meanings[name] for size in sizes for name in symbolic.variables(size))
+    return all(is_on_host(meaning.value) for meaning in meanings if isinstance(meaning, Lanes))
 
 
 def can_share_memory(kernel: func.FuncOp, first: int, second: int) -> bool:

@@ -116,6 +116,8 @@ def _floor_divide(a: Range, b: Range) -> Range | None:
 def _remainder(a: Range, b: Range) -> Range | None:
     if a.low < 0 or b.low < 1:
         return None
+    if b.low == b.high and a.multiple % b.low == 0:
+        return Range.exactly(0)
     return Range(0, min(a.high, b.high - 1), min(a.multiple, b.multiple))
 
 

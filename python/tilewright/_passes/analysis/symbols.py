@@ -63,7 +63,8 @@ class Symbols:
         self.meanings: dict[str, Lanes | Query | Lane] = {}
         """What each variable stands for."""
         self._sizes: dict[Lanes, Size] = {}
-        self._limits: dict[str, Size] = {}
+        self.limits: dict[str, Size] = {}
+        """What each program id and loop counter stays below."""
         self._views: dict[ir.Value, tuple[ir.BlockArgument, Layout]] = {}
         self._labels: dict[str, Size] = {}
         for array in kernel.arguments:
@@ -156,8 +157,8 @@ class Symbols:
         for atoms, factor in symbolic.terms(margin):
             term = symbolic.from_terms([(atoms, factor)])
             match atoms:
-                case (Variable(name),) if factor < 0 and name in self._limits:
-                    return margin - term + factor * (self._limits[name] - 1)
+                case (Variable(name),) if factor < 0 and name in self.limits:
+                    return margin - term + factor * (self.limits[name] - 1)
                 case (Application("mod", _, divisor),) if factor < 0:
                     return margin - term + factor * (symbolic.maximum(divisor, 1) - 1)
         for atoms, factor in symbolic.terms(margin):
@@ -178,6 +179,8 @@ class Symbols:
                 return symbolic.variable(op.label.value, op.choices[0], op.choices[-1])
             case tile.IotaOp():
                 return self.lane(lanes.axes[0], shape_of(value.type)[0])
+            case tile.MaskOp():
+                return self.size(op.source, lanes.axes, depth)
             case tile.BroadcastOp():
                 axes = tuple(lanes.axes[axis] for axis in from_attribute(op.axes))
                 return self.size(op.source, axes, depth)
@@ -203,9 +206,9 @@ class Symbols:
             name = "$" + tile.argument_attributes(value).get("tile.name", str(value.arg_number))
         self.meanings[name] = lanes
         if isinstance(parent, tile.GridOp):
-            self._limits[name] = self.size(parent.operands[value.arg_number], (), depth)
+            self.limits[name] = self.size(parent.operands[value.arg_number], (), depth)
         elif isinstance(parent, scf.ForOp) and value.arg_number == 0:
-            self._limits[name] = self.size(parent.upperBound, (), depth)
+            self.limits[name] = self.size(parent.upperBound, (), depth)
         known = self.ranges.of(value)
         return symbolic.variable(name, known.low, known.high)
 

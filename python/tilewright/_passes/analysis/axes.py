@@ -1,0 +1,168 @@
+"""What a kernel does with each of its whole axes, and so what `tile-tiling` may do with it."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from tilewright._core import symbolic
+from tilewright._core.errors import Error, Span
+from tilewright._core.mlir import func, ir, scf
+from tilewright._core.symbolic import Size
+from tilewright._dialects import tile
+from tilewright._dialects.locations import error_at, to_spans
+from tilewright._dialects.types import shape_of
+from tilewright._passes.analysis.accesses import array_of, is_write, touch_same_lanes
+from tilewright._passes.analysis.symbols import Symbols
+from tilewright._passes.rewriting import is_on_host, is_used, walk
+
+
+@dataclass
+class Axis:
+    label: str
+    size: Size
+    spans: tuple[Span, ...]
+    is_fixed: bool
+    """Whether its size follows from block sizes alone."""
+    is_parallel: bool
+    """Whether each tile of it can go to a program of its own."""
+    why_whole: tuple[str, tuple[Span, ...]] | None = None
+    """Why no loop can walk it, and where."""
+
+    def too_long(self, detail: str) -> Error:
+        assert self.why_whole is not None
+        reason, spans = self.why_whole
+        return Error(
+            f"axis {self.label} has to fit one tile because {reason}, but {detail}",
+            remedy="split the axis with `tile`, and loop over the tiles",
+            spans=spans,
+        )
+
+
+def labels_of(values: Iterable[ir.Value]) -> list[str]:
+    """The whole axes of some values, in order, without repeats."""
+    extents = (extent for value in values for extent in shape_of(value.type))
+    return list(dict.fromkeys(extent for extent in extents if isinstance(extent, str)))
+
+
+def programs_of(kernel: func.FuncOp) -> list[ir.OpView]:
+    """The ops whose bodies are programs: the grids, or else the kernel itself."""
+    return walk(kernel, tile.GridOp) or [kernel]
+
+
+def whole_axes(kernel: func.FuncOp, symbols: Symbols) -> dict[str, Axis]:
+    block_sizes = {op.label.value for op in walk(kernel, tile.BlockSizeOp)}
+    axes: dict[str, Axis] = {}
+    for op in walk(kernel, tile.AxisOp):
+        size, label = symbols.size(op.size), op.label.value
+        unknowns = symbolic.variables(size)
+        is_fixed = bool(unknowns) and unknowns <= block_sizes
+        is_parallel = not is_fixed and is_launch_invariant(op.size, kernel)
+        axes.setdefault(label, Axis(label, size, to_spans(op.location), is_fixed, is_parallel))
+    for program in programs_of(kernel):
+        _restrict(axes, program, symbols)
+    return axes
+
+
+def is_launch_invariant(value: ir.Value, kernel: func.FuncOp) -> bool:
+    """Whether the host can compute `value`, a scalar or a view."""
+    pending = [value]
+    while pending:
+        owner = pending.pop().owner
+        if isinstance(owner, ir.Block):
+            if owner.owner != kernel:
+                return False
+        elif not is_host_op(owner) or not is_on_host(owner.results[0]):
+            return False
+        else:
+            pending += owner.operands
+    return True
+
+
+def is_host_op(op: ir.OpView) -> bool:
+    """Whether the host can run `op`, given its operands."""
+    if isinstance(op, tile.ViewOp | tile.SizeOp | tile.StrideOp | tile.BlockSizeOp | tile.AxisOp):
+        return True
+    if isinstance(op, tile.AssertOp | tile.AssumeOp):
+        return True
+    return op.name.startswith("arith.") and all(
+        isinstance(value.type, ir.IntegerType) for value in (*op.operands, *op.results)
+    )
+
+
+def _restrict(axes: dict[str, Axis], program: ir.OpView, symbols: Symbols) -> None:
+    ops = walk(program)
+    used = set()
+    for op in ops:
+        for label in labels_of(op.results):
+            if label not in axes:
+                raise error_at(op, f"no tile.axis declares the axis {label}")
+            used.add(label)
+    for op in ops:
+        if isinstance(op, tile.StoreOp | tile.AtomicOp | tile.PrintOp):
+            for label in used - set(labels_of(op.operands)):
+                axes[label].is_parallel = False
+        for label in _combined(op):
+            axes[label].is_parallel = False
+    for op, labels, reason, is_lane_wise in (
+        *(need for op in ops for need in _needs_of(op)),
+        *_hazards(program, symbols),
+    ):
+        for axis in (axes[label] for label in labels if isinstance(label, str)):
+            axis.why_whole = axis.why_whole or (reason, to_spans(op.location))
+            axis.is_parallel &= is_lane_wise
+
+
+Need = tuple[ir.OpView, Iterable[int | str], str, bool]
+"""An op, the axes that it keeps from streaming, the reason, and whether they may be parallel."""
+
+
+def _combined(op: ir.OpView) -> list[str]:
+    """The whole axis that a loop could accumulate `op` over."""
+    match op:
+        case tile.ReduceOp():
+            extent = shape_of(op.source.type)[op.axis.value]
+        case tile.DotOp():
+            extent = shape_of(op.lhs.type)[-1]
+        case _:
+            return []
+    return [extent] if isinstance(extent, str) else []
+
+
+def _needs_of(op: ir.OpView) -> Iterator[Need]:
+    for result in op.results:
+        shape = shape_of(result.type)
+        yield op, [n for n in shape if shape.count(n) > 1], "one tile spans it twice", False
+    match op:
+        case tile.ScanOp() | tile.GatherOp() | tile.CustomCombinerOp():
+            extent = shape_of(op.operands[0].type)[op.axis.value]
+            yield op, [extent], f"{op.name} moves values along it", False
+        case tile.ReshapeOp():
+            _, old, new = op.axis_map
+            extents = [shape_of(op.source.type)[axis] for axis in old]
+            extents += [shape_of(op.tile.type)[axis] for axis in new]
+            yield op, extents, "a reshape regroups it", False
+        case scf.ForOp() | scf.WhileOp() | scf.IfOp():
+            yield op, labels_of(op.results), "a loop or a branch gives a tile that spans it", True
+        case tile.AtomicOp() if is_used(op.previous):
+            yield op, labels_of(op.results), "the result of an atomic spans it", True
+        case tile.LoadOp() if "volatile" in op.attributes:
+            yield op, labels_of(op.results), "a volatile load spans it", True
+
+
+def _hazards(program: ir.OpView, symbols: Symbols) -> Iterator[Need]:
+    """Tiling reorders and repeats accesses, which matters where they can meet in one array."""
+    accesses = walk(program, tile.AccessOp)
+    writes = [op for op in accesses if is_write(op)]
+    by_array = defaultdict(list)
+    for op in accesses:
+        by_array[array_of(op)].append(op)
+    for ops in by_array.values():
+        if len(ops) == 1 or not any(map(is_write, ops)):
+            continue
+        labels = labels_of(op.tile for op in ops)
+        if not touch_same_lanes(symbols, ops):
+            yield ops[-1], labels, "its array is written, and also accessed in another order", False
+        elif not all(map(is_write, ops)) and (
+            len(writes) > 1 or writes[0].parent.opview != program
+        ):
+            yield ops[-1], labels, "its array is read, and written between other writes", True

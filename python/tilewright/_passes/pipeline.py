@@ -1,0 +1,31 @@
+"""The passes that take a kernel to Triton's dialect, in order."""
+
+from tilewright._passes.barriers import InsertBarriers
+from tilewright._passes.base import Pass
+from tilewright._passes.convert import ConvertToTriton
+from tilewright._passes.guards import GuardSizes
+from tilewright._passes.inline import Inline
+from tilewright._passes.masking import MaskPadding
+from tilewright._passes.narrow import NarrowIndices
+from tilewright._passes.schedule import Schedule
+from tilewright._passes.simplify import Simplify
+from tilewright._passes.tiling import Tiling
+from tilewright._passes.views import LowerViews
+
+CLEAN_UP = "canonicalize,cse"
+
+PIPELINE: tuple[Pass | str, ...] = (
+    Inline(),
+    Tiling(),
+    MaskPadding(),
+    InsertBarriers(),
+    LowerViews(),
+    CLEAN_UP,
+    GuardSizes(),
+    Schedule(),
+    Simplify(),
+    CLEAN_UP,
+    NarrowIndices(),
+    f"{CLEAN_UP},loop-invariant-code-motion",
+    ConvertToTriton(),
+)

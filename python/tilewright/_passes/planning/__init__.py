@@ -1,0 +1,67 @@
+"""The cost model: which tile sizes, warps, stages and schedule suit a launch."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import islice
+from typing import Self
+
+from tilewright._core.mlir import func
+from tilewright._core.targets import Target
+from tilewright._dialects import tile
+from tilewright._dialects.tile import Config
+from tilewright._passes.analysis.axes import programs_of, whole_axes
+from tilewright._passes.analysis.symbols import Symbols
+from tilewright._passes.planning.model import LAUNCH
+from tilewright._passes.planning.search import MAX_CONFIGS, Search, Space
+from tilewright._passes.planning.workload import Workload
+from tilewright._passes.rewriting import walk
+
+SMALL_SIZE = 1024
+
+
+class Profile:
+    """All that the model needs of a kernel with no helpers. It holds no MLIR object."""
+
+    def __init__(self, space: Space) -> None:
+        self._space = space
+        tiled = [label for label, axis in space.axes.items() if not axis.is_fixed]
+        self.tile_names = (*space.block_sizes, *tiled)
+
+    @classmethod
+    def of(cls, kernel: func.FuncOp) -> Self:
+        symbols = Symbols(kernel)
+        block_sizes = {op.label.value: op.choices for op in walk(kernel, tile.BlockSizeOp)}
+        programs = [Workload.of(program, symbols) for program in programs_of(kernel)]
+        return cls(Space(whole_axes(kernel, symbols), block_sizes, programs))
+
+    def configs(
+        self,
+        sizes: Mapping[str, int],
+        target: Target,
+        pinned: Config,
+        strides: Mapping[int, Sequence[int]] | None = None,
+    ) -> list[Config]:
+        """The configs worth trying that agree with `pinned`, best first.
+
+        `sizes` has the arrays' sizes by label and the integer arguments by name, and `strides`
+        the arrays' strides by position. Arrays that it leaves out count as row-major.
+        """
+        strides = strides or {}
+        search = Search(self._space, sizes, strides, target, pinned)
+        configs = list(islice(search.configs(), MAX_CONFIGS))
+        best = search.cycles.min()
+        if best > 3 * LAUNCH or len(configs) == 1:
+            return configs
+        # Small launches share one config where that costs little, so that few variants compile.
+        raised = {name: max(size, SMALL_SIZE) for name, size in sizes.items()}
+        raised |= {name: sizes[name] for name in self._space.exact_sizes & sizes.keys()}
+        shared = next(Search(self._space, raised, strides, target, pinned).configs())
+        again = Search(self._space, sizes, strides, target, replace(shared, resident=()))
+        is_valid = set(shared.resident) <= set(next(again.configs()).resident)
+        if not is_valid or again.cycles.min() > best + LAUNCH:
+            return configs
+        return list(dict.fromkeys([shared, *configs]))
+
+    def complete(self, pinned: Config, target: Target) -> Config:
+        """`pinned`, with what it leaves open chosen for large sizes."""
+        return next(Search(self._space, {}, {}, target, pinned).configs())

@@ -1,0 +1,274 @@
+"""How many cycles a launch takes, for a whole table of candidates at once.
+
+Each quantity is a number, or an array with an entry for each candidate. The constants describe an
+H100. They only have to rank candidates, since the tuner times the best few.
+"""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tilewright._core.symbolic import Size
+from tilewright._core.targets import Target
+from tilewright._dialects.types import Extent
+from tilewright._passes.planning.workload import Product, Site, Transfer, Workload
+
+Column: TypeAlias = Any
+
+LAUNCH = 3000
+LATENCY = 1200
+"""Of a load, under load."""
+REDUCTION_LATENCY = 150
+DRAM_BYTES = 13
+"""For each cycle and multiprocessor, as are the next four."""
+L2_BYTES = 56
+SHARED_BYTES = 128
+LANES = 128
+TENSOR_FLOPS = 4096
+
+REGISTERS = 2**16
+MAX_THREAD_REGISTERS = 255
+MAX_THREADS = 2048
+MAX_PROGRAMS = 32
+VECTOR_BYTES = 16
+SECTOR_BYTES = 32
+LINE_BYTES = 128
+
+
+@dataclass(frozen=True)
+class Candidates:
+    tiles: Mapping[str, Column]
+    """For every whole axis."""
+    warps: Column
+    stages: Column
+    persistent: Column
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A launch, as far as it is known."""
+
+    value: Callable[[Size], Column]
+    sizes: Mapping[str, Column]
+    """Of every whole axis."""
+    parallel: frozenset[str]
+    strides: Mapping[int, Sequence[int]]
+    target: Target
+
+
+def power_of_two_above(size: Column) -> Column:
+    return np.left_shift(1, np.ceil(np.log2(np.maximum(size, 1))).astype(np.int64))
+
+
+def _slowest(*cycles: Column) -> Column:
+    """The time of work that overlaps, but never perfectly."""
+    return sum(np.asarray(part, float) ** 4 for part in cycles) ** 0.25
+
+
+class Estimate:
+    def __init__(self, work: Workload, problem: Problem, candidates: Candidates) -> None:
+        self.work, self.problem, self.candidates = work, problem, candidates
+        self.threads = 32 * candidates.warps
+        self._padded = {label: power_of_two_above(candidates.tiles[label]) for label in work.labels}
+        self._counts = {
+            label: np.maximum(np.ceil(problem.sizes[label] / candidates.tiles[label]), 1)
+            for label in work.labels
+        }
+
+    @cached_property
+    def cycles(self) -> Column:
+        """Infinite for a candidate that is sure not to fit."""
+        target, persistent = self.problem.target, self.candidates.persistent
+        programs = math.prod(
+            [
+                *(np.maximum(self.problem.value(count), 1.0) for count in self.work.counts),
+                *(self._counts[a] for a in self.work.labels if a in self.problem.parallel),
+            ]
+        )
+        in_turn = np.ceil(programs / target.multiprocessors)
+        together = np.where(persistent, 1, np.minimum(self._occupancy, in_turn))
+        waves = np.ceil(in_turn / together)
+        busy = _slowest(self._tensor_cycles, self._memory_cycles, self._instruction_cycles)
+        # A persistent program loads its next tile while it finishes the last.
+        start_and_end = LATENCY * np.where(persistent, 1 + 0.5 * waves, 1.5 * waves)
+        overlapped = _slowest(in_turn * busy, waves * self._waiting_cycles)
+        is_alone = together == 1
+        total = np.where(is_alone, overlapped + start_and_end, _slowest(overlapped, start_and_end))
+        spilling = np.maximum(self._registers / self._register_limit, 1) ** 6
+        total = LAUNCH + _slowest(total * spilling, self._dram_cycles(programs))
+        return np.where(self._shared_bytes > target.shared_memory, np.inf, total)
+
+    @cached_property
+    def _register_limit(self) -> Column:
+        return np.minimum(REGISTERS // self.threads, MAX_THREAD_REGISTERS)
+
+    @cached_property
+    def _registers(self) -> Column:
+        if not self.work.products:
+            words = (self._lanes(shape) * max(size / 4, 1) for shape, size in self.work.tiles)
+            return 20 + 1.25 * _most(words) / self.threads
+        words = sum(
+            self._lanes(dot.shape[:1]) * self._lanes(dot.shape[1:3], 16) * max(dot.itemsize / 4, 1)
+            + (0 if dot.on_tensor_cores else self._operand_bytes(dot))
+            for dot in self.work.products
+        )
+        # An operand that cannot be copied asynchronously passes through registers.
+        narrow = [move for move in self.work.transfers if not self._is_aligned(move)]
+        words += sum(2 * self._lanes(move.shape) for move in narrow if move.feeds_dot)
+        return 40 + words / self.threads
+
+    @cached_property
+    def _shared_bytes(self) -> Column:
+        staged = [move for move in self.work.transfers if move.feeds_dot]
+        operands = sum(
+            self._bytes(move) * np.where(self._turns(move) > 1, self.candidates.stages, 1)
+            for move in staged
+        )
+        written = sum(self._bytes(move) for move in self.work.transfers if move.is_write)
+        results = written if staged else 0
+        both = np.where(self.candidates.persistent, operands + results, 0)
+        return 1024 + np.maximum(np.maximum(operands, results), both)
+
+    @cached_property
+    def _occupancy(self) -> Column:
+        limits = (
+            REGISTERS // (np.minimum(self._registers, self._register_limit) * self.threads),
+            MAX_THREADS // self.threads,
+            self.problem.target.shared_memory // self._shared_bytes,
+        )
+        return np.clip(-_most(-limit for limit in limits), 1, MAX_PROGRAMS)
+
+    @cached_property
+    def _tensor_cycles(self) -> Column:
+        return sum(self._turns(dot) * self._dot_cycles(dot) for dot in self.work.products)
+
+    def _dot_cycles(self, dot: Product) -> Column:
+        batch = self._lanes(dot.shape[:1])
+        rows, columns, depth = (self._lanes([extent], 16) for extent in dot.shape[1:])
+        flops, warps = 2.0 * batch * rows * columns * depth, self.candidates.warps
+        if not dot.on_tensor_cores:
+            shared = 4 * np.sqrt(self.threads) * self._operand_bytes(dot) / 32
+            return _slowest(flops / (2 * LANES), shared / SHARED_BYTES)
+        has_groups = self.problem.target.capability >= 90
+        by_groups = has_groups & (rows >= 64) & (warps >= 4) & (batch == 1)
+        rate = TENSOR_FLOPS * 2 / dot.itemsize * np.where(by_groups, 1, 0.5)
+        # Each group of four warps reads the right operand again for each 64 rows.
+        across = np.maximum(warps * 16 / rows, 1)
+        shared = (rows * across + columns * np.maximum(rows / 64, 1)) * depth * dot.itemsize
+        idle = np.maximum(warps * 16 * 16 / (rows * columns), 1) * np.maximum(4 / warps, 1)
+        return _slowest(flops / rate * idle, batch * shared / SHARED_BYTES) + 40
+
+    def _operand_bytes(self, dot: Product) -> Column:
+        batch, rows, columns, depth = (self._lanes([extent]) for extent in dot.shape)
+        return batch * (rows + columns) * depth * dot.itemsize
+
+    @cached_property
+    def _memory_cycles(self) -> Column:
+        moved = (self._moved_bytes(move) * self._passes(move) for move in self.work.transfers)
+        return sum(moved) / L2_BYTES
+
+    def _dram_cycles(self, programs: Column) -> Column:
+        total = 0
+        for move in self.work.transfers:
+            elements = math.prod(1.0 * self.problem.value(size) for size in move.source_shape)
+            distinct = elements * move.itemsize * self._waste(move)
+            # Some of a later pass finds its data in the cache.
+            again = np.sqrt(self._passes(move))
+            total += np.minimum(programs * self._moved_bytes(move), distinct) * again
+        return total / (DRAM_BYTES * self.problem.target.multiprocessors)
+
+    @cached_property
+    def _instruction_cycles(self) -> Column:
+        def each_thread(site: Site) -> Column:
+            return np.maximum(self._lanes(site.shape) / self.threads, 1)
+
+        instructions = 40 + sum(
+            cost * self._turns(site) * each_thread(site) for site, cost in self.work.arithmetic
+        )
+        for site, axis in self.work.reductions:
+            results = each_thread(site) / np.maximum(self._lanes([site.shape[axis]]) / 32, 1)
+            instructions += self.problem.value(site.turns) * (20 + 2 * results)
+        for move in self.work.transfers:
+            widest = VECTOR_BYTES // move.itemsize if self._is_aligned(move) else 1
+            width = np.minimum(np.minimum(each_thread(move), self._run(move)), widest)
+            if not (move.feeds_dot and widest > 1):
+                instructions += 12 * self._turns(move) * each_thread(move) / width
+        return 60 + instructions * self.threads / LANES
+
+    @cached_property
+    def _waiting_cycles(self) -> Column:
+        """What a program that runs alone spends waiting."""
+        loads = [move for move in self.work.transfers if not move.is_write]
+        ahead = np.maximum(self.candidates.stages - 1, 1)
+        trips = _most(
+            self._turns(move) * self._passes(move) / (ahead if self._is_prefetched(move) else 1)
+            for move in loads
+        )
+        meetings = sum(self.problem.value(site.turns) for site, _ in self.work.reductions)
+        # Tensor cores idle while the program that feeds them does anything else.
+        in_series = self._tensor_cycles + self._instruction_cycles * (len(self.work.products) > 1)
+        return np.maximum(LATENCY * trips, in_series) + REDUCTION_LATENCY * meetings
+
+    def _is_prefetched(self, move: Transfer) -> bool:
+        return move.feeds_dot and self._is_aligned(move)
+
+    def _passes(self, move: Transfer) -> Column:
+        """A load that is streamed happens again for each reduction, and for a write."""
+        if move.is_write:
+            return 1
+        streamed = [a for a in move.shape if isinstance(a, str) and a not in self.problem.parallel]
+        ends = [site.shape[axis] for site, axis in self.work.reductions]
+        ends += [a for other in self.work.transfers if other.is_write for a in other.shape]
+        return _most(np.where(self._counts[a] > 1, ends.count(a), 1) for a in streamed).clip(1)
+
+    def _moved_bytes(self, move: Transfer) -> Column:
+        lanes = math.prod(map(self._data_lanes, move.shape))
+        return self._turns(move) * lanes * move.itemsize * self._waste(move)
+
+    def _waste(self, move: Transfer) -> Column:
+        """Memory moves whole sectors, and is fastest by whole lines."""
+        run = self._run(move) * move.itemsize
+        if move.source_shape:
+            row = self.problem.value(move.source_shape[self._unit_axis(move)]) * move.itemsize
+            run = np.where(run >= row, np.minimum(self._bytes(move), LINE_BYTES), run)
+        return np.maximum(SECTOR_BYTES / run, 1) * (1 + 0.3 * np.maximum(1 - run / LINE_BYTES, 0))
+
+    def _run(self, move: Transfer) -> Column:
+        """How many lanes are neighbours in memory."""
+        axis = move.steps[self._unit_axis(move)] if move.steps else None
+        return 1 if axis is None else self._data_lanes(move.shape[axis])
+
+    def _unit_axis(self, move: Transfer) -> int:
+        strides = self.problem.strides.get(move.array, ())
+        return min(reversed(range(len(strides))), key=lambda a: abs(strides[a]) or 2, default=-1)
+
+    def _is_aligned(self, move: Transfer) -> bool:
+        strides = self.problem.strides.get(move.array, ())
+        return all(s == 1 or s * move.itemsize % VECTOR_BYTES == 0 for s in strides)
+
+    def _turns(self, site: Site) -> Column:
+        streamed = {a for a in site.shape if isinstance(a, str)} - self.problem.parallel
+        return math.prod((self._counts[a] for a in streamed), start=self.problem.value(site.turns))
+
+    def _bytes(self, move: Transfer) -> Column:
+        return self._lanes(move.shape) * move.itemsize
+
+    def _lanes(self, shape: Sequence[Extent], at_least: int = 1) -> Column:
+        sizes = (self._padded[n] if isinstance(n, str) else power_of_two_above(n) for n in shape)
+        return math.prod(np.maximum(size, at_least) for size in sizes)
+
+    def _data_lanes(self, extent: Extent) -> Column:
+        if isinstance(extent, int):
+            return extent
+        return np.clip(self.problem.sizes[extent], 1, self.candidates.tiles[extent])
+
+
+def _most(columns: Any) -> Column:
+    highest = None
+    for column in columns:
+        highest = column if highest is None else np.maximum(highest, column)
+    return np.asarray(0 if highest is None else highest)

@@ -1,0 +1,204 @@
+"""Every config that a launch could use, ranked by the model."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tilewright._core import symbolic
+from tilewright._core.errors import Error
+from tilewright._core.limits import MAX_TILE_ELEMENTS
+from tilewright._core.symbolic import Size, Variable
+from tilewright._core.targets import Target
+from tilewright._dialects.tile import Config
+from tilewright._passes.analysis.axes import Axis
+from tilewright._passes.planning import model
+from tilewright._passes.planning.model import Column, power_of_two_above
+from tilewright._passes.planning.workload import Workload
+
+TYPICAL_SIZE = 4096
+"""Stands for a size that is not known."""
+LARGEST_TILE = 2**16
+"""Of those that are tried where there is a choice."""
+MAX_ROWS = 2048
+"""Once there are this many combinations of tiles, further tiles stay as small as they can be."""
+MAX_CONFIGS = 32
+CONFIGS_PER_TILING = 2
+
+
+@dataclass(frozen=True)
+class Space:
+    """The choices that a kernel leaves open."""
+
+    axes: Mapping[str, Axis]
+    block_sizes: Mapping[str, Sequence[int]]
+    programs: Sequence[Workload]
+
+    @property
+    def exact_sizes(self) -> set[str]:
+        """The sizes that decide the tile of an axis which no loop can walk."""
+        sizes = (axis.size for axis in self.axes.values() if _must_fit(axis))
+        return {name.removeprefix("$") for size in sizes for name in symbolic.variables(size)}
+
+
+class Search:
+    """A table with a column for each choice. `cycles` has the estimate for each row."""
+
+    def __init__(
+        self,
+        space: Space,
+        sizes: Mapping[str, int],
+        strides: Mapping[int, Sequence[int]],
+        target: Target,
+        pinned: Config,
+    ) -> None:
+        self.space, self.sizes, self.pinned = space, sizes, pinned
+        self.table: dict[tuple[str, str], Column] = {}
+        self._choose_tiles()
+        self._choose_schedules()
+        tiles = self._tiles()
+        lengths = {label: self._value(axis.size) for label, axis in space.axes.items()}
+        parallel = frozenset(label for label, axis in space.axes.items() if axis.is_parallel)
+        problem = model.Problem(self._value, lengths, parallel, strides, target)
+        candidates = model.Candidates(tiles, **self._columns("schedule"))
+        estimates = (model.Estimate(work, problem, candidates).cycles for work in space.programs)
+        self.cycles = sum(estimates, np.zeros(self._rows))
+
+    def configs(self) -> Iterator[Config]:
+        """The best first, but only a few for each set of tile sizes."""
+        order = np.argsort(self.cycles, kind="stable")[: 16 * MAX_CONFIGS]
+        tiles = self._columns("block") | self._columns("axis") | self._whole_tiles()
+        tiles = {name: np.broadcast_to(column, self._rows) for name, column in tiles.items()}
+        fits = {
+            label: np.broadcast_to(self._bound(axis.size) <= tiles[label], self._rows)
+            for label, axis in self.space.axes.items()
+            if not (axis.is_parallel or axis.is_fixed)
+        }
+        seen: Counter[tuple[int, ...]] = Counter()
+        fitting = order[np.isfinite(self.cycles[order])]
+        for row in fitting if len(fitting) else order[:1]:
+            chosen = {name: int(column[row]) for name, column in tiles.items()}
+            seen[key := tuple(chosen.values())] += 1
+            if seen[key] <= CONFIGS_PER_TILING or all(np.ptp(c) == 0 for c in tiles.values()):
+                resident = tuple(
+                    label
+                    for label, axis in self.space.axes.items()
+                    if label in self.pinned.resident
+                    or (label in fits and (fits[label][row] or axis.why_whole))
+                )
+                schedule = {name: c[row].item() for name, c in self._columns("schedule").items()}
+                yield replace(self.pinned, tiles=chosen, resident=resident, **schedule)
+
+    def _choose_tiles(self) -> None:
+        for name, choices in self.space.block_sizes.items():
+            if (size := self.pinned.tiles.get(name)) is not None and size not in choices:
+                kind = "an integer" if isinstance(choices, range) else "a power of two"
+                remedy = f"it is declared as {kind} from {choices[0]} to {choices[-1]}"
+                raise Error(f"the block size {name} cannot be {size}", remedy=remedy)
+            powers = [2**bit for bit in range(32) if 2**bit in choices]
+            self._extend(("block", name), [size] if size else powers or [choices[0], choices[-1]])
+        # The last axes are the likeliest to be contiguous, so they get their choice first.
+        for label, axis in reversed(self.space.axes.items()):
+            if not (axis.is_fixed or _must_fit(axis)):
+                most = min(int(power_of_two_above(np.max(self._value(axis.size)))), LARGEST_TILE)
+                least = 16 if self._is_multiplied(label) else 1
+                powers = [2**bit for bit in range(32) if least <= 2**bit <= max(most, least)]
+                size = self.pinned.tiles.get(label)
+                self._extend(("axis", label), [size] if size else powers)
+        self._check_whole_axes()
+
+    def _choose_schedules(self) -> None:
+        dots = max(len(work.products) for work in self.space.programs)
+        choices: dict[str, Sequence[int]] = {
+            "warps": (4, 8, 2) if dots else (4, 8, 2, 16, 1, 32),
+            "stages": ((3, 4, 2, 6) if dots == 1 else (2, 3)) if dots else (1,),
+            "persistent": (False, True) if dots == 1 else (False,),
+        }
+        for name, values in choices.items():
+            pinned = getattr(self.pinned, name)
+            self._cross(("schedule", name), values if pinned is None else [pinned])
+
+    def _extend(self, key: tuple[str, str], choices: Sequence[int]) -> None:
+        self._cross(key, choices if self._rows <= MAX_ROWS else choices[:1])
+        if key[0] == "axis" or len(self.table) == len(self.space.block_sizes):
+            lanes = self._largest_tile()
+            self._keep(lanes <= max(LARGEST_TILE, lanes.min()))
+
+    def _check_whole_axes(self) -> None:
+        for label, tile in self._whole_tiles().items():
+            axis = self.space.axes[label]
+            if self._is_known(axis.size):
+                size = self._value(axis.size)
+                if np.all(size > tile):
+                    raise axis.too_long(f"its size is {np.min(size)} and its tile {np.max(tile)}")
+                self._keep(np.broadcast_to(size <= tile, self._rows))
+        lanes = int(self._largest_tile().min())
+        if lanes > MAX_TILE_ELEMENTS and (whole := self._whole_tiles()):
+            axis = self.space.axes[max(whole, key=lambda label: np.min(whole[label]))]
+            raise axis.too_long(f"that takes {lanes} lanes, and the limit is {MAX_TILE_ELEMENTS}")
+
+    def _whole_tiles(self) -> dict[str, Column]:
+        """The tiles of the axes that no loop can walk."""
+        tiles = {}
+        for label, axis in self.space.axes.items():
+            if _must_fit(axis):
+                bound = self._bound(axis.size)
+                size = np.where(bound > MAX_TILE_ELEMENTS, self._value(axis.size), bound)
+                tiles[label] = self.pinned.tiles.get(label) or power_of_two_above(size)
+        return tiles
+
+    def _tiles(self) -> dict[str, Column]:
+        """The tile size of every whole axis. One that is still to be chosen counts as 1."""
+        axes = self.space.axes
+        fixed = {a: np.maximum(self._value(axes[a].size), 1) for a in axes if axes[a].is_fixed}
+        return dict.fromkeys(axes, 1) | fixed | self._whole_tiles() | self._columns("axis")
+
+    def _largest_tile(self) -> Column:
+        padded = {label: 1.0 * power_of_two_above(tile) for label, tile in self._tiles().items()}
+        shapes = {shape for work in self.space.programs for shape, _ in work.tiles}
+        lanes = np.ones(self._rows)
+        for shape in shapes:
+            sizes = (padded[n] if isinstance(n, str) else power_of_two_above(n) for n in shape)
+            lanes = np.maximum(lanes, math.prod(sizes))
+        return lanes
+
+    def _is_multiplied(self, label: str) -> bool:
+        return any(label in dot.shape[1:] for work in self.space.programs for dot in work.products)
+
+    def _value(self, size: Size) -> Column:
+        return np.maximum(symbolic.evaluate(size, self._variable), 0)
+
+    def _bound(self, size: Size) -> Column:
+        """The most that `size` can be."""
+        return self._value(size) if self._is_known(size) else symbolic.interval(size)[1]
+
+    def _is_known(self, size: Size) -> bool:
+        names = (name.removeprefix("$") for name in symbolic.variables(size))
+        return all(name in self.sizes or ("block", name) in self.table for name in names)
+
+    def _variable(self, unknown: Variable) -> Column:
+        if ("block", unknown.name) in self.table:
+            return self.table["block", unknown.name]
+        typical = min(max(TYPICAL_SIZE, unknown.low), unknown.high)
+        return self.sizes.get(unknown.name.removeprefix("$"), typical)
+
+    def _columns(self, kind: str) -> dict[str, Column]:
+        return {name: column for (own, name), column in self.table.items() if own == kind}
+
+    @property
+    def _rows(self) -> int:
+        return len(next(iter(self.table.values()), [None]))
+
+    def _cross(self, key: tuple[str, str], choices: Sequence[int]) -> None:
+        added = np.tile(choices, self._rows)
+        self.table = {own: np.repeat(column, len(choices)) for own, column in self.table.items()}
+        self.table[key] = added
+
+    def _keep(self, rows: Column) -> None:
+        self.table = {key: column[rows] for key, column in self.table.items()}
+
+
+def _must_fit(axis: Axis) -> bool:
+    return axis.why_whole is not None and not (axis.is_parallel or axis.is_fixed)

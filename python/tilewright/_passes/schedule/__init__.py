@@ -1,0 +1,45 @@
+"""`tile-schedule`: in what order, and on how many programs, a grid's work is done."""
+
+import dataclasses
+
+from tilewright._core.errors import Error
+from tilewright._core.mlir import func
+from tilewright._dialects import tile
+from tilewright._dialects.attributes import to_attribute
+from tilewright._dialects.locations import error_at
+from tilewright._passes import rewriting
+from tilewright._passes.base import Pass
+from tilewright._passes.schedule.grids import linearize
+from tilewright._passes.schedule.peeling import peel_loops
+
+DEFAULT_WARPS = 4
+DEFAULT_STAGES = 3
+
+
+class Schedule(Pass, name="tile-schedule"):
+    """Give each grid one axis and an order, make it persistent if that pays, and peel its loops.
+
+    The options override the kernel's `tile.config`.
+    """
+
+    warps: int | None = None
+    stages: int | None = None
+    band: int | None = None
+    """Walk this many rows of the grid together. By default 8 where rows and columns share loads."""
+    persistent: bool | None = None
+    """Loop over the grid on one program for each multiprocessor. By default, around a TMA dot."""
+
+    def run_on_kernel(self, kernel: func.FuncOp) -> None:
+        if tile.MASKED not in kernel.attributes:
+            message = "tile-schedule would change which lanes are overhang"
+            raise error_at(kernel, message, "run tile-mask-padding first")
+        options = {name: value for name, value in vars(self).items() if value is not None}
+        config = dataclasses.replace(tile.Config.of(kernel), **options)
+        if not config.is_valid():
+            raise Error(f"tile-schedule cannot use {options}")
+        peel_loops(kernel)
+        for grid in rewriting.walk(kernel, tile.GridOp):
+            if "warps" not in grid.attributes:
+                scheduled = linearize(kernel, grid, config)
+                scheduled.attributes["warps"] = to_attribute(config.warps or DEFAULT_WARPS)
+                scheduled.attributes["stages"] = to_attribute(config.stages or DEFAULT_STAGES)
