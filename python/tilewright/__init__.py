@@ -2,6 +2,7 @@
 
 from tilewright._backends.interpreter import check_writes
 from tilewright._core.errors import Error
+from tilewright._core.timings import record_pass_timings
 from tilewright._runtime.arrays import spec
 from tilewright._runtime.kernel import Kernel
 
@@ -9,5 +10,6 @@ __all__ = [
     "Error",
     "Kernel",
     "check_writes",
+    "record_pass_timings",
     "spec",
 ]
