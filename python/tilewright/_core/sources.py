@@ -91,6 +91,12 @@ class Binding:
     results: int | tuple[int, ...] | None = None
     """Which of `arguments` the call returns."""
 
+    def select(self, entries: Mapping[int, Any]) -> Any:
+        """What the call returns, given an entry for each of those arguments."""
+        if isinstance(self.results, tuple):
+            return tuple(entries[index] for index in self.results)
+        return None if self.results is None else entries[self.results]
+
 
 class Source(Protocol):
     @property

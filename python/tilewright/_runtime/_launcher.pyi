@@ -1,4 +1,4 @@
-from typing import Any
+from typing import Any, TypeVar
 
 class Plan:
     """Prepared launches. `plans.py` gives the fields."""
@@ -17,6 +17,12 @@ class Launcher:
     def _miss(self, /, *args: Any, **kwargs: Any) -> Any: ...
 
 def set_up(array: type, integer: type, floating: type, missing: object, /) -> None: ...
+
+_Class = TypeVar("_Class", bound=type[Launcher])
+
+def call_natively(subclass: _Class, /) -> _Class:
+    """Make calls to the instances of `subclass` skip its `__call__`."""
+
 def key(mask: int, /, *args: object, **kwargs: object) -> bytes:
     """The key of a call. The scalars whose slots are set in `mask` give only their type."""
 

@@ -17,7 +17,7 @@ Sample: TypeAlias = list[np.ndarray[Any, Any]]
 
 _WINDOWS, _WINDOW_ELEMENTS = 16, 8192
 _TOLERANCES = {1: 0.25, 2: 0.02, 4: 0.01, 8: 0.01}
-"""By item size, as parts of the largest value. Sums are reordered, and may be rounded to 16 bits on the way."""
+"""By item size, as parts of the largest value. Sums are reordered, and rounded on the way."""
 
 _FLUSH_FACTOR = 4
 """Clearing this many times the L2 cache empties it, and takes longer than the host needs to queue

@@ -1,6 +1,6 @@
 """One call of a kernel: its arguments, checked, and what it must do about their overlap."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,11 +10,13 @@ from tilewright._runtime import interchange
 from tilewright._runtime.arrays import Array
 from tilewright._runtime.facts import normalize
 from tilewright._runtime.overlap import are_same, overlap, overlaps_itself
-from tilewright._runtime.traces import Inlined, Traced
+from tilewright._runtime.passed import Passed
+from tilewright._runtime.traces import Inlined, Traced, Traces
 
 
 @dataclass
 class Call:
+    passed: Passed
     binding: Binding
     traced: Traced
     kernel: Inlined
@@ -25,13 +27,15 @@ class Call:
     stream: int
     to_copy: set[int] = field(default_factory=set)
     """The inputs that an output overlaps, which must be read from a copy."""
+    shared: list[tuple[int, int]] = field(default_factory=list)
+    """The pairs of arguments that are one array, of which `kernel` uses only the first."""
 
     @staticmethod
-    def checked(binding: Binding, traced: Traced, values: Sequence[Any], stream: int) -> "Call":
-        """`values` holds what was passed in each slot, with an `Array` for each array."""
-        kernel = traced.inlined
-        arguments, sizes = kernel.signature.check([_value(a, values) for a in binding.arguments])
-        call = Call(binding, traced, kernel, arguments, sizes, stream)
+    def checked(traces: Traces, passed: Passed, stream: int) -> "Call":
+        """`passed` has an `Array` in place of each array."""
+        binding, traced = traces.bind(passed)
+        kernel, values = traced.inlined, [_value(a, passed.values) for a in binding.arguments]
+        call = Call(passed, binding, traced, kernel, *kernel.signature.check(values), stream)
         for index, array in call.arrays.items():
             call.put(index, array)
         call._check_devices()
@@ -42,6 +46,26 @@ class Call:
     @property
     def arrays(self) -> dict[int, Array]:
         return {i: value for i, value in enumerate(self.arguments) if isinstance(value, Array)}
+
+    @property
+    def passed_arrays(self) -> list[Array]:
+        """Those that the kernel does not allocate."""
+        return [a for i, a in self.arrays.items() if self.binding.arguments[i].slot is not None]
+
+    @property
+    def constants(self) -> list[Any]:
+        """What was passed, and is no argument of the kernel's function."""
+        slots = {argument.slot for argument in self.binding.arguments}
+        return [value for slot, value in enumerate(self.passed.values) if slot not in slots]
+
+    @property
+    def bucket(self) -> dict[str, int]:
+        """The sizes that decide how much work there is, rounded up to powers of two."""
+        parameters = self.kernel.signature.parameters
+        names = {label for parameter in parameters for label in parameter.shape or ()}
+        names |= {parameters[index].name for index in self.kernel.extent_scalars}
+        sizes = self.sizes.items()
+        return {name: 1 << max(size - 1, 0).bit_length() for name, size in sizes if name in names}
 
     @property
     def leader(self) -> Array | None:
@@ -65,22 +89,14 @@ class Call:
 
     def allocators(self) -> Iterator[tuple[int, Any]]:
         """For each array that the kernel allocates, its index and a function that makes one."""
-        passed = (a for i, a in self.arrays.items() if self.binding.arguments[i].slot is not None)
-        like = next(passed, None)
+        like = next(iter(self.passed_arrays), None)
         for index, argument in enumerate(self.binding.arguments):
             if argument.slot is None and isinstance(argument.value, ArraySpec):
                 yield index, interchange.allocator(argument.value, like)
 
     def allocate(self) -> None:
         for index, allocator in self.allocators():
-            self.put(index, interchange.read_arrays([allocator()])[0][0])
-
-    def results(self, entries: Mapping[int, Any] | Sequence[Any]) -> Any:
-        """What the call returns, in terms of an entry for each argument."""
-        chosen = self.binding.results
-        if isinstance(chosen, tuple):
-            return tuple(entries[index] for index in chosen)
-        return None if chosen is None else entries[chosen]
+            self.put(index, interchange.read_array(allocator()))
 
     def _check_devices(self) -> None:
         passed = [(i, array) for i, array in self.arrays.items() if array.owner is not None]
@@ -114,6 +130,7 @@ class Call:
                     continue
                 if are_same(array, other) and (shared := self.kernel.sharing(output, index)):
                     self.kernel = shared
+                    self.shared.append((output, index))
                 elif index in written:
                     names = f"{self.name(output)} and {self.name(index)}"
                     message = f"the kernel writes both {names}, which overlap"

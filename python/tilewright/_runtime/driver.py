@@ -9,7 +9,7 @@ from ctypes import byref, c_char_p, c_float, c_int, c_size_t, c_ubyte, c_uint, c
 from functools import cache, cached_property
 from typing import Any
 
-from tilewright._backends.triton.records import Binary
+from tilewright._backends.triton import Binary
 from tilewright._core.errors import Error
 from tilewright._core.targets import Target, as_target
 

@@ -31,13 +31,18 @@ def read_arrays(values: Sequence[Any]) -> tuple[list[Any], int]:
     return [_export(v, stream) if _has(v, "__dlpack__") else v for v in described], stream
 
 
+def read_array(value: object) -> Array:
+    array: Array = read_arrays([value])[0][0]
+    return array
+
+
 def has_exchange_api(value: object) -> bool:
     """Whether the native launcher can read `value` by itself."""
     return _has(value, "__dlpack_c_exchange_api__")
 
 
 def allocator(spec: ArraySpec, like: Array | None) -> Callable[[], Any]:
-    """Makes arrays in the library and on the device of `like`, in a form that the launcher reads."""
+    """Makes arrays in the library and on the device of `like`, for the launcher to read."""
     if like is not None and pytorch.is_tensor(like.owner):
         return pytorch.allocator(spec, like.owner)
     if like is None or like.device is None:
@@ -46,12 +51,12 @@ def allocator(spec: ArraySpec, like: Array | None) -> Callable[[], Any]:
     if not hasattr(sys.modules.get(name), "empty"):
         raise Error(f"cannot allocate a result with {name}", remedy="pass the output yourself")
 
-    def allocate() -> Array:
-        array: Array = read_arrays([sys.modules[name].empty(spec.shape, spec.dtype.numpy)])[0][0]
+    def allocate() -> Any:
+        array = read_array(sys.modules[name].empty(spec.shape, spec.dtype.numpy))
         if array.device != device:
             message = f"{name} allocates on {array.place}, but the arguments are on cuda:{device}"
             raise Error(message, remedy=f"make device {device} current")
-        return array
+        return array.owner if has_exchange_api(array.owner) else array
 
     return allocate
 
@@ -65,8 +70,8 @@ def _read(value: Any) -> Any:
         return value
     if isinstance(value, np.ndarray):
         return _from_interface(value, value.__array_interface__, as_dtype(value.dtype), None)
+    pytorch.check_plain(value)
     if has_exchange_api(value):
-        pytorch.check_plain(value)
         try:
             return _from_dlpack(value, value)
         except (RuntimeError, BufferError, TypeError) as error:

@@ -1,42 +1,67 @@
 """`Kernel`: what every front end gives."""
 
+import os
 import threading
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import ExitStack
-from typing import Any, Self
+from pathlib import Path
+from typing import Any, Self, TypeVar
 
 from tilewright._backends.interpreter import Program
 from tilewright._core.errors import Error
-from tilewright._core.sources import Argument, ArraySpec, Source, constant_key
+from tilewright._core.sources import ArraySpec, Source
 from tilewright._core.targets import DEFAULT_TARGET, as_target
 from tilewright._dialects.context import mlir_context
 from tilewright._dialects.tile import Config
-from tilewright._runtime import _launcher, interchange, pytorch
+from tilewright._runtime import _launcher, export, interchange, pytorch
 from tilewright._runtime.arrays import Array
 from tilewright._runtime.calls import Call
 from tilewright._runtime.choices import Choices
 from tilewright._runtime.compiled import CompiledKernel
 from tilewright._runtime.driver import Device, Stream
+from tilewright._runtime.passed import Passed
 from tilewright._runtime.plans import direct_plan, reusable_plan
+from tilewright._runtime.pytorch import handles
 from tilewright._runtime.reporting import for_the_user
 from tilewright._runtime.scratch import Scratch
-from tilewright._runtime.traces import Traced, insert, print_ir
+from tilewright._runtime.traces import Traces, insert, print_ir
 from tilewright._runtime.tuner import Tuner, ranked
 from tilewright._runtime.variants import Candidate, Specialization
 
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
+
+@_launcher.call_natively
 class Kernel(_launcher.Launcher):
     """A kernel. Calling it runs it where its arrays live: on their GPU, or in the interpreter."""
 
     def __init__(self, source: Source, *, max_candidates: int | None = None) -> None:
-        self._source = source
-        self._choices = Choices(max_candidates=max_candidates)
-        self._traces: dict[Hashable, Traced] = {}
+        self._traces = Traces(source)
+        self._backward: Callable[..., Any] | None = None
         self._preparing = threading.RLock()
-        self._masks, self._plans = (), {}
+        self._start_afresh(Choices(max_candidates=max_candidates))
+
+    def __init_subclass__(cls) -> None:
+        if cls.__call__ is Kernel.__call__:
+            _launcher.call_natively(cls)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        # A call goes straight to the native launcher. It is `torch.compile` that reads this.
+        if pytorch.is_compiling():
+            from tilewright._runtime.pytorch.dynamo import call
+
+            return call(self._handle, args, kwargs)
+        return super().__call__(*args, **kwargs)
 
     def __repr__(self) -> str:
-        return f"<kernel {self._source.name}>"
+        return f"<kernel {self._traces.source.name}>"
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, _: object) -> Self:
+        """As with a function, a copy of a model shares its kernels."""
+        return self
 
     def configure(self, /, **options: Any) -> Self:
         """A copy of this kernel with some choices pinned. The tuner makes the rest.
@@ -45,9 +70,9 @@ class Kernel(_launcher.Launcher):
         `persistent`, `bulk_copies`, and the level of `tuning`: "off", "quick" or "full".
         """
         configured = type(self).__new__(type(self))
+        vars(configured).update(vars(self))
         with for_the_user():
-            vars(configured).update(vars(self), _choices=self._choices.updated(options))
-        configured._masks, configured._plans = (), {}
+            configured._start_afresh(self._choices.updated(options))
         return configured
 
     def compile(self, /, *args: Any, target: str | None = None, **kwargs: Any) -> CompiledKernel:
@@ -56,79 +81,101 @@ class Kernel(_launcher.Launcher):
         The target is that of the arrays' GPU, or else sm_90.
         """
         with for_the_user():
-            call = self._call(*interchange.read_arrays([*args, *kwargs.values()]), list(kwargs))
-            device = None if call.device is None else Device.get(call.device)
-            if device is not None and target in (None, device.target.name):
-                tuner = Tuner(call, self._choices, device.target, device)
-            else:
-                chosen = as_target(DEFAULT_TARGET if target is None else target)
-                tuner = Tuner(call, self._choices, chosen, None)
-            variant = tuner.pick(lambda candidate: candidate.variant.binaries()).variant
+            call = self._call(Passed.of(args, kwargs))
+            variant = Tuner.aimed(call, self._choices, target).pick(Candidate.compile).variant
             return CompiledKernel(call.traced.text, variant)
+
+    def export(
+        self,
+        path: str | os.PathLike[str],
+        /,
+        *examples: Sequence[Any],
+        target: str | None = None,
+        **kwargs: Any,
+    ) -> tuple[Path, Path]:
+        """Write `path`.h and `path`.c, which launch this kernel with only the CUDA driver.
+
+        Each example is a tuple of arguments, and gets a variant. Those on a GPU are tuned.
+        """
+        with for_the_user():
+            stem = export.check_request(path, examples)
+            calls = [self._call(Passed.of(example, kwargs)) for example in examples]
+            with self._preparing:
+                return export.write(stem, calls, self._choices, target)
+
+    def backward(self, function: _Function) -> _Function:
+        """Register the kernel's gradient for PyTorch. It can be used as a decorator.
+
+        `function` takes the gradient of each output, and then the arguments of the call. It returns
+        a gradient for each of those arguments, in order. A parameter `result` gets the outputs.
+        """
+        with for_the_user():
+            if not callable(function):
+                raise Error(f"a backward is a function, not {type(function).__name__}")
+        self._backward = function
+        return function
+
+    def _start_afresh(self, choices: Choices) -> None:
+        self._choices, self._handle = choices, handles.register(self)
+        self._masks, self._plans = (), {}
 
     def _miss(self, /, *args: Any, **kwargs: Any) -> Any:
         """A call for which the native launcher has no plan, or whose plan's guards fail."""
         with for_the_user():
-            passed = [*args, *kwargs.values()]
-            values, stream = interchange.read_arrays(passed)
-            if any(map(_is_foreign, passed, values)):
-                return self._call_foreign(passed, values, stream, list(kwargs))
-            if any(isinstance(value, ArraySpec) for value in passed):
-                raise Error("a spec has no data to run on", remedy="pass it to kernel.compile")
-            call = self._call(values, stream, list(kwargs))
-            self._check_gradients(call)
-            call.allocate()
-            if call.device is None:
-                self._interpret(call)
-            elif candidate := self._launch(call, Device.get(call.device)):
-                self._remember(call, candidate, args, kwargs)
-            pytorch.mark_written(array.owner for array in call.written.values())
-            return call.results({index: array.owner for index, array in call.arrays.items()})
+            return pytorch.uncompiled(self._run)(Passed.of(args, kwargs))
 
-    def _call(self, values: Sequence[Any], stream: int, keywords: Sequence[str]) -> Call:
-        arguments = [
-            Argument(value.spec if isinstance(value, Array) else value, slot)
-            for slot, value in enumerate(values)
-        ]
-        binding = self._source.bind(*_split(arguments, keywords))
-        traced = self._traces.get(binding.key)
-        if traced is None or not traced.is_current():
-            traced = insert(self._traces, binding.key, Traced(binding))
-        return Call.checked(binding, traced, values, stream)
+    def _run(self, passed: Passed) -> Any:
+        if any(pytorch.wants_gradient(v) or pytorch.is_symbolic(v) for v in passed.values):
+            return self._run_in_pytorch(passed)
+        values, stream = interchange.read_arrays(passed.values)
+        if any(map(_is_foreign, passed.values, values)):
+            return self._run_foreign(passed, values, stream)
+        if any(isinstance(value, ArraySpec) for value in values):
+            raise Error("a spec has no data to run on", remedy="pass it to kernel.compile")
+        call = Call.checked(self._traces, passed.replaced(values), stream)
+        call.allocate()
+        if call.device is None:
+            self._interpret(call)
+        elif candidate := self._launch(call, Device.get(call.device)):
+            self._remember(call, candidate, passed)
+        pytorch.mark_written(array.owner for array in call.written.values())
+        return call.binding.select({i: array.owner for i, array in call.arrays.items()})
 
-    def _check_gradients(self, call: Call) -> None:
-        for index, array in call.arrays.items():
-            if pytorch.wants_gradient(array.owner):
-                raise Error(
-                    f"{call.name(index)} requires a gradient, but the kernel has no backward",
-                    remedy="detach it, or call the kernel under torch.no_grad()",
-                )
+    def _call(self, passed: Passed) -> Call:
+        values, stream = interchange.read_arrays(passed.values)
+        return Call.checked(self._traces, passed.replaced(values), stream)
 
-    def _call_foreign(
-        self, passed: Sequence[Any], values: Sequence[Any], stream: int, keywords: Sequence[str]
-    ) -> Any:
+    def _run_in_pytorch(self, passed: Passed) -> Any:
+        """Both ways call the kernel again: without gradients, or later and with data."""
+        from tilewright._runtime.pytorch import gradients, operators, outline
+
+        call = outline.Outline.of(self._traces, passed)
+        if any(map(pytorch.wants_gradient, passed.values)):
+            return gradients.call(self, self._backward, call)
+        return operators.call(self, self._traces, call)
+
+    def _run_foreign(self, passed: Passed, values: Sequence[Any], stream: int) -> Any:
         """Call again with descriptions that the native launcher can read."""
-        foreign = {i: value for i, value in enumerate(values) if _is_foreign(passed[i], value)}
+        foreign = {i: v for i, v in enumerate(values) if _is_foreign(passed.values[i], v)}
         others = [Stream(a.stream) for a in foreign.values() if a.stream not in (None, stream)]
-        readable = list(passed)
+        readable = list(passed.values)
         for slot, array in foreign.items():
             readable[slot] = array if array.stream == stream else array.replace(stream=stream)
-        args, kwargs = _split(readable, keywords)
         with ExitStack() as stack:
             if others:
                 stack.enter_context(Device.get(next(iter(foreign.values())).device).current())
                 stack.enter_context(Stream(stream).joining(others))
-            return _unwrap(self(*args, **kwargs))
+            return _unwrap(passed.replaced(readable).to(self))
 
     def _interpret(self, call: Call) -> None:
         target = as_target(DEFAULT_TARGET)
         needs_model = call.kernel.has_block_sizes or self._choices.pinned.tiles
         config = ranked(call, self._choices, target)[0] if needs_model else Config()
         configured = Specialization((), config, target.name, small_indices=False)
-        if (program := call.kernel.variants.get(configured)) is None:
+        if (program := call.kernel.programs.get(configured)) is None:
             with mlir_context():
                 program = Program(configured.apply(call.kernel))
-            insert(call.kernel.variants, configured, program)
+            insert(call.kernel.programs, configured, program)
         program.run(_host_arguments(call))
 
     def _launch(self, call: Call, device: Device) -> Candidate | None:
@@ -142,25 +189,22 @@ class Kernel(_launcher.Launcher):
             direct_plan(call, candidate)(*call.arguments)
         return candidate if is_final and not call.to_copy else None
 
-    def _remember(
-        self, call: Call, candidate: Candidate, args: Sequence[Any], kwargs: Mapping[str, Any]
-    ) -> None:
-        passed = [*args, *kwargs.values()]
+    def _remember(self, call: Call, candidate: Candidate, passed: Passed) -> None:
         arrays = {call.binding.arguments[index].slot for index in call.arrays}
-        constants = [value for slot, value in enumerate(passed) if slot not in arrays]
-        if not _is_immutable(constants):
-            return
+        constants = list(_leaves([v for s, v in enumerate(passed.values) if s not in arrays]))
+        if not all(isinstance(v, Hashable) and not pytorch.is_tensor(v) for v in constants):
+            return  # A key could not tell whether they have changed.
         # The key holds the addresses of types and of constants, so the plan keeps them in use.
-        kept = constant_key(constants), [type(getattr(value, "owner", value)) for value in passed]
-        mask, plan = reusable_plan(call, candidate, passed, kept)
+        kept = constants, [type(array.owner) for array in call.arrays.values()]
+        mask, plan = reusable_plan(call, candidate, passed.values, kept)
         with self._preparing:
-            insert(self._plans, _launcher.key(mask, *args, **kwargs), plan)
+            insert(self._plans, _launcher.key(mask, *passed.args, **passed.kwargs), plan)
             self._masks = tuple(dict.fromkeys((*self._masks, mask)))
 
     def _specialize(self, /, *args: Any, **kwargs: Any) -> tuple[str, list[Any]]:
         """The IR that a GPU would get for arrays like these, and the function's arguments."""
         with for_the_user():
-            call = self._call(*interchange.read_arrays([*args, *kwargs.values()]), list(kwargs))
+            call = self._call(Passed.of(args, kwargs))
             call.allocate()
             arguments, target = _host_arguments(call), as_target(DEFAULT_TARGET)
             specialization = Specialization.of(call, ranked(call, self._choices, target)[0], target)
@@ -170,13 +214,8 @@ class Kernel(_launcher.Launcher):
 
 def _host_arguments(call: Call) -> list[Any]:
     for index in call.to_copy:
-        call.put(index, interchange.read_arrays([call.arguments[index].numpy().copy()])[0][0])
+        call.put(index, interchange.read_array(call.arguments[index].numpy().copy()))
     return [value.numpy() if isinstance(value, Array) else value for value in call.arguments]
-
-
-def _split(values: Sequence[Any], keywords: Sequence[str]) -> tuple[Sequence[Any], dict[str, Any]]:
-    count = len(values) - len(keywords)
-    return values[:count], dict(zip(keywords, values[count:], strict=True))
 
 
 def _is_foreign(passed: object, value: object) -> bool:
@@ -185,11 +224,13 @@ def _is_foreign(passed: object, value: object) -> bool:
     return is_on_gpu and passed is not value and not interchange.has_exchange_api(passed)
 
 
-def _is_immutable(value: object) -> bool:
-    """Whether a key can stand for `value`. The launcher looks inside tuples and lists only."""
+def _leaves(value: Any) -> Iterator[Any]:
+    """What the launcher puts in a key for `value`. It looks inside tuples and lists only."""
     if type(value) in (tuple, list):
-        return all(map(_is_immutable, value))  # type: ignore[call-overload]
-    return isinstance(value, Hashable) and not pytorch.is_tensor(value)
+        for item in value:
+            yield from _leaves(item)
+    else:
+        yield value
 
 
 def _unwrap(result: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Launches packed for the native launcher. The formats mirror the structs of `launcher.cpp`."""
+"""Launches packed for the native launcher. The formats mirror the structs of `native/plans.h`."""
 
 import struct
 from collections.abc import Mapping, Sequence
@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from tilewright._backends.interpreter import Descriptor, Pointer, Scalar
-from tilewright._backends.triton.records import TensorMap
+from tilewright._backends.triton import TensorMap
 from tilewright._core import dtypes
 from tilewright._core.dtypes import DType
 from tilewright._core.errors import Error
@@ -19,9 +19,7 @@ from tilewright._runtime import driver, pytorch
 from tilewright._runtime._launcher import Plan
 from tilewright._runtime.calls import Call
 from tilewright._runtime.reporting import for_the_user
-from tilewright._runtime.variants import Candidate
-
-MAX_PROGRAMS = 2**31 - 1
+from tilewright._runtime.variants import MAX_PROGRAMS, Candidate
 
 _Parameter = IntEnum("_Parameter", "CONSTANT POINTER INTEGER FLOAT32 FLOAT64 DESCRIPTOR", start=0)
 _Dependency = IntEnum("_Dependency", "DICT_ITEM CELL ATTRIBUTE LIST DICT CALL", start=0)
@@ -34,7 +32,7 @@ _TENSOR_MAP_BYTES = {1: 0, 2: 1, 4: 2, 8: 4}
 
 
 def direct_plan(call: Call, candidate: Candidate) -> Plan:
-    """A plan that takes the function's arguments, as `call.arguments` has them, and only launches."""
+    """A plan that takes arguments like `call.arguments`, and only launches."""
     launches = _pack_launches(call, candidate, {index: index for index in call.arrays})
     return Plan(*launches, (), None, b"", (), (b"", (), None, None), None)
 
@@ -57,12 +55,13 @@ def reusable_plan(
     tensors = [slot for slot, value in enumerate(values) if pytorch.is_tensor(value)]
     written = tuple(slots[index] for index in call.written if slots[index] in tensors)
     hooks = pytorch.native_hooks() if tensors else (None, None)
+    dependencies = [*call.traced.dependencies, *([pytorch.no_dual_tensors()] if tensors else [])]
     plan = Plan(
         *_pack_launches(call, candidate, slots),
         tuple(allocators.values()),
-        call.results(slots),
+        call.binding.select(slots),
         b"".join(ranges),
-        tuple(map(_pack_dependency, call.traced.dependencies)),
+        tuple(map(_pack_dependency, dependencies)),
         (struct.pack(f"{len(tensors)}q", *tensors), written, *hooks),
         kept,
     )
@@ -81,8 +80,21 @@ def _free_scalars(call: Call, candidate: Candidate, passed: Mapping[int, int]) -
         or parameters[index].shape is not None
         or parameters[index].name in labels
         or _scalar_kind(parameters[index].dtype) is None
+        or not _is_native_number(call.passed.values[slot])
     }
     return {index: slot for index, slot in passed.items() if slot not in fixed and slot < 64}
+
+
+def _is_native_number(value: Any) -> bool:
+    """Whether the launcher reads `value` as a number. It knows a bool only by its address."""
+    if type(value) is int or isinstance(value, np.integer):
+        return -(2**63) <= int(value) < 2**63
+    return type(value) is float or isinstance(value, np.floating)
+
+
+def tensor_map_type(dtype: DType) -> int:
+    """A `CUtensorMapDataType`."""
+    return _TENSOR_MAP_FLOATS.get(dtype, _TENSOR_MAP_BYTES[dtype.itemsize])
 
 
 def _scalar_kind(dtype: DType) -> int | None:
@@ -98,7 +110,7 @@ def _pack_launches(call: Call, candidate: Candidate, slots: Mapping[int, int]) -
     for launch in candidate.launches:
         if launch.programs > MAX_PROGRAMS:
             message = f"{name} needs {launch.programs} programs, and a GPU runs {MAX_PROGRAMS}"
-            raise Error(message, remedy="use larger tiles, or configure(persistent=True)")
+            raise Error(message, remedy="use larger tiles")
         binary = candidate.variant.binaries()[launch.kernel]
         own = [_pack_parameter(argument, slots) for argument in launch.arguments]
         own += [struct.pack("qq", _Parameter.CONSTANT, 0)] * _SCRATCH_POINTERS
@@ -140,7 +152,7 @@ def _pack_descriptor(descriptor: Descriptor, layout: TensorMap) -> bytes:
         ~(has_wrong_bit << 21),
         *innermost_first(layout.box),
         len(strides),
-        _TENSOR_MAP_FLOATS.get(dtype, _TENSOR_MAP_BYTES[dtype.itemsize]),
+        tensor_map_type(dtype),
         layout.swizzle,
     )
 

@@ -18,7 +18,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
-from tilewright._backends import triton
+from tilewright._backends.triton import toolchain_fingerprint
 from tilewright._core.errors import Error
 
 Kind: TypeAlias = Literal["kernel", "tuning"]
@@ -121,7 +121,7 @@ def _compiler_fingerprint() -> str:
     package = Path(__file__).parents[1]
     files = [(path.relative_to(package).parts, path.read_bytes()) for path in package.rglob("*.py")]
     sources = hashlib.sha256(b"".join(text for _, text in sorted(files))).hexdigest()
-    return digest(sources, triton.toolchain_fingerprint())
+    return digest(sources, toolchain_fingerprint())
 
 
 def _path(kind: Kind, key: str) -> Path:

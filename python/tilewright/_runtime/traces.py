@@ -5,14 +5,17 @@ from functools import cached_property
 from typing import Any, Self, TypeVar
 
 from tilewright._core.mlir import func, ir
-from tilewright._core.sources import Binding
+from tilewright._core.sources import Argument, Binding, Source
 from tilewright._core.timings import Stage, Stopwatch
 from tilewright._dialects import tile
 from tilewright._dialects.context import mlir_context
 from tilewright._passes.analysis import accesses
 from tilewright._passes.inline import Inline
 from tilewright._passes.manager import run_passes
+from tilewright._passes.planning import Profile
 from tilewright._passes.rewriting import walk
+from tilewright._runtime.arrays import Array
+from tilewright._runtime.passed import Passed
 from tilewright._runtime.signature import Signature, only_kernel
 from tilewright._runtime.store import digest
 
@@ -53,6 +56,8 @@ class Inlined:
         self.identity = digest(str(module))
         """The same wherever the kernel's source lives, since it leaves out locations."""
         self.variants: dict[Hashable, Any] = {}
+        self.programs: dict[Hashable, Any] = {}
+        """For the interpreter."""
         self._shared: dict[tuple[int, int], Self | None] = {}
 
     @cached_property
@@ -60,9 +65,7 @@ class Inlined:
         return digest(self.text)
 
     @cached_property
-    def profile(self) -> Any:
-        from tilewright._passes.planning import Profile
-
+    def profile(self) -> Profile:
         with mlir_context():
             module = ir.Module.parse(self.text)
             return Profile.of(only_kernel(module))
@@ -92,6 +95,26 @@ class Traced:
 
     def is_current(self) -> bool:
         return all(dependency.holds() for dependency in self.dependencies)
+
+
+class Traces:
+    """A source, and those of its traces that are still current."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self._traced: dict[Hashable, Traced] = {}
+
+    def bind(self, passed: Passed) -> tuple[Binding, Traced]:
+        arguments = [
+            Argument(value.spec if isinstance(value, Array) else value, slot)
+            for slot, value in enumerate(passed.values)
+        ]
+        described = passed.replaced(arguments)
+        binding = self.source.bind(described.args, described.kwargs)
+        traced = self._traced.get(binding.key)
+        if traced is None or not traced.is_current():
+            traced = insert(self._traced, binding.key, Traced(binding))
+        return binding, traced
 
 
 def _extent_scalars(kernel: func.FuncOp) -> frozenset[int]:

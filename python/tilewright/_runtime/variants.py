@@ -8,7 +8,7 @@ from typing import Any
 
 from tilewright._backends import triton
 from tilewright._backends.interpreter import GuardFailed, Launch, Program, host_text
-from tilewright._backends.triton.records import Binary, OutOfResources
+from tilewright._backends.triton import Binary, OutOfResources
 from tilewright._core.errors import Span
 from tilewright._core.limits import SMALL_INDEX
 from tilewright._core.mlir import ir
@@ -18,11 +18,15 @@ from tilewright._dialects import tile
 from tilewright._dialects.attributes import to_attribute
 from tilewright._dialects.context import mlir_context
 from tilewright._passes.manager import run_passes
+from tilewright._passes.pipeline import PIPELINE
 from tilewright._runtime import store
 from tilewright._runtime.calls import Call
 from tilewright._runtime.facts import gather_facts
 from tilewright._runtime.signature import only_kernel
 from tilewright._runtime.traces import Inlined, insert
+
+MAX_PROGRAMS = 2**31 - 1
+"""In one launch."""
 
 
 @dataclass(frozen=True)
@@ -55,8 +59,6 @@ class Specialization:
         return module
 
     def lower(self, kernel: Inlined, after: Callable[[str, ir.Module], None]) -> ir.Module:
-        from tilewright._passes.pipeline import PIPELINE
-
         module = self.apply(kernel)
         run_passes(module, PIPELINE, after=after)
         return module
@@ -77,7 +79,7 @@ class Variant:
         if wants_native_reports() or not self._restore():
             triton.prestart(workers)
             self._lower()
-        self.program = Program.parse(self._host)
+        self.program = Program.parse(self.host)
 
     @staticmethod
     def get(kernel: Inlined, specialization: Specialization, workers: int) -> "Variant":
@@ -104,7 +106,7 @@ class Variant:
         with mlir_context():
             watch = Stopwatch()
             module = self.specialization.lower(self.kernel, lambda name, _: watch.lap(name))
-            self._host, self._sources = host_text(module), triton.device_sources(module)
+            self.host, self._sources = host_text(module), triton.device_sources(module)
         self.timings = Timings([self.kernel.front_end, watch.stage("Tilewright passes")])
 
     def _compile(self) -> None:
@@ -118,7 +120,7 @@ class Variant:
         self._binaries, self._sources = {binary.name: binary for binary in binaries}, []
         fields = {
             "name": self.kernel.signature.name,
-            "host": self._host,
+            "host": self.host,
             "timings": self.timings.to_json(),
             "binaries": [binary.to_json() for binary in binaries],
             "failure": self._failure,
@@ -131,7 +133,7 @@ class Variant:
         fields, cubins = entry
         binaries = map(Binary.from_json, fields["binaries"], cubins)
         self._binaries = {binary.name: binary for binary in binaries}
-        self._host, self._failure = fields["host"], fields["failure"]
+        self.host, self._failure = fields["host"], fields["failure"]
         self.timings = Timings.from_json(fields["timings"])
         return True
 
@@ -152,10 +154,12 @@ class Candidate:
 
         specialization = Specialization.of(call, config, target)
         try:
-            return with_indices(specialization)
+            candidate = with_indices(specialization)
         except GuardFailed:
-            return with_indices(dataclasses.replace(specialization, small_indices=False))
+            candidate = with_indices(dataclasses.replace(specialization, small_indices=False))
+        if not config.persistent and any(n.programs > MAX_PROGRAMS for n in candidate.launches):
+            return Candidate.of(call, dataclasses.replace(config, persistent=True), target, workers)
+        return candidate
 
-    @property
-    def config(self) -> tile.Config:
-        return self.variant.specialization.config
+    def compile(self) -> None:
+        self.variant.binaries()

@@ -1,0 +1,184 @@
+#include <math.h>
+#include <stdatomic.h>
+#include <stddef.h>
+
+/* The CUDA driver, 12.0 or later. Its ABI is stable, so this file builds without cuda.h. */
+
+typedef struct { _Alignas(128) uint64_t words[16]; } tensor_map;
+
+int cuCtxGetDevice(int *device);
+int cuDeviceGetAttribute(int *value, int attribute, int device);
+int cuDriverGetVersion(int *version);
+int cuGetErrorString(int code, const char **message);
+int cuKernelSetAttribute(int attribute, int value, void *kernel, int device);
+int cuLaunchKernel(void *kernel, unsigned grid_x, unsigned grid_y, unsigned grid_z,
+                   unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared,
+                   void *stream, void **parameters, void **extra);
+int cuLibraryGetKernel(void **kernel, void *library, const char *name);
+int cuLibraryLoadData(void **library, const void *code, void *jit_options, void **jit_values,
+                      unsigned jit_count, void *options, void **values, unsigned count);
+int cuLibraryUnload(void *library);
+int cuTensorMapEncodeTiled(tensor_map *map, int dtype, uint32_t rank, void *address,
+                           const uint64_t *shape, const uint64_t *strides, const uint32_t *box,
+                           const uint32_t *steps, int interleave, int swizzle, int promotion,
+                           int fill);
+
+enum { DYNAMIC_SHARED_BYTES = 8, MULTIPROCESSOR_COUNT = 16, PROMOTE_128_BYTES = 2, MAX_RANK = 16 };
+
+/* A kernel needs only some of what follows. */
+#define HELPER static inline __attribute__((unused))
+
+/* Results */
+
+#define SUCCESS ((tilewright_status){0, "success"})
+#define REQUIRE(condition, message) \
+  do { if (!(condition)) return (tilewright_status){TILEWRIGHT_BAD_ARGUMENT, message}; } while (0)
+#define EXPECT(condition) REQUIRE(condition, "the arguments do not suit this variant")
+#define TRY(expression) do { int code = (expression); if (code) return failure(code); } while (0)
+
+/* A variant runs dry first, so one that refuses its arguments has launched nothing. */
+#define OFFER(variant) \
+  do { if (!(refusal = variant(call, false)).code) return variant(call, true); } while (0)
+
+HELPER tilewright_status failure(int code) {
+  const char *message = NULL;
+  cuGetErrorString(code, &message);
+  return (tilewright_status){code, message ? message : "the CUDA driver failed"};
+}
+
+/* Arithmetic */
+
+HELPER bool within(int64_t value, int64_t low, int64_t high) {
+  return low <= value && value <= high;
+}
+
+/* Rounded down, to zero or up, as `direction` is -1, 0 or 1. It never traps. */
+HELPER int64_t quotient(int64_t a, int64_t b, int direction) {
+  if (b == 0 || b == -1) return (int64_t)((uint64_t)a * (uint64_t)b);
+  int sign = (a < 0) == (b < 0) ? 1 : -1;
+  return a / b + (a % b != 0 && sign == direction ? direction : 0);
+}
+
+HELPER int64_t round_up(int64_t size, int64_t multiple) {
+  return quotient(size > 1 ? size : 1, multiple, 1) * multiple;
+}
+
+/* Arrays */
+
+typedef struct {
+  char *data;
+  int rank, itemsize;
+  bool is_empty;
+  int64_t shape[MAX_RANK], strides[MAX_RANK];
+  int64_t low, high; /* The least and the greatest offset of an element. */
+} view;
+
+HELPER bool read_array(view *out, tilewright_array array, int rank, int itemsize) {
+  if (array.rank != rank || (rank && !array.shape)) return false;
+  *out = (view){.data = array.data, .rank = rank, .itemsize = itemsize};
+  int64_t packed = 1;
+  for (int axis = rank - 1; axis >= 0; --axis) {
+    int64_t size = out->shape[axis] = array.shape[axis], reach;
+    out->strides[axis] = array.strides ? array.strides[axis] : packed;
+    out->is_empty |= size == 0;
+    if (size < 0 || __builtin_mul_overflow(packed, size ? size : 1, &packed)) return false;
+    if (__builtin_mul_overflow(size ? size - 1 : 0, out->strides[axis], &reach)) return false;
+    if (!within(reach, -(INT64_C(1) << 55), INT64_C(1) << 55)) return false;
+    *(reach < 0 ? &out->low : &out->high) += reach;
+  }
+  return out->is_empty || (array.data && (uintptr_t)array.data % itemsize == 0);
+}
+
+/* Whether each stride steps past all that the smaller strides reach. */
+HELPER bool has_distinct_elements(const view *a) {
+  for (int axis = 0; axis < a->rank && !a->is_empty; ++axis) {
+    if (a->shape[axis] < 2) continue;
+    int64_t step = a->strides[axis] < 0 ? -a->strides[axis] : a->strides[axis], reach = 0;
+    for (int other = 0; other < a->rank; ++other) {
+      if (other == axis || a->shape[other] < 2) continue;
+      int64_t own = a->strides[other] < 0 ? -a->strides[other] : a->strides[other];
+      if (own <= step) reach += own * (a->shape[other] - 1);
+    }
+    if (step <= reach) return false;
+  }
+  return true;
+}
+
+HELPER bool ends_before(const view *a, const view *b) {
+  return (uintptr_t)a->data + (uintptr_t)((a->high + 1) * a->itemsize) <=
+         (uintptr_t)b->data + (uintptr_t)(b->low * b->itemsize);
+}
+
+HELPER bool are_apart(const view *a, const view *b) {
+  return a->is_empty || b->is_empty || ends_before(a, b) || ends_before(b, a);
+}
+
+HELPER bool are_same(const view *a, const view *b) {
+  bool same = a->data == b->data && a->rank == b->rank;
+  for (int axis = 0; same && axis < a->rank; ++axis)
+    same = a->shape[axis] == b->shape[axis] &&
+           (a->shape[axis] < 2 || a->strides[axis] == b->strides[axis]);
+  return same;
+}
+
+/* Launches. These give the driver's status. */
+
+typedef struct { int order[5]; uint32_t box[5]; int dtype, swizzle; } bulk_copy; /* Inner first. */
+
+HELPER int describe(tensor_map *map, const view *a, bulk_copy copy) {
+  static const uint32_t every_element[5] = {1, 1, 1, 1, 1};
+  uint64_t shape[5] = {0}, strides[6] = {0};
+  for (int axis = 0; axis < a->rank; ++axis) {
+    shape[axis] = a->shape[copy.order[axis]];
+    strides[axis] = a->strides[copy.order[axis]] * a->itemsize;
+  }
+  int version = 0, code = cuDriverGetVersion(&version);
+  if (code) return code;
+  code = cuTensorMapEncodeTiled(map, copy.dtype, a->rank, a->data, shape, strides + 1, copy.box,
+                                every_element, 0, copy.swizzle, PROMOTE_128_BYTES, 0);
+  /* Drivers up to 13.1 set a bit in the map that is wrong for arrays under 128 KiB. */
+  if (!code && version <= 13010 && a->high * a->itemsize + 1 < 128 * 1024)
+    map->words[1] &= ~(UINT64_C(1) << 21);
+  return code;
+}
+
+HELPER int count_multiprocessors(int64_t *result) {
+  int device, count = 0, code = cuCtxGetDevice(&device);
+  if (!code) code = cuDeviceGetAttribute(&count, MULTIPROCESSOR_COUNT, device);
+  *result = count;
+  return code;
+}
+
+typedef struct {
+  const unsigned char *cubin;
+  const char *name;
+  unsigned threads, shared;
+  void *_Atomic kernel;     /* Loaded by the first launch, for every context. */
+  _Atomic uint64_t devices; /* A bit for each that has been told of the shared memory. */
+} device_function;
+
+static void *null __attribute__((unused)); /* For the two scratch pointers that Triton adds. */
+
+HELPER int load(device_function *function) {
+  void *library, *kernel, *none = NULL;
+  int code = cuLibraryLoadData(&library, function->cubin, NULL, NULL, 0, NULL, NULL, 0);
+  if (code) return code;
+  code = cuLibraryGetKernel(&kernel, library, function->name);
+  if (code || !atomic_compare_exchange_strong(&function->kernel, &none, kernel))
+    cuLibraryUnload(library); /* Or another thread was first. */
+  return code;
+}
+
+HELPER int launch(device_function *function, int64_t programs, void *stream, void **parameters) {
+  int device, code = cuCtxGetDevice(&device);
+  if (!code && !function->kernel) code = load(function);
+  if (code) return code;
+  uint64_t bit = device < 64 ? UINT64_C(1) << device : 0;
+  if (!(function->devices & bit)) {
+    code = cuKernelSetAttribute(DYNAMIC_SHARED_BYTES, function->shared, function->kernel, device);
+    if (code) return code;
+    function->devices |= bit;
+  }
+  return cuLaunchKernel(function->kernel, (unsigned)programs, 1, 1, function->threads, 1, 1,
+                        function->shared, stream, parameters, NULL);
+}

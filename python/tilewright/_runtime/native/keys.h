@@ -1,0 +1,75 @@
+// The key of a call. Calls with one key differ only in addresses and in scalars that are handed on.
+
+#pragma once
+
+#include <cstring>
+
+#include "arguments.h"
+
+namespace {
+
+using Key = std::pmr::vector<int64_t>;
+
+void append_value(Key &key, const Argument &value, int depth = 0) {
+  PyObject *object = value.object;
+  Py_ssize_t size;
+  const char *text;
+  key.push_back(value.type);
+  if (value.kind == Argument::INTEGER || value.kind == Argument::FLOAT) {
+    key.insert(key.end(), {-1, value.integer, 0});
+    std::memcpy(&key.back(), &value.number, sizeof(double));
+  } else if (PyUnicode_CheckExact(object) && (text = PyUnicode_AsUTF8AndSize(object, &size))) {
+    key.push_back(size);
+    key.resize(key.size() + (size + 7) / 8);
+    std::memcpy(key.data() + key.size() - (size + 7) / 8, text, size);
+  } else if ((PyTuple_CheckExact(object) || PyList_CheckExact(object)) && depth < 8) {
+    key.push_back(PySequence_Fast_GET_SIZE(object));
+    for (Py_ssize_t index = 0; index < PySequence_Fast_GET_SIZE(object); ++index)
+      append_value(key, read_argument(PySequence_Fast_GET_ITEM(object, index)), depth + 1);
+  } else {
+    PyErr_Clear();
+    key.insert(key.end(), {-2, intptr_t(object)});
+  }
+}
+
+void append_array(Key &key, Argument &argument) {
+  const DLTensor &array = argument.array;
+  int64_t address = intptr_t(array.data), itemsize = (array.dtype >> 8 & 0xff) / 8;
+  int64_t flags = (address & 15) | !address << 4 | argument.read_only << 5;
+  key.insert(key.end(), {argument.type, array.rank,
+                         int64_t(array.device_type) << 32 | uint32_t(array.device),
+                         flags << 32 | array.dtype});
+  argument.low = address;
+  argument.high = address + itemsize;
+  for (int axis = 0; axis < array.rank; ++axis) {
+    key.insert(key.end(), {array.shape[axis], array.strides[axis]});
+    int64_t reach = (array.shape[axis] - 1) * array.strides[axis] * itemsize;
+    (reach < 0 ? argument.low : argument.high) += reach;
+  }
+}
+
+// All that a plan may depend on. The scalars whose bit is set in `mask` give only their type.
+// Arrays whose spans meet give their distance, which settles whether they share an element.
+PyObject *make_key(Frame &frame, uint64_t mask, PyObject *keywords) {
+  Key &key = frame.key;
+  key.assign({int64_t(mask), int64_t(frame.arguments.size())});
+  for (size_t slot = 0; slot < frame.arguments.size(); ++slot) {
+    Argument &argument = frame.arguments[slot];
+    if (argument.kind == Argument::ARRAY) {
+      append_array(key, argument);
+      for (size_t earlier = 0; earlier < slot; ++earlier) {
+        const Argument &other = frame.arguments[earlier];
+        if (other.low < argument.high && argument.low < other.high)
+          key.insert(key.end(), {int64_t(earlier), argument.array.data - other.array.data});
+      }
+    } else if (argument.kind != Argument::OTHER && slot < 64 && mask >> slot & 1) {
+      key.insert(key.end(), {argument.type, -3});
+    } else {
+      append_value(key, argument);
+    }
+  }
+  if (keywords && PyTuple_GET_SIZE(keywords)) append_value(key, read_argument(keywords));
+  return PyBytes_FromStringAndSize(reinterpret_cast<char *>(key.data()), key.size() * 8);
+}
+
+}  // namespace

@@ -1,0 +1,240 @@
+// Prepared launches, and the guards on them. `plans.py` packs these records.
+
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#include "arguments.h"
+
+namespace {
+
+struct Parameter {
+  enum : int64_t { CONSTANT, POINTER, INTEGER, FLOAT32, FLOAT64, DESCRIPTOR } kind;
+  int64_t value;  // The constant's bits, or else a slot.
+};
+struct Launch { void *function; int64_t programs, threads, shared, parameters; };
+struct Range { int64_t slot; double low, high; };
+struct Descriptor {
+  uint64_t shape[5], strides[5], word_mask;
+  uint32_t box[5], rank, dtype, swizzle;
+};
+struct Encoded { char *address = nullptr; TensorMap map; };
+struct Dependency {
+  enum : int { DICT_ITEM, CELL, ATTRIBUTE, LIST, DICT, CALL } kind;
+  PyObject *holder, *key, *value;
+};
+
+struct Steps {
+  Driver driver;
+  void *context;
+  std::vector<Launch> launches;
+  std::vector<Parameter> parameters;
+  std::vector<Descriptor> descriptors;
+  std::vector<Encoded> encoded;
+  std::vector<Range> ranges;
+  std::vector<int64_t> tensors;
+  std::vector<Dependency> dependencies;
+  PyObject *allocators, *results, *written_tensors, *is_grad_enabled, *increment_version, *fail;
+};
+struct Plan {
+  PyObject_HEAD
+  Steps *steps;
+  PyObject *fields;  // Owns every object that `steps` points to.
+};
+
+bool holds(const Dependency &dependency) {
+  auto [kind, holder, key, value] = dependency;
+  PyObject *now = nullptr, *name;
+  switch (kind) {
+    case Dependency::DICT_ITEM: now = PyDict_GetItem(holder, key); break;
+    case Dependency::CELL: now = PyCell_GET(holder); break;
+    case Dependency::ATTRIBUTE:
+      if (!(now = Ref(PyObject_GetAttr(holder, key)).get())) PyErr_Clear();
+      break;
+    case Dependency::LIST:
+      return Py_SIZE(holder) == Py_SIZE(value) &&
+             std::equal(&PyTuple_GET_ITEM(value, 0), &PyTuple_GET_ITEM(value, 0) + Py_SIZE(value),
+                        PySequence_Fast_ITEMS(holder));
+    case Dependency::DICT: {
+      Py_ssize_t size = PyDict_GET_SIZE(holder), position = 0;
+      if (2 * size != Py_SIZE(value)) return false;
+      for (Py_ssize_t i = 0; PyDict_Next(holder, &position, &name, &now); ++i)
+        if (name != PyTuple_GET_ITEM(value, i) || now != PyTuple_GET_ITEM(value, size + i))
+          return false;
+      return true;
+    }
+    case Dependency::CALL:
+      if (!(now = Ref(PyObject_CallNoArgs(holder)).get())) PyErr_Clear();
+      return now == Py_True;
+  }
+  return (now ? now : missing) == value;
+}
+
+bool passes_guards(const Steps &steps, const Frame &frame) {
+  for (const Dependency &dependency : steps.dependencies)
+    if (!holds(dependency)) return false;
+  for (auto [slot, low, high] : steps.ranges)
+    if (double x = frame.arguments[slot].number; std::isfinite(x) && (x < low || x > high))
+      return false;
+  bool wants_gradient = false;
+  for (int64_t slot : steps.tensors) {
+    const Argument &tensor = frame.arguments[slot];
+    wants_gradient = wants_gradient || !is_false(PyObject_GetAttr(tensor.object, REQUIRES_GRAD));
+    // A lazily negated view is the imaginary part of a conjugate, so it has no unit stride.
+    const int64_t *strides = tensor.array.strides, *end = strides + tensor.array.rank;
+    if (std::find(strides, end, 1) == end &&
+        !is_false(PyObject_CallMethodNoArgs(tensor.object, IS_NEG)))
+      return false;
+  }
+  return !wants_gradient || is_false(PyObject_CallNoArgs(steps.is_grad_enabled));
+}
+
+int encode(const Driver &driver, const Descriptor &d, char *address, Encoded &encoded) {
+  if (encoded.address == address) return 0;
+  constexpr uint32_t every_element[5] = {1, 1, 1, 1, 1};
+  constexpr int promote_128_bytes = 2;
+  int status = driver.encode(&encoded.map, d.dtype, d.rank, address, d.shape, d.strides, d.box,
+                             every_element, 0, d.swizzle, promote_128_bytes, 0);
+  encoded.map.words[1] &= d.word_mask;
+  encoded.address = status ? nullptr : address;
+  return status;
+}
+
+// Gives the driver's status. Parameters are copied to the frame before the GIL is let go.
+int launch_all(Steps &steps, Frame &frame, void *stream) {
+  union Cell { int64_t integer; char *address; float single; double number; };
+  std::pmr::vector<Cell> cells(steps.parameters.size(), &frame.memory);
+  std::pmr::vector<void *> pointers(cells.size(), &frame.memory);
+  size_t described = 0;
+  for (size_t index = 0; index < cells.size(); ++index) {
+    auto [kind, value] = steps.parameters[index];
+    Cell &cell = cells[index];
+    pointers[index] = &cell;
+    switch (kind) {
+      case Parameter::CONSTANT: cell.integer = value; break;
+      case Parameter::POINTER: cell.address = frame.arguments[value].array.data; break;
+      case Parameter::INTEGER: cell.integer = frame.arguments[value].integer; break;
+      case Parameter::FLOAT32: cell.single = float(frame.arguments[value].number); break;
+      case Parameter::FLOAT64: cell.number = frame.arguments[value].number; break;
+      case Parameter::DESCRIPTOR: {
+        Encoded &encoded = steps.encoded[described];
+        char *address = frame.arguments[value].array.data;
+        if (int status = encode(steps.driver, steps.descriptors[described++], address, encoded))
+          return status;
+        pointers[index] = frame.memory.allocate(sizeof(TensorMap), alignof(TensorMap));
+        std::memcpy(pointers[index], &encoded.map, sizeof(TensorMap));
+      }
+    }
+  }
+  int status = 0;
+  void **parameters = pointers.data();
+  Py_BEGIN_ALLOW_THREADS
+  for (const Launch &launch : steps.launches) {
+    status = steps.driver.launch(launch.function, launch.programs, 1, 1, launch.threads, 1, 1,
+                                 launch.shared, stream, parameters, nullptr);
+    if (status) break;
+    parameters += launch.parameters;
+  }
+  Py_END_ALLOW_THREADS
+  return status;
+}
+
+// The object in a slot, or a tuple of them for a tuple of slots. None stays None.
+PyObject *objects_in(const Frame &frame, PyObject *slots) {
+  if (PyLong_Check(slots)) return Py_NewRef(frame.arguments[PyLong_AsSize_t(slots)].object);
+  if (!PyTuple_Check(slots)) return Py_NewRef(slots);
+  PyObject *tuple = PyTuple_New(Py_SIZE(slots));
+  for (Py_ssize_t index = 0; tuple && index < Py_SIZE(slots); ++index)
+    PyTuple_SET_ITEM(tuple, index, objects_in(frame, PyTuple_GET_ITEM(slots, index)));
+  return tuple;
+}
+
+PyObject *run(Steps &steps, Frame &frame) {
+  std::pmr::vector<Ref> allocated(&frame.memory);
+  for (Py_ssize_t index = 0; index < Py_SIZE(steps.allocators); ++index) {
+    allocated.emplace_back(PyObject_CallNoArgs(PyTuple_GET_ITEM(steps.allocators, index)));
+    if (!allocated.back()) return nullptr;
+    Argument &fresh = frame.arguments.emplace_back(read_argument(allocated.back().get()));
+    if (fresh.kind != Argument::ARRAY || intptr_t(fresh.array.data) % 16)
+      return PyErr_Format(PyExc_RuntimeError, "the allocator gave no aligned array");
+  }
+  void *stream = nullptr, *context = nullptr;
+  auto first = std::find_if(frame.arguments.begin(), frame.arguments.end(),
+                            [](const Argument &a) { return a.kind == Argument::ARRAY; });
+  if (first != frame.arguments.end() && !current_stream(*first, &stream)) return nullptr;
+
+  int status = steps.driver.get_context(&context);
+  bool switches = context != steps.context;
+  if (!status && switches) status = steps.driver.push_context(steps.context);
+  if (!status) {
+    status = launch_all(steps, frame, stream);
+    if (switches) steps.driver.pop_context(&context);
+  }
+  if (status) return PyObject_CallFunction(steps.fail, "i", status);
+
+  if (Py_SIZE(steps.written_tensors)) {
+    Ref written(objects_in(frame, steps.written_tensors));
+    if (!written || !Ref(PyObject_CallOneArg(steps.increment_version, written.get())))
+      return nullptr;
+  }
+  return objects_in(frame, steps.results);
+}
+
+// A converter for `PyArg_ParseTuple`, from bytes to the records that they hold.
+template <typename Record>
+int unpack(PyObject *bytes, std::vector<Record> *records) {
+  if (!PyBytes_Check(bytes) || Py_SIZE(bytes) % sizeof(Record)) {
+    PyErr_SetString(PyExc_TypeError, "expected packed records");
+    return 0;
+  }
+  auto *first = reinterpret_cast<const Record *>(PyBytes_AS_STRING(bytes));
+  records->assign(first, first + Py_SIZE(bytes) / sizeof(Record));
+  return 1;
+}
+
+PyObject *plan_new(PyTypeObject *type, PyObject *fields, PyObject *) {
+  auto steps = std::make_unique<Steps>();
+  Steps &s = *steps;
+  Driver &d = s.driver;
+  PyObject *dependencies, *kept;
+  if (!PyArg_ParseTuple(fields, "(KKKKK)KOO&O&O&O!OO&O!(O&O!OO)O", &d.get_context, &d.push_context,
+                        &d.pop_context, &d.launch, &d.encode, &s.context, &s.fail, unpack<Launch>,
+                        &s.launches, unpack<Parameter>, &s.parameters, unpack<Descriptor>,
+                        &s.descriptors, &PyTuple_Type, &s.allocators, &s.results, unpack<Range>,
+                        &s.ranges, &PyTuple_Type, &dependencies, unpack<int64_t>, &s.tensors,
+                        &PyTuple_Type, &s.written_tensors, &s.is_grad_enabled,
+                        &s.increment_version, &kept))
+    return nullptr;
+  s.encoded.resize(s.descriptors.size());
+  for (Py_ssize_t index = 0; index < Py_SIZE(dependencies); ++index) {
+    auto &[kind, holder, key, value] = s.dependencies.emplace_back();
+    PyObject *dependency = PyTuple_GET_ITEM(dependencies, index);
+    if (!PyArg_ParseTuple(dependency, "iOOO", &kind, &holder, &key, &value)) return nullptr;
+  }
+  auto *plan = reinterpret_cast<Plan *>(type->tp_alloc(type, 0));
+  if (!plan) return nullptr;
+  plan->steps = steps.release();
+  plan->fields = Py_NewRef(fields);
+  return reinterpret_cast<PyObject *>(plan);
+}
+
+void plan_delete(Plan *plan) {
+  PyObject_GC_UnTrack(plan);
+  delete plan->steps;
+  Py_XDECREF(plan->fields);
+  PyObject_GC_Del(plan);
+}
+
+int plan_traverse(Plan *plan, visitproc visit, void *arg) {
+  Py_VISIT(plan->fields);
+  return 0;
+}
+
+PyObject *plan_call(Plan *plan, PyObject *slots, PyObject *) {
+  Frame frame(PySequence_Fast_ITEMS(slots), Py_SIZE(slots));
+  return run(*plan->steps, frame);
+}
+
+}  // namespace

@@ -1,0 +1,81 @@
+"""What the runtime owes to PyTorch's tensors.
+
+This module never imports PyTorch, and only finds it. The others here do, and are imported late.
+"""
+
+import sys
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
+
+from tilewright._core.errors import Error
+from tilewright._core.sources import ArraySpec, Dependency
+
+
+def _torch() -> Any:
+    return sys.modules.get("torch")
+
+
+def is_tensor(value: object) -> bool:
+    return isinstance(value, getattr(_torch(), "Tensor", ()))
+
+
+def is_symbolic(value: Any) -> bool:
+    """Whether `value` is a tensor that has a shape and no data, as it does in a trace."""
+    return is_tensor(value) and (value.is_meta or _torch()._subclasses.fake_tensor.is_fake(value))
+
+
+def is_compiling() -> bool:
+    """Whether `torch.compile` is reading the caller's code, rather than Python running it."""
+    return "torch" in sys.modules and bool(sys.modules["torch"].compiler.is_dynamo_compiling())
+
+
+def uncompiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function`, hidden from `torch.compile`, which takes on whatever a graph break calls."""
+    return _torch().compiler.disable(function) if "torch._dynamo" in sys.modules else function
+
+
+def check_plain(value: Any) -> None:
+    """Refuse a tensor that means more than its memory holds."""
+    if not is_tensor(value):
+        return
+    if not hasattr(value, "__dlpack_c_exchange_api__"):
+        raise Error(f"PyTorch {_torch().__version__} is too old", remedy="use 2.11 or later")
+    if value.is_neg():
+        raise Error("a tensor is a lazily negated view", remedy="pass tensor.resolve_neg()")
+    if _torch().autograd.forward_ad.unpack_dual(value).tangent is not None:
+        raise Error("kernels have no forward-mode gradients", remedy="pass the tensor's primal")
+
+
+def wants_gradient(value: Any) -> bool:
+    return is_tensor(value) and bool(value.requires_grad and _torch().is_grad_enabled())
+
+
+def mark_written(values: Iterable[object]) -> None:
+    """Bump the versions of tensors, so that autograd knows if it saved what is now overwritten."""
+    if tensors := tuple(filter(is_tensor, values)):
+        _torch().autograd.graph.increment_version(tensors)
+
+
+def native_hooks() -> tuple[Any, Any]:
+    """The functions under `wants_gradient` and `mark_written`, for the launcher to call."""
+    return _torch().is_grad_enabled, _torch()._C._increment_version
+
+
+def no_dual_tensors() -> Dependency:
+    """Holds while forward-mode differentiation is off."""
+    return Dependency("item", vars(_torch().autograd.forward_ad), "_current_level", -1)
+
+
+def allocator(spec: ArraySpec, like: Any) -> Callable[[], Any]:
+    dtype = getattr(_torch(), spec.dtype.name)
+    return partial(_torch().empty, spec.shape, dtype=dtype, device=like.device)
+
+
+def raw_memory(size: int, like: Any) -> Any:
+    """Bytes from PyTorch's pool, which may hold all the memory that the device has left."""
+    torch = _torch()
+    try:
+        return torch.empty(size, dtype=torch.uint8, device=like.device)
+    except torch.OutOfMemoryError as error:
+        raise MemoryError(str(error)) from error
