@@ -17,6 +17,11 @@ ENVIRONMENT_VARIABLE = "TILEWRIGHT_PASS_TIMINGS"
 
 _recording = ContextVar("recording", default=False)
 
+_KINDS = ("User", "System", "Wall")
+_HEADING = re.compile(r"--+(\w+ Time|User\+System)--+")
+_CELL = r" +(-?\d+\.\d+) \( *\S+%\)"
+_ROW = re.compile(rf"(?P<cells>(?:{_CELL})+)  (?P<nested> *)(?P<name>\S.*)")
+
 
 @contextmanager
 def record_pass_timings() -> Iterator[None]:
@@ -181,4 +186,12 @@ def _merge(records: Sequence[Record]) -> list[Record]:
 
 
 def parse_report(report: str) -> Iterator[Record]:
-    yield from ()
+    """The passes in the timing tables of MLIR and LLVM. A column that a table lacks is zero."""
+    columns: list[str] = []
+    for line in report.splitlines():
+        if headings := _HEADING.findall(line):
+            columns = headings
+        elif (row := _ROW.fullmatch(line)) and not row["nested"] and row["name"] != "Total":
+            seconds = dict(zip(columns, map(float, re.findall(_CELL, row["cells"])), strict=False))
+            name = re.sub(r" #\d+$", "", row["name"])
+            yield Record(name, *(seconds.get(f"{kind} Time", 0.0) for kind in _KINDS))

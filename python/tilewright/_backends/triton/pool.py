@@ -41,18 +41,15 @@ class _Worker:
         # The parent's path, so that the worker finds the same Triton.
         path = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)  # noqa: PTH100
         environment = worker_environment() | {"PYTHONPATH": path, "TRITON_BACKENDS_IN_TREE": "1"}
-        try:
-            self._log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", Path(__file__).with_name("worker.py")],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=self._log,
-                env=environment | (variables or {}),
-                start_new_session=True,  # Ctrl-C is for the parent, which then stops the worker.
-            )
-        except OSError as error:
-            raise Error(f"cannot start a process to compile in: {error}") from None
+        self._log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", Path(__file__).with_name("worker.py")],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._log,
+            env=environment | (variables or {}),
+            start_new_session=True,  # Ctrl-C is for the parent, which then stops the worker.
+        )
 
     def run(self, request: dict[str, Any]) -> Outcome:
         requests, answers = self._process.stdin, self._process.stdout
@@ -71,7 +68,7 @@ class _Worker:
                 outcome.failure = answer["failure"]
                 break
         else:
-            outcome.status = self._process.wait()
+            outcome.status = self._kill()
         outcome.log = self._printed(start, os.fstat(self._log.fileno()).st_size)
         self._log.truncate(0)
         return outcome
@@ -79,10 +76,15 @@ class _Worker:
     def _printed(self, start: int, end: int) -> str:
         return os.pread(self._log.fileno(), end - start, start).decode(errors="replace")
 
+    def _kill(self) -> int:
+        """End the worker, and the `ptxas` that it may have started. Give its exit status."""
+        if self._process.returncode is None:
+            with suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+        return self._process.wait()
+
     def stop(self) -> None:
-        """End the worker, and the `ptxas` that it may be running."""
-        if self._process.poll() is None:
-            os.killpg(self._process.pid, signal.SIGKILL)
+        self._kill()
         with suppress(BrokenPipeError), self._log, self._process:
             pass
 
@@ -103,7 +105,7 @@ class _Pool:
         with self._slots:
             while True:
                 with self._lock:
-                    # LLVM's timers stay on for the rest of a process, so those workers are single-use.
+                    # LLVM's timers stay on for good, so a timed worker is used once.
                     is_new = timed or not self._idle
                     variables = _TIMING_VARIABLES if timed else None
                     worker = _Worker(variables) if is_new else self._idle.pop()
@@ -143,12 +145,17 @@ def _pool() -> _Pool:
 
 def prestart(workers: int) -> None:
     """Start workers now, so that they load Triton while our own passes run."""
-    with suppress(Error):  # The compilation will meet it again, and report it.
+    with suppress(OSError):  # The compilation will meet it again, and report it.
         _pool().prestart(workers)
 
 
 def run_in_worker(request: dict[str, Any], *, timed: bool) -> Outcome:
-    return _pool().run(request, timed=timed)
+    try:
+        # Triton leaves its files behind when `ptxas` fails, and so does a worker that crashes.
+        with tempfile.TemporaryDirectory(prefix="tilewright-") as folder:
+            return _pool().run(request | {"folder": folder}, timed=timed)
+    except OSError as error:
+        raise Error(f"cannot run Triton's back end: {error}") from None
 
 
 atexit.register(lambda: _pool().close())

@@ -37,20 +37,20 @@ def _backend(capability: int) -> Any:
     return CUDABackend(GPUTarget("cuda", capability, 32))
 
 
-def _parse(text: str, backend: Any, folder: str) -> Any:
+def _parse(text: str, backend: Any) -> Any:
     from triton._C.libtriton import ir
 
     context = ir.context()
     ir.load_dialects(context)
     backend.load_dialects(context)
-    path = Path(folder, "kernel.ttir")
+    path = Path(tempfile.gettempdir(), "kernel.ttir")
     path.write_text(text, encoding="utf-8")
     module = ir.parse_mlir_module(str(path), context)
     module.context = context
     return module
 
 
-def _compile(request: dict[str, Any], folder: str) -> Iterator[dict[str, Any]]:
+def _compile(request: dict[str, Any]) -> Iterator[dict[str, Any]]:
     """Run the stages one by one. `triton.compile` would skip the first."""
     from triton.backends.compiler import Language
 
@@ -59,7 +59,7 @@ def _compile(request: dict[str, Any], folder: str) -> Iterator[dict[str, Any]]:
     options = backend.parse_options(request["options"] | _OPTIONS)
     stages: dict[str, Any] = {}
     backend.add_stages(stages, options, Language.TRITON)
-    module, metadata = _parse(request["text"], backend, folder), dict(vars(options))
+    module, metadata = _parse(request["text"], backend), dict(vars(options))
     for name, stage in stages.items():
         module = stage(module, metadata)
         if name == "ptx":
@@ -82,16 +82,12 @@ def _answers(request: dict[str, Any]) -> Iterator[dict[str, Any]]:
     yield {"accepted": True}
     signal.alarm(request["seconds"])
     failure = None
+    tempfile.tempdir = request["folder"]
     try:
-        with tempfile.TemporaryDirectory(prefix="tilewright-") as folder:
-            # Triton leaves its files behind when `ptxas` fails.
-            tempfile.tempdir = folder
-            yield from _compile(request, folder)
+        yield from _compile(request)
     except Exception as error:
         failure = "".join(traceback.format_exception_only(error))
-    finally:
-        tempfile.tempdir = None
-        signal.alarm(0)
+    signal.alarm(0)
     sys.stdout.flush()
     yield {"done": True, "failure": failure}
 

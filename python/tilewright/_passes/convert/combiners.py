@@ -52,6 +52,7 @@ def _combine(
     packed, shape = pack(sources), list(shape_of(sources[0].type))
     attributes: dict[str, object] = {"axis": tt.i32_attribute(axis)}
     if reverse is None:
+        packed = [*map(_hide_product, packed)]
         del shape[axis]
     else:
         attributes["reverse"] = reverse
@@ -63,6 +64,12 @@ def _combine(
     with ir.InsertionPoint(block):
         create(end, operands=pack(body(*unpack(block.arguments, [*sources, *sources]))))
     return unpack(op.results, sources)
+
+
+def _hide_product(source: ir.Value) -> ir.Value:
+    """Triton would turn a sum of broadcast products into a dot of tf32. LLVM folds this away."""
+    is_at_risk = len(shape_of(source.type)) == 3 and dtype_of(source.type) == dtypes.float32
+    return apply("math.fma", source, 1.0, -0.0) if is_at_risk else source
 
 
 def _direction(op: ir.OpView) -> bool | None:

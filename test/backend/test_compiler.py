@@ -1,0 +1,200 @@
+"""What comes out of Triton's back end, on every version, and what happens when it fails."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tilewright as tw
+from support.snippets import Snippet, compile_text, tensor
+from tilewright._backends.triton import Binary, OutOfResources, compiler, pool, toolchain
+
+LIT = Path(__file__).parents[1] / "lit" / "passes" / "convert"
+POINTWISE, MATMUL, EFFECTS = (
+    (LIT / f"{name}.mlir").read_text() for name in ("launch", "matmul", "effects")
+)
+
+
+def assembly(text, constraints="=r,r", place='"user.py":7:5'):
+    """Shifts 256 bytes, four at a time."""
+    snippet, x = Snippet(), np.full(256, 3, np.uint8)
+    one = "array<i32: 1, 0, 0, 0, 0, 0, 0, 0>"
+    snippet.expect(
+        f'"tile.inline_asm"({snippet.load(x)}) {{assembly = "{text}", pack = 4, '
+        f'constraints = "{constraints}", operandSegmentSizes = {one}, resultSegmentSizes = {one}}}'
+        f" : ({tensor(x)}) -> {tensor(x)} loc({place})",
+        x << 3,
+    )
+    return snippet
+
+
+@pytest.mark.parametrize("target", ["sm_80", "sm_90", "sm_100"])
+def test_aligned_accesses_are_128_bits_wide(target):
+    binary = compile_text(POINTWISE, target)
+    assert set(re.findall(r"(?:ld|st)\.global\S*", binary.stages["ptx"])) == {
+        "ld.global.v4.b32",
+        "st.global.v4.b32",
+    }
+    assert list(binary.stages) == ["ttir", "ttgir", "llir", "ptx"]
+    assert (binary.threads, binary.shared, binary.spills) == (256, 0, 0)
+    assert 4 <= binary.registers <= 32
+
+
+@pytest.mark.parametrize(
+    ("target", "mma"), [("sm_90", "wgmma.mma_async"), ("sm_100", "tcgen05.mma")]
+)
+def test_matmul_is_pipelined_on_tensor_cores(target, mma):
+    binary = compile_text(MATMUL, target)
+    assert mma in binary.stages["ptx"]
+    assert "cp.async.bulk.tensor.2d" in binary.stages["ptx"]
+    assert binary.shared >= 3 * 2 * (128 * 64 * 2)
+    assert binary.spills == 0
+    # A swizzled row holds 128 bytes.
+    assert [descriptor.box for descriptor in binary.descriptors] == [(128, 64), (64, 64), (128, 64)]
+    assert Binary.from_json(json.loads(json.dumps(binary.to_json())), binary.cubin) == binary
+
+
+@pytest.mark.parametrize("target", ["sm_80", "sm_90"])
+def test_hints_and_effects_reach_the_ptx(target):
+    stages = compile_text(EFFECTS, target).stages
+    hints = ["ld.global.cg", "st.global.cs", "L1::evict_first", "ld.volatile"]
+    for expected in [*hints, "bar.sync", "cta.relaxed.max.u32", "cas.b32", "__assertfail"]:
+        assert expected in stages["ptx"]
+    assert r"100%%s \22tt.barrier\22()" in stages["llir"]
+
+
+def test_only_the_fast_exponential_flushes_subnormals():
+    def ptx(result):
+        snippet, x = Snippet(), np.ones(128, np.float32)
+        snippet.lines.append(f"%e = math.exp {snippet.load(x)} : {tensor(x)}")
+        op = "truncf" if result == np.float16 else "extf"
+        snippet.expect(
+            f"arith.{op} %e : {tensor(x)} to {tensor(x.astype(result))}", x.astype(result)
+        )
+        return re.findall(
+            r"^\t(?:ex2|fma|mul)\S*f32", compile_text(snippet.lowered()).stages["ptx"], re.M
+        )
+
+    assert ptx(np.float16) == ["\tmul.f32", "\tex2.approx.ftz.f32"]
+    assert ptx(np.float64)[-1] == "\tmul.f32"
+
+
+def test_spills_are_counted():
+    snippet, x = Snippet(), np.ones(65536, np.float32)
+    scan = f'"tile.scan"({snippet.load(x)}) {{combiner = "addf", axis = 0, reverse = true}}'
+    snippet.expect(f"{scan} : ({tensor(x)}) -> {tensor(x)}", x)
+    assert compile_text(snippet.lowered(warps=32)).spills > 0
+
+
+def test_too_much_shared_memory():
+    with pytest.raises(OutOfResources, match=r"needs \d+ bytes of shared memory, and sm_90 has"):
+        compile_text(MATMUL.replace("stages = 3", "stages = 9"))
+
+
+@pytest.mark.parametrize("warps", [1, 32])
+def test_packed_assembly(warps):
+    assert (
+        "shl.b32" in compile_text(assembly("shl.b32 $0, $1, 3;").lowered(warps=warps)).stages["ptx"]
+    )
+
+
+@pytest.mark.parametrize("warps", [1, 2, 4, 8, 16, 32])
+def test_packed_assembly_on_a_gpu(gpu, warps):
+    x, y = (gpu.from_numpy(array).cuda() for array in assembly("").arguments())
+    assembly("shl.b32 $0, $1, 3;").kernel().configure(warps=warps)(x, y)
+    assert (y == 24).all()
+
+
+@pytest.mark.parametrize(
+    ("text", "constraints", "reason"),
+    [
+        ("shll.b32 $0, $1, 3;", "=r,r", "shll"),
+        ("shl.b32 $0, $1, 3", "=r,r", "syntax error"),
+        ("shl.b32 $0, $7, 3;", "=r,r", "operand"),
+        ("shl.b32 $0, $1, 3;", "=y,r", "constraint"),
+    ],
+)
+def test_bad_assembly_is_an_error_at_its_line(text, constraints, reason):
+    place = 'callsite("helper.py":7:5 at "kernel.py":20:9)'
+    with pytest.raises(tw.Error, match=f"assembly is not valid for sm_90: .*{reason}") as caught:
+        compile_text(assembly(text, constraints, place).lowered())
+    assert list(map(str, caught.value.spans)) == ["helper.py:7:5", "kernel.py:20:9"]
+    assert "\n" not in caught.value.message
+
+
+def test_the_users_text_stays_text():
+    comment = r"// \22tt.reduce_return\22() cache = 3 : i32 !tt.tensordesc<tensor<4xf32>>"
+    snippet = assembly(
+        f"shl.b32 $0, $1, 3; {comment}", place=r'"d\C3\A9j\C3\A0 \22vu\22\0A.py":7:5'
+    )
+    ptx = compile_text(snippet.lowered().replace("@snippet", '@"2 \\C3\\A9"')).stages["ptx"]
+    assert comment.replace(r"\22", '"') in ptx
+    assert ".entry _2___grid0" in ptx
+    assert re.search(r"\.loc\s+\d+ 7 5", ptx)
+
+
+def test_threads_get_their_own_results():
+    def shifts(by):
+        ptx = compile_text(assembly(f"shl.b32 $0, $1, {by + 10};").lowered()).stages["ptx"]
+        return set(re.findall(r"shl\.b32 %r\d+, %r\d+, (1\d);", ptx))
+
+    with ThreadPoolExecutor(4) as threads:
+        assert list(threads.map(shifts, range(4))) == [{str(by + 10)} for by in range(4)]
+
+
+def test_a_worker_that_has_ended_is_replaced():
+    expected = compile_text(POINTWISE).stages["ptx"]
+    for worker in pool._pool()._idle:
+        worker._process.kill()
+        worker._process.wait()
+    assert compile_text(POINTWISE).stages["ptx"] == expected
+
+
+def test_a_compilation_that_takes_too_long_is_stopped(monkeypatch, tmp_path):
+    slow = tmp_path / "ptxas"
+    slow.write_text("#!/bin/sh\nexec sleep 60\n")
+    slow.chmod(0o755)
+    monkeypatch.setenv("TRITON_PTXAS_PATH", str(slow))
+    monkeypatch.setattr(compiler, "MAX_COMPILE_SECONDS", 1)
+    monkeypatch.setattr(pool, "_pools", {})
+    with pytest.raises(tw.Error, match="compiling this kernel took more than"):
+        compile_text(POINTWISE, "sm_80")
+
+
+def test_tritons_switches_are_ignored(monkeypatch):
+    monkeypatch.setenv("TRITON_OVERRIDE_ARCH", "sm80")
+    monkeypatch.setattr(pool, "_pools", {})
+    assert ".target sm_90a" in compile_text(POINTWISE).stages["ptx"]
+    pool._pool().close()
+
+
+@pytest.mark.parametrize(
+    ("installation", "message"),
+    [(None, "not installed"), ((Path(), "3.5.1"), "does not work with Triton 3.5.1")],
+)
+def test_an_unsupported_triton_is_refused(monkeypatch, installation, message):
+    monkeypatch.setattr(toolchain, "_installation", lambda: installation)
+    with pytest.raises(tw.Error, match=message) as caught:
+        compile_text(POINTWISE)
+    assert "triton>=3.6,<3.10" in caught.value.remedy
+
+
+def test_the_caller_never_imports_triton():
+    script = (
+        "import sys; from support.snippets import compile_text; compile_text(sys.stdin.read());"
+        "assert 'triton' not in sys.modules"
+    )
+    run = subprocess.run(
+        [sys.executable, "-W", "error::ResourceWarning", "-c", script],
+        input=POINTWISE,
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+        capture_output=True,
+        text=True,
+    )
+    assert (run.returncode, run.stdout, run.stderr) == (0, "", "")

@@ -1,0 +1,56 @@
+// RUN: tile-opt %s --split-input-file --convert-tile-to-triton | FileCheck %s
+
+// An f32 result gets the accurate functions.
+// CHECK:     "tt.extern_elementwise"({{.*}}symbol = "__nv_expf"}
+// CHECK:     "tt.precise_divf"
+// CHECK:     "tt.precise_sqrt"
+// CHECK:     func.func @accurate
+func.func @accurate(%x: f32, %programs: i64) {
+  "tile.grid"(%programs) ({
+  ^bb0(%i: i64):
+    %e = math.exp %x : f32
+    %q = arith.divf %x, %e : f32
+    %r = math.sqrt %q : f32
+    %half = arith.truncf %r : f32 to f16
+    %whole = arith.fptosi %q : f32 to i32
+  }) : (i64) -> ()
+  return
+}
+
+// -----
+
+// Rounding to 16 bits hides the error of the fast ones.
+// CHECK:      %[[SCALED:.*]] = arith.mulf
+// CHECK-NEXT: math.exp2 %[[SCALED]]
+// CHECK-NEXT: arith.divf
+// CHECK:      func.func @rounded
+func.func @rounded(%x: f32, %programs: i64) {
+  "tile.grid"(%programs) ({
+  ^bb0(%i: i64):
+    %e = math.exp %x : f32
+    %q = arith.divf %x, %e : f32
+    %half = arith.truncf %q : f32 to f16
+  }) : (i64) -> ()
+  return
+}
+
+// -----
+
+// So does a softmax.
+// CHECK:      "tt.reduce"
+// CHECK:        arith.maximumf
+// CHECK:      math.exp2
+// CHECK-NEXT: arith.divf
+// CHECK:      func.func @softmax
+func.func @softmax(%x: f32, %programs: i64) {
+  "tile.grid"(%programs) ({
+  ^bb0(%i: i64):
+    %row = "tile.broadcast"(%x) {axes = []} : (f32) -> tensor<8xf32>
+    %most = "tile.reduce"(%row) {combiner = "maximumf", axis = 0} : (tensor<8xf32>) -> f32
+    %below = arith.subf %x, %most : f32
+    %e = math.exp %below : f32
+    %q = arith.divf %e, %x : f32
+    %whole = arith.fptosi %q : f32 to i32
+  }) : (i64) -> ()
+  return
+}
