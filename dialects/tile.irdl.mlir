@@ -183,6 +183,12 @@ module {
       %2 = irdl.is i64 
       irdl.results(size: %2)
     }
+    irdl.operation @alloc {
+      %0 = irdl.is i64 
+      irdl.operands(sizes: variadic %0)
+      %1 = irdl.any
+      irdl.results(array: %1)
+    }
     irdl.operation @stride {
       %0 = irdl.any
       irdl.operands(array: %0)

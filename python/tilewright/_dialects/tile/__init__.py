@@ -26,6 +26,7 @@ from tilewright._dialects.tile.dialect import (
 )
 from tilewright._dialects.tile.host import (
     AddressOp,
+    AllocOp,
     AssumeOp,
     AxisOp,
     BindOp,
@@ -36,6 +37,8 @@ from tilewright._dialects.tile.host import (
     MultiprocessorsOp,
     SizeOp,
     StrideOp,
+    array_number,
+    is_array,
 )
 from tilewright._dialects.tile.kernel import (
     MASKED,
@@ -90,6 +93,7 @@ __all__ = [
     "SMALL_INDICES",
     "AccessOp",
     "AddressOp",
+    "AllocOp",
     "ArgumentType",
     "ArrayFacts",
     "AssertOp",
@@ -149,6 +153,8 @@ __all__ = [
     "accumulator_dtype",
     "apply_step",
     "argument_attributes",
+    "array_number",
+    "is_array",
     "kernels",
     "set_argument_attribute",
     "target_of",

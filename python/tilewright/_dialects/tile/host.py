@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tilewright._core.mlir import ext, ir
+from tilewright._core.mlir import ext, func, ir
 from tilewright._dialects.attributes import get_attribute
 from tilewright._dialects.declare import Operand, Pure, ReadsAndWrites, Result, Writes, expect
 from tilewright._dialects.tile.dialect import (
@@ -105,11 +105,42 @@ class SizeOp(TileOp, name="size", traits=[Pure]):
         expect_axis(self.axis, len(self.view.type.levels[0]))
 
 
+class AllocOp(TileOp, name="alloc", traits=[Writes]):
+    """A scratch array, through which one grid passes values to a later one.
+
+    It starts with any contents. It is row-major, except that each row starts at a multiple of
+    128 bytes. Under `tile.small_indices` its offsets fit 32 bits, or else a guard fails.
+    """
+
+    array: Result
+    sizes: Sequence[ext.Operand[I64]]
+
+    def check(self) -> None:
+        expect_view(self.array.type)
+        ranks = [len(level) for level in self.array.type.levels]
+        expect(ranks == [len(self.operands)] != [0], "needs one level, with a size for each axis")
+        expect(isinstance(self.parent.opview, func.FuncOp), "must stand directly in its function")
+
+
+def is_array(view: ir.Value) -> bool:
+    """Whether `view` is an argument or a scratch array, and not a view of one."""
+    return isinstance(view.owner, ir.Block | AllocOp)
+
+
+def array_number(array: ir.Value) -> int:
+    """An argument's position. Scratch arrays follow the arguments, in the order of their ops."""
+    if isinstance(array.owner, ir.Block):
+        return int(array.arg_number)
+    block = array.owner.operation.block
+    allocated = [op.array for op in block.operations if isinstance(op, AllocOp)]
+    return len(block.arguments) + allocated.index(array)
+
+
 class ArrayOp(TileOp, traits=[Pure]):
     def check_array(self) -> int:
         """Check that `array` is a whole array, and give its rank."""
         expect_view(self.array.type)
-        expect(isinstance(self.array, ir.BlockArgument), "needs an argument, not a view of one")
+        expect(is_array(self.array), "needs an argument, not a view of one")
         return len(self.array.type.levels[0])
 
 

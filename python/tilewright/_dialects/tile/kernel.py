@@ -66,8 +66,10 @@ class ArrayFacts(_Record):
     """What divides each stride. A stride with a multiple above 1 is also positive."""
 
     @classmethod
-    def of(cls, argument: ir.BlockArgument) -> "ArrayFacts":
-        """The facts of a kernel's argument, with every tuple filled in except `sizes`."""
+    def of(cls, argument: ir.Value) -> "ArrayFacts":
+        """The facts of an argument or a scratch array, with each tuple filled in but `sizes`."""
+        if not isinstance(argument.owner, ir.Block):
+            return cls._of_scratch(argument)
         function, rank = argument.owner.owner, len(argument.type.levels[0])
         entries = argument_attributes(argument).get("tile.facts", {})
         facts = cls._parse(function, "tile.facts", entries)
@@ -78,6 +80,17 @@ class ArrayFacts(_Record):
             size_multiples=facts.size_multiples or (1,) * rank,
             strides=facts.strides or (None,) * rank,
             stride_multiples=facts.stride_multiples or (1,) * rank,
+        )
+
+    @classmethod
+    def _of_scratch(cls, array: ir.Value) -> "ArrayFacts":
+        outer, lanes = len(array.type.levels[0]) - 1, 16 // array.type.dtype.itemsize
+        return cls(
+            alignment=16,
+            offset_bits=32 if SMALL_INDICES in array.owner.parent.attributes else 64,
+            size_multiples=(1,) * (outer + 1),
+            strides=(*[None] * outer, 1),
+            stride_multiples=(*[lanes] * outer, 1),
         )
 
     def is_valid(self) -> bool:
@@ -108,6 +121,10 @@ class Config(_Record):
     """Whether each program loops over tiles, with one program for each multiprocessor."""
     bulk_copies: bool | None = None
     """Whether to use TMA wherever it is legal, or nowhere. By default, where there is a dot."""
+    splits: int | None = None
+    """Among how many programs one reduction is shared. A second grid joins their results."""
+    repack: bool | None = None
+    """Whether to copy the operands of dots to scratch arrays, where TMA could not read them."""
 
     def __hash__(self) -> int:
         return hash((*sorted(self.tiles.items()), *list(vars(self).values())[1:]))
@@ -117,7 +134,7 @@ class Config(_Record):
         return cls._parse(function, "tile.config", get_attribute(function, "tile.config", {}))
 
     def is_valid(self) -> bool:
-        counts = [count for count in (self.stages, self.band) if count is not None]
+        counts = [count for count in (self.stages, self.band, self.splits) if count is not None]
         return (
             all(map(_is_positive, (*self.tiles.values(), *counts)))
             and all(name in self.tiles for name in self.resident)

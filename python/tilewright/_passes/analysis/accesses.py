@@ -11,11 +11,11 @@ from tilewright._passes.rewriting import is_on_host, walk
 
 
 def array_of(op: tile.AccessOp) -> int:
-    """The position of the argument that an access goes to."""
+    """The number of the array that an access goes to."""
     view = op.array
-    while not isinstance(view, ir.BlockArgument):
+    while not tile.is_array(view):
         view = view.owner.operands[0]
-    return int(view.arg_number)
+    return tile.array_number(view)
 
 
 def is_write(op: tile.AccessOp) -> bool:

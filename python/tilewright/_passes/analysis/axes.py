@@ -103,10 +103,8 @@ def _restrict(axes: dict[str, Axis], program: ir.OpView, symbols: Symbols) -> No
                 axes[label].is_parallel = False
         for label in _combined(op):
             axes[label].is_parallel = False
-    for op, labels, reason, is_lane_wise in (
-        *(need for op in ops for need in _needs_of(op)),
-        *_hazards(program, symbols),
-    ):
+    needs = [*(need for op in ops for need in _needs_of(op)), *_hazards(program, symbols)]
+    for op, labels, reason, is_lane_wise in needs:
         for axis in (axes[label] for label in labels if isinstance(label, str)):
             axis.why_whole = axis.why_whole or (reason, to_spans(op.location))
             axis.is_parallel &= is_lane_wise

@@ -34,7 +34,7 @@ class Query:
     """A size or a stride of an argument, which `op_class` reads."""
 
     op_class: type
-    array: ir.BlockArgument
+    array: ir.Value
     axis: int
 
 
@@ -49,7 +49,7 @@ class Lane:
 class Access:
     """Where each lane of a load, store or atomic goes."""
 
-    array: ir.BlockArgument
+    array: ir.Value
     layout: Layout
     coordinates: tuple[Size, ...]
     bounds: list[Bound]
@@ -65,7 +65,7 @@ class Symbols:
         self._sizes: dict[Lanes, Size] = {}
         self.limits: dict[str, Size] = {}
         """What each program id and loop counter stays below."""
-        self._views: dict[ir.Value, tuple[ir.BlockArgument, Layout]] = {}
+        self._views: dict[ir.Value, tuple[ir.Value, Layout]] = {}
         self._labels: dict[str, Size] = {}
         for array in kernel.arguments:
             if isinstance(array.type, tile.ViewType):
@@ -85,20 +85,23 @@ class Symbols:
         self.meanings[name] = Lane(axis)
         return symbolic.variable(name, 0, extent - 1 if isinstance(extent, int) else 2**48)
 
-    def stride(self, array: ir.BlockArgument, axis: int) -> Size:
+    def stride(self, array: ir.Value, axis: int) -> Size:
         known = tile.ArrayFacts.of(array).strides[axis]
         if known == "packed":
             return self.view(array)[1].levels[0][axis + 1] * self.stride(array, axis + 1)
-        name = f"${array.arg_number}.stride{axis}"
+        name = f"${tile.array_number(array)}.stride{axis}"
         self.meanings[name] = Query(tile.StrideOp, array, axis)
         return known if isinstance(known, int) else symbolic.variable(name, -symbolic.MAX_SIZE)
 
-    def view(self, view: ir.Value) -> tuple[ir.BlockArgument, Layout]:
+    def view(self, view: ir.Value) -> tuple[ir.Value, Layout]:
         """The argument that `view` shows, and how."""
         chain = []
         source = view
         while source not in self._views:
             op = source.owner
+            if isinstance(op, tile.AllocOp):
+                self._views[source] = source, Layout.of([*map(self.size, op.sizes)])
+                break
             if not isinstance(op, tile.ViewOp):
                 at = op.owner if isinstance(op, ir.Block) else op
                 raise error_at(at, "a view cannot pass through a call, a loop or a branch here")
@@ -173,7 +176,7 @@ class Symbols:
             return None
         match op:
             case tile.SizeOp():
-                return self.view(op.view)[1].levels[0][op.axis.value]  # type: ignore[no-any-return]
+                return self.view(op.view)[1].levels[0][int(op.axis.value)]
             case tile.BlockSizeOp():
                 self.meanings[op.label.value] = lanes
                 return symbolic.variable(op.label.value, op.choices[0], op.choices[-1])
@@ -186,7 +189,7 @@ class Symbols:
                 return self.size(op.source, axes, depth)
             case _ if op.name in _ARITHMETIC:
                 operands = (self.size(operand, lanes.axes, depth) for operand in op.operands)
-                found = _ARITHMETIC[op.name](*operands)
+                found: Size | None = _ARITHMETIC[op.name](*operands)
                 return found if found is not None and self._is_exact(found) else None
         number: int | None = constant_value(value)
         return number

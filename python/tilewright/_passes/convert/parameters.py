@@ -31,7 +31,7 @@ class Parameters:
         self._known: list[ir.Value] = []
         self._repeated: list[ir.OpView] = []
         for op in walk(grid, _HOST_ONLY):
-            if all(isinstance(operand, ir.BlockArgument) for operand in op.operands):
+            if all(map(tile.is_array, op.operands)):
                 op.move_before(grid)
         self._seen = set(values_in(grid))
         for op in walk(grid):
@@ -54,7 +54,7 @@ class Parameters:
             if isinstance(value.type, tile.ViewType):
                 raise error_at(op, "a GPU cannot take a view", "run tile-lower-views first")
             if isinstance(owner, arith.ConstantOp) or shape_of(value.type):
-                if isinstance(owner, ir.Block) or isinstance(owner, tile.AccessOp) or owner.regions:
+                if isinstance(owner, ir.Block | tile.AccessOp) or owner.regions:
                     raise error_at(op, "this tile is made on the host", "make it inside the grid")
                 self._seen.update(owner.results)
                 self._capture_operands(owner)

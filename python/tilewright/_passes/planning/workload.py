@@ -119,7 +119,7 @@ def _transfer(op: tile.AccessOp, turns: Size, symbols: Symbols) -> Transfer:
     return Transfer(
         shape_of(op.tile.type),
         turns,
-        access.array.arg_number,
+        tile.array_number(access.array),
         op.array.type.dtype.itemsize,
         access.layout.source_shape,
         tuple(max(symbols.axes(at), default=None) for at in access.coordinates),

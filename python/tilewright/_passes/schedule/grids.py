@@ -59,7 +59,7 @@ def linearize(kernel: func.FuncOp, grid: tile.GridOp, config: tile.Config) -> ti
 
 
 def _unravel(number: ir.Value, counts: list[ir.Value], band: int, most: int) -> list[ir.Value]:
-    position = []
+    position: list[ir.Value] = []
     for count in reversed(counts[1:]):
         position.insert(0, _op("remsi", number, count))
         number = _op("divsi", number, count)

@@ -69,7 +69,8 @@ def _end(op: arith.CmpIOp, loop: scf.ForOp, symbols: Symbols) -> "Size | None":
     margin = _MARGINS.get(arith.CmpIPredicate(op.predicate.value))
     if margin is None or element_of(op.lhs.type) != integer(64):
         return None
-    counter, least, slope = symbols.size(loop.induction_variable), 0, 0
+    counter, slope = symbols.size(loop.induction_variable), 0
+    least: Size = 0
     for atoms, factor in symbolic.terms(margin(symbols.size(op.lhs), symbols.size(op.rhs))):
         term = symbolic.from_terms([(atoms, factor)])
         match atoms:

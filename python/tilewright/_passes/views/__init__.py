@@ -40,7 +40,7 @@ class LowerViews(Pass, name="tile-lower-views"):
                 if not (op in candidates and bulk.lower(op, access, emit)):
                     _lower_to_pointer(op, access, emit)
                 obsolete.append(op)
-            elif not isinstance(op.view, ir.BlockArgument):
+            elif not isinstance(op.view.owner, ir.Block):
                 rewriting.replace(op, [Emitter(symbols, memo, op).scalar(symbols.size(op.size))])
         rewriting.erase(obsolete)
         rewriting.remove_dead_code(kernel)
