@@ -1,18 +1,52 @@
 """Tilewright: a compiler for tile-level GPU programs."""
 
 from tilewright import cache, tuning
+from tilewright._api.builder import Builder
 from tilewright._backends.interpreter import check_writes
+from tilewright._core.dtypes import (
+    bfloat16,
+    float8_e4m3fn,
+    float8_e5m2,
+    float16,
+    float32,
+    float64,
+    int8,
+    int16,
+    int32,
+    int64,
+    uint8,
+    uint16,
+    uint32,
+    uint64,
+)
+from tilewright._core.dtypes import bool_ as bool
 from tilewright._core.errors import Error
 from tilewright._core.timings import record_pass_timings
 from tilewright._runtime.arrays import spec
 from tilewright._runtime.kernel import Kernel
 
 __all__ = [
+    "Builder",
     "Error",
     "Kernel",
+    "bfloat16",
+    "bool",
     "cache",
     "check_writes",
+    "float8_e4m3fn",
+    "float8_e5m2",
+    "float16",
+    "float32",
+    "float64",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
     "record_pass_timings",
     "spec",
     "tuning",
+    "uint8",
+    "uint16",
+    "uint32",
+    "uint64",
 ]

@@ -1,0 +1,64 @@
+"""The arguments of a kernel, in the order in which they are declared."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from tilewright._builder.casts import cast
+from tilewright._builder.tracing import current
+from tilewright._builder.values import Value, ValueLike
+from tilewright._builder.views import Array, View
+from tilewright._core import dtypes, symbolic
+from tilewright._core.dtypes import DType
+from tilewright._core.errors import Error
+from tilewright._core.geometry import Layout
+from tilewright._core.limits import MAX_RANK
+from tilewright._core.mlir import ir
+from tilewright._core.symbolic import Size, Variable
+from tilewright._core.symbols import BlockSize
+from tilewright._dialects import tile
+from tilewright._dialects.types import integer, scalar_type
+
+
+def array(
+    name: str, shape: Sequence["Size | None"], dtype: DType, other: ValueLike | None = None
+) -> View:
+    """Each size is a number, one variable, which this gives a value, or `None` for a new one."""
+    tracer = current()
+    if len(shape) > MAX_RANK:
+        raise Error(f"an array can have at most {MAX_RANK} axes, not {len(shape)}")
+    sizes = [
+        symbolic.variable(f"{name}.shape[{axis}]") if size is None else _checked(size)
+        for axis, size in enumerate(shape)
+    ]
+    handle = tracer.add_argument(name, tile.ViewType.of(dtype, [sizes]))
+
+    def read(axis: int) -> ir.Value:
+        return tracer.emit("tile.size", [integer(64)], [handle], on_host=True, axis=axis).result
+
+    for axis, size in enumerate(sizes):
+        if str(size) in map(str, tracer.block_sizes.values()):
+            raise Error(f"'{size}' names both a block size and another size")
+        if not isinstance(size, int) and str(size) not in tracer.shape_variables:
+            tracer.variables[str(size)] = partial(read, axis)
+            tracer.shape_variables.add(str(size))
+    return View(Array(name, dtype, other, handle, tracer.root), Layout.of(sizes))
+
+
+def scalar(name: str, dtype: DType, *, weak: bool = False) -> Value:
+    """An integer also gives its value to the variable `name`."""
+    tracer = current()
+    handle = tracer.add_argument(name, scalar_type(dtype), is_unsigned=dtype.kind == "uint")
+    size = symbolic.variable(name, *symbolic.INT64) if dtype == dtypes.int64 else None
+    value = Value(dtype, is_weak=weak, symbolic=size, definition=(handle, tracer.root))
+    if dtype.is_integer:
+        tracer.variables.setdefault(name, lambda: cast(value, dtypes.int64).handle)
+    return value
+
+
+def _checked(size: Size) -> Size:
+    match symbolic.terms(size):
+        case (((), number),) if number >= 0:
+            return size
+        case (((Variable() as variable,), 1),) if not isinstance(variable, BlockSize):
+            return size
+    raise Error(f"an array's size must be a name or a number that is not negative, not {size}")

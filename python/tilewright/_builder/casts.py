@@ -1,0 +1,96 @@
+"""Conversions between element types."""
+
+import math
+from dataclasses import replace
+
+import tilewright._builder as build
+from tilewright._builder.promotion import check_fits, integer_range
+from tilewright._builder.values import Number, Value, apply, as_value
+from tilewright._core import dtypes
+from tilewright._core.dtypes import DType, as_dtype
+from tilewright._core.errors import Error
+
+
+def cast(operand: object, dtype: object) -> Value:
+    """Floats round to nearest even. To an integer or an fp8 type they saturate; integers wrap."""
+    value, target = as_value(operand), as_dtype(dtype)
+    source = value.dtype
+    if source == target:
+        return replace(value, is_weak=False) if value.is_weak else value
+    is_fp8 = [dtype.is_float and dtype.bits == 8 for dtype in (source, target)]
+    if value.is_weak and value.number is not None and not is_fp8[1]:
+        return Value(target, number=_convert(value.number, target))
+    if (is_fp8[0] and not _is_short_float(target)) or (is_fp8[1] and not _is_short_float(source)):
+        return cast(cast(value, dtypes.float32), target)
+    if target == dtypes.bool_:
+        return replace(build.compare("ne", value, 0), is_weak=False)
+    if source.bits == target.bits and source.is_float and target.is_float:
+        return cast(cast(value, dtypes.float32), target)
+    if source.bits == target.bits and source.is_integer and target.is_integer:
+        return bitcast(value, target)
+    return apply(f"arith.{_conversion(source, target)}", [value], target)
+
+
+def coerce(operand: object, dtype: DType) -> Value:
+    """A cast that the user did not write. It refuses a Python integer that would wrap."""
+    value = as_value(operand)
+    if value.is_weak and isinstance(value.number, int):
+        check_fits(value.number, dtype)
+    return cast(value, dtype)
+
+
+def bitcast(operand: object, dtype: object) -> Value:
+    value, target = as_value(operand), as_dtype(dtype)
+    if value.is_weak and value.number is not None and target.bits == 32:
+        value = coerce(value, dtypes.float32 if value.dtype.is_float else _holder(value.number))
+    if value.dtype.bits != target.bits:
+        raise Error(f"cannot bitcast {value.dtype} to {target}: their sizes differ")
+    if value.dtype == target:
+        return cast(value, target)
+    if value.dtype.is_float or target.is_float:
+        return apply("arith.bitcast", [value], target)
+    scope = value.definition[1] if value.definition else build.current().scope
+    return Value(target, value.sizes, ragged=value.ragged, definition=(value.handle, scope))
+
+
+def _holder(number: Number) -> DType:
+    return dtypes.int32 if number < 0 else dtypes.uint32
+
+
+def _is_short_float(dtype: DType) -> bool:
+    return dtype.is_float and dtype.bits in (16, 32)
+
+
+def _conversion(source: DType, target: DType) -> str:
+    if source.is_float and target.is_float:
+        return "extf" if source.bits < target.bits else "truncf"
+    if source.is_float:
+        return "fptosi" if target.kind == "int" else "fptoui"
+    sign = "si" if source.kind == "int" else "ui"
+    if target.is_float:
+        return f"{sign}tofp"
+    return f"ext{sign}" if source.bits < target.bits else "trunci"
+
+
+def _convert(number: Number, dtype: DType) -> Number:
+    if dtype == dtypes.bool_:
+        return bool(number)
+    if dtype.is_float:
+        if abs(number) >= 2**1024:
+            return math.inf if number > 0 else -math.inf
+        return float(number) if dtype.bits == 64 else _rounded(float(number), dtype)
+    low, high = integer_range(dtype)
+    if isinstance(number, float):
+        return 0 if math.isnan(number) else int(min(max(number, low), high))
+    return (number - low) % (high - low + 1) + low
+
+
+def _rounded(number: float, dtype: DType) -> float:
+    """To nearest even, in one step."""
+    digits, least, most = {"f32": (24, -149, 128), "bf16": (8, -133, 128), "f16": (11, -24, 16)}[
+        dtype.spelling
+    ]
+    if abs(number) < 2**most:
+        unit = 2.0 ** max(math.frexp(number)[1] - digits, least)
+        number = math.copysign(round(number / unit) * unit, number)
+    return math.copysign(math.inf, number) if abs(number) >= 2**most else number

@@ -1,0 +1,67 @@
+"""Where in the user's code something happens, when Python itself runs that code."""
+
+import contextlib
+import linecache
+import sys
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from itertools import islice
+from pathlib import Path
+from types import CodeType, FrameType, TracebackType
+
+from tilewright._core.errors import Span
+
+_OUR_FILES = (f"{Path(__file__).parents[1]}/", contextlib.__file__)
+
+
+def users_frame() -> FrameType | None:
+    """The innermost frame that is not ours."""
+    return next((f for f in _frames() if not f.f_code.co_filename.startswith(_OUR_FILES)), None)
+
+
+def of_stack(outermost: FrameType | None = None) -> tuple[Span, ...]:
+    """The user's place, and the calls that led there from `outermost`, if that is given."""
+    outermost = outermost or users_frame()
+    places = []
+    for frame in _frames():
+        places.append((frame.f_code, frame.f_lasti))
+        if frame is outermost:
+            break
+    return _spans(places)
+
+
+def of_traceback(traceback: TracebackType | None) -> tuple[Span, ...]:
+    places = []
+    while traceback is not None:
+        places.append((traceback.tb_frame.f_code, traceback.tb_lasti))
+        traceback = traceback.tb_next
+    return _spans(reversed(places))
+
+
+def _frames() -> Iterator[FrameType]:
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        yield frame
+        frame = frame.f_back
+
+
+def _spans(places: Iterable[tuple[CodeType, int]]) -> tuple[Span, ...]:
+    return tuple(
+        _span(code.co_filename, code, offset)
+        for code, offset in places
+        if not code.co_filename.startswith(_OUR_FILES)
+    )
+
+
+@lru_cache(maxsize=4096)
+def _span(file: str, code: CodeType, offset: int) -> Span:
+    line, end_line, start, end = next(islice(code.co_positions(), offset // 2, None))
+    if line is None or start is None or end is None:
+        return Span(file, line or code.co_firstlineno)
+    text = linecache.getline(file, line).encode()
+
+    def column(bytes_before: int) -> int:
+        skipped = text[:bytes_before]
+        return bytes_before - len(skipped) + len(skipped.decode(errors="ignore")) + 1
+
+    return Span(file, line, column(start), column(end) if end_line == line else None)

@@ -1,0 +1,184 @@
+"""Broadcasting, and the operations that move a tile's lanes."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tilewright._builder.arranging import as_axis, as_order, plan_subscript
+from tilewright._builder.casts import cast
+from tilewright._builder.checks import require
+from tilewright._builder.promotion import promote
+from tilewright._builder.sizes import as_size, from_size, mismatch
+from tilewright._builder.values import Sizes, Value, apply, as_value
+from tilewright._core import dtypes, geometry, symbolic
+from tilewright._core.dtypes import DType
+from tilewright._core.errors import Error
+from tilewright._core.symbolic import Size
+
+
+def broadcast_sizes(*shapes: Sizes) -> Sizes:
+    """As in NumPy, except that only a static 1 stretches."""
+    result: list[Size] = [1] * max(map(len, shapes), default=0)
+    for shape in shapes:
+        for axis, size in enumerate(shape, len(result) - len(shape)):
+            if result[axis] == 1:
+                result[axis] = size
+            elif size not in (1, result[axis]):
+                shown = " and ".join(dict.fromkeys(str(list(shape)) for shape in shapes if shape))
+                raise mismatch(f"cannot broadcast the shapes {shown}", result[axis], size)
+    return tuple(result)
+
+
+def broadcast(*values: Value) -> list[Value]:
+    sizes = broadcast_sizes(*(value.sizes for value in values))
+    return [broadcast_to(value, sizes) for value in values]
+
+
+def broadcast_to(value: Value, sizes: Sizes) -> Value:
+    """`value` with the shape `sizes`. It may lose leading axes of size 1."""
+    if value.sizes == sizes:
+        return value
+    message = f"cannot broadcast a tile of shape {list(value.sizes)} to {list(sizes)}"
+    if (extra := value.ndim - len(sizes)) > 0:
+        if any(size != 1 for size in value.sizes[:extra]):
+            raise Error(message)
+        return broadcast_to(reshape(value, value.sizes[extra:]), sizes)
+    for size, wanted in zip(value.sizes, sizes[-extra:], strict=True):
+        if size not in (1, wanted):
+            raise Error(message) if wanted == 1 else mismatch(message, size, wanted)
+    return spread(value, range(-extra, len(sizes)), sizes)
+
+
+def spread(value: Value, axes: Sequence[int], sizes: Sizes) -> Value:
+    """Repeat `value`, whose axes become `axes` of the result."""
+    if value.sizes == sizes:
+        return value
+    return apply("tile.broadcast", [strong(value)], sizes=sizes, axes=list(axes))
+
+
+def strong(value: Value) -> Value:
+    """`value`, with the type that it would have in a tile."""
+    return cast(value, promote([value], is_tile=True)[0])
+
+
+def iota(size: Size, dtype: DType = dtypes.int64) -> Value:
+    return apply("tile.iota", [], dtype, (size,))
+
+
+def positions(sizes: Sizes, axis: int, dtype: DType = dtypes.int64) -> Value:
+    """Each lane's position along `axis`, in a shape that broadcasts to `sizes`."""
+    return spread(iota(sizes[axis], dtype), [0], (sizes[axis], *[1] * (len(sizes) - axis - 1)))
+
+
+def index_dtype(size: Size) -> DType:
+    """The narrowest type for the positions along an axis."""
+    return dtypes.int32 if symbolic.is_at_most(size, 2**30) else dtypes.int64
+
+
+def transpose(operand: object, order: Sequence[object] | None = None) -> Value:
+    """Reorder the axes. By default, swap the last two."""
+    value = as_value(operand)
+    if order is None:
+        if value.ndim < 2:
+            raise Error(f"cannot transpose a tile of shape {list(value.sizes)}: it needs two axes")
+        order = (*range(value.ndim - 2), -1, -2)
+    axes = as_order(order, value.ndim)
+    if axes == tuple(range(value.ndim)):
+        return value
+    return apply("tile.transpose", [value], sizes=tuple(value.sizes[a] for a in axes), order=axes)
+
+
+def reshape(value: Value, sizes: Sizes) -> Value:
+    """The same lanes in row-major order. One size may be -1."""
+    message = f"cannot reshape a tile of shape {list(value.sizes)} to {list(sizes)}"
+    lanes = symbolic.product(value.sizes)
+    if sizes.count(-1) == 1:
+        missing = _quotient(lanes, -symbolic.product(sizes))
+        sizes = tuple(missing if size == -1 else size for size in sizes)
+    if sizes == value.sizes:
+        return value
+    if (wanted := symbolic.product(sizes)) != lanes:
+        if isinstance(wanted - lanes, int):
+            raise Error(message)
+        require(from_size(lanes) == from_size(wanted), message)
+    old, new = ([n for n in shape if n != 1] for shape in (value.sizes, sizes))
+    if (
+        old == new
+        and value.ndim < len(sizes)
+        and (axes := _embedding(value.sizes, sizes)) is not None
+    ):
+        return spread(value, axes, sizes)
+    result = apply("tile.reshape", [strong(value)], sizes=sizes)
+    is_regrouped = old != new and value.ragged - {1}
+    return replace(result, ragged=frozenset((1, *sizes))) if is_regrouped else result
+
+
+def _quotient(lanes: Size, known: Size) -> Size:
+    """`lanes / known`. Unlike `symbolic.divide`, it cancels a size that may be zero."""
+    match symbolic.terms(lanes), symbolic.terms(known):
+        case ((atoms, factor),), ((known_atoms, known_factor),) if known_atoms:
+            if Counter(known_atoms) <= Counter(atoms):
+                rest = tuple((Counter(atoms) - Counter(known_atoms)).elements())
+                return symbolic.floor_div(symbolic.from_terms([(rest, factor)]), known_factor)
+    return symbolic.floor_div(lanes, known)
+
+
+def _embedding(old: Sizes, new: Sizes) -> list[int] | None:
+    """Where the axes of `old` go in `new`, if that only adds axes."""
+    candidates = iter(enumerate(new))
+    axes = [next((axis for axis, n in candidates if n == size), -1) for size in old]
+    return None if -1 in axes else axes
+
+
+def gather(value: Value, indices: Value, axis: int, *, is_in_range: bool = False) -> Value:
+    """Pick lanes along `axis`. On the other axes, the two broadcast."""
+    if not indices.dtype.is_integer:
+        raise Error(f"indices must be integers, not {indices.dtype}")
+    indices = cast(indices, dtypes.int32 if indices.dtype == dtypes.int32 else dtypes.int64)
+    indices = broadcast_to(indices, (*[1] * (value.ndim - indices.ndim), *indices.sizes))
+    if indices.ndim != value.ndim:
+        raise Error(f"the indices have {indices.ndim} axes, but the tile has {value.ndim}")
+    others = broadcast_sizes(*(_with(x.sizes, axis, 1) for x in (value, indices)))
+    value, indices = (broadcast_to(x, _with(others, axis, x.sizes[axis])) for x in (value, indices))
+    result = apply("tile.gather", [value, indices], sizes=indices.sizes, axis=axis)
+    if is_in_range and value.sizes[axis] not in value.ragged:
+        return result
+    return replace(result, ragged=frozenset((1, *result.sizes)))
+
+
+def _with(sizes: Sizes, axis: int, size: Size) -> Sizes:
+    return (*sizes[:axis], size, *sizes[axis + 1 :])
+
+
+def subscript(value: Value, key: object) -> Value:
+    """`value[key]`, for integers, scalars, slices, `None` and `...`."""
+    for step in plan_subscript(key, value.sizes, as_size):
+        match step:
+            case geometry.Slice(axis, _, _, stride):
+                layout = geometry.Layout.of(value.sizes).then(step)
+                (origin, _), sizes = layout.locate(((0,) * value.ndim,)), layout.levels[0]
+                if stride != 1 or sizes != value.sizes:
+                    lanes = positions(sizes, axis, index_dtype(value.sizes[axis]))
+                    picked = lanes * stride + from_size(origin[axis])
+                    value = gather(value, picked, axis, is_in_range=True)
+            case geometry.Index(at):
+                for axis, position in enumerate(at):
+                    if position is not None and (position, value.sizes[axis]) != (0, 1):
+                        value = _pick(value, position, axis)
+                kept = (n for n, position in zip(value.sizes, at, strict=True) if position is None)
+                value = reshape(value, tuple(kept))
+            case geometry.Unsqueeze(axis):
+                value = unsqueeze(value, axis)
+    return value
+
+
+def _pick(value: Value, position: Size, axis: int) -> Value:
+    is_static = isinstance(position, int) and isinstance(value.sizes[axis], int)
+    index = cast(from_size(position), dtypes.int32 if is_static else dtypes.int64)
+    return gather(value, index, axis, is_in_range=is_static)
+
+
+def unsqueeze(value: Value, axis: object) -> Value:
+    new = as_axis(axis, value.ndim + 1)
+    axes = [old + (old >= new) for old in range(value.ndim)]
+    return spread(value, axes, (*value.sizes[:new], 1, *value.sizes[new:]))

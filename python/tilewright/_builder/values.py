@@ -1,0 +1,252 @@
+"""Run-time values, and Python's operators on them."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
+
+import numpy as np
+
+import tilewright._builder as build
+from tilewright._builder.tracing import Scope, current
+from tilewright._core import dtypes
+from tilewright._core.dtypes import DType
+from tilewright._core.errors import Error
+from tilewright._core.limits import MAX_RANK, MAX_TILE_ELEMENTS
+from tilewright._core.mlir import ir
+from tilewright._core.symbolic import Expr, Size
+from tilewright._core.symbols import Symbol
+from tilewright._dialects.types import scalar_type, tile_type
+
+Number: TypeAlias = bool | int | float
+Sizes: TypeAlias = tuple[Size, ...]
+
+_ACCEPTED = (int, float, np.generic, Symbol, Expr)
+
+
+def _binary(name: str, *, reflected: bool = False) -> Callable[[Any, ValueLike], Value]:
+    def method(self: Operand, other: ValueLike) -> Value:
+        return build.binary(name, other, self) if reflected else build.binary(name, self, other)
+
+    return method
+
+
+def _comparison(name: str) -> Callable[[Any, object], Value]:
+    def method(self: Operand, other: Any) -> Any:
+        if name in ("eq", "ne") and not isinstance(other, (Operand, *_ACCEPTED)):
+            return NotImplemented
+        return build.compare(name, self, other)
+
+    return method
+
+
+class Operand:
+    """What operators and the language's functions take: a value, or a view that they load."""
+
+    __array_ufunc__ = None  # Makes a NumPy scalar on the left defer to us.
+
+    def load(self) -> Value:
+        raise NotImplementedError
+
+    __add__, __radd__ = _binary("+"), _binary("+", reflected=True)
+    __sub__, __rsub__ = _binary("-"), _binary("-", reflected=True)
+    __mul__, __rmul__ = _binary("*"), _binary("*", reflected=True)
+    __truediv__, __rtruediv__ = _binary("/"), _binary("/", reflected=True)
+    __floordiv__, __rfloordiv__ = _binary("//"), _binary("//", reflected=True)
+    __mod__, __rmod__ = _binary("%"), _binary("%", reflected=True)
+    __pow__, __rpow__ = _binary("**"), _binary("**", reflected=True)
+    __and__, __rand__ = _binary("&"), _binary("&", reflected=True)
+    __or__, __ror__ = _binary("|"), _binary("|", reflected=True)
+    __xor__, __rxor__ = _binary("^"), _binary("^", reflected=True)
+    __lshift__, __rlshift__ = _binary("<<"), _binary("<<", reflected=True)
+    __rshift__, __rrshift__ = _binary(">>"), _binary(">>", reflected=True)
+    __lt__, __le__ = _comparison("lt"), _comparison("le")
+    __gt__, __ge__ = _comparison("gt"), _comparison("ge")
+    __eq__, __ne__ = _comparison("eq"), _comparison("ne")  # type: ignore[assignment]
+    __hash__ = object.__hash__
+
+    def __divmod__(self, other: ValueLike) -> tuple[Value, Value]:
+        return self // other, self % other
+
+    def __matmul__(self, other: Operand) -> Value:
+        return build.dot(self, other)
+
+    def __neg__(self) -> Value:
+        return build.negate(self)
+
+    def __pos__(self) -> Value:
+        return self.load()
+
+    def __abs__(self) -> Value:
+        return build.absolute(self)
+
+    def __invert__(self) -> Value:
+        return build.invert(self)
+
+    def to(self, dtype: object, *, bitcast: bool = False) -> Value:
+        """Convert to `dtype`, or with `bitcast`, read the same bits as `dtype`."""
+        return build.bitcast(self, dtype) if bitcast else build.cast(self, dtype)
+
+    @property
+    def T(self) -> Value:  # noqa: N802
+        """With the last two axes swapped."""
+        return build.transpose(self)
+
+    def __bool__(self) -> bool:
+        return bool(self._known("use the builder's `branch`, `tl.where`, or `&`, `|` and `~`"))
+
+    def __index__(self) -> int:
+        if isinstance(number := self._known("use a constant, or the builder's `loop`"), float):
+            raise Error(f"expected an integer, not {number}")
+        return int(number)
+
+    def __float__(self) -> float:
+        return float(self._known("use the functions of tilewright.language, and `.to(dtype)`"))
+
+    def __iter__(self) -> NoReturn:
+        raise Error("a tile or a view cannot be iterated over", remedy="loop over its indices")
+
+    def _known(self, remedy: str) -> Number:
+        if isinstance(self, Value) and self.number is not None:
+            return self.number
+        raise Error("Python needs this value now, but it is known only at run time", remedy=remedy)
+
+    if TYPE_CHECKING:  # `tilewright.language` adds some of its functions as methods.
+
+        def __getattr__(self, name: str) -> Any: ...
+
+
+ValueLike: TypeAlias = Operand | Symbol | Number
+SizeLike: TypeAlias = Operand | Symbol | int
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Value(Operand):
+    """A scalar or a tile. A constant or a symbolic size has no op until it is used."""
+
+    dtype: DType
+    sizes: Sizes = ()
+    is_weak: bool = False
+    """Whether it is a scalar that takes the type of what it meets, as a Python number does."""
+    ragged: frozenset[Size] = frozenset()
+    """The sizes of the axes that its overhang may involve. It has none if this is empty."""
+    number: Number | None = None
+    symbolic: Size | None = None
+    definition: tuple[ir.Value, Scope] | None = field(default=None, kw_only=True)
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        """An `int` for each static axis, and a scalar for any other."""
+        return tuple(map(build.from_size, self.sizes))
+
+    @property
+    def ndim(self) -> int:
+        return len(self.sizes)
+
+    @property
+    def handle(self) -> ir.Value:
+        """The value in the IR."""
+        if self.definition is not None:
+            handle, scope = self.definition
+            scope.check_open()
+            return handle
+        if self.number is None:
+            assert self.symbolic is not None
+            return build.emit_size(self.symbolic)
+        build.check_fits(self.number, self.dtype)
+        return current().constant(scalar_type(self.dtype), self.number)
+
+    def load(self) -> Value:
+        return self
+
+    def __getitem__(self, key: object) -> Value:
+        return build.subscript(self, key)
+
+    def __setitem__(self, key: object, value: object) -> NoReturn:
+        raise Error("a tile cannot be changed in place", remedy="make a new one with tl.where")
+
+    def __repr__(self) -> str:
+        if (known := self.symbolic if self.number is None else self.number) is not None:
+            return str(known)
+        return f"{self.dtype}{list(self.sizes) if self.sizes else ''}"
+
+
+def is_runtime(value: object) -> bool:
+    return isinstance(value, Operand)
+
+
+def as_value(value: object) -> Value:
+    """Load a view, or make a weak scalar of a number or a symbol."""
+    match value:
+        case Operand():
+            return value.load()
+        case Symbol() | Expr():
+            return as_value(build.from_size(build.as_size(value)))
+        case bool():
+            return Value(dtypes.bool_, is_weak=True, number=value)
+        case numbers.Integral() if (number := int(value)) >= 2**63:
+            return Value(dtypes.uint64, is_weak=True, number=number)
+        case numbers.Integral():
+            return Value(dtypes.int64, is_weak=True, number=int(value), symbolic=int(value))
+        case numbers.Real():
+            return Value(dtypes.float64, is_weak=True, number=float(value))
+        case np.generic() if isinstance(item := value.item(), bool | float):
+            return as_value(item)
+    is_array = hasattr(value, "__dlpack__")
+    raise Error(
+        f"expected a tile or a number, not {type(value).__name__}",
+        remedy="pass an array to the kernel as an argument" if is_array else None,
+    )
+
+
+def type_of(dtype: DType, sizes: Sizes) -> ir.Type:
+    """The type of a tile. This checks its limits, and declares its whole axes."""
+    if not sizes:
+        return scalar_type(dtype)
+    current().needs_program()
+    if len(sizes) > MAX_RANK:
+        raise Error(f"a tile can have at most {MAX_RANK} axes, not {len(sizes)}")
+    static = [size for size in sizes if isinstance(size, int)]
+    if any(size < 1 for size in static):
+        raise Error(f"a tile cannot have shape {list(sizes)}: every size must be positive")
+    if 2 ** sum((size - 1).bit_length() for size in static) > MAX_TILE_ELEMENTS:
+        raise Error(
+            f"a tile of shape {list(sizes)} is too large: it may have {MAX_TILE_ELEMENTS:,} lanes, "
+            "with each axis rounded up to a power of two",
+            remedy="use smaller tiles, or symbolic sizes, which the compiler cuts up",
+        )
+    return tile_type([*map(build.declare_axis, sizes)], scalar_type(dtype))
+
+
+def define(
+    handle: ir.Value,
+    dtype: DType,
+    sizes: Sizes = (),
+    ragged: Iterable[Size] = (),
+    *,
+    is_weak: bool = False,
+) -> Value:
+    """Wrap a value of the current scope. A 1 in `ragged` stands for overhang along no axis."""
+    ragged = frozenset(size for size in ragged if size in (1, *sizes))
+    return Value(dtype, sizes, is_weak and not sizes, ragged, definition=(handle, current().scope))
+
+
+def ragged_of(values: Iterable[Value]) -> frozenset[Size]:
+    return frozenset(size for value in values for size in value.ragged)
+
+
+def apply(
+    op: Any,
+    operands: Sequence[Value],
+    dtype: DType | None = None,
+    sizes: Sizes | None = None,
+    **attributes: Any,
+) -> Value:
+    """Build an op with one result, which by default is like its first operand."""
+    dtype = operands[0].dtype if dtype is None else dtype
+    sizes = operands[0].sizes if sizes is None else sizes
+    handles = [operand.handle for operand in operands]
+    built = current().emit(op, [type_of(dtype, sizes)], handles, **attributes)
+    return define(built.result, dtype, sizes, ragged_of(operands))
