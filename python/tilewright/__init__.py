@@ -1,6 +1,6 @@
 """Tilewright: a compiler for tile-level GPU programs."""
 
-from tilewright import cache, tuning
+from tilewright import cache, language, tuning
 from tilewright._api.builder import Builder
 from tilewright._backends.interpreter import check_writes
 from tilewright._core.dtypes import (
@@ -42,6 +42,7 @@ __all__ = [
     "int16",
     "int32",
     "int64",
+    "language",
     "record_pass_timings",
     "spec",
     "tuning",

@@ -93,7 +93,7 @@ class _Access:
 
     @property
     def view(self) -> View:
-        return self.place.view if isinstance(self.place, Selection) else self.place
+        return self.place.base if isinstance(self.place, Selection) else self.place
 
     @property
     def indices(self) -> list[Value]:

@@ -212,7 +212,7 @@ class View(Arrangeable, Place):
 class Selection(Place):
     """The elements of a view that tiles of indices pick. An index out of range gives overhang."""
 
-    view: View
+    base: View
     indices: tuple[Value, ...]
     """One for each axis of the view. They broadcast to the selection's shape."""
 
@@ -238,7 +238,7 @@ class Selection(Place):
 
     @property
     def dtype(self) -> DType:
-        return self.view.array.dtype
+        return self.base.array.dtype
 
     @property
     def sizes(self) -> Sizes:

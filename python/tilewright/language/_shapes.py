@@ -1,0 +1,159 @@
+"""Moving lanes. Overhang moves with them."""
+
+from collections.abc import Sequence
+from functools import reduce
+from typing import Any
+
+import tilewright._builder as build
+from tilewright._builder import Value, as_value, from_size, operators, shapes
+from tilewright._builder.arranging import as_axes, as_axis
+from tilewright._builder.promotion import promote
+from tilewright._builder.sizes import as_shape
+from tilewright._builder.values import ValueLike
+from tilewright._core.errors import Error
+from tilewright.language._methods import method
+
+
+def _listed(items: tuple[Any, ...]) -> Sequence[Any]:
+    """Sizes or axes that came as one tuple, or one by one."""
+    return items[0] if len(items) == 1 and isinstance(items[0], tuple | list) else items
+
+
+@method
+def reshape(input: ValueLike, *shape: Any, can_reorder: bool = False) -> Value:
+    """The same lanes, in row-major order, with another shape. One size may be -1."""
+    return shapes.reshape(as_value(input), as_shape(_listed(shape)))
+
+
+@method
+def view(input: ValueLike, *shape: Any) -> Value:
+    """Triton's other name for `reshape`."""
+    return reshape(input, *shape)
+
+
+@method
+def ravel(x: ValueLike, can_reorder: bool = False) -> Value:
+    """All the lanes along one axis."""
+    return reshape(x, -1)
+
+
+@method
+def item(input: ValueLike) -> Value:
+    """The scalar in a tile of one lane."""
+    return reshape(input, ())
+
+
+@method
+def expand_dims(input: ValueLike, axis: int | Sequence[int]) -> Value:
+    """Insert axes of size 1, which become `axis` of the result."""
+    value = as_value(input)
+    rank = value.ndim + len(_listed((axis,)))
+    return reduce(shapes.unsqueeze, sorted(as_axes(axis, rank)), value)
+
+
+@method
+def unsqueeze(input: ValueLike, dim: int) -> Value:
+    return expand_dims(input, dim)
+
+
+@method
+def squeeze(input: ValueLike, dim: int | Sequence[int]) -> Value:
+    """Drop axes of size 1."""
+    value = as_value(input)
+    axes = as_axes(dim, value.ndim)
+    for axis in axes:
+        if value.sizes[axis] != 1:
+            raise Error(f"cannot squeeze axis {axis}: its size is {value.sizes[axis]}, not 1")
+    return shapes.reshape(value, tuple(n for a, n in enumerate(value.sizes) if a not in axes))
+
+
+@method
+def trans(input: ValueLike, *dims: Any) -> Value:
+    """Reorder the axes. By default, swap the last two."""
+    return build.transpose(input, _listed(dims) if dims else None)
+
+
+@method
+def permute(input: ValueLike, *dims: Any) -> Value:
+    """Axis `i` of the result is axis `dims[i]` of `input`."""
+    return build.transpose(input, _listed(dims))
+
+
+@method
+def broadcast_to(input: ValueLike, *shape: Any) -> Value:
+    return shapes.broadcast_to(as_value(input), as_shape(_listed(shape)))
+
+
+def broadcast(input: ValueLike, other: ValueLike) -> tuple[Value, ...]:
+    """Both, with the shape that they broadcast to."""
+    return tuple(shapes.broadcast(as_value(input), as_value(other)))
+
+
+@method
+def gather(src: ValueLike, index: ValueLike, axis: int) -> Value:
+    """Pick lanes along `axis`, as NumPy's `take_along_axis`. An index out of range is overhang."""
+    value = as_value(src)
+    return shapes.gather(value, as_value(index), as_axis(axis, value.ndim))
+
+
+@method
+def flip(x: ValueLike, dim: int | Sequence[int] | None = None) -> Value:
+    """Reverse the lanes along `dim`, by default the last axis."""
+    value = as_value(x)
+    for axis in as_axes(-1 if dim is None else dim, value.ndim):
+        size = value.sizes[axis]
+        lanes = shapes.positions(value.sizes, axis, shapes.index_dtype(size))
+        value = shapes.gather(value, from_size(size - 1) - lanes, axis, is_in_range=True)
+    return value
+
+
+def _choose(is_first: Value, first: Value, second: Value) -> Value:
+    """A `where` in which each lane has the overhang of its own side alone."""
+    if not (first.ragged | second.ragged):
+        return build.where(is_first, first, second)
+    lanes = build.where(is_first, operators.fill(first, first), operators.fill(second, second))
+    is_data = build.where(is_first, operators.is_data(first), operators.is_data(second))
+    return operators.mask(lanes, is_data)
+
+
+def join(a: ValueLike, b: ValueLike) -> Value:
+    """Stack two tiles along a new last axis. A lane is overhang where either tile has it."""
+    return build.where(shapes.iota(2, shapes.index_dtype(2)) == 0, *(_last(x) for x in (a, b)))
+
+
+def _last(operand: ValueLike) -> Value:
+    value = as_value(operand)
+    return shapes.unsqueeze(value, -1) if value.sizes else value
+
+
+@method
+def split(a: ValueLike) -> tuple[Value, Value]:
+    """The inverse of `join`."""
+    value = as_value(a)
+    if value.sizes[-1:] != (2,):
+        raise Error(f"split needs a last axis of size 2, not shape {list(value.sizes)}")
+    return value[..., 0], value[..., 1]
+
+
+def interleave(a: ValueLike, b: ValueLike) -> Value:
+    """Alternate the lanes of two tiles along the last axis."""
+    pairs = join(a, b)
+    return pairs if pairs.ndim == 1 else shapes.reshape(pairs, (*pairs.sizes[:-2], -1))
+
+
+def cat(input: ValueLike, other: ValueLike, can_reorder: bool = False, dim: int = 0) -> Value:
+    """One tile after the other along `dim`."""
+    first, second = as_value(input), as_value(other)
+    if first.ndim != second.ndim:
+        raise Error(f"cannot concatenate tiles of rank {first.ndim} and {second.ndim}")
+    axis, (dtype, _) = as_axis(dim, first.ndim), promote((first, second))
+    border, total = first.sizes[axis], first.sizes[axis] + second.sizes[axis]
+    sizes = (*first.sizes[:axis], total, *first.sizes[axis + 1 :])
+    lanes = shapes.positions(sizes, axis, shapes.index_dtype(total))
+    is_first = lanes < from_size(border)
+    picks = build.where(is_first, lanes, 0), build.where(is_first, 0, lanes - from_size(border))
+    parts = (
+        shapes.gather(part.to(dtype), picked, axis, is_in_range=True)
+        for part, picked in zip((first, second), picks, strict=True)
+    )
+    return _choose(is_first, *parts)

@@ -1,0 +1,113 @@
+"""Sorting, by a bitonic network over integer keys.
+
+Every exchange of this network puts the smaller key first. Lanes past the end can then be thought
+to hold the largest key and never move, so any size works.
+"""
+
+from typing import Any
+
+import tilewright._builder as build
+from tilewright._builder import Value, as_value, from_size, operators, shapes
+from tilewright._builder.arranging import as_axis
+from tilewright._builder.promotion import integer_range, widened
+from tilewright._builder.values import SizeLike, ValueLike
+from tilewright._core import dtypes, symbolic
+from tilewright._core.dtypes import DType
+from tilewright._core.errors import Error
+from tilewright.language._elementwise import isnan, where
+from tilewright.language._methods import method
+from tilewright.language._reductions import count_data
+
+
+@method
+def sort(x: ValueLike, dim: int | None = None, descending: bool = False) -> Value:
+    """Sort along `dim`, by default the last axis. NaN is the largest, and overhang comes last."""
+    value, axis = _operand(x, dim)
+    (keys,) = _network([_keys(value, descending)], axis)
+    return _cut(_from_keys(~keys if descending else keys, value.dtype), value, axis)
+
+
+@method
+def argsort(x: ValueLike, dim: int | None = None, descending: bool = False) -> Value:
+    """The positions, as int64, that `sort` takes its lanes from. Equal lanes keep their order."""
+    value, axis = _operand(x, dim)
+    size = value.sizes[axis]
+    lanes = shapes.positions(value.sizes, axis, shapes.index_dtype(size))
+    if value.ragged:
+        lanes = where(operators.is_data(value), lanes, lanes + from_size(size))
+    if value.dtype.is_float:
+        value = where(value == 0, 0, value)  # -0.0 ties with 0.0.
+    _, order = _network([_keys(value, descending), shapes.broadcast_to(lanes, value.sizes)], axis)
+    return _cut(order.to(dtypes.int64), value, axis)
+
+
+@method
+def topk(x: ValueLike, k: SizeLike, dim: int | None = None) -> Value:
+    """The `k` largest lanes along `dim`, largest first."""
+    value, axis = _operand(x, dim)
+    count, size = build.as_size(k), value.sizes[axis]
+    if symbolic.is_at_most(count, 0):
+        raise Error(f"topk needs a positive k, not {count}")
+    build.require(as_value(k) <= from_size(size), f"cannot take the top {count} of {size} lanes")
+    sizes = (*value.sizes[:axis], count, *value.sizes[axis + 1 :])
+    lanes = shapes.positions(sizes, axis, shapes.index_dtype(count))
+    return shapes.gather(sort(value, axis, descending=True), lanes, axis, is_in_range=True)
+
+
+def _operand(x: ValueLike, dim: int | None) -> tuple[Value, int]:
+    value = as_value(x)
+    return value, as_axis(-1 if dim is None else dim, value.ndim)
+
+
+def _keys(value: Value, descending: bool) -> Value:
+    """Integers in the order of the sort. Overhang has the largest."""
+    keys = value.to(widened(value.dtype))
+    if keys.dtype.is_float:
+        bits = keys.to(f"int{keys.dtype.bits}", bitcast=True)
+        keys = where(isnan(keys), integer_range(bits.dtype)[1] - 1, _mirror(bits))
+    keys = ~keys if descending else keys
+    return operators.fill(keys, integer_range(keys.dtype)[1]) if keys.ragged else keys
+
+
+def _from_keys(keys: Value, dtype: DType) -> Value:
+    return (_mirror(keys).to(widened(dtype), bitcast=True) if dtype.is_float else keys).to(dtype)
+
+
+def _mirror(bits: Value) -> Value:
+    """Reverse the order of the negative floats, which as integers run the wrong way."""
+    return bits ^ (bits >> bits.dtype.bits - 1 & integer_range(bits.dtype)[1])
+
+
+def _cut(result: Value, source: Value, axis: int) -> Value:
+    """Give `result` as many data lanes along `axis` as `source` has."""
+    if not source.ragged:
+        return result
+    if source.sizes[axis] not in source.ragged:
+        return operators.with_overhang_of(result, source)
+    count = count_data(source, axis, keep_dims=True)
+    return operators.mask(result, shapes.positions(source.sizes, axis) < count)
+
+
+def _network(columns: list[Value], axis: int) -> list[Value]:
+    """Sort by the first tile, and break ties by the second, if there is one."""
+    sizes = columns[0].sizes
+    size = from_size(sizes[axis])
+    lanes = shapes.positions(sizes, axis, shapes.index_dtype(sizes[axis]))
+
+    def exchange(state: tuple[Value, Value, list[Value]]) -> tuple[Value, Value, list[Value]]:
+        half, distance, own = state
+        # The first step of a merge pairs lanes from the two ends, which spares reversing one run.
+        partners = lanes ^ where(distance == half, 2 * half - 1, distance)
+        partners = where(partners < size, partners, lanes)
+        theirs = [shapes.gather(column, partners, axis, is_in_range=True) for column in own]
+        is_ahead = theirs[0] < own[0]
+        if len(own) > 1:
+            is_ahead = is_ahead | (theirs[0] == own[0]) & (theirs[1] < own[1])
+        takes = is_ahead == (lanes < partners)
+        merged = [where(takes, *pair) for pair in zip(theirs, own, strict=True)]
+        half = where(distance == 1, 2 * half, half)
+        return half, where(distance == 1, half, distance >> 1), merged
+
+    start: Any = (1, 1, columns)
+    _, _, result = build.while_loop(lambda state: state[0] < size, exchange, start)
+    return result
