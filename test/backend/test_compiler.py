@@ -78,7 +78,7 @@ def test_only_the_fast_exponential_flushes_subnormals():
             f"arith.{op} %e : {tensor(x)} to {tensor(x.astype(result))}", x.astype(result)
         )
         return re.findall(
-            r"^\t(?:ex2|fma|mul)\S*f32", compile_text(snippet.lowered()).stages["ptx"], re.M
+            r"^\t(?:ex2|fma|mul)\S*f32", compile_text(snippet.lowered()).stages["ptx"], re.MULTILINE
         )
 
     assert ptx(np.float16) == ["\tmul.f32", "\tex2.approx.ftz.f32"]
@@ -86,9 +86,10 @@ def test_only_the_fast_exponential_flushes_subnormals():
 
 
 def test_spills_are_counted():
+    """Each thread has at most 64 registers, and holds 64 values across the barrier."""
     snippet, x = Snippet(), np.ones(65536, np.float32)
-    scan = f'"tile.scan"({snippet.load(x)}) {{combiner = "addf", axis = 0, reverse = true}}'
-    snippet.expect(f"{scan} : ({tensor(x)}) -> {tensor(x)}", x)
+    snippet.lines.append('"tile.barrier"() : () -> ()')
+    snippet.expect(f"arith.negf {snippet.load(x)} : {tensor(x)}", -x)
     assert compile_text(snippet.lowered(warps=32)).spills > 0
 
 

@@ -75,11 +75,13 @@ class Snippet:
 
         def load(name, number, array):
             sizes = "operandSegmentSizes = array<i32: 1, 0, 0, 0>"
-            return f'{name} = "tile.load"(%a{number}) {{{sizes}}} : ({_view(array)}) -> {tensor(array)}'
+            types = f"({_view(array)}) -> {tensor(array)}"
+            return f'{name} = "tile.load"(%a{number}) {{{sizes}}} : {types}'
 
         def store(name, number, array):
             sizes = "operandSegmentSizes = array<i32: 1, 1, 0, 0>"
-            return f'"tile.store"(%a{number}, {name}) {{{sizes}}} : ({_view(array)}, {tensor(array)}) -> ()'
+            types = f"({_view(array)}, {tensor(array)}) -> ()"
+            return f'"tile.store"(%a{number}, {name}) {{{sizes}}} : {types}'
 
         with mlir_context():
             return Kernel(ModuleSource(ir.Module.parse(self._function(self._body(load, store)))))

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from tilewright._backends.triton.failures import explain, kernel_spans
+from tilewright._backends.triton.failures import explain, has_failed, kernel_spans
 from tilewright._backends.triton.pool import run_in_worker
 from tilewright._backends.triton.records import Binary, DeviceSource, OutOfResources, TensorMap
 from tilewright._backends.triton.spelling import respell
@@ -63,7 +63,7 @@ def compile_device(source: DeviceSource, target: Target) -> Binary:
     outcome = run_in_worker(request, timed=is_timed)
     if "llir" in outcome.stages:
         _check_resources(outcome.stages["llir"]["metadata"], source, target)
-    if "cubin" not in outcome.stages:
+    if has_failed(outcome):
         raise explain(outcome, source, target)
     assembled = outcome.stages["cubin"]
     metadata = assembled["metadata"]

@@ -18,6 +18,7 @@ from tilewright._passes.rewriting import walk
 _PTXAS = re.compile(r"^ptxas.*?(?:line (\d+); )?(?:error|fatal) *: (.+)", re.MULTILINE)
 _PTX_PLACE = re.compile(r"^\s*\.loc\s+\d+ (\d+) (\d+)", re.MULTILINE)
 _DIAGNOSTIC = re.compile(r":(\d+):(\d+)(?: to [\d:]+)?\)*: error: (.+)")
+_LLVM_ERROR = re.compile(r"^error: (.+)", re.MULTILINE)
 _ABORT = re.compile(r"(?:LLVM ERROR|error): (.+)|(Assertion .+ failed)")
 _LONGEST_REASON = 300
 
@@ -28,6 +29,15 @@ _REPORT = "other tile sizes, warps or stages may compile; please report this ker
 
 def kernel_spans(source: DeviceSource) -> tuple[Span, ...]:
     return _find(source, lambda op: isinstance(op, tt.FuncOp))
+
+
+def has_failed(outcome: Outcome) -> bool:
+    return "cubin" not in outcome.stages or _ignored_error(outcome) is not None
+
+
+def _ignored_error(outcome: Outcome) -> re.Match[str] | None:
+    """From 3.8, Triton lets LLVM print an error, leave the faulty instruction out, and go on."""
+    return _LLVM_ERROR.search(outcome.stages["ptx"]["log"]) if "ptx" in outcome.stages else None
 
 
 def explain(outcome: Outcome, source: DeviceSource, target: Target) -> Error:
@@ -60,7 +70,9 @@ def explain(outcome: Outcome, source: DeviceSource, target: Target) -> Error:
 def _diagnose(outcome: Outcome) -> tuple[str, tuple[int, int] | None]:
     """One line on what went wrong, and the line and column of the user's code if they are known."""
     place = None
-    if "ptx" in outcome.stages and (match := _PTXAS.search(outcome.failure or "")):
+    if match := _ignored_error(outcome):
+        reason = match[1]
+    elif "ptx" in outcome.stages and (match := _PTXAS.search(outcome.failure or "")):
         reason, earlier = (
             match[2],
             outcome.stages["ptx"]["output"].split("\n")[: int(match[1] or 0)],

@@ -8,7 +8,7 @@ from tilewright._core.errors import Error
 from tilewright._core.timings import Timings
 
 
-class OutOfResources(Error):
+class OutOfResources(Error):  # noqa: N818
     """A kernel needs more of something than the target has. Smaller tiles may fit."""
 
 
