@@ -1,6 +1,7 @@
 """Tilewright: a compiler for tile-level GPU programs."""
 
 from tilewright import cache, language, tuning
+from tilewright._api.arranged import eval, jit, make, subs
 from tilewright._api.builder import Builder
 from tilewright._backends.interpreter import check_writes
 from tilewright._core.dtypes import (
@@ -21,7 +22,9 @@ from tilewright._core.dtypes import (
 )
 from tilewright._core.dtypes import bool_ as bool
 from tilewright._core.errors import Error
+from tilewright._core.symbols import Symbol, block_size
 from tilewright._core.timings import record_pass_timings
+from tilewright._frontend.arranged.tensor import Tensor
 from tilewright._runtime.arrays import spec
 from tilewright._runtime.kernel import Kernel
 
@@ -29,10 +32,14 @@ __all__ = [
     "Builder",
     "Error",
     "Kernel",
+    "Symbol",
+    "Tensor",
     "bfloat16",
+    "block_size",
     "bool",
     "cache",
     "check_writes",
+    "eval",
     "float8_e4m3fn",
     "float8_e5m2",
     "float16",
@@ -42,9 +49,12 @@ __all__ = [
     "int16",
     "int32",
     "int64",
+    "jit",
     "language",
+    "make",
     "record_pass_timings",
     "spec",
+    "subs",
     "tuning",
     "uint8",
     "uint16",

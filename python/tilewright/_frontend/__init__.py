@@ -1,0 +1,1 @@
+"""Arrangements, and Python bodies as calls to the builder."""

@@ -1,0 +1,11 @@
+"""Python bodies. An evaluator walks their syntax trees and calls the builder.
+
+It knows nothing of arrangements: a kind of kernel gives `trace` its `Conventions`, declares its
+arguments with the builder, and passes them to `Evaluator.call`.
+"""
+
+from tilewright._frontend.bodies.evaluator import Evaluator, trace
+from tilewright._frontend.bodies.frames import Conventions
+from tilewright._frontend.bodies.functions import definition_of
+
+__all__ = ["Conventions", "Evaluator", "definition_of", "trace"]

@@ -1,0 +1,143 @@
+"""What a body reads from outside itself. The runtime traces it again when any of that changes."""
+
+import enum
+import sys
+from collections.abc import Callable, Hashable, Iterator
+from functools import partial
+from types import BuiltinFunctionType, CellType, FunctionType, MethodType, ModuleType
+from typing import Any, Literal
+
+import numpy as np
+
+from tilewright._core.errors import Error
+from tilewright._core.sources import MISSING, Dependency, constant_key
+from tilewright._frontend.bodies.source import nested_code
+
+CONTAINERS = (list, dict, set)
+
+_CONSTANTS = (type(None), int, float, complex, str, bytes, range, np.generic, np.dtype)
+_LIBRARIES = sys.stdlib_module_names | {"ml_dtypes", "numpy", "torch", "triton"}
+_OUR_STAGES = ("tilewright._", "tilewright.language")
+
+
+def home(value: object) -> str:
+    """The name of the module that `value` is, or comes from."""
+    if isinstance(value, ModuleType):
+        return value.__name__
+    if isinstance(value, FunctionType):  # `functools.wraps` changes `__module__`.
+        return str(value.__globals__.get("__name__"))
+    return str((value if isinstance(value, type) else type(value)).__module__)
+
+
+def is_ours(value: object) -> bool:
+    """Whether `value` is part of the language, rather than written in it."""
+    return home(value) == "tilewright" or home(value).startswith(_OUR_STAGES)
+
+
+def is_library(function: FunctionType) -> bool:
+    """Whether `function` is one whose result we take to follow from its arguments."""
+    file = function.__code__.co_filename
+    is_installed = file.startswith(("<frozen", sys.base_prefix)) or "-packages" in file
+    return is_installed and home(function).partition(".")[0] in _LIBRARIES
+
+
+def is_constant(value: object) -> bool:
+    return isinstance(value, (*_CONSTANTS, enum.Enum, BuiltinFunctionType)) or is_ours(value)
+
+
+def elements(value: object) -> Iterator[Any]:
+    """What a tuple or a built-in container holds."""
+    if isinstance(value, (tuple, frozenset, *CONTAINERS)):
+        yield from value.values() if isinstance(value, dict) else value
+
+
+class Dependencies:
+    """Reads the world outside a kernel, and remembers what it saw."""
+
+    def __init__(self) -> None:
+        self._seen: dict[Hashable, Dependency] = {}
+        self._outsiders: dict[int, object] = {}
+        self._opaque: set[int] = set()
+
+    def __iter__(self) -> Iterator[Dependency]:
+        return iter(self._seen.values())
+
+    def is_outside(self, value: object) -> bool:
+        return id(value) in self._outsiders
+
+    def read_global(self, function: FunctionType, name: str) -> Any:
+        """The global or builtin `name`, or `MISSING`."""
+        value = self._read("item", function.__globals__, name)
+        return function.__builtins__.get(name, MISSING) if value is MISSING else value
+
+    def read_cell(self, cell: CellType) -> Any:
+        return self._read("attribute", cell, "cell_contents")
+
+    def read_function(self, function: FunctionType) -> None:
+        for name in ("__code__", "__defaults__", "__kwdefaults__"):
+            self._read("attribute", function, name)
+
+    def read_attribute(self, holder: object, name: str) -> Any:
+        value = getattr(holder, name)
+        is_builtin_method = isinstance(value, BuiltinFunctionType) and value.__self__ is holder
+        if is_builtin_method or not self.is_outside(holder):
+            return value
+        if getattr(holder, name) is value:
+            return self._read("attribute", holder, name)
+        if isinstance(value, MethodType) and getattr(type(holder), name, None) is value.__func__:
+            self._read("attribute", type(holder), name)
+            return value
+        return self.watch(self._read_computed(partial(getattr, holder, name)))
+
+    def read_item(self, holder: Any, key: object) -> Any:
+        if self.is_outside(holder) and not isinstance(holder, (tuple, np.ndarray, *CONTAINERS)):
+            return self.watch(self._read_computed(lambda: holder[key]))
+        return holder[key]
+
+    def read_opaque(self, value: object) -> None:
+        """Depend on all that code which we cannot follow may read through `value`."""
+        if id(value) in self._opaque or not self.is_outside(value):
+            return
+        self._opaque.add(id(value))
+        reached = list(elements(value))
+        if isinstance(value, FunctionType) and not is_library(value):
+            self.read_function(value)
+            names = {name for code in nested_code(value.__code__) for name in code.co_names}
+            reached += [self.read_global(value, name) for name in names & value.__globals__.keys()]
+            reached += map(self.read_cell, value.__closure__ or ())
+            for holder in [held for held in reached if isinstance(held, ModuleType | type)]:
+                reached += [self.read_attribute(holder, n) for n in names & vars(holder).keys()]
+        elif not isinstance(value, ModuleType | type) and hasattr(value, "__dict__"):
+            reached += self.watch(vars(value)).values()
+        for held in reached:
+            self.read_opaque(held)
+
+    def watch(self, value: Any) -> Any:
+        """Note that `value` comes from outside, and depend on what it contains."""
+        if value is MISSING or is_constant(value) or self.is_outside(value):
+            return value
+        self._outsiders[id(value)] = value
+        if isinstance(value, CONTAINERS):
+            self._seen[id(value)] = Dependency.on("contents", value)
+        elif isinstance(value, np.ndarray):
+            self._read_computed(lambda: (value.shape, value.dtype, value.tobytes()))
+        elif isinstance(value, partial):
+            self.watch((value.func, value.args, value.keywords))
+        elif isinstance(value, MethodType):
+            self.watch((value.__func__, value.__self__))
+        elif hasattr(type(value), "__dlpack__"):
+            raise Error("a kernel cannot capture an array", remedy="pass it as an argument")
+        for element in elements(value):
+            self.watch(element)
+        return value
+
+    def _read(self, kind: Literal["item", "attribute"], holder: object, name: str) -> Any:
+        dependency = self._seen[id(holder), kind, name] = Dependency.on(kind, holder, name)
+        return self.watch(dependency.value)
+
+    def _read_computed(self, read: Callable[[], Any]) -> Any:
+        """Depend on the value of something that is a new object each time."""
+        value = read()
+        key = constant_key(value)
+        self._seen[read] = Dependency.on("call", lambda: constant_key(read()) == key)
+        return value

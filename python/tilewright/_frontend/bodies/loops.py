@@ -1,0 +1,229 @@
+"""Loops.
+
+A `range` or a `while` becomes a run-time loop, unless nothing in it is a run-time value. If the
+trace then fails and the loop's turns are known, it is unrolled in the next attempt. So a body may
+use its counter as a constant, and a long loop still costs no more to compile than a short one.
+"""
+
+import ast
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any, TypeAlias
+
+from tilewright._builder import Range, Unrolled, for_loop, is_runtime, require, where, while_loop
+from tilewright._core.errors import Error
+from tilewright._frontend.bodies import flow
+from tilewright._frontend.bodies.branches import choose, unless_jumped
+from tilewright._frontend.bodies.expressions import assign, evaluate, iterate, test
+from tilewright._frontend.bodies.frames import (
+    JUMP,
+    MAX_STEPS,
+    RESULT,
+    Frame,
+    Jump,
+    Loop,
+    StartOver,
+    TooLongError,
+    Unreadable,
+    holds_runtime,
+)
+
+MAX_TURNS = 1024
+"""The most turns that are unrolled without `tl.static_range`."""
+
+TURN = "the number of the turn"
+State: TypeAlias = dict[str, Any]
+
+
+def run_loop(loop: Loop, frame: Frame, execute: Callable[[Sequence[ast.stmt]], None]) -> None:
+    runner = _Runner(loop, frame, partial(execute, loop.body))
+    if isinstance(loop, ast.For):
+        runner.run_for(loop, evaluate(loop.iter, frame))
+    else:
+        runner.run_while(loop)
+    ended_by = frame.variables[JUMP]
+    runner.land(Jump.BREAK, may_go_on=ast.Return in runner.jumps)
+    if loop.orelse:
+        liveness = frame.definition.liveness
+        live = liveness.after[loop], liveness.after[loop] | liveness.after_jumps[loop]
+        unless_jumped(frame, ended_by, partial(execute, loop.orelse), *live)
+
+
+class _Runner:
+    def __init__(self, loop: Loop, frame: Frame, body: Callable[[], None]) -> None:
+        self.loop, self.frame, self.body = loop, frame, body
+        self.evaluation = frame.evaluation
+        self.jumps = flow.jumps_in(loop.body)
+        self.exits = bool(self.jumps - {ast.Continue})
+        liveness = frame.definition.liveness
+        self.live = liveness.between_turns[loop] & frame.names - frame.outputs
+        self.live_after_jumps = liveness.after[loop] | liveness.after_jumps[loop]
+        self.counters = flow.names_bound(loop.target) if isinstance(loop, ast.For) else frozenset()
+
+    def run_for(self, loop: ast.For, values: Any) -> None:
+        if not isinstance(values, range | Range):
+            return self._unroll(loop, iterate(values, self.frame))
+        bounds = values.start, values.stop, values.step
+        if any(map(is_runtime, bounds)) and not getattr(values, "unrolled", False):
+            return self._roll_for(loop, *bounds)
+        steps = range(*bounds)
+        turns = len(steps[: MAX_STEPS + 1])
+        if getattr(values, "unrolled", False) and turns > MAX_STEPS:
+            raise TooLongError(f"cannot unroll more than {MAX_STEPS:,} turns", remedy="use `range`")
+        if turns < 2 or getattr(values, "unrolled", False) or self._prefers_unrolling(turns):
+            return self._unroll(loop, steps)
+        self._suspect(turns, is_finished=False)
+        self._roll_for(loop, *bounds)
+        return self._suspect(turns, is_finished=True)
+
+    def run_while(self, loop: ast.While) -> None:
+        if self._prefers_unrolling(MAX_TURNS) or self._has_walrus(loop):
+            carried: dict[str, Unrolled] = {}
+            for _ in range(MAX_TURNS):
+                if is_runtime(self.frame.variables[JUMP]) or self._has_left():
+                    break
+                if (condition := test(loop.test, self.frame)) is not True:
+                    if condition is False:
+                        return self._finish(carried)
+                    break
+                self._unrolled_turn(carried, self.body)
+            self._finish(carried)
+            if not self._has_left():
+                self._roll_while(loop)
+            return None
+        self._suspect(MAX_TURNS, is_finished=False)
+        self._roll_while(loop)
+        return self._suspect(MAX_TURNS, is_finished=True)
+
+    def land(self, jump: Jump, *, may_go_on: bool) -> None:
+        """Arrive where `jump` leads. Any other jump, if `may_go_on`, is still pending."""
+        pending = self.frame.variables[JUMP]
+        if not is_runtime(pending):
+            pending = Jump.NONE.value if pending == jump else pending
+        else:
+            pending = where(pending == jump.value, 0, pending) if may_go_on else Jump.NONE.value
+        self.frame.variables[JUMP] = pending
+
+    def _prefers_unrolling(self, turns: int) -> bool:
+        names = flow.names_read(self.loop) | flow.names_bound(self.loop)
+        is_constant = not any(holds_runtime(self.frame.peek(name)) for name in names)
+        return turns <= MAX_TURNS and (is_constant or self.loop in self.evaluation.lessons.unrolled)
+
+    def _suspect(self, turns: int, *, is_finished: bool) -> None:
+        if turns <= MAX_TURNS:
+            self.evaluation.suspects[self.loop] = is_finished, turns
+
+    def _has_left(self) -> bool:
+        jump = self.frame.variables[JUMP]
+        return not is_runtime(jump) and jump != Jump.NONE
+
+    @staticmethod
+    def _has_walrus(loop: ast.While) -> bool:
+        return bool(flow.names_bound(loop.test))
+
+    def _unroll(self, loop: ast.For, items: Iterable[Any]) -> None:
+        def turn(item: Any) -> None:
+            assign(loop.target, item, self.frame)
+            self.body()
+
+        carried: dict[str, Unrolled] = {}
+        for item in items:
+            self._unrolled_turn(carried, partial(turn, item))
+            if self._has_left():
+                break
+        self._finish(carried)
+
+    def _unrolled_turn(self, carried: dict[str, Unrolled], body: Callable[[], None]) -> None:
+        def turn() -> None:
+            body()
+            self.land(Jump.CONTINUE, may_go_on=self.exits)
+
+        frame, before = self.frame, dict(self.frame.variables)
+        self.evaluation.step()
+        names = [name for name in sorted(self.live - self.counters) if frame.is_set(name)]
+        unless_jumped(frame, before[JUMP], turn, self.live, self.live_after_jumps)
+        for name in names:
+            if frame.is_set(name) and frame.variables[name] is not before[name]:
+                variable = carried.get(name) or carried.setdefault(name, Unrolled(before[name]))
+                frame.variables[name] = variable.advance(frame.variables[name])
+
+    def _finish(self, carried: dict[str, Unrolled]) -> None:
+        for name, variable in carried.items():
+            if self.frame.is_set(name):
+                self.frame.variables[name] = variable.result()
+
+    def _roll_for(self, loop: ast.For, start: Any, stop: Any, step: Any) -> None:
+        def begin(counter: Any) -> None:
+            assign(loop.target, counter, self.frame)
+
+        if not self.exits:
+            return self._roll(
+                lambda turn, state: for_loop(
+                    start, stop, step, lambda i, now: turn(now, partial(begin, i)), state
+                )
+            )
+
+        # Only a `while` can end early. It counts turns, since `start` may be overhang.
+        def goes_on(state: State) -> Any:
+            distance = stop - (start + state[TURN] * step)
+            is_before_stop = choose(
+                self.frame, step > 0, lambda: distance > 0, lambda: distance < 0
+            )
+            return (state[JUMP] == Jump.NONE.value) & is_before_stop
+
+        def run(turn: Callable[..., State], state: State) -> State:
+            def body(now: State) -> State:
+                after = turn(now, partial(begin, start + now[TURN] * step))
+                return after | {TURN: now[TURN] + 1}
+
+            result: State = while_loop(goes_on, body, state | {TURN: 0})
+            return {name: result[name] for name in state}
+
+        require(step != 0, "the step of a range must not be zero")
+        return self._roll(run)
+
+    def _roll_while(self, loop: ast.While) -> None:
+        if self._has_walrus(loop):
+            remedy = "assign before the loop and at the end of its body"
+            raise Error("the condition of a run-time loop cannot assign", remedy=remedy)
+        frame, before = self.frame, self.frame.variables
+
+        def goes_on(state: State) -> Any:
+            frame.variables = before | state
+            is_running = frame.variables[JUMP] == Jump.NONE.value
+            return choose(frame, is_running, lambda: test(loop.test, frame), lambda: False)
+
+        self._roll(lambda turn, state: while_loop(goes_on, turn, state))
+
+    def _roll(self, build: Callable[[Callable[..., State], State], State]) -> None:
+        """Let `build` make a run-time loop, given one turn and the variables to carry."""
+        frame, lessons = self.frame, self.evaluation.lessons
+        before = frame.variables
+        bound = flow.names_bound(*self.loop.body) - self.counters
+        assigned = bound & self.live | lessons.rebound.get(self.loop, frozenset())
+        carried = [name for name in sorted(assigned) if frame.is_set(name)]
+        carried += [JUMP] * self.exits + [RESULT] * (ast.Return in self.jumps)
+        kept = ((self.live | frame.hidden) & before.keys()) - {*carried, *bound, *self.counters}
+
+        def turn(state: State, begin: Callable[[], None] = lambda: None) -> State:
+            frame.variables = before | state | {JUMP: Jump.NONE.value}
+            begin()
+            self.body()
+            self.land(Jump.CONTINUE, may_go_on=self.exits)
+            after = frame.variables
+            if rebound := {name for name in kept - {JUMP} if after.get(name) is not before[name]}:
+                lessons.rebound[self.loop] = assigned | rebound
+                raise StartOver
+            return {
+                name: frame.read(name) if name in frame.names else after[name] for name in carried
+            }
+
+        with self.evaluation.region():
+            result = build(turn, {name: before[name] for name in carried})
+        frame.variables = before | result
+        for name in (bound | self.counters) - frame.outputs - set(carried):
+            message = (
+                f"`{name}` is not available after the run-time loop on line {self.loop.lineno}"
+            )
+            remedy = "set another variable before the loop, and assign to that in its body"
+            frame.variables[name] = Unreadable(message, remedy)
