@@ -12,12 +12,13 @@ from tilewright._core.targets import DEFAULT_TARGET, as_target
 from tilewright._core.timings import Stage, Stopwatch, Timings, record_pass_timings
 from tilewright._dialects import tile, tt
 from tilewright._dialects.attributes import to_attribute
+from tilewright._dialects.locations import error_at
 from tilewright._driver.pipelines import default_pipeline
 from tilewright._driver.source import Source
 from tilewright._passes.base import Pass
 from tilewright._passes.manager import run_passes, step_name
 
-_PASSES_IN_TIMINGS = 20
+_PASSES_IN_TIMINGS = 15
 
 
 class Compilation:
@@ -36,6 +37,7 @@ class Compilation:
         watch = Stopwatch()
         self._run_passes(module, steps, watch)
         if options.emit != "mlir" and not _has_device_functions(module):
+            _refuse_partly_lowered(module)
             self._run_passes(module, default_pipeline(), watch)
         self._stages.append(watch.stage("passes"))
 
@@ -90,6 +92,14 @@ class Compilation:
 
     def _dump(self, title: str, module: ir.Module) -> None:
         print(f"// -----// IR Dump {title} //----- //\n{self._print(module)}", file=sys.stderr)
+
+
+def _refuse_partly_lowered(module: ir.Module) -> None:
+    """The pipeline cannot start again in its middle, and the IR does not say where that is."""
+    for kernel in tile.kernels(module.operation):
+        if tile.MASKED in kernel.attributes:
+            remedy = "name the passes that remain, up to --convert-tile-to-triton"
+            raise error_at(kernel, "cannot emit a kernel that is only partly lowered", remedy)
 
 
 def _has_device_functions(module: ir.Module) -> bool:

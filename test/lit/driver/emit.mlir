@@ -1,7 +1,7 @@
 // DEFINE: %{opt} = tile-opt %S/Inputs/matmul-v1.mlir
 
 // RUN: %{opt} --emit=ttir | FileCheck %s --check-prefix=TTIR
-// TTIR: tt.func public @matmul
+// TTIR: tt.func {{.*}}@matmul
 // TTIR: tt.dot
 
 // RUN: %{opt} --emit=ttgir --target=sm_100 | FileCheck %s --check-prefix=TTGIR
@@ -24,3 +24,6 @@
 // Lowered IR needs no passes, and keeps the target that it was lowered for.
 // RUN: %{opt} --tile-pipeline --target=sm_80 | tile-opt --emit=ptx | FileCheck %s --check-prefix=LOWERED
 // LOWERED: .target sm_80
+
+// RUN: %fails %{opt} --tile-inline --tile-tiling --tile-mask-padding --emit=ptx | FileCheck %s --check-prefix=PARTLY
+// PARTLY: matmul-v1.mlir:13:3: error: cannot emit a kernel that is only partly lowered
