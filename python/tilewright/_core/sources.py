@@ -106,20 +106,21 @@ class Source(Protocol):
         """Match a call to the kernel. An `Error` with no place is put at the caller's line."""
 
 
-def constant_key(value: object) -> Hashable:
+def constant_key(value: Any) -> Hashable:
     """A key for a compile-time value, under which 1, 1.0, True, 0.0 and -0.0 all differ."""
+    kind: Any = type(value)
     match value:
         case float():
-            return type(value), value.hex()
+            return kind, value.hex()
         case np.generic():
-            return type(value), value.tobytes()
+            return kind, value.tobytes()
         case tuple() | list():
-            return type(value), *map(constant_key, value)
+            return kind, *map(constant_key, value)
         case dict():
-            return type(value), *map(constant_key, value.items())
+            return kind, *map(constant_key, value.items())
         case set() | frozenset():
-            return type(value), frozenset(map(constant_key, value))
-    return type(value), value if isinstance(value, Hashable) else _Identity(value)
+            return kind, frozenset(map(constant_key, value))
+    return kind, value if isinstance(value, Hashable) else _Identity(value)
 
 
 class _Identity:

@@ -6,7 +6,7 @@ import numpy as np
 
 from tilewright._runtime.arrays import Array
 
-_MAX_WORK = 100_000
+_MAX_WORK: Any = 100_000
 """The exact question is NP-complete. Past this many steps, the answer is the safe one."""
 
 

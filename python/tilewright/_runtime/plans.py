@@ -106,7 +106,7 @@ def _scalar_kind(dtype: DType) -> int | None:
 def _pack_launches(call: Call, candidate: Candidate, slots: Mapping[int, int]) -> tuple[Any, ...]:
     assert call.device is not None
     device, name = driver.Device.get(call.device), call.kernel.signature.name
-    launches, parameters, descriptors = [], [], []
+    launches, parameters, descriptors = [], [], list[bytes]()
     for launch in candidate.launches:
         if launch.programs > MAX_PROGRAMS:
             message = f"{name} needs {launch.programs} programs, and a GPU runs {MAX_PROGRAMS}"
@@ -159,7 +159,7 @@ def _pack_descriptor(descriptor: Descriptor, layout: TensorMap) -> bytes:
 
 def _pack_dependency(dependency: Dependency) -> tuple[int, Any, Any, Any]:
     holder, key = dependency.holder, dependency.key
-    kinds = {
+    kinds: dict[tuple[str, type], _Dependency] = {
         ("item", dict): _Dependency.DICT_ITEM,
         ("contents", list): _Dependency.LIST,
         ("contents", dict): _Dependency.DICT,

@@ -22,7 +22,7 @@ def call(handle: str, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
     return _node(handle, _pack(args), {name: _pack(value) for name, value in kwargs.items()})
 
 
-@torch.compiler.allow_in_graph
+@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
 def _node(handle: str, args: Any, kwargs: Mapping[str, Any]) -> Any:
     """Later stages run this on symbolic tensors, which makes the kernel call its custom op."""
     return KERNELS[handle](*_unpack(args), **{name: _unpack(v) for name, v in kwargs.items()})
@@ -43,7 +43,7 @@ def _unpack(value: Any) -> Any:
     return _objects[value["name"]] if isinstance(value, dict) else value
 
 
-@torch.compiler.assume_constant_result
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _name(value: object) -> str:
     name = _names.setdefault(constant_key(value), str(len(_names)))
     _objects[name] = value

@@ -1,0 +1,56 @@
+import pytest
+
+from support import mock_cuda
+from tilewright._runtime import interchange, results, variants
+
+
+@pytest.fixture(autouse=True)
+def cache_folder(tmp_path, monkeypatch):
+    """Each test starts cold, and what the mock compiles reaches no other."""
+    monkeypatch.setenv("TILEWRIGHT_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr(results, "_tuned", {})
+    monkeypatch.setattr(results, "_loaded", {})
+    return tmp_path / "cache"
+
+
+@pytest.fixture(scope="session")
+def mock_library(tmp_path_factory):
+    return mock_cuda.build(tmp_path_factory.mktemp("driver"))
+
+
+@pytest.fixture
+def mock(mock_library, monkeypatch):
+    """The mock driver. While it is there, PyTorch's CPU tensors count as being on its GPU."""
+    monkeypatch.setattr(interchange, "_HOST_MEMORY", ())
+    monkeypatch.setattr(interchange, "_DEVICE_MEMORY", (1,))
+    driver = mock_cuda.install(mock_library, monkeypatch.setattr)
+    yield driver
+    if driver.faults:
+        raise driver.faults[0]
+    assert driver.contexts == [0]
+    assert not driver.allocations
+
+
+@pytest.fixture
+def torch():
+    return pytest.importorskip("torch")
+
+
+@pytest.fixture(params=["mock", "gpu"])
+def device(request, torch):
+    """PyTorch's name for a device on which kernels are launched, rather than interpreted."""
+    request.getfixturevalue(request.param)
+    return "cuda" if request.param == "gpu" else "cpu"
+
+
+@pytest.fixture
+def lowerings(monkeypatch):
+    """Gets the specialisation of each variant that is compiled, and not found in a cache."""
+    seen, lower = [], variants.Variant._lower
+
+    def recording(variant):
+        seen.append(variant.specialization)
+        lower(variant)
+
+    monkeypatch.setattr(variants.Variant, "_lower", recording)
+    return seen

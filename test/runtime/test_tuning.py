@@ -1,0 +1,226 @@
+import json
+import logging
+import re
+import sys
+
+import numpy as np
+import pytest
+
+import tilewright as tw
+import tilewright.language as tl
+from support import runtime_kernels as kernels
+from support.mock_cuda import OUT_OF_MEMORY, CudaArray, Launch, compile_device
+from tilewright._backends import triton
+from tilewright._runtime import results, tuner
+from tilewright._runtime.command import main
+from tilewright._runtime.reporting import Progress
+
+
+def tuned_increment(level="full"):
+    """It has a candidate for each number of warps."""
+    return kernels.increment(block=1024, max_num_configs=3).configure(tuning=level)
+
+
+def ones(size=1000):
+    return CudaArray(np.ones(size, np.float32))
+
+
+def tried(mock):
+    """The warps of each candidate, in the model's order."""
+    return list(dict.fromkeys(launch.function.warps for launch in mock.launches))
+
+
+def test_an_update_in_place_happens_once(torch, device):
+    x = torch.ones(1000, device=device)
+    tuned_increment()(x)
+    assert (x == 2).all()
+    assert len(tw.tuning.results()[0].trials) == 3
+
+
+def test_an_atomic_sum_happens_once(torch, device):
+    def arrangement(x, total):
+        x = x.tile((32,))
+        return x, total.tile((1,)).expand(x.shape)
+
+    def application(x, total):
+        tl.atomic_add(total, tl.sum(x))
+
+    kernel = tw.make(
+        arrangement, application, (tw.Tensor(1), tw.Tensor(shape=(1,))), max_num_configs=3
+    )
+    total = torch.full((1,), 5.0, device=device)
+    kernel.configure(tuning="full")(torch.ones(120, device=device), total)
+    assert total.item() == 125
+    assert len(tw.tuning.results()[0].trials) == 3
+
+
+def test_scratch_copies_keep_alignment_and_aliasing(mock):
+    memory = np.arange(401, dtype=np.float32)
+    x, out = memory[1::2], memory[2::2]
+    square = kernels.square(block=256, max_num_configs=2).configure(tuning="full")
+    square(CudaArray(x), CudaArray(out))
+    *trials, last = [launch.addresses for launch in mock.launches]
+    assert sorted(last) == [x.ctypes.data, out.ctypes.data]
+    assert trials
+    for addresses in trials:
+        (shift,) = {copy - original for copy, original in zip(addresses, last, strict=True)}
+        assert shift != 0 == shift % 256
+    np.testing.assert_array_equal(out, np.arange(1, 401, 2) ** 2)
+
+
+def test_the_fastest_wins_for_its_bucket_of_sizes(mock, monkeypatch, lowerings):
+    mock.microseconds = lambda launch: 100 - 10 * tried(mock).index(launch.function.warps)
+    tuned_increment()(ones())
+    fastest = tried(mock)[-1]
+    (result,) = tw.tuning.results()
+    assert result.config["warps"] == mock.launches[-1].function.warps == fastest
+    assert [trial["microseconds"] for trial in result.trials] == [100, 90, 80]
+
+    monkeypatch.setattr(results, "_tuned", {})
+    mock.launches.clear()
+    increment = tuned_increment()
+    increment(ones(600))
+    assert [launch.function.warps for launch in mock.launches] == [fastest]
+    assert increment.compile(ones()).config["warps"] == fastest
+    assert len(lowerings) == 3
+    increment(ones(1028))
+    assert len(tw.tuning.results()) == 2
+
+
+def test_levels(mock, monkeypatch):
+    def candidates(level):
+        mock.launches.clear()
+        kernels.increment(block=1024).configure(tuning=level)(ones())
+        return len(tried(mock))
+
+    monkeypatch.setattr(tuner, "QUICK_CANDIDATES", 2)
+    assert candidates("quick") == 1, "so small a launch is not worth tuning"
+    monkeypatch.setattr(tuner, "QUICK_MIN_BYTES", 0)
+    assert [candidates(level) for level in ("off", "quick", "quick")] == [1, 2, 1]
+    assert candidates("full") > 2
+
+
+def test_what_is_pinned_is_not_tuned(mock):
+    tuned_increment().configure(warps=16)(ones())
+    assert [launch.function.warps for launch in mock.launches] == [16]
+
+
+def test_nothing_is_tuned_during_capture(mock):
+    increment, x = tuned_increment(), ones()
+    mock.graph = graph = []
+    increment(x)
+    mock.graph = None
+    x.host[:] = 5
+    (launch,) = graph
+    launch()
+    assert (x.host == 6).all()
+    assert not tw.tuning.results()
+    increment(x)
+    assert tw.tuning.results()
+
+
+def test_a_candidate_that_disagrees_is_dropped(mock):
+    def is_faulty(launch):
+        return launch.function.warps == tried(mock)[0]
+
+    mock.run = lambda launch: None if is_faulty(launch) else Launch.run(launch)
+    mock.microseconds = lambda launch: 1 if is_faulty(launch) else 10
+    with pytest.warns(RuntimeWarning, match="disagrees") as caught:
+        tuned_increment()(x := ones())
+    assert (x.host == 2).all()
+    assert caught[0].filename == __file__
+    assert "disagrees" in tw.tuning.results()[0].trials[0]["dropped"]
+
+
+def test_candidates_that_do_not_compile_are_dropped(mock, monkeypatch, caplog):
+    faults = [tw.Error("the back end crashed"), triton.OutOfResources("it does not fit")]
+
+    def failing(source, target):
+        try:
+            raise faults.pop()
+        except IndexError:
+            return compile_device(source, target)
+
+    monkeypatch.setattr(triton, "compile_device", failing)
+    with caplog.at_level(logging.INFO), pytest.warns(RuntimeWarning, match="crashed"):
+        tuned_increment()(x := ones())
+    assert (x.host == 2).all()
+    assert "does not fit" in caplog.text
+    assert sum("dropped" in trial for trial in tw.tuning.results()[0].trials) == 2
+
+
+def test_if_no_candidate_compiles_the_error_stands(mock, monkeypatch):
+    def failing(source, target):
+        raise tw.Error("the back end crashed")
+
+    monkeypatch.setattr(triton, "compile_device", failing)
+    with pytest.raises(tw.Error, match="crashed"):
+        tuned_increment()(ones())
+
+
+def test_with_no_memory_for_copies_the_model_decides(mock):
+    mock.failures["cuMemAllocAsync"] = OUT_OF_MEMORY
+    with pytest.warns(RuntimeWarning, match="no memory"):
+        tuned_increment()(x := ones())
+    assert (x.host == 2).all()
+
+
+@pytest.mark.parametrize("is_terminal", [False, True])
+def test_the_progress_bar(mock, monkeypatch, capsys, is_terminal):
+    monkeypatch.setattr(Progress, "DELAY_SECONDS", 0)
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: is_terminal)
+    tuned_increment()(ones())
+    assert bool(re.search(r"tuning increment \[#+\]", capsys.readouterr().err)) == is_terminal
+
+
+def test_shipped_results_are_used_with_tuning_off(mock, monkeypatch, tmp_path, capsys):
+    mock.microseconds = lambda launch: 100 - 10 * tried(mock).index(launch.function.warps)
+    tuned_increment()(ones())
+    fastest, file = tried(mock)[-1], tmp_path / "tuned.json"
+    monkeypatch.setattr(results, "_tuned", {})
+    assert main(["tuning", "save", str(file)]) == main(["tuning", "list"]) == 0
+    assert re.search(rf"\* .*'warps': {fastest}.*: 80.0 us", capsys.readouterr().out)
+    tw.cache.clear()
+    mock.launches.clear()
+    assert tw.tuning.load(file) == 1
+    tuned_increment("off")(ones())
+    assert tried(mock) == [fastest]
+
+
+def document(**changes):
+    result = {"name": "k", "card": "c", "sizes": {}, "level": "full", "trials": [], "key": "0"}
+    entries = [{**result, "config": {}, **changes}]
+    return json.dumps({"format": "tilewright-tuning", "version": 1, "results": entries})
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "not a tuning file"),
+        ("[" * 100_000, "not a tuning file"),
+        ('{"format": "other"}', "not a tuning file"),
+        ('{"format": "tilewright-tuning", "version": 2}', "version 2"),
+        (document(key=3), "needs a str named 'key'"),
+        (document(config={"warps": 3}), "warps cannot be 3"),
+    ],
+    ids=range(6),
+)
+def test_a_bad_file_is_refused(tmp_path, text, message):
+    (tmp_path / "file").write_text(text)
+    with pytest.raises(tw.Error, match=message):
+        tw.tuning.load(tmp_path / "file")
+    assert not tw.tuning.results()
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"warps": 3}, {"stages": 0}, {"persistent": 1}, {"tuning": "fast"}, {"tiles": 3}, {"m": 2.0}],
+)
+def test_a_bad_option_is_refused(options):
+    with pytest.raises(tw.Error, match="cannot be"):
+        kernels.increment().configure(**options)
+
+
+def test_an_unknown_tile_is_refused_with_the_known_ones():
+    with pytest.raises(tw.Error, match=r"(?s)no tile 'wraps'.*warps"):
+        kernels.increment().configure(wraps=4)(np.zeros(4))

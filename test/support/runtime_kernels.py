@@ -1,0 +1,89 @@
+"""Small kernels for the runtime's tests. Each call makes a new one, which has launched nothing."""
+
+import dataclasses
+
+import tilewright as tw
+import tilewright.language as tl
+from tilewright._core.sources import Argument
+
+
+def elementwise(application, arrays, scalars=0, block=None, **options):
+    """Its parameters are `arrays` vectors, and then `scalars` numbers."""
+    size = block or tw.block_size(32, 1024)
+    tiled = [tw.Tensor(1).tile((size,)) for _ in range(arrays)]
+    views = [*tiled, *(tw.Tensor(0) for _ in range(scalars))]
+    names = application.__code__.co_varnames[: len(views)]
+    application.__annotations__ = dict(zip(names, views, strict=True))
+    return tw.jit(application, **options)
+
+
+def add(**options):
+    def add(x, y, out):
+        out = x + y
+
+    return elementwise(add, 3, **options)
+
+
+def increment(**options):
+    def increment(x):
+        x += 1
+
+    return elementwise(increment, 1, **options)
+
+
+def scale(**options):
+    def scale(x, out, factor):
+        out = x * factor
+
+    return elementwise(scale, 2, 1, **options)
+
+
+def square(**options):
+    def square(x, out):
+        out = x * x
+
+    return elementwise(square, 2, **options)
+
+
+def add_matrices(block=16):
+    def arrangement(x, y, out):
+        return tuple(tensor.tile((block, block)) for tensor in (x, y, out))
+
+    def application(x, y, out):
+        out = x + y
+
+    return tw.make(arrangement, application, [tw.Tensor(2) for _ in range(3)])
+
+
+def matmul(block=32):
+    def arrangement(a, b, c):
+        c = c.tile((block, block))
+        a = a.tile((block, block)).tile((1, -1)).expand((-1, c.shape[1]))
+        a.dtype = a.dtype.squeeze(0)
+        b = b.tile((block, block)).tile((-1, 1)).expand((c.shape[0], -1))
+        b.dtype = b.dtype.squeeze(1)
+        return a, b, c
+
+    def application(a, b, c):
+        total = tl.zeros(c.shape, dtype=tl.float32)
+        for k in range(a.shape[0]):
+            total += tl.dot(a[k], b[k])
+        c = total
+
+    return tw.make(arrangement, application, [tw.Tensor(2) for _ in range(3)])
+
+
+class _Allocating:
+    """A source whose parameter `out` is a new array, like its first."""
+
+    def __init__(self, source):
+        self._source, self.name = source, source.name
+
+    def bind(self, args, kwargs):
+        out = Argument(args[0].value)
+        binding = self._source.bind(args, {**kwargs, "out": out})
+        return dataclasses.replace(binding, results=list(binding.arguments).index(out))
+
+
+def allocating(kernel):
+    return tw.Kernel(_Allocating(kernel._traces.source))
