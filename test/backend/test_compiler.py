@@ -85,6 +85,15 @@ def test_only_the_fast_exponential_flushes_subnormals():
     assert ptx(np.float64)[-1] == "\tmul.f32"
 
 
+@pytest.mark.parametrize("precision", ["ieee", "tf32", "tf32x3"])
+def test_f32_dots_use_tensor_cores_only_when_asked(precision):
+    snippet, x = Snippet(), np.ones((16, 16), np.float32)
+    a, type = snippet.load(x), tensor(x)
+    dot = f'"tile.dot"({a}, {a}, {a}) {{precision = "{precision}"}}'
+    snippet.expect(f"{dot} : ({type}, {type}, {type}) -> {type}", x @ x + x)
+    assert ("mma.sync" in compile_text(snippet.lowered()).stages["ptx"]) == (precision != "ieee")
+
+
 def test_spills_are_counted():
     """Each thread has at most 64 registers, and holds 64 values across the barrier."""
     snippet, x = Snippet(), np.ones(65536, np.float32)

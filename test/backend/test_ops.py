@@ -198,6 +198,15 @@ def moves(snippet, rng):
             snippet.expect(f"{op.format(name)} : ({tensor(x)}) -> {tensor(moved)}", moved)
 
 
+def short_scans(snippet, rng):
+    """Several threads hold each lane of a small tile."""
+    for shape, axis in (((1,), 0), ((8,), 0), ((64,), 0), ((2, 4), 1), ((16, 2), 0), ((2, 512), 1)):
+        x = rng.integers(0, 100, shape, np.int32)
+        op = f'"tile.scan"({snippet.load(x)}) {{combiner = "addi", axis = {axis}, reverse = true}}'
+        sums = np.flip(np.flip(x, axis).cumsum(axis, np.int32), axis)
+        snippet.expect(f"{op} : ({tensor(x)}) -> {tensor(x)}", sums)
+
+
 SMALL = [((), 1, 1, 1), ((2,), 4, 8, 2)]
 CASES = {
     "int8": partial(integers, dtype=np.int8),
@@ -225,7 +234,15 @@ CASES = {
     },
     **{
         case.__name__: case
-        for case in (negative_ranges, single_rounding, saturation, ieee_products, combiners, moves)
+        for case in (
+            short_scans,
+            negative_ranges,
+            single_rounding,
+            saturation,
+            ieee_products,
+            combiners,
+            moves,
+        )
     },
 }
 

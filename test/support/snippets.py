@@ -54,7 +54,7 @@ class Snippet:
         self.outputs.append((op, np.asarray(array), rtol, atol))
 
     def arguments(self):
-        results = [np.zeros_like(array) for _, array, _, _ in self.outputs]
+        results = [np.zeros(array.shape, array.dtype) for _, array, _, _ in self.outputs]
         return [np.ascontiguousarray(array).copy() for array in self.inputs] + results
 
     def check(self, arguments):

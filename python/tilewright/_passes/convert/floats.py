@@ -5,7 +5,7 @@ import math
 from tilewright._core import dtypes
 from tilewright._core.functions import FUNCTIONS
 from tilewright._core.mlir import ir
-from tilewright._dialects import tt
+from tilewright._dialects import tile, tt
 from tilewright._dialects.attributes import get_attribute
 from tilewright._dialects.types import dtype_of
 from tilewright._passes.convert.casts import convert_float, widen
@@ -14,32 +14,41 @@ from tilewright._passes.convert.ops import apply, compare, is_nan
 
 _SYMBOLS = {(function.name, dtype): symbol for symbol, (function, dtype) in tt.LIBDEVICE.items()}
 _NAMES = {function.op: function.name for function in FUNCTIONS.values() if function.op}
-
-_PRECISE = {"divide": tt.PreciseDivFOp, "sqrt": tt.PreciseSqrtOp}
-_FAST = {
-    "divide": lambda lhs, rhs: apply("arith.divf", lhs, rhs),
-    "exp": lambda x: apply("math.exp2", apply("arith.mulf", x, math.log2(math.e))),
-    "exp2": lambda x: apply("math.exp2", x),
+_NATIVE = {
+    ("fma", dtypes.float32): "math.fma",
+    ("fma", dtypes.float64): "math.fma",
+    ("sqrt", dtypes.float32): tt.PreciseSqrtOp,
 }
 
 
-@rule(*_NAMES, "arith.divf", "tile.libdevice")
+@rule(*_NAMES, "tile.libdevice")
 def _function(lowering: Lowering, op: ir.OpView, *operands: ir.Value) -> ir.Value:
-    name = _NAMES.get(op.name) or get_attribute(op, "function", "divide")
+    name = _NAMES.get(op.name) or get_attribute(op, "function")
     values = [widen(operand, lowering.target) for operand in operands]
     dtype = dtype_of(values[0].type)
-    if name in _FAST and lowering.precision.allows_fast(op):
-        result = _FAST[name](*values)  # type: ignore[operator]
-    elif name in _PRECISE and dtype == dtypes.float32:
-        result = apply(_PRECISE[name], *values)
-    elif name in ("divide", "fma"):
-        result = apply("arith.divf" if name == "divide" else "math.fma", *values)
+    if name in ("exp", "exp2") and lowering.precision.allows_fast(op):
+        power = apply("arith.mulf", *values, math.log2(math.e)) if name == "exp" else values[0]
+        result = apply("math.exp2", power)
+    elif (name, dtype) in _NATIVE:
+        result = apply(_NATIVE[name, dtype], *values)
     else:
         symbol = _SYMBOLS[name, dtype]
         result = apply(
             tt.ExternElementwiseOp, *values, symbol=symbol, libname="", libpath="", pure=True
         )
     return convert_float(result, dtype_of(op.result.type), lowering.target)
+
+
+@rule("arith.divf")
+def _divide(lowering: Lowering, op: ir.OpView, lhs: ir.Value, rhs: ir.Value) -> ir.Value:
+    if lowering.precision.is_in_softmax(op) and isinstance(op.rhs.owner, tile.BroadcastOp):
+        # Triton moves the reciprocal before the broadcast, so a row divides only once.
+        return apply("arith.mulf", lhs, apply(op.name, 1.0, rhs))
+    dtype = dtype_of(op.result.type)
+    if dtype == dtypes.float64 or lowering.precision.allows_fast(op):
+        return apply(op.name, lhs, rhs)
+    quotient = apply(tt.PreciseDivFOp, widen(lhs, lowering.target), widen(rhs, lowering.target))
+    return convert_float(quotient, dtype, lowering.target)
 
 
 @rule("arith.negf")

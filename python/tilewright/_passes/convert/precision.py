@@ -28,11 +28,14 @@ class Precision:
 
     def allows_fast(self, op: ir.OpView) -> bool:
         """Whether `op` is part of a softmax, or its result is only ever rounded to 16 bits."""
-        if dtype_of(op.result.type) != dtypes.float32:
-            return False
+        is_single = dtype_of(op.result.type) == dtypes.float32
+        return self.is_in_softmax(op) or (is_single and _is_rounded_away(op.result))
+
+    def is_in_softmax(self, op: ir.OpView) -> bool:
+        """Whether `op` is an f32 exponential, or divides one, in a program that takes a maximum."""
         weights = op.operands[0].owner if op.name == "arith.divf" else op
         is_exponential = isinstance(weights, ir.OpView) and weights.name in _EXPONENTIALS
-        return (is_exponential and self._takes_maximum) or _is_rounded_away(op.result)
+        return is_exponential and dtype_of(op.result.type) == dtypes.float32 and self._takes_maximum
 
     @cached_property
     def _takes_maximum(self) -> bool:
