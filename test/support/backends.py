@@ -27,11 +27,6 @@ class Interpreter(Backend):
     def run(self, kernel, /, *args, **kwargs):
         spare_args, spare_kwargs = clone((args, kwargs))
         result = kernel(*args, **kwargs)
-        try:
-            import tilewright._passes.pipeline
-            import tilewright._passes.planning  # noqa: F401
-        except ImportError:
-            return result
         check_every_pass(*kernel._specialize(*spare_args, **spare_kwargs))
         if self._compiles:
             assert kernel.compile(*args, **kwargs).cubin is not None

@@ -15,6 +15,7 @@ from tilewright._core.mlir import ir
 from tilewright._dialects import tile
 from tilewright._dialects.context import mlir_context
 from tilewright._passes.manager import run_passes, step_name
+from tilewright._passes.pipeline import PIPELINE
 
 EXACT_PASSES = {"tile-simplify"}
 """These never change a float. The others may reorder a sum or fold a function."""
@@ -38,8 +39,6 @@ def print_ir(module):
 @functools.lru_cache(maxsize=8)
 def stages(text, small_indices=True):
     """The name and the program of the input, and of each step that changes the module."""
-    from tilewright._passes.pipeline import PIPELINE
-
     with mlir_context():
         module = ir.Module.parse(text)
         attributes = next(tile.kernels(module.operation)).attributes

@@ -150,14 +150,21 @@ def random_step(choose, shape):
     )
 
 
-def random_chain(choose, shape, length, most_elements=4000, most_axes=7):
-    """Up to `length` pairs of a step and its level, and the model of the view that they make."""
+def random_chain(choose, shape, length, *, one_level=False):
+    """Up to `length` pairs of a step and its level, and the model of the view that they make.
+
+    With `one_level`, there is no `Index`, and a `Ravel` follows each `Tile`.
+    """
     model, chain = Model.of(shape), []
     for _ in range(length):
         level = choose.randrange(len(model.ranks))
         step = random_step(choose, model.levels[level])
         after = model.then(step, level)
-        if after.elements.size <= most_elements and after.elements.ndim <= most_axes:
+        is_small = after.elements.size <= 4000 and after.elements.ndim <= 7
+        if is_small and not (one_level and isinstance(step, geometry.Index)):
             model = after
             chain.append((step, level))
+        if one_level and len(model.ranks) > 1:
+            model = model.then(geometry.Ravel())
+            chain.append((geometry.Ravel(), 0))
     return chain, model

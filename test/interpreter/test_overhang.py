@@ -1,0 +1,127 @@
+"""The rules of docs/overhang.md, one by one. `tl.fill` shows which lanes are overhang."""
+
+import operator
+
+import numpy as np
+import pytest
+
+import tilewright as tw
+import tilewright.language as tl
+
+_ = -99
+"""Stands for overhang."""
+
+ROW = [1, 2, 3]
+MATRIX = [[1, 2, 3], [4, 5, 6]]
+
+
+def tile(view, *shape, at=0):
+    return view.tile(shape)[(at, *[0] * (len(shape) - 1))].load()
+
+
+def running_total(b, x, turns):
+    return b.loop(0, turns, lambda i, total: total + tile(x, 2, at=i), 10)
+
+
+CASES = {
+    "a load": (ROW, lambda b, x: tile(x, 4), [1, 2, 3, _]),
+    "a tile out of range": (ROW, lambda b, x: tile(x, 2, at=2), [_, _]),
+    "padding is data": (ROW, lambda b, x: tile(x.pad([(1, 1)]), 6), [0, 1, 2, 3, 0, _]),
+    "a masked lane is data": (
+        ROW,
+        lambda b, x: x.tile([4])[0].load(tl.arange(0, 4) != 1, 7),
+        [1, 7, 3, _],
+    ),
+    "an index that is out of range": (ROW, lambda b, x: x[tile(x, 4)].load(), [2, 3, _, _]),
+    "where unites": (ROW, lambda b, x: tl.where(tl.arange(0, 4) < 1, tile(x, 4), 0), [1, 0, 0, _]),
+    "no error in overhang": (ROW, lambda b, x: 6 // tile(x, 4), [6, 3, 2, _]),
+    "a transpose": (MATRIX, lambda b, x: tile(x, 3, 2).T, [[1, 4, _], [2, 5, _]]),
+    "a reshape": (MATRIX, lambda b, x: tl.reshape(tile(x, 2, 4), [8]), [1, 2, 3, _, 4, 5, 6, _]),
+    "a gather": (
+        ROW,
+        lambda b, x: tl.gather(tile(x, 4), 4 - tl.arange(0, 5), 0),
+        [_, _, 3, 2, 1],
+    ),
+    "a reduction applies": (ROW, lambda b, x: tl.max(-tile(x, 4), 0), -1),
+    "and passes on": (MATRIX, lambda b, x: tl.sum(tile(x, 3, 4) + 1, 1), [9, 18, _]),
+    "a whole tile passes on": (ROW, lambda b, x: tl.sum(tile(x, 2) + x[5].load(), 0), _),
+    "a scan": (ROW, lambda b, x: tl.cumsum(tile(x, 4) + 1, 0, reverse=True), [9, 7, 4, _]),
+    "a dot": (
+        MATRIX,
+        lambda b, x: tl.dot(tile(x, 3, 4) + 1, tl.full([4, 1], 2, tl.int32)),
+        [[18], [36], [_]],
+    ),
+    "a custom combiner skips": (ROW, lambda b, x: tl.reduce(tile(x, 5), 0, operator.mul), 6),
+    "and may have nothing": (ROW, lambda b, x: tl.reduce(tile(x, 4, at=1), 0, operator.mul), _),
+    "fill gives data": (ROW, lambda b, x: tl.sum(tl.fill(tile(x, 4), 10), 0), 16),
+    "a scalar index": (MATRIX, lambda b, x: tile(x[x[7, 0].load()], 2), [_, _]),
+    "a scalar condition": (ROW, lambda b, x: b.branch(x[7].load() == 0, lambda: 1, lambda: 2), 1),
+    "a branch": (
+        ROW,
+        lambda b, x: b.branch(x[0].load() > 0, lambda: tile(x, 2, at=1), lambda: tile(x, 2)),
+        [3, _],
+    ),
+    "a loop keeps old values": (ROW, lambda b, x: running_total(b, x, 3), [14, 12]),
+    "overhang in every turn": ([5], lambda b, x: running_total(b, x, 2), [15, _]),
+    "a loop with no turns": ([5], lambda b, x: running_total(b, x, x.shape[0] - 1), [10, 10]),
+}
+
+
+@pytest.mark.parametrize(("data", "compute", "expected"), CASES.values(), ids=CASES)
+def test_rule(backend, data, compute, expected):
+    x, out = np.array(data, np.int32), np.zeros(np.shape(expected), np.int32)
+    with tw.Builder() as b:
+        source, target = b.array("x", [None] * x.ndim, tw.int32), b.array("y", out.shape, tw.int32)
+        with b.grid(1):
+            target.store(tl.fill(compute(b, source), _))
+    backend.run(b.kernel, x, out)
+    assert out.tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("write", "expected"),
+    [
+        (lambda out, value: out.store(value), [2, 3, 4, 1]),
+        (lambda out, value: out[3 - tl.arange(0, 4)].store(value), [-1, 4, 3, 2]),
+        (tl.atomic_add, [1, 2, 3, -1]),
+    ],
+    ids=["a store writes the view's lanes", "an indexed store skips", "an atomic skips"],
+)
+def test_write(backend, write, expected):
+    with tw.Builder() as b:
+        x, target = b.array("x", [None], tw.int32), b.array("y", [4], tw.int32)
+        with b.grid(1):
+            write(target, tile(x, 4) + 1)
+    backend.run(b.kernel, np.int32(ROW), out := np.full(4, -1, np.int32))
+    assert out.tolist() == expected
+
+
+def test_an_assertion_holds_in_overhang_and_fails_at_its_line():
+    with tw.Builder() as b:
+        x = b.array("x", [None], tw.int32)
+        with b.grid(2) as (i,):
+            b.require(tile(x, 2, at=i) > 0, "x must be positive")
+    b.kernel(np.int32([1, 2, 3]))
+    with pytest.raises(tw.Error, match=r"x must be positive \(in program \[1\]\)\n.*b.require"):
+        b.kernel(np.int32([1, 2, 0]))
+
+
+def test_print_hides_overhang(capsys):
+    with tw.Builder() as b:
+        x = b.array("x", [None], tw.uint8)
+        with b.grid(1):
+            tl.device_print("x", tile(x, 3))
+    b.kernel(np.uint8([200, 1]))
+    assert capsys.readouterr().out == "x [200 1 --]\n"
+
+
+@pytest.mark.parametrize("step", [1, -1, 2])
+def test_large_tiles_with_and_without_overhang(backend, rng, step):
+    with tw.Builder() as b:
+        x, out = b.array("x", ["m", "n"], tw.int32), b.array("y", ["n", "m"], tw.int32)
+        x, out = x.tile([64, 32]), out.permute([1, 0]).tile([64, 32])
+        with b.grid(*x.shape) as at:
+            out[at].store(x[at].load() + 1)
+    x = rng.integers(0, 1000, (140, 150), np.int32)[::step, ::step]
+    backend.run(b.kernel, x, out := np.zeros(x.shape[::-1], np.int32))
+    np.testing.assert_array_equal(out, x.T + 1)

@@ -1,0 +1,36 @@
+"""A slice of the random kernels. `support/fuzz.py` says how to run more, and shrinks failures."""
+
+import random
+
+import numpy as np
+import pytest
+
+import tilewright as tw
+import tilewright.language as tl
+from support.expressions import random_view
+from support.fuzz import check
+from support.programs import Case
+from support.views import OVERHANG, PADDING
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_a_random_kernel(backend, seed):
+    case = Case.random(seed)
+    print(case)
+    check(case, backend)
+
+
+@pytest.mark.parametrize("seed", range(15))
+def test_a_random_view_loads_what_numpy_says(backend, seed):
+    choose = random.Random(seed)
+    shape = tuple(choose.randint(2, 7) for _ in range(choose.randint(1, 3)))
+    steps, model = random_view(choose, shape, 5)
+    with tw.Builder() as b:
+        x = b.array("x", [None] * len(shape), tw.int32, other=PADDING)
+        out = b.array("out", [None], tw.int32).tile([24])
+        with b.grid(*out.shape) as (i,):
+            lanes = eval(f"x{steps}", {"x": x}).flatten().tile([24])[i].load()
+            out[i].store(tl.fill(lanes, OVERHANG))
+    x = np.asfortranarray(np.arange(np.prod(shape), dtype=np.int32).reshape(shape))
+    backend.run(b.kernel, x, out := np.zeros(model.elements.size, np.int32))
+    np.testing.assert_array_equal(out, model.elements.reshape(-1), steps)

@@ -1,0 +1,286 @@
+"""Random expressions of the tile language, as Python source.
+
+A shape holds numbers, the whole axes `m`, `n` and `k`, and the block size `B`. All values are small
+whole numbers of the type `T`, so that the order of a sum does not matter.
+"""
+
+import math
+from dataclasses import dataclass, field, replace
+
+from support.views import random_chain
+from tilewright._core import geometry
+
+WHOLE_AXES = ("m", "n", "k")
+
+
+@dataclass(frozen=True)
+class Node:
+    template: str
+    """Source, with `{0}`, `{1}` ... for the children."""
+    shape: tuple
+    children: tuple["Node", ...] = ()
+
+    def __str__(self):
+        return self.template.format(*self.children)
+
+
+@dataclass(frozen=True)
+class Input:
+    shape: tuple[int, ...]
+    declared: tuple
+    dtype: str
+    layout: str
+    other: int | None
+
+
+@dataclass(frozen=True)
+class Scope:
+    depth: int
+    values: tuple[Node, ...] = ()
+    counters: tuple[str, ...] = ()
+    """The integer scalars that views may be indexed with."""
+
+    def deeper(self, *values, counter=None):
+        counters = (*self.counters, counter) if counter else self.counters
+        return Scope(self.depth - 1, (*self.values, *values), counters)
+
+
+def spell(items):
+    return f"({', '.join(map(str, items))}{',' * (len(items) == 1)})"
+
+
+_STEP_SOURCES = {
+    geometry.Tile: lambda s: f".tile({s.shape}, {s.strides}, {s.dilation}, {s.floor_mode})",
+    geometry.Expand: lambda s: f".expand({s.shape})",
+    geometry.Squeeze: lambda s: f".squeeze({s.axes})",
+    geometry.Unsqueeze: lambda s: f".unsqueeze({s.axis})",
+    geometry.Permute: lambda s: f".permute({s.order})",
+    geometry.Flatten: lambda s: f".flatten({s.start}, {s.stop})",
+    geometry.Ravel: lambda s: ".ravel()",
+    geometry.Pad: lambda s: f".pad({tuple(zip(s.before, s.after, strict=True))})",
+    geometry.Slice: lambda s: f"[{':, ' * s.axis}{s.start}:{s.stop}:{s.step}]",
+}
+
+
+def random_view(choose, shape, length):
+    """The source of a chain of steps that leaves one level, and the model of that view."""
+    chain, model = random_chain(choose, shape, length, one_level=True)
+    return "".join(_STEP_SOURCES[type(step)](step) for step, _ in chain), model
+
+
+@dataclass
+class Generator:
+    choose: object
+    """A `random.Random`."""
+    dtype: str
+    extents: tuple
+    """What an axis of a tile may be."""
+    sizes: dict[str, int]
+    has_grid: bool
+    """Without a grid nothing is overhang, so NumPy can run the same source."""
+    inputs: dict[str, Input] = field(default_factory=dict)
+    names: int = 0
+
+    def value(self, shape, scope):
+        if scope.depth <= 0:
+            return self.leaf(shape, scope)
+        makers = [self.leaf, self.shared, self.branch, self.reduction, self.reduction]
+        makers += [self.elementwise] * 3 + [self.loop] * 2
+        makers += [self.scan, self.gather, self.broadcast, self.reshape] * bool(shape)
+        makers += [self.transpose, self.dot, self.dot] * (len(shape) > 1)
+        return self.choose.choice(makers)(shape, scope) or self.value(shape, scope)
+
+    def node(self, template, shape, scope, *shapes):
+        return Node(template, shape, tuple(self.value(s, scope.deeper()) for s in shapes))
+
+    def shape(self, rank):
+        shape = ()
+        while len(shape) < rank:
+            shape += (self.extent(shape),)
+        return shape
+
+    def extent(self, beside):
+        """One more axis for a tile. It spans no whole axis twice, and stays small."""
+        lanes = math.prod(self.sizes.get(extent, extent) or 1 for extent in beside)
+        fitting = [n for n in self.extents if lanes * self.sizes.get(n, n) <= 2048]
+        return self.choose.choice(
+            [n for n in fitting if n not in beside or n not in self.sizes] or [2]
+        )
+
+    def name(self, stem):
+        self.names += 1
+        return f"{stem}{self.names}"
+
+    def leaf(self, shape, scope):
+        known = [value for value in scope.values if value.shape == shape]
+        roll = self.choose.random()
+        if known and roll < 0.6:
+            return self.choose.choice(known)
+        if roll > 0.93:
+            return Node(f"tl.full({spell(shape)}, {self.choose.randint(-2, 3)}, T)", shape)
+        if roll > 0.86 and len(shape) == 1:
+            return Node(f"tl.cast(tl.arange(0, {shape[0]}), T)", shape)
+        if roll > 0.8 and not shape and scope.counters:
+            return Node(f"tl.cast({self.choose.choice(scope.counters)}, T)", shape)
+        if roll > 0.75 and self.has_grid and scope.depth >= 0:
+            mask, index = (self.leaf(shape, Scope(-1, counters=scope.counters)) for _ in range(2))
+            if self.choose.random() < 0.5 or not shape:
+                load = f"{self.view(shape, scope)}.load({{0}} > 0, 5)"
+                return Node(load, shape, (mask,))
+            array = self.array((self.choose.randint(1, 5),), (None,), self.dtype)
+            return Node(f"{array}[tl.cast({{0}}, tl.int32) + 1].load()", shape, (index,))
+        return Node(f"{self.view(shape, scope)}.load()", shape)
+
+    def array(self, shape, declared, dtype):
+        layouts = ["packed"] * 4 + ["transposed", "stepped", "reversed", "shifted", "repeated"]
+        name, other = self.name("x"), self.choose.choice([None, None, None, 2])
+        self.inputs[name] = Input(shape, declared, dtype, self.choose.choice(layouts), other)
+        return name
+
+    def view(self, shape, scope, dtype=None):
+        """A view of a new input that loads as a tile of `shape`."""
+        choose, dtype = self.choose, dtype or self.dtype
+        if not self.has_grid:
+            order = choose.sample(range(len(shape)), len(shape))
+            declared = tuple(shape[order.index(axis)] for axis in range(len(shape)))
+            array = self.array(tuple(self.sizes.get(n, n) for n in declared), declared, dtype)
+            return array if order == sorted(order) else f"{array}.permute({spell(order)})"
+        if not shape:
+            return f"{self.array((choose.randint(1, 4),), (None,), dtype)}[{self.position(scope)}]"
+        if set(shape) & set(WHOLE_AXES) or choose.random() < 0.6:
+            sizes = tuple(self.length(extent) for extent in shape)
+            declared = [n if n in WHOLE_AXES else choose.choice([None, None, None, size])
+                        for n, size in zip(shape, sizes, strict=True)]  # fmt: skip
+            view = self.array(sizes, tuple(declared), dtype)
+        else:
+            sizes = tuple(choose.randint(1, 9) for _ in range(choose.randint(1, 3)))
+            steps, model = random_view(choose, sizes, choose.randint(1, 3))
+            extra = model.elements.ndim - len(shape)
+            view = self.array(sizes, (None,) * len(sizes), dtype) + steps
+            view += f".flatten(0, {extra + 1})" if extra > 0 else ".unsqueeze(0)" * -extra
+        tile = spell([-1 if n in WHOLE_AXES else n for n in shape])
+        index = ", ".join("0" if n in WHOLE_AXES else self.position(scope) for n in shape)
+        if choose.random() < 0.15:
+            strides = [-1 if n in WHOLE_AXES else choose.randint(1, 3) for n in shape]
+            tile += f", {spell(strides)}"
+        return f"{view}.tile({tile})[{index}]"
+
+    def length(self, extent):
+        """The size of an array's axis that is cut into tiles of `extent`."""
+        size = self.sizes.get(extent, extent)
+        if extent in WHOLE_AXES:
+            return size
+        whole = size * self.choose.randint(1, 3)
+        return self.choose.choice(
+            [whole, max(whole - 8, 8), whole + 1, max(whole - 1, 0), whole + 2]
+        )
+
+    def position(self, scope):
+        counter = self.choose.choice(scope.counters)
+        return self.choose.choice(
+            ["0", "0", counter, counter, counter, f"{counter} // 2", f"{counter} - 1"]
+        )
+
+    def elementwise(self, shape, scope):
+        templates = [
+            "({0} + {1})",
+            "({0} - {1})",
+            "(({0} % 3) * {1})",
+            "tl.maximum({0}, {1})",
+            "tl.where({0} > 1, 2, {1})",
+            "({0} * 0 + {1})",
+            "(tl.fill({0}, 3) + {1})",
+            "({0} // 2 + tl.abs({1}))",
+        ]
+        smaller = tuple(self.choose.choice([n, n, n, 1]) for n in shape)
+        other = self.choose.choice([shape, shape, smaller, shape[1:]])
+        return self.node(
+            self.choose.choice(templates), shape, scope, *self.choose.sample([shape, other], 2)
+        )
+
+    def shared(self, shape, scope):
+        name, bound = self.name("v"), self.value(shape, scope.deeper())
+        body = self.value(shape, scope.deeper(Node(name, shape)))
+        return Node(f"(lambda {name}: {{1}} + {name})({{0}})", shape, (bound, body))
+
+    def reduction(self, shape, scope):
+        if len(shape) > 2:
+            return None
+        axis, extent = self.choose.randint(0, len(shape)), self.extent(shape)
+        templates = ["tl.sum({0}, AXIS)"] * 3
+        if self.sizes.get(extent) != 0:
+            templates += ["tl.reduce({0}, AXIS, add)", "tl.cast(tl.argmax({0}, AXIS), T)"]
+        templates += ["tl.maximum(tl.max({0}, AXIS), -9)", "tl.minimum(tl.min({0}, AXIS), 9)"]
+        template = self.choose.choice(templates).replace("AXIS", str(axis))
+        return self.node(template, shape, scope, (*shape[:axis], extent, *shape[axis:]))
+
+    def scan(self, shape, scope):
+        axis, reverse = self.choose.randrange(len(shape)), self.choose.random() < 0.3
+        templates = [
+            f"tl.cumsum({{0}}, {axis}, reverse={reverse})",
+            f"tl.associative_scan({{0}}, {axis}, add, reverse={reverse})",
+        ]
+        return self.node(self.choose.choice(templates), shape, scope, shape)
+
+    def gather(self, shape, scope):
+        axis = self.choose.randrange(len(shape))
+        source = (*shape[:axis], self.choose.choice([1, 3, 4, 6]), *shape[axis + 1 :])
+        index = "tl.cast({1}, tl.int32)"
+        if not self.has_grid or self.choose.random() < 0.5:
+            index += f" % {source[axis]}"
+        return self.node(f"tl.gather({{0}}, {index}, {axis})", shape, scope, source, shape)
+
+    def broadcast(self, shape, scope):
+        axis = self.choose.randrange(len(shape))
+        template = f"tl.broadcast_to(tl.expand_dims({{0}}, {axis}), {spell(shape)})"
+        return self.node(template, shape, scope, shape[:axis] + shape[axis + 1 :])
+
+    def reshape(self, shape, scope):
+        axis = self.choose.randrange(len(shape))
+        group = shape[axis : axis + self.choose.randint(1, 2)]
+        if not all(isinstance(size, int) for size in group):
+            return None
+        lanes = math.prod(group)
+        first = self.choose.choice([n for n in range(1, lanes + 1) if lanes % n == 0])
+        regrouped = (first, lanes // first) if len(shape) - len(group) < 2 else (lanes,)
+        source = (*shape[:axis], *regrouped, *shape[axis + len(group) :])
+        return self.node(f"tl.reshape({{0}}, {spell(shape)})", shape, scope, source)
+
+    def transpose(self, shape, scope):
+        order = self.choose.sample(range(len(shape)), len(shape))
+        source = tuple(shape[order.index(axis)] for axis in range(len(shape)))
+        return self.node(f"tl.permute({{0}}, {spell(order)})", shape, scope, source)
+
+    def dot(self, shape, scope):
+        depth = self.extent(shape)
+        shapes = (*shape[:-1], depth), (*shape[:-2], depth, shape[-1])
+        if self.choose.random() < 0.5:
+            return self.node("tl.dot({0} % 5, {1} - 1)", shape, scope, *shapes)
+        narrow = "int8" if self.dtype == "int32" else "float16"
+        lhs, rhs = (self.view(part, scope, narrow) for part in shapes)
+        return self.node(f"tl.dot({lhs}.load(), {rhs}.load(), {{0}})", shape, scope, shape)
+
+    def condition(self, scope):
+        if scope.counters and self.choose.random() < 0.5:
+            return Node(f"({self.choose.choice(scope.counters)} % 2 == 0)", ("condition",))
+        return self.node("(tl.fill({0}, 1) > 0)", ("condition",), replace(scope, depth=2), ())
+
+    def branch(self, shape, scope):
+        sides = self.node("", shape, scope, shape, shape).children
+        template = "b.branch({2}, lambda: {0}, lambda: {1})"
+        return Node(template, shape, (*sides, self.condition(scope)))
+
+    def loop(self, shape, scope):
+        counter, state = self.name("t"), Node(self.name("s"), shape)
+        start = self.value(shape, replace(scope, depth=min(scope.depth - 1, 1)))
+        body = self.value(shape, scope.deeper(state, counter=counter))
+        update = self.choose.choice(
+            [f"{state} + {{1}}"] * 3 + ["{1}", f"tl.maximum({state}, {{1}})"]
+        )
+        stop = self.choose.choice(["0", "1", "2", "3", "turns", "turns", *scope.counters])
+        template = f"b.loop(0, {stop}, lambda {counter}, {state}: {update}, {{0}})"
+        if self.choose.random() < 0.2:
+            turn = f"(lambda {counter}, {state}: ({counter} + 1, {update}))(*both)"
+            goes_on = f"lambda both: both[0] < {stop}"
+            template = f"b.while_loop({goes_on}, lambda both: {turn}, (0, {{0}}))[1]"
+        return Node(template, shape, (start, body))
