@@ -121,7 +121,7 @@ SCRIPT = """
 
     x = np.full(8, 2, np.float32)
     if library:
-        mock_cuda.install(library)
+        driver = mock_cuda.install(library)
         array = mock_cuda.CudaArray(x)
     else:
         import torch

@@ -15,11 +15,8 @@ import pytest
 
 import tilewright as tw
 from support import runtime_kernels as kernels
-from tilewright._core.mlir import ir
-from tilewright._dialects.context import mlir_context
 from tilewright._runtime import driver
 from tilewright._runtime.export import syntax
-from tilewright._runtime.signature import ModuleSource
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "c_export"
 STRICT = ["-Wall", "-Wextra", "-Wpedantic", "-Werror"]
@@ -139,6 +136,15 @@ def test_the_dispatcher_picks_the_variant_that_was_tuned_for_the_size(mock, torc
     assert [n.function.warps for n in mock.launches] == [warps[1]] * 2 + [warps[4]] * 3
 
 
+def test_scratch_arrays(torch, device, exported):
+    kernel = kernels.through_scratch().configure(bulk_copies=True)
+    call = exported(kernel, [tw.spec((32, 64), "float32")] * 2)
+    for shape in [(20, 40), (3, 33), (0, 8)]:
+        x, out = torch.randint(9, (2, *shape), device=device).float()
+        assert call(x, out)[0] == 0
+        assert torch.equal(out, x * x + 2 * x)
+
+
 def test_a_failure_of_the_driver_is_returned(mock, torch, exported):
     increment = exported(kernels.increment(block=32), [tw.spec(64, "float32")])
     mock.failures["cuLibraryLoadData"] = 209
@@ -158,7 +164,7 @@ func.func @arithmetic(%out: !out, %a: i64, %b: i64) {
   %c0 = arith.constant 0 : i64
   %c1 = arith.constant 1 : i64
   %c9 = arith.constant 9 : i64
-  %total = scf.for %i = %c0 to %b step %c1 iter_args(%sum = %chosen) -> i64 {
+  %total = scf.for %i = %c0 to %b step %c1 iter_args(%sum = %chosen) -> (i64) : i64 {
     %next = arith.addi %sum, %i : i64
     scf.yield %next : i64
   }
@@ -176,8 +182,7 @@ func.func @arithmetic(%out: !out, %a: i64, %b: i64) {
 
 
 def test_host_arithmetic(mock, torch, exported):
-    with mlir_context():
-        kernel = tw.Kernel(ModuleSource(ir.Module.parse(HOST_ARITHMETIC)))
+    kernel = kernels.from_ir(HOST_ARITHMETIC)
     call, out = exported(kernel, (tw.spec((), "int64"), 1, 1)), torch.tensor(0)
     for a, b in itertools.product((-7, 0, 8, 300), (-2, -1, 3, 4)):
         chosen = a % 256 if a < b else int(np.fmod(a, b))

@@ -32,7 +32,7 @@ def product():
 def square():
     """Writes its second argument."""
     kernel = kernels.square(block=32)
-    kernel.backward(lambda grad, x, out: 2 * x * grad)
+    kernel.backward(lambda grad, x: 2 * x * grad)
     return kernel
 
 
@@ -122,7 +122,7 @@ def test_a_backward_can_ask_for_the_result(torch):
 @pytest.mark.parametrize(
     ("backward", "message"),
     [
-        (lambda grad: grad, "does not fit this call"),
+        (lambda grad, x, y, z: grad, "does not fit this call"),
         (lambda grad, x, y: None, "returned nothing"),
         (lambda grad, x, y: grad, "no gradient for 'y'"),
         (lambda grad, x, y: (grad, grad[None]), r"gave \(1, 4\) for argument 1"),

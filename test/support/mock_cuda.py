@@ -220,6 +220,23 @@ class Driver:
         self.allocations[memory.ctypes.data] = memory
         _put(out, c_void_p, memory.ctypes.data)
 
+    def cuThreadExchangeStreamCaptureMode(self, mode):
+        pass
+
+    def cuMemPoolCreate(self, out, properties):
+        assert _items(properties, c_int, 22) == [1, 0, 1, self.contexts[-1] - 1] + [0] * 18
+        self._keep(out, "pool")
+
+    def cuMemPoolSetAttribute(self, pool, attribute: c_int, value):
+        assert self._objects[pool] == "pool"
+
+    def cuMemPoolDestroy(self, pool):
+        del self._objects[pool]
+
+    def cuMemAllocFromPoolAsync(self, out, size, pool, stream):
+        assert self._objects[pool] == "pool"
+        self.cuMemAllocAsync(out, size, stream)
+
     def cuMemFreeAsync(self, address, stream):
         del self.allocations[address]
 
@@ -319,7 +336,7 @@ def build(folder):
 
 
 def install(library, set_attribute=setattr):
-    """Make the runtime use a new mock driver, and give it."""
+    """Make the runtime use a new mock driver, and give it. The caller must keep it alive."""
     mock, loaded = Driver(), ctypes.CDLL(library)
 
     def forward(name, *arguments):

@@ -4,7 +4,10 @@ import dataclasses
 
 import tilewright as tw
 import tilewright.language as tl
+from tilewright._core.mlir import ir
 from tilewright._core.sources import Argument
+from tilewright._dialects.context import mlir_context
+from tilewright._runtime.signature import ModuleSource
 
 
 def elementwise(application, arrays, scalars=0, block=None, **options):
@@ -71,6 +74,49 @@ def matmul(block=32):
         c = total
 
     return tw.make(arrangement, application, [tw.Tensor(2) for _ in range(3)])
+
+
+_THROUGH_SCRATCH = """
+!array = !tile.view<f32, [["m", "n"]]>
+!tile_ = tensor<?x?xf32, ["m", "n"]>
+func.func @through_scratch(%x: !array {tile.name = "x"}, %out: !array {tile.name = "out"}) {
+  %one = arith.constant 1 : i64
+  %m = "tile.size"(%x) {axis = 0} : (!array) -> i64
+  %n = "tile.size"(%x) {axis = 1} : (!array) -> i64
+  "tile.axis"(%m) {label = "m"} : (i64) -> ()
+  "tile.axis"(%n) {label = "n"} : (i64) -> ()
+  %squares = "tile.alloc"(%m, %n) : (i64, i64) -> !array
+  %doubles = "tile.alloc"(%m, %n) : (i64, i64) -> !array
+  "tile.grid"(%one) ({
+  ^bb0(%program: i64):
+    %value = "tile.load"(%x) LOAD
+    %square = arith.mulf %value, %value : !tile_
+    %double = arith.addf %value, %value : !tile_
+    "tile.store"(%squares, %square) STORE
+    "tile.store"(%doubles, %double) STORE
+  }) : (i64) -> ()
+  "tile.grid"(%one) ({
+  ^bb0(%program: i64):
+    %square = "tile.load"(%squares) LOAD
+    %double = "tile.load"(%doubles) LOAD
+    %sum = arith.addf %square, %double : !tile_
+    "tile.store"(%out, %sum) STORE
+  }) : (i64) -> ()
+  return
+}
+"""
+
+
+def from_ir(text):
+    with mlir_context():
+        return tw.Kernel(ModuleSource(ir.Module.parse(text)))
+
+
+def through_scratch():
+    """`out = x * x + 2 * x`, in two grids with two scratch arrays between them."""
+    load = "{operandSegmentSizes = array<i32: 1, 0, 0, 0>} : (!array) -> !tile_"
+    store = "{operandSegmentSizes = array<i32: 1, 1, 0, 0>} : (!array, !tile_) -> ()"
+    return from_ir(_THROUGH_SCRATCH.replace("LOAD", load).replace("STORE", store))
 
 
 class _Allocating:

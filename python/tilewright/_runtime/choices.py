@@ -26,6 +26,8 @@ _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
     "warps": (lambda n: type(n) is int and n in (1, 2, 4, 8, 16, 32), "1, 2, 4, 8, 16 or 32"),
     "stages": _count(32),
     "band": _count(2**16),
+    "splits": _count(1024),
+    "repack": _FLAG,
     "persistent": _FLAG,
     "bulk_copies": _FLAG,
     "tuning": (lambda level: isinstance(level, str) and level in LEVELS, "off, quick or full"),

@@ -2,6 +2,7 @@
 
 import ctypes
 import dataclasses
+import struct
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -32,6 +33,9 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "cuModuleLoadData": (_P, c_char_p),
     "cuModuleGetFunction": (_P, _P, c_char_p),
     "cuFuncSetAttribute": (_P, c_int, c_int),
+    "cuThreadExchangeStreamCaptureMode": (_P,),
+    "cuMemPoolCreate": (_P, c_char_p),
+    "cuMemPoolSetAttribute": (_P, c_int, _P),
     "cuMemAllocAsync": (_P, c_size_t, _P),
     "cuMemFreeAsync": (_P, _P),
     "cuMemcpyDtoDAsync_v2": (_P, _P, c_size_t, _P),
@@ -51,11 +55,15 @@ _NATIVE_CALLS = (
     "cuCtxPopCurrent_v2",
     "cuLaunchKernel",
     "cuTensorMapEncodeTiled",
+    "cuMemAllocFromPoolAsync",
+    "cuMemFreeAsync",
 )
 
 _MULTIPROCESSORS, _L2_BYTES, _MAJOR, _MINOR = 16, 38, 75, 76  # Attributes of a device,
 _DEVICE_ORDINAL = 9  # of a pointer,
 _DYNAMIC_SHARED_BYTES = 8  # and of a function.
+_RELEASE_THRESHOLD, _POOL_BYTES = 4, 2**30  # How much a pool keeps when it is idle.
+_RELAXED_CAPTURE = 2
 _DEFAULT_SHARED_BYTES = 48 * 1024
 _OUT_OF_MEMORY, _OTHER_STREAM_IS_CAPTURING = 2, 906
 
@@ -111,6 +119,17 @@ def device_of(address: int | None) -> int:
     return int(_query(c_int, "cuPointerGetAttribute", _DEVICE_ORDINAL, address)) if address else 0
 
 
+@contextmanager
+def _even_during_capture() -> Iterator[None]:
+    """Allow set-up that belongs to no stream, which a graph capture would otherwise forbid."""
+    mode = c_int(_RELAXED_CAPTURE)
+    call("cuThreadExchangeStreamCaptureMode", byref(mode))
+    try:
+        yield
+    finally:
+        call("cuThreadExchangeStreamCaptureMode", byref(mode))
+
+
 class Device:
     """A GPU and its primary context, which is the one that array libraries use."""
 
@@ -141,6 +160,15 @@ class Device:
     def l2_bytes(self) -> int:
         return self._attribute(_L2_BYTES)
 
+    @cached_property
+    def pool(self) -> int:
+        """For scratch arrays. Unlike the default pool, it keeps its memory between calls."""
+        pinned_on_this_device = struct.pack("4i72x", 1, 0, 1, self.index)  # A `CUmemPoolProps`.
+        with _even_during_capture():
+            pool: int = _query(_P, "cuMemPoolCreate", pinned_on_this_device)
+            call("cuMemPoolSetAttribute", pool, _RELEASE_THRESHOLD, byref(c_size_t(_POOL_BYTES)))
+        return pool
+
     def _attribute(self, attribute: int) -> int:
         return int(_query(c_int, "cuDeviceGetAttribute", attribute, self._handle))
 
@@ -156,7 +184,7 @@ class Device:
         """The handle of a device function. It stays loaded, since a CUDA graph may refer to it."""
         with self._loading:
             if binary.cubin not in self._functions:
-                with self.current():
+                with self.current(), _even_during_capture():
                     module = _query(_P, "cuModuleLoadData", binary.cubin)
                     function = _query(_P, "cuModuleGetFunction", module, binary.name.encode())
                     if binary.shared > _DEFAULT_SHARED_BYTES // 2:  # Static memory counts too.

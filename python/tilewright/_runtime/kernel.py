@@ -67,7 +67,7 @@ class Kernel(_launcher.Launcher):
         """A copy of this kernel with some choices pinned. The tuner makes the rest.
 
         The options are tile sizes by name (or as a mapping, `tiles`), `warps`, `stages`, `band`,
-        `persistent`, `bulk_copies`, and the level of `tuning`: "off", "quick" or "full".
+        `splits`, `persistent`, `bulk_copies`, `repack`, and `tuning`: "off", "quick" or "full".
         """
         configured = type(self).__new__(type(self))
         vars(configured).update(vars(self))
@@ -122,7 +122,7 @@ class Kernel(_launcher.Launcher):
     def _miss(self, /, *args: Any, **kwargs: Any) -> Any:
         """A call for which the native launcher has no plan, or whose plan's guards fail."""
         with for_the_user():
-            return pytorch.uncompiled(self._run)(Passed.of(args, kwargs))
+            return pytorch.uncompiled(Kernel._run)(self, Passed.of(args, kwargs))
 
     def _run(self, passed: Passed) -> Any:
         if any(pytorch.wants_gradient(v) or pytorch.is_symbolic(v) for v in passed.values):

@@ -14,7 +14,7 @@ from tilewright._backends.triton import TensorMap
 from tilewright._core import dtypes
 from tilewright._core.dtypes import DType
 from tilewright._core.errors import Error
-from tilewright._core.sources import Dependency
+from tilewright._core.sources import ArraySpec, Dependency
 from tilewright._runtime import driver, pytorch
 from tilewright._runtime._launcher import Plan
 from tilewright._runtime.calls import Call
@@ -24,7 +24,7 @@ from tilewright._runtime.variants import MAX_PROGRAMS, Candidate
 _Parameter = IntEnum("_Parameter", "CONSTANT POINTER INTEGER FLOAT32 FLOAT64 DESCRIPTOR", start=0)
 _Dependency = IntEnum("_Dependency", "DICT_ITEM CELL ATTRIBUTE LIST DICT CALL", start=0)
 
-_SCRATCH_POINTERS = 2
+_UNUSED_POINTERS = 2
 """Triton appends these to a function's parameters. Ours never use them."""
 
 _TENSOR_MAP_FLOATS = {dtypes.float16: 6, dtypes.float32: 7, dtypes.float64: 8, dtypes.bfloat16: 9}
@@ -33,8 +33,9 @@ _TENSOR_MAP_BYTES = {1: 0, 2: 1, 4: 2, 8: 4}
 
 def direct_plan(call: Call, candidate: Candidate) -> Plan:
     """A plan that takes arguments like `call.arguments`, and only launches."""
-    launches = _pack_launches(call, candidate, {index: index for index in call.arrays})
-    return Plan(*launches, (), None, b"", (), (b"", (), None, None), None)
+    slots = {index: index for index in call.arrays}
+    launches = _pack_launches(call, candidate, slots, len(call.arguments), ())
+    return Plan(*launches, None, b"", (), (b"", (), None, None), None)
 
 
 def reusable_plan(
@@ -57,8 +58,7 @@ def reusable_plan(
     hooks = pytorch.native_hooks() if tensors else (None, None)
     dependencies = [*call.traced.dependencies, *([pytorch.no_dual_tensors()] if tensors else [])]
     plan = Plan(
-        *_pack_launches(call, candidate, slots),
-        tuple(allocators.values()),
+        *_pack_launches(call, candidate, slots, len(values), tuple(allocators.values())),
         call.binding.select(slots),
         b"".join(ranges),
         tuple(map(_pack_dependency, dependencies)),
@@ -103,37 +103,57 @@ def _scalar_kind(dtype: DType) -> int | None:
     return {dtypes.float32: _Parameter.FLOAT32, dtypes.float64: _Parameter.FLOAT64}.get(dtype)
 
 
-def _pack_launches(call: Call, candidate: Candidate, slots: Mapping[int, int]) -> tuple[Any, ...]:
+def _pack_launches(
+    call: Call,
+    candidate: Candidate,
+    slots: Mapping[int, int],
+    passed: int,
+    allocators: tuple[Any, ...],
+) -> tuple[Any, ...]:
+    """After the `passed` slots come one for each allocator, and one for all scratch arrays."""
+    assert call.leader is not None
     assert call.device is not None
     device, name = driver.Device.get(call.device), call.kernel.signature.name
+    places, scratch_bytes = {index: (slot, 0) for index, slot in slots.items()}, 0
+    for allocation in candidate.allocations:
+        places[allocation.argument] = passed + len(allocators), scratch_bytes
+        scratch_bytes += allocation.size
+    if scratch_bytes and pytorch.is_tensor(call.leader.owner):
+        spec, scratch_bytes = ArraySpec((scratch_bytes,), dtypes.uint8), 0
+        allocators += (pytorch.allocator(spec, call.leader.owner),)
+    pool = (device.pool if scratch_bytes else 0), scratch_bytes
+
     launches, parameters, descriptors = [], [], list[bytes]()
     for launch in candidate.launches:
         if launch.programs > MAX_PROGRAMS:
             message = f"{name} needs {launch.programs} programs, and a GPU runs {MAX_PROGRAMS}"
             raise Error(message, remedy="use larger tiles")
         binary = candidate.variant.binaries()[launch.kernel]
-        own = [_pack_parameter(argument, slots) for argument in launch.arguments]
-        own += [struct.pack("qq", _Parameter.CONSTANT, 0)] * _SCRATCH_POINTERS
+        own = [_pack_parameter(argument, places) for argument in launch.arguments]
+        own += [struct.pack("qqq", _Parameter.CONSTANT, 0, 0)] * _UNUSED_POINTERS
         shape = launch.programs, binary.threads, binary.shared, len(own)
         launches.append(struct.pack("Pqqqq", device.load(binary), *shape))
         parameters += own
         described = [argument for argument in launch.arguments if isinstance(argument, Descriptor)]
         descriptors += map(_pack_descriptor, described, binary.descriptors)
     packed = map(b"".join, (launches, parameters, descriptors))
-    return driver.native_calls(), device.context, partial(_fail, name), *packed
+    return driver.native_calls(), device.context, partial(_fail, name), *packed, pool, allocators
 
 
-def _pack_parameter(argument: Pointer | Descriptor | Scalar, slots: Mapping[int, int]) -> bytes:
+def _pack_parameter(
+    argument: Pointer | Descriptor | Scalar, places: Mapping[int, tuple[int, int]]
+) -> bytes:
+    """`places` gives the slot of each argument that is read from one, and an offset in bytes."""
     if not isinstance(argument, Scalar):
         kind = _Parameter.POINTER if isinstance(argument, Pointer) else _Parameter.DESCRIPTOR
-        return struct.pack("qq", kind, slots[argument.argument])
-    if argument.argument is not None and argument.argument in slots:
-        return struct.pack("qq", _scalar_kind(argument.dtype), slots[argument.argument])
+        return struct.pack("qqq", kind, *places[argument.argument])
+    if argument.argument is not None and argument.argument in places:
+        return struct.pack("qqq", _scalar_kind(argument.dtype), *places[argument.argument])
     if argument.dtype.is_float:
         bits = np.array(argument.value, argument.dtype.numpy).tobytes()
     else:
         bits = (int(argument.value) % 2**argument.dtype.bits).to_bytes(8, "little")
-    return struct.pack("q8s", _Parameter.CONSTANT, bits)
+    return struct.pack("q8sq", _Parameter.CONSTANT, bits, 0)
 
 
 def _pack_descriptor(descriptor: Descriptor, layout: TensorMap) -> bytes:

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from contextlib import ExitStack
 from typing import Self
 
+from tilewright._core import dtypes
+from tilewright._core.sources import ArraySpec
 from tilewright._runtime import pytorch
 from tilewright._runtime.arrays import Array
 from tilewright._runtime.calls import Call
@@ -26,9 +28,10 @@ class Scratch(ExitStack):
         return self
 
     def allocate(self, size: int) -> range:
-        """Raises `MemoryError` if the device has no room."""
+        """Raises one of `pytorch.memory_errors()` if the device has no room."""
         if pytorch.is_tensor(self._like):
-            tensor = pytorch.raw_memory(size, self._like)
+            # Its pool may hold all the memory that the device has left.
+            tensor = pytorch.allocator(ArraySpec((size,), dtypes.uint8), self._like)()
             self.callback(tensor.data_ptr)  # Keeps the tensor until the block ends.
             address = tensor.data_ptr()
         else:

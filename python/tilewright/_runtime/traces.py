@@ -47,8 +47,9 @@ class Inlined:
         self.front_end = front_end
         self.text = print_ir(module)
         self.signature = Signature.of(module)
-        self.written = frozenset(accesses.written_arguments(kernel))
-        self.read = frozenset(accesses.read_arguments(kernel))
+        arguments = frozenset(range(len(kernel.arguments)))  # And no scratch arrays.
+        self.written = arguments & accesses.written_arguments(kernel)
+        self.read = arguments & accesses.read_arguments(kernel)
         self.has_block_sizes = any(walk(kernel, tile.BlockSizeOp))
         self.extent_scalars = _extent_scalars(kernel)
         """The integer arguments that decide the size of a whole axis or of a grid."""

@@ -15,7 +15,7 @@ from tilewright._backends.triton import OutOfResources
 from tilewright._core.errors import Error
 from tilewright._core.targets import DEFAULT_TARGET, Target, as_target
 from tilewright._dialects.tile import Config
-from tilewright._runtime import results, store
+from tilewright._runtime import pytorch, results, store
 from tilewright._runtime.bench import Bench, Sample, agree
 from tilewright._runtime.calls import Call
 from tilewright._runtime.choices import Choices, as_options
@@ -149,7 +149,7 @@ class Tuner:
             try:
                 with _timing, Scratch(self._call) as scratch:
                     self._race(trials, Bench(self._call, self.device, scratch), progress)
-            except MemoryError:
+            except pytorch.memory_errors():
                 warn(f"{self._name}: there is no memory for scratch copies, so it is not tuned")
                 return None
         if not (timed := _alive(trials)):

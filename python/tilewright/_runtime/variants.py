@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tilewright._backends import triton
-from tilewright._backends.interpreter import GuardFailed, Launch, Program, host_text
+from tilewright._backends.interpreter import Allocation, GuardFailed, Launch, Program, host_text
 from tilewright._backends.triton import Binary, OutOfResources
 from tilewright._core.errors import Span
 from tilewright._core.limits import SMALL_INDEX
@@ -143,14 +143,16 @@ class Candidate:
     """A variant, and what it launches for one call."""
 
     variant: Variant
+    allocations: list[Allocation]
     launches: list[Launch]
 
     @staticmethod
     def of(call: Call, config: tile.Config, target: Target, workers: int = 1) -> "Candidate":
         def with_indices(specialization: Specialization) -> Candidate:
             variant = Variant.get(call.kernel, specialization, workers)
-            launches = variant.program.launches(call.arguments, target.multiprocessors)
-            return Candidate(variant, launches)
+            steps = variant.program.launches(call.arguments, target.multiprocessors)
+            allocations = [step for step in steps if isinstance(step, Allocation)]
+            return Candidate(variant, allocations, [s for s in steps if isinstance(s, Launch)])
 
         specialization = Specialization.of(call, config, target)
         try:

@@ -2,6 +2,7 @@
 
 from tilewright._backends.interpreter.checks import check_writes
 from tilewright._backends.interpreter.launches import (
+    Allocation,
     Descriptor,
     GuardFailed,
     Launch,
@@ -11,6 +12,7 @@ from tilewright._backends.interpreter.launches import (
 from tilewright._backends.interpreter.program import Program, host_text
 
 __all__ = [
+    "Allocation",
     "Descriptor",
     "GuardFailed",
     "Launch",

@@ -66,10 +66,13 @@ def _broken_rules(array: Array, descriptor: Descriptor) -> Iterator[str]:
 @rule("tile.describe")
 def _describe(op: ir.OpView, decoder: Decoder) -> Evaluate:
     order, box = get_attribute(op, "order"), shape_of(op.result.type.tile_type)
+    is_scratch = not isinstance(op.array, ir.BlockArgument)
 
     def evaluate(frame: Frame, view: View) -> Described:
         array = view.array
         sizes, strides = (tuple(n[axis] for axis in order) for n in (array.shape, array.strides))
+        if is_scratch:  # It has memory even if it is empty.
+            sizes = tuple(max(size, 1) for size in sizes)
         descriptor = Descriptor(array.index, order, array.dtype, sizes, strides, box)
         if reason := next(_broken_rules(array, descriptor), None):
             raise Error(f"{array.name} cannot be copied in bulk: {reason}")

@@ -8,12 +8,25 @@ from tilewright._core.errors import Error
 
 
 class GuardFailed(Error):  # noqa: N818 (it reads as what happened)
-    """A `tile.assume` on the host does not hold, so this variant cannot take these arguments."""
+    """A guard on the host does not hold, so this variant cannot take these arguments."""
+
+
+SCRATCH_ALIGNMENT = 128
+"""Of each row of a scratch array, in bytes."""
+
+
+@dataclass(frozen=True)
+class Allocation:
+    """A scratch array, which lasts until the last launch of its call has ended."""
+
+    argument: int
+    size: int
+    """In bytes. It is a positive multiple of `SCRATCH_ALIGNMENT`."""
 
 
 @dataclass(frozen=True)
 class Pointer:
-    """The address of the first element of the kernel's argument number `argument`."""
+    """The address of the first element of an array. Scratch arrays follow the arguments."""
 
     argument: int
 

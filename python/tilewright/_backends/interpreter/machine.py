@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from operator import itemgetter
 from typing import Any, NamedTuple, TypeAlias
 
-from tilewright._backends.interpreter.launches import Launch
+from tilewright._backends.interpreter.launches import Allocation, Launch
 from tilewright._core.errors import Error, Span
 from tilewright._core.mlir import ir
 from tilewright._dialects.attributes import get_attribute
@@ -51,7 +51,7 @@ class Frame:
     values: list[Any]
     multiprocessors: int
     functions: dict[str, "Block"]
-    plan: list[Launch] | None = None
+    plan: list[Allocation | Launch] | None = None
     """Where launches are noted, if they are not to be run."""
     positions: Positions = every_position
     axes: dict[str, int] = field(default_factory=dict)

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 # Importing these registers their rules.
-from tilewright._backends.interpreter import accesses, combine, control, host  # noqa: F401
+from tilewright._backends.interpreter import accesses, combine, control, host, scratch  # noqa: F401
 from tilewright._backends.interpreter.checks import WriteChecker
-from tilewright._backends.interpreter.launches import Launch
+from tilewright._backends.interpreter.launches import Allocation, Launch
 from tilewright._backends.interpreter.machine import Decoder, Positions, every_position, new_frame
 from tilewright._backends.interpreter.memory import Observer
 from tilewright._backends.interpreter.parameters import ScalarParameter, parameter_of
@@ -43,7 +43,8 @@ class Program:
         self._kernel = self._functions[get_attribute(kernel, "sym_name")]
         self._slots = decoder.size
         self._parameters = [parameter_of(argument) for argument in kernel.arguments]
-        self._stores = {array_of(op): to_spans(op.location) for op in walk(kernel, tile.StoreOp)}
+        stores = {array_of(op): to_spans(op.location) for op in walk(kernel, tile.StoreOp)}
+        self._stores = {n: spans for n, spans in stores.items() if n < len(self._parameters)}
         self.planning_scalars = frozenset(
             argument.arg_number
             for argument, parameter in zip(kernel.arguments, self._parameters, strict=True)
@@ -74,12 +75,12 @@ class Program:
             for index, spans in self._stores.items():
                 checker.check_output(values[index].array, spans)
 
-    def launches(self, arguments: Sequence[Any], multiprocessors: int) -> list[Launch]:
-        """Run only the host function of a lowered kernel, and give what it would launch.
+    def launches(self, arguments: Sequence[Any], multiprocessors: int) -> list[Allocation | Launch]:
+        """Run only the host function of a lowered kernel, and give what it asks of the device.
 
         An array is anything with a `shape`, and `strides` in elements.
         """
-        plan: list[Launch] = []
+        plan: list[Allocation | Launch] = []
         with np.errstate(all="ignore"):
             values = [parameter.describe(value) for parameter, value in self._pair(arguments)]
             self._execute(values, multiprocessors=multiprocessors, plan=plan)

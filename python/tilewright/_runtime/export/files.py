@@ -74,8 +74,12 @@ def _variant(function: str, entry: Entry, kernel: Inlined) -> str:
     with mlir_context():
         module = ir.Module.parse(variant.host)
         host = list(HostProgram(binaries).statements(only_kernel(module)))
-    body = ["(void)call, (void)go;", *conditions(variant, kernel, entry.shared), *host]
-    head = f"static tilewright_status {function}(arguments call, bool go)"
+    body = [
+        "(void)call, (void)scratch, (void)go;",
+        *conditions(variant, kernel, entry.shared),
+        *host,
+    ]
+    head = f"static tilewright_status {function}(arguments call, arena *scratch, bool go)"
     embedded = [_embed(variable, binary) for variable, binary in binaries.values()]
     return "\n\n".join([*embedded, block(head, [*body, "return SUCCESS;"])])
 

@@ -1,6 +1,7 @@
 """A lowered kernel's host program as C statements, by a table from op name to expression.
 
-The statements read the arguments from `call`, and launch only if `go` is set.
+The statements read the arguments from `call`, carve scratch arrays out of `scratch`, and launch
+only if `go` is set.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -141,6 +142,14 @@ class HostProgram:
         array, axis = self._names[op.operands[0]], get_attribute(op, "axis")
         yield self._define(op.result, f"{array}.{field}[{axis}]")
 
+    def _alloc(self, op: ir.OpView) -> Iterator[str]:
+        shape = syntax.braces(self._names[size] for size in op.sizes)
+        name = self._names[op.array] = f"v{len(self._names)}"
+        layout = f"{len(op.operands)}, (int64_t[]){shape}, {op.array.type.dtype.itemsize}"
+        most = "INT32_MAX" if tile.SMALL_INDICES in op.parent.attributes else "INT64_C(1) << 48"
+        yield f"view {name};"
+        yield syntax.require(f"carve(&{name}, scratch, {layout}, {most})", "a size is too large")
+
     def _multiprocessors(self, op: ir.OpView) -> Iterator[str]:
         yield f"{self._declare(op.result)};"
         yield f"TRY(count_multiprocessors(&{self._names[op.result]}));"
@@ -209,6 +218,7 @@ class HostProgram:
         "scf.for": _for,
         "scf.if": _if,
         "tile.address": _at_launch,
+        "tile.alloc": _alloc,
         "tile.assert": _assert,
         "tile.assume": _assume,
         "tile.bind": _at_launch,

@@ -18,12 +18,19 @@ int cuLibraryGetKernel(void **kernel, void *library, const char *name);
 int cuLibraryLoadData(void **library, const void *code, void *jit_options, void **jit_values,
                       unsigned jit_count, void *options, void **values, unsigned count);
 int cuLibraryUnload(void *library);
+int cuMemAllocFromPoolAsync(void **address, size_t bytes, void *pool, void *stream);
+int cuMemFreeAsync(void *address, void *stream);
+int cuMemPoolCreate(void **pool, const void *properties);
+int cuMemPoolDestroy(void *pool);
+int cuMemPoolSetAttribute(void *pool, int attribute, void *value);
 int cuTensorMapEncodeTiled(tensor_map *map, int dtype, uint32_t rank, void *address,
                            const uint64_t *shape, const uint64_t *strides, const uint32_t *box,
                            const uint32_t *steps, int interleave, int swizzle, int promotion,
                            int fill);
 
-enum { DYNAMIC_SHARED_BYTES = 8, MULTIPROCESSOR_COUNT = 16, PROMOTE_128_BYTES = 2, MAX_RANK = 16 };
+enum { DYNAMIC_SHARED_BYTES = 8, MULTIPROCESSOR_COUNT = 16 };
+enum { PROMOTE_128_BYTES = 2, RELEASE_THRESHOLD = 4, INVALID_DEVICE = 101 };
+enum { MAX_RANK = 16, MAX_DEVICES = 64, ROW_ALIGNMENT = 128 };
 
 /* A kernel needs only some of what follows. */
 #define HELPER static inline __attribute__((unused))
@@ -36,9 +43,16 @@ enum { DYNAMIC_SHARED_BYTES = 8, MULTIPROCESSOR_COUNT = 16, PROMOTE_128_BYTES = 
 #define EXPECT(condition) REQUIRE(condition, "the arguments do not suit this variant")
 #define TRY(expression) do { int code = (expression); if (code) return failure(code); } while (0)
 
-/* A variant runs dry first, so one that refuses its arguments has launched nothing. */
-#define OFFER(variant) \
-  do { if (!(refusal = variant(call, false)).code) return variant(call, true); } while (0)
+/* A variant runs dry first, to check its arguments and to measure its scratch arrays. */
+#define OFFER(variant)                                                \
+  do {                                                                \
+    arena scratch = {NULL, 0};                                        \
+    if ((refusal = variant(call, &scratch, false)).code) break;       \
+    TRY(open_arena(&scratch, call.stream));                           \
+    tilewright_status status = variant(call, &scratch, true);         \
+    if (scratch.data) TRY(cuMemFreeAsync(scratch.data, call.stream)); \
+    return status;                                                    \
+  } while (0)
 
 HELPER tilewright_status failure(int code) {
   const char *message = NULL;
@@ -121,6 +135,47 @@ HELPER bool are_same(const view *a, const view *b) {
   return same;
 }
 
+/* Scratch arrays */
+
+typedef struct { void *data; int64_t used; } arena;
+
+/* Takes memory even for an empty array, and at most `most` elements. */
+HELPER bool carve(view *out, arena *from, int rank, const int64_t *shape, int itemsize,
+                  int64_t most) {
+  *out = (view){.rank = rank, .itemsize = itemsize};
+  out->data = (char *)((uintptr_t)from->data + from->used);
+  int64_t count = 1;
+  for (int axis = rank - 1; axis >= 0; --axis) {
+    if (!within(out->shape[axis] = shape[axis], 0, most)) return false;
+    int64_t room = round_up(shape[axis], axis == rank - 1 ? ROW_ALIGNMENT / itemsize : 1);
+    out->strides[axis] = count;
+    if (__builtin_mul_overflow(count, room, &count) || count > most) return false;
+    out->high += (shape[axis] ? shape[axis] - 1 : 0) * out->strides[axis];
+  }
+  from->used += count * itemsize;
+  return true;
+}
+
+/* Allocates what a dry run has used. Unlike the default pool, ours keeps memory between calls. */
+HELPER int open_arena(arena *scratch, void *stream) {
+  static void *_Atomic pools[MAX_DEVICES];
+  if (!scratch->used) return 0;
+  int device, code = cuCtxGetDevice(&device);
+  if (code || device >= MAX_DEVICES) return code ? code : INVALID_DEVICE;
+  if (!pools[device]) {
+    _Alignas(8) int pinned_on_device[22] = {1, 0, 1, device}; /* A CUmemPoolProps. */
+    uint64_t kept = UINT64_C(1) << 30;
+    void *pool, *none = NULL;
+    if ((code = cuMemPoolCreate(&pool, pinned_on_device))) return code;
+    code = cuMemPoolSetAttribute(pool, RELEASE_THRESHOLD, &kept);
+    if (code || !atomic_compare_exchange_strong(&pools[device], &none, pool))
+      cuMemPoolDestroy(pool); /* Or another thread was first. */
+  }
+  if (!code) code = cuMemAllocFromPoolAsync(&scratch->data, scratch->used, pools[device], stream);
+  scratch->used = 0;
+  return code;
+}
+
 /* Launches. These give the driver's status. */
 
 typedef struct { int order[5]; uint32_t box[5]; int dtype, swizzle; } bulk_copy; /* Inner first. */
@@ -129,7 +184,7 @@ HELPER int describe(tensor_map *map, const view *a, bulk_copy copy) {
   static const uint32_t every_element[5] = {1, 1, 1, 1, 1};
   uint64_t shape[5] = {0}, strides[6] = {0};
   for (int axis = 0; axis < a->rank; ++axis) {
-    shape[axis] = a->shape[copy.order[axis]];
+    shape[axis] = round_up(a->shape[copy.order[axis]], 1); /* Scratch arrays may be empty. */
     strides[axis] = a->strides[copy.order[axis]] * a->itemsize;
   }
   int version = 0, code = cuDriverGetVersion(&version);
@@ -157,7 +212,7 @@ typedef struct {
   _Atomic uint64_t devices; /* A bit for each that has been told of the shared memory. */
 } device_function;
 
-static void *null __attribute__((unused)); /* For the two scratch pointers that Triton adds. */
+static void *null __attribute__((unused)); /* For two parameters that Triton adds. */
 
 HELPER int load(device_function *function) {
   void *library, *kernel, *none = NULL;
@@ -173,7 +228,7 @@ HELPER int launch(device_function *function, int64_t programs, void *stream, voi
   int device, code = cuCtxGetDevice(&device);
   if (!code && !function->kernel) code = load(function);
   if (code) return code;
-  uint64_t bit = device < 64 ? UINT64_C(1) << device : 0;
+  uint64_t bit = device < MAX_DEVICES ? UINT64_C(1) << device : 0;
   if (!(function->devices & bit)) {
     code = cuKernelSetAttribute(DYNAMIC_SHARED_BYTES, function->shared, function->kernel, device);
     if (code) return code;

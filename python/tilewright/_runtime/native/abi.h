@@ -3,6 +3,7 @@
 
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 
 namespace {
@@ -36,6 +37,8 @@ struct Driver {
   int (*encode)(TensorMap *, int dtype, uint32_t rank, void *address, const uint64_t *shape,
                 const uint64_t *strides, const uint32_t *box, const uint32_t *steps, int interleave,
                 int swizzle, int promotion, int fill);
+  int (*allocate)(char **address, size_t bytes, void *pool, void *stream);
+  int (*free)(char *address, void *stream);
 };
 
 }  // namespace

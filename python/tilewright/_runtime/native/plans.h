@@ -13,6 +13,7 @@ namespace {
 struct Parameter {
   enum : int64_t { CONSTANT, POINTER, INTEGER, FLOAT32, FLOAT64, DESCRIPTOR } kind;
   int64_t value;  // The constant's bits, or else a slot.
+  int64_t offset;  // From the address of the array in that slot, in bytes.
 };
 struct Launch { void *function; int64_t programs, threads, shared, parameters; };
 struct Range { int64_t slot; double low, high; };
@@ -28,7 +29,8 @@ struct Dependency {
 
 struct Steps {
   Driver driver;
-  void *context;
+  void *context, *pool;
+  int64_t pool_bytes;  // For scratch arrays, where no array library allocates them.
   std::vector<Launch> launches;
   std::vector<Parameter> parameters;
   std::vector<Descriptor> descriptors;
@@ -109,18 +111,18 @@ int launch_all(Steps &steps, Frame &frame, void *stream) {
   std::pmr::vector<void *> pointers(cells.size(), &frame.memory);
   size_t described = 0;
   for (size_t index = 0; index < cells.size(); ++index) {
-    auto [kind, value] = steps.parameters[index];
+    auto [kind, value, offset] = steps.parameters[index];
     Cell &cell = cells[index];
     pointers[index] = &cell;
     switch (kind) {
       case Parameter::CONSTANT: cell.integer = value; break;
-      case Parameter::POINTER: cell.address = frame.arguments[value].array.data; break;
+      case Parameter::POINTER: cell.address = frame.arguments[value].array.data + offset; break;
       case Parameter::INTEGER: cell.integer = frame.arguments[value].integer; break;
       case Parameter::FLOAT32: cell.single = float(frame.arguments[value].number); break;
       case Parameter::FLOAT64: cell.number = frame.arguments[value].number; break;
       case Parameter::DESCRIPTOR: {
         Encoded &encoded = steps.encoded[described];
-        char *address = frame.arguments[value].array.data;
+        char *address = frame.arguments[value].array.data + offset;
         if (int status = encode(steps.driver, steps.descriptors[described++], address, encoded))
           return status;
         pointers[index] = frame.memory.allocate(sizeof(TensorMap), alignof(TensorMap));
@@ -139,6 +141,14 @@ int launch_all(Steps &steps, Frame &frame, void *stream) {
   }
   Py_END_ALLOW_THREADS
   return status;
+}
+
+int launch_with_scratch(Steps &steps, Frame &frame, void *stream) {
+  char *&scratch = frame.arguments.emplace_back().array.data;
+  if (int status = steps.driver.allocate(&scratch, steps.pool_bytes, steps.pool, stream))
+    return status;
+  int status = launch_all(steps, frame, stream), freed = steps.driver.free(scratch, stream);
+  return status ? status : freed;
 }
 
 // The object in a slot, or a tuple of them for a tuple of slots. None stays None.
@@ -169,7 +179,7 @@ PyObject *run(Steps &steps, Frame &frame) {
   bool switches = context != steps.context;
   if (!status && switches) status = steps.driver.push_context(steps.context);
   if (!status) {
-    status = launch_all(steps, frame, stream);
+    status = (steps.pool_bytes ? launch_with_scratch : launch_all)(steps, frame, stream);
     if (switches) steps.driver.pop_context(&context);
   }
   if (status) return PyObject_CallFunction(steps.fail, "i", status);
@@ -199,13 +209,16 @@ PyObject *plan_new(PyTypeObject *type, PyObject *fields, PyObject *) {
   Steps &s = *steps;
   Driver &d = s.driver;
   PyObject *dependencies, *kept;
-  if (!PyArg_ParseTuple(fields, "(KKKKK)KOO&O&O&O!OO&O!(O&O!OO)O", &d.get_context, &d.push_context,
-                        &d.pop_context, &d.launch, &d.encode, &s.context, &s.fail, unpack<Launch>,
-                        &s.launches, unpack<Parameter>, &s.parameters, unpack<Descriptor>,
-                        &s.descriptors, &PyTuple_Type, &s.allocators, &s.results, unpack<Range>,
-                        &s.ranges, &PyTuple_Type, &dependencies, unpack<int64_t>, &s.tensors,
-                        &PyTuple_Type, &s.written_tensors, &s.is_grad_enabled,
-                        &s.increment_version, &kept))
+  if (!PyArg_ParseTuple(
+          fields, "(KKKKKKK)KO" "O&O&O&(KL)" "O!OO&O!" "(O&O!OO)O",
+          &d.get_context, &d.push_context, &d.pop_context, &d.launch, &d.encode, &d.allocate,
+          &d.free, &s.context, &s.fail,
+          unpack<Launch>, &s.launches, unpack<Parameter>, &s.parameters, unpack<Descriptor>,
+          &s.descriptors, &s.pool, &s.pool_bytes,
+          &PyTuple_Type, &s.allocators, &s.results, unpack<Range>, &s.ranges, &PyTuple_Type,
+          &dependencies,
+          unpack<int64_t>, &s.tensors, &PyTuple_Type, &s.written_tensors, &s.is_grad_enabled,
+          &s.increment_version, &kept))
     return nullptr;
   s.encoded.resize(s.descriptors.size());
   for (Py_ssize_t index = 0; index < Py_SIZE(dependencies); ++index) {

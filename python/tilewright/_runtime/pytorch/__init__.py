@@ -11,6 +11,8 @@ from typing import Any
 from tilewright._core.errors import Error
 from tilewright._core.sources import ArraySpec, Dependency
 
+_hidden: dict[Callable[..., Any], Callable[..., Any]] = {}
+
 
 def _torch() -> Any:
     return sys.modules.get("torch")
@@ -32,7 +34,9 @@ def is_compiling() -> bool:
 
 def uncompiled(function: Callable[..., Any]) -> Callable[..., Any]:
     """`function`, hidden from `torch.compile`, which takes on whatever a graph break calls."""
-    return _torch().compiler.disable(function) if "torch._dynamo" in sys.modules else function
+    if "torch._dynamo" in sys.modules and function not in _hidden:
+        _hidden[function] = _torch().compiler.disable(function)
+    return _hidden.get(function, function)
 
 
 def check_plain(value: Any) -> None:
@@ -72,10 +76,6 @@ def allocator(spec: ArraySpec, like: Any) -> Callable[[], Any]:
     return partial(_torch().empty, spec.shape, dtype=dtype, device=like.device)
 
 
-def raw_memory(size: int, like: Any) -> Any:
-    """Bytes from PyTorch's pool, which may hold all the memory that the device has left."""
-    torch = _torch()
-    try:
-        return torch.empty(size, dtype=torch.uint8, device=like.device)
-    except torch.OutOfMemoryError as error:
-        raise MemoryError(str(error)) from error
+def memory_errors() -> tuple[type[Exception], ...]:
+    """What an allocation raises if a device has no room."""
+    return MemoryError, getattr(_torch(), "OutOfMemoryError", MemoryError)

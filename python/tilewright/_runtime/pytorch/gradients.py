@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Sequence
+from inspect import Parameter
 from typing import Any
 
 import torch
@@ -85,21 +86,14 @@ class _Step:
         written = [index for index in sorted(outline.kernel.written) if index in outline.slots]
         self.outputs = list(dict.fromkeys([*outline.results, *written]))
 
-        signature = inspect.signature(function)
-        names = list(signature.parameters)[len(self.outputs) :]
-        takes_any = any(p.kind is p.VAR_KEYWORD for p in signature.parameters.values())
         count = len(values) - len(keywords)
-        self._keywords = {k: s for s, k in enumerate(keywords, count) if takes_any or k in names}
-        self.takes_result = "result" in names[count:] and "result" not in keywords
+        parameters = list(inspect.signature(function).parameters.values())
+        names = [parameter.name for parameter in parameters[len(self.outputs) :]]
+        self.takes_result = "result" in names and "result" not in keywords
+        by_keyword = {name: slot for slot, name in enumerate(keywords, count)}
         self._positions = dict(enumerate(range(count)))
-        self._positions |= {s: names.index(k) for k, s in self._keywords.items() if k in names}
-        self._count = count
-        try:
-            extra = {"result": None} if self.takes_result else {}
-            signature.bind(*self.outputs, *range(count), **self._keywords, **extra)
-        except TypeError as error:
-            remedy = f"it takes a gradient for each of {len(self.outputs)} outputs, then the call's"
-            raise self._error(f"does not fit this call: {error}", f"{remedy} arguments") from None
+        self._positions |= {s: names.index(k) for k, s in by_keyword.items() if k in names}
+        self._count, self._keywords = self._taken(parameters, count, by_keyword)
 
         # Autograd takes the first input for the one that is written, if that is a view.
         used = [s for s in outline.written + outline.read if isinstance(values[s], torch.Tensor)]
@@ -110,9 +104,30 @@ class _Step:
         self._layouts = {s: (values[s].shape, values[s].dtype, values[s].device) for s in used}
         self._written = outline.written
 
-        given = [*range(count), *self._keywords.values()]
+        given = [*range(self._count), *self._keywords.values()]
         self.saved_slots = [slot for slot in given if isinstance(values[slot], torch.Tensor)]
         self._constants = {slot: values[slot] for slot in given if slot not in self.saved_slots}
+
+    def _taken(
+        self, parameters: Sequence[Parameter], count: int, by_keyword: dict[str, int]
+    ) -> tuple[int, dict[str, int]]:
+        """The arguments for which the function has parameters. Autograd need not keep the rest."""
+        kinds = {parameter.name: parameter.kind for parameter in parameters}
+        if Parameter.VAR_KEYWORD not in kinds.values():
+            by_keyword = {name: slot for name, slot in by_keyword.items() if name in kinds}
+        if Parameter.VAR_POSITIONAL not in kinds.values():
+            named = {*by_keyword, "result"}
+            free = [
+                n for n, kind in kinds.items() if kind < Parameter.KEYWORD_ONLY and n not in named
+            ]
+            count = min(count, len(free) - len(self.outputs))
+        try:
+            extra = {"result": None} if self.takes_result else {}
+            inspect.Signature(parameters).bind(*self.outputs, *range(count), **by_keyword, **extra)
+        except TypeError as error:
+            remedy = f"it takes a gradient for each of {len(self.outputs)} outputs, then the call's"
+            raise self._error(f"does not fit this call: {error}", f"{remedy} arguments") from None
+        return count, by_keyword
 
     def run(
         self, gradients: Sequence[Any], saved: Sequence[Any], needs: Sequence[bool]
