@@ -144,8 +144,8 @@ def _draw_footprint(axes: Any, footprint: Footprint) -> None:
     axes.imshow(kinds, colors, vmin=0, vmax=3, extent=extent, aspect="auto", interpolation="none")
     axes.set_box_aspect(_box_aspect(matrix))
     for axis, size in ((axes.yaxis, rows), (axes.xaxis, columns)):
-        axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 4, 8], integer=True, min_n_ticks=1))
-        if size <= _MAX_GRID_LINES:
+        axis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 4, 8], integer=True, min_n_ticks=1))
+        if max(matrix) <= _MAX_GRID_LINES:
             axis.set_ticks(np.arange(size - 1) + 0.5, minor=True)
     axes.grid(which="minor", color="w", linewidth=0.6)
     axes.tick_params(which="both", length=0, labelsize=8)
@@ -153,7 +153,7 @@ def _draw_footprint(axes: Any, footprint: Footprint) -> None:
 
 def _box_aspect(matrix: tuple[int, int]) -> float:
     """Cells are square, unless the array would be too thin to see."""
-    return min(max(matrix[0] / max(matrix[1], 1), 1 / 12), 12)
+    return min(max(matrix[0] / max(matrix[1], 1), 1 / 8), 8)
 
 
 def _shrink(touched: Any) -> Any:
