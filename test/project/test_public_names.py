@@ -1,0 +1,37 @@
+"""What is public stays supported, so a name becomes public only by joining public_names.txt."""
+
+import importlib
+import pkgutil
+from pathlib import Path
+
+import pytest
+
+import tilewright
+
+LISTING = Path(__file__).with_name("public_names.txt").read_text(encoding="utf-8")
+LISTED = {
+    owner: names for owner, *names in (paragraph.split() for paragraph in LISTING.split("\n\n")[1:])
+}
+
+
+def public_modules(package=tilewright):
+    yield package
+    for entry in pkgutil.iter_modules(getattr(package, "__path__", ())):
+        if not entry.name.startswith("_"):
+            yield from public_modules(importlib.import_module(f"{package.__name__}.{entry.name}"))
+
+
+def test_the_public_modules_are_those_listed():
+    assert {module.__name__ for module in public_modules()} <= set(LISTED)
+
+
+@pytest.mark.parametrize("owner", LISTED)
+def test_the_public_names_are_those_listed(owner):
+    value = pkgutil.resolve_name(owner)
+    if isinstance(value, type):
+        inherited = dir(Exception if issubclass(value, Exception) else object)
+        names = [name for name in dir(value) if not name.startswith("_") and name not in inherited]
+    else:
+        names = value.__all__
+    assert sorted(names) == sorted(LISTED[owner])
+    assert all(hasattr(value, name) for name in names)
