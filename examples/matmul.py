@@ -1,4 +1,4 @@
-"""Matrix product. A program gets a tile of the result, a row of tiles of `a` and a column of `b`."""
+"""Matrix product. A program gets a tile of `out`, a row of tiles of `a` and a column of `b`."""
 
 import numpy as np
 

@@ -41,7 +41,7 @@ def shape(ndim: int | None, shape: object) -> list["Size | None"]:
 def constant_axes(options: object, rank: int) -> list[bool]:
     """Which axes are constexpr. Bounds are hints for a tuner that cannot see the true size."""
     is_shared = options is None or isinstance(options, Mapping)
-    per_axis = [options] * rank if is_shared else _items("shape_options", options)
+    per_axis: list[Any] = [options] * rank if is_shared else _items("shape_options", options)
     if len(per_axis) != rank:
         raise Error(f"shape_options has {len(per_axis)} entries, but the tensor has {rank} axes")
     for entry in filter(None, per_axis):

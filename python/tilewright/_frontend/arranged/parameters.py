@@ -68,7 +68,7 @@ class Arranged:
 
 
 class Parameters:
-    """The caller passes each tensor that has a view, in the order of the views, then the symbols."""
+    """The caller passes each tensor that has a view, in the views' order, then the symbols."""
 
     def __init__(
         self, kernel: str, application: Callable[..., object], views: Sequence[Any]

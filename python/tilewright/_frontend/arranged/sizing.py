@@ -34,9 +34,9 @@ class Sizing:
         self._layouts = {view: self._layout(view) for view in self.views}
         self.constants = self._constants(parameters.variables)
         self._merged: dict[str, str] = {}
-        tiled = (view for view in self.views if len(view.layout.levels) > 1)
-        self.leader = next(itertools.chain(tiled, self.views), None)
-        """The view whose outermost level is the grid."""
+        ranks = {view: (len(view.layout.levels) > 1, bool(view.input.sizes)) for view in self.views}
+        self.leader = max(self.views, key=ranks.__getitem__, default=None)
+        """The view whose outermost level is the grid: the first that has tiles, if any has."""
         self.axes = {view: self._align(view) for view in self.views}
         """`None` for a view that disagrees with the grid."""
         middles = [n for view in self.views for level in view.layout.levels[1:-1] for n in level]
@@ -94,11 +94,9 @@ class Sizing:
                 self.values[name], self.labels[name], origins[name] = size, label, label
         for declared, size, label in axes:
             if (wanted := symbolic.substitute(declared, self.values)) != size:
-                if is_symbol(declared):
-                    raise Error(
-                        f"{label} is {size}, but must equal {origins[str(declared)]}, which is {wanted}"
-                    )
-                raise Error(f"{label} is {size}, but must be {wanted}")
+                origin = origins.get(str(declared))
+                need = f"equal {origin}, which is {wanted}" if origin else f"be {wanted}"
+                raise Error(f"{label} is {size}, but must {need}")
 
     def _layout(self, view: Arranged) -> Layout:
         """The view with only the block sizes left unknown. Raises `Error` if it is invalid."""
@@ -122,6 +120,10 @@ class Sizing:
 
     def _align(self, view: Arranged) -> Axes | None:
         assert self.leader is not None
+        if view.layout.levels == (
+            (),
+        ):  # Every program sees an array of rank 0, as it does a scalar.
+            return ()
         mine, theirs = (self._layouts[v].levels[0] for v in (view, self.leader))
         pairs: Mapping[int, int] = {axis: axis for axis in range(len(mine))}
         if len(mine) != len(theirs):
@@ -142,7 +144,7 @@ class Sizing:
             ):
                 return None
             self._merge_alike(first, second)
-        return tuple(pairs.get(axis) for axis in range(len(mine)))
+        return tuple(None if n == 1 else pairs.get(a) for a, n in enumerate(view.layout.levels[0]))
 
     def _at_least(self, size: Size) -> Size:
         """`size` in this call, if every block size were 1."""

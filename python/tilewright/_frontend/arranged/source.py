@@ -85,16 +85,15 @@ class _Call(bodies.Conventions):
         return build.from_size(self._size(symbol.size))
 
     def check_dot(self, lhs: object, rhs: object) -> None:
-        if isinstance(lhs, View) and isinstance(rhs, View):
-            first, second = contracted_extents(lhs, rhs) or (0, 0)
-            if first != second:
-                message = f"a dot runs along {first} of '{lhs.array.name}' and {second} of '{rhs.array.name}'"
-                self._expect_equal(first, second, message)
-                build.require(
-                    build.from_size(first) == build.from_size(second),
-                    f"{message}, which differ",
-                    at_launch=True,
-                )
+        if not (isinstance(lhs, View) and isinstance(rhs, View)):
+            return
+        first, second = contracted_extents(lhs, rhs) or (0, 0)
+        if first != second:
+            sides = f"{first} of '{lhs.array.name}' and {second} of '{rhs.array.name}'"
+            message = f"a dot runs along {sides}, which must be equal"
+            self._expect_equal(first, second, message)
+            are_equal = build.from_size(first) == build.from_size(second)
+            build.require(are_equal, message, at_launch=True)
 
     def _size(self, size: Size) -> Size:
         return build.as_size(symbolic.substitute(size, self.sizing.replacements()))

@@ -1,5 +1,6 @@
 """What a body reads from outside itself. The runtime traces it again when any of that changes."""
 
+import builtins
 import enum
 import sys
 from collections.abc import Callable, Hashable, Iterator
@@ -68,7 +69,7 @@ class Dependencies:
     def read_global(self, function: FunctionType, name: str) -> Any:
         """The global or builtin `name`, or `MISSING`."""
         value = self._read("item", function.__globals__, name)
-        return function.__builtins__.get(name, MISSING) if value is MISSING else value
+        return getattr(builtins, name, MISSING) if value is MISSING else value
 
     def read_cell(self, cell: CellType) -> Any:
         return self._read("attribute", cell, "cell_contents")

@@ -1,9 +1,9 @@
 """Calls, and the attempts that make a trace."""
 
 import ast
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from types import BuiltinFunctionType, FunctionType, MethodType
+from types import FunctionType, MethodType
 from typing import Any
 
 import tilewright.language as tl
@@ -12,7 +12,7 @@ from tilewright._core.errors import Error, Span
 from tilewright._core.limits import MAX_CALL_DEPTH
 from tilewright._core.sources import Trace
 from tilewright._frontend.bodies import natives
-from tilewright._frontend.bodies.dependencies import home, is_library, is_ours
+from tilewright._frontend.bodies.dependencies import is_library, is_ours
 from tilewright._frontend.bodies.frames import (
     RESULT,
     Closure,
@@ -30,9 +30,6 @@ from tilewright._frontend.bodies.frames import (
 from tilewright._frontend.bodies.functions import definition_of, unsupported
 from tilewright._frontend.bodies.operators import loaded
 from tilewright._frontend.bodies.statements import execute
-
-_READING_METHODS = {"copy", "count", "get", "index", "items", "keys", "values"}
-_NUMERIC_LIBRARIES = {"math", "cmath", "numpy", "torch", "triton"}
 
 
 def trace(
@@ -97,6 +94,8 @@ class Evaluator(Evaluation):
             return self._call_native(function, args, kwargs)
         if not self.frames:
             return self._enter(function, args, kwargs, {})
+        if len(self.frames) > MAX_CALL_DEPTH:
+            raise self.too_deep()
         with helper(function.definition.name):
             return self._enter(function, args, kwargs, origins or {})
 
@@ -118,7 +117,6 @@ class Evaluator(Evaluation):
         self, closure: Closure, args: Sequence[Any], kwargs: Mapping[str, Any], origins: Origins
     ) -> Any:
         definition = closure.definition
-        self._check_depth(closure)
         try:
             bound = closure.signature.bind(*args, **kwargs)
         except TypeError as error:
@@ -150,43 +148,23 @@ class Evaluator(Evaluation):
                 self.frames[-1].write(variable, value)
         return None if frame.variables[RESULT] is UNSET else frame.variables[RESULT]
 
-    def _check_depth(self, closure: Closure) -> None:
-        if len(self.frames) <= MAX_CALL_DEPTH:
-            return
-        name, spans = closure.definition.name, tuple(dict.fromkeys(self.spans()))
-        if sum(frame.definition is closure.definition for frame in self.frames) > 1:
-            message = f"the recursion of `{name}` does not end at compile time"
-            raise TooLongError(message, remedy="use a loop", spans=spans)
-        message = f"calls nest more than {MAX_CALL_DEPTH} deep"
-        raise TooLongError(message, remedy="use a loop, or fewer levels of helpers")
-
     def _call_native(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         owner = getattr(function, "__self__", None)
-        for value in (*args, *kwargs.values()):
-            if isinstance(value, Iterator):
-                self.expect_mutable(value)
         if function is tl.dot:
             self.conventions.check_dot(*[*args, None, None][:2])
         if is_ours(function) or is_ours(owner):
             return function(*args, **kwargs)
-        if function is print:
-            return natives.print_(*args, **kwargs)
-        if function in (getattr, hasattr) and len(args) > 1:
-            if hasattr(args[0], args[1]):
+        if function in (getattr, hasattr):
+            if len(args) > 1 and hasattr(args[0], args[1]):
                 self.dependencies.read_attribute(*args[:2])
             return function(*args)
-        if isinstance(function, BuiltinFunctionType) and function.__name__ not in _READING_METHODS:
-            self.expect_mutable(owner)
-        if function in (all, any, min, max) and args and isinstance(args[0], Iterator):
-            args = [list(args[0]), *args[1:]]
-        if holds_runtime((args, kwargs)):
-            if isinstance(function, Hashable) and function in natives.BUILTINS:
-                return natives.BUILTINS[function](*args, **kwargs)
-            _expect_to_take_values(function)
         for value in (function, owner, *args, *kwargs.values()):
             self.dependencies.read_opaque(value)
-        if function is partial:
-            return partial(*args, **kwargs)
+            if isinstance(value, Iterator) or (value is owner and natives.mutates(function)):
+                self.expect_mutable(value)
+        function, args = natives.resolve(function, args, kwargs)
+        if function in natives.KEEP_VIEWS:
+            return function(*args, **kwargs)
         keywords = {name: self._for_python(value) for name, value in kwargs.items()}
         return function(*map(self._for_python, args), **keywords)
 
@@ -211,14 +189,3 @@ def _rebound_variables(frame: Frame, count: int, origins: Origins) -> dict[str, 
         for name in sorted(frame.definition.parameters - frame.outputs)
         if places[name] in origins
     }
-
-
-def _expect_to_take_values(function: Any) -> None:
-    module = getattr(function, "__module__", None) or home(function)
-    name = getattr(function, "__name__", repr(function))
-    is_lookup = isinstance(getattr(function, "__self__", None), dict | set | str)
-    if module.partition(".")[0] in _NUMERIC_LIBRARIES:
-        remedy = f"use tl.{name}" if hasattr(tl, name) else "use tilewright.language"
-        raise Error(f"`{module}.{name}` cannot take run-time values", remedy=remedy)
-    if function in natives.COMPILE_TIME_ONLY or (is_lookup and name != "update"):
-        raise Error(f"`{name}` cannot take run-time values")

@@ -2,6 +2,7 @@
 
 import ast
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -13,6 +14,7 @@ from typing import Any, TypeAlias
 
 from tilewright._builder import UNSET, is_runtime
 from tilewright._core.errors import Error, Span
+from tilewright._core.limits import MAX_CALL_DEPTH
 from tilewright._core.sources import MISSING
 from tilewright._core.symbols import Symbol
 from tilewright._frontend.bodies.dependencies import CONTAINERS, Dependencies, elements
@@ -77,7 +79,7 @@ class StartOver(BaseException):
 
 
 class TooLongError(Error):
-    """Unrolling has passed a limit."""
+    """Unrolling or calling has passed a limit, so to unroll more would not help."""
 
 
 class Evaluation(ABC):
@@ -109,10 +111,19 @@ class Evaluation(ABC):
 
     def located(self, error: Exception) -> Error:
         """What Python or the builder raised just now, as an error at the user's line."""
+        if isinstance(error, RecursionError):
+            return self.too_deep()
         if not isinstance(error, Error):
             cause, error = error, Error(f"{type(error).__name__}: {error}")
             error.__cause__ = cause
         return error.at(self.spans())
+
+    def too_deep(self) -> Error:
+        (definition, calls), *_ = Counter(frame.definition for frame in self.frames).most_common()
+        message = f"the recursion of `{definition.name}` does not end at compile time"
+        if calls == 1:
+            message = f"calls nest too deep: the limit is {MAX_CALL_DEPTH}"
+        return TooLongError(message, remedy="use a loop", spans=[*dict.fromkeys(self.spans())])
 
     def step(self) -> None:
         self._steps += 1

@@ -1,10 +1,11 @@
 """What Python's builtins mean when they are given run-time values."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import Any
 
+import tilewright.language as tl
 from tilewright._builder import (
     Range,
     Value,
@@ -19,9 +20,17 @@ from tilewright._builder import (
 from tilewright._core import dtypes
 from tilewright._core.errors import Error
 from tilewright._frontend.bodies import operators
+from tilewright._frontend.bodies.dependencies import home
 from tilewright._frontend.bodies.frames import holds_runtime
 
-COMPILE_TIME_ONLY = (str, repr, ascii, format, hash, id, set, frozenset, type)
+_NUMERIC_LIBRARIES = {"math", "cmath", "numpy", "torch", "triton"}
+_MUTATORS = {"add", "append", "clear", "discard", "extend", "insert", "pop", "popitem", "remove"}
+_MUTATORS |= {"reverse", "setdefault", "sort", "__delitem__", "__setitem__"}
+
+_REFUSED = (breakpoint, delattr, eval, exec, globals, locals, setattr, super)
+"""These would see the evaluator's variables, or change what is not the kernel's."""
+
+_CONSTANTS_ONLY = (str, repr, ascii, format, hash, id, set, frozenset, type)
 """These would answer for the Python object that stands for a value, and not for the value."""
 
 
@@ -35,7 +44,36 @@ class Text:
         return "".join(piece if isinstance(piece, str) else "..." for piece in self.pieces)
 
 
-def print_(*items: Any, sep: str = " ", end: str = "\n", flush: bool = False) -> None:
+def mutates(method: object) -> bool:
+    name: str = getattr(method, "__name__", "")
+    return name in _MUTATORS or name.endswith("update")
+
+
+def resolve(
+    function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> tuple[Any, Sequence[Any]]:
+    """What to call in place of native `function`, and with which positional arguments."""
+    name = getattr(function, "__name__", type(function).__name__)
+    if function in _REFUSED:
+        raise Error(f"`{name}` is not supported in a kernel")
+    if function in (all, any, min, max) and args and isinstance(args[0], Iterator):
+        args = [list(args[0]), *args[1:]]
+    if function is not print and not holds_runtime((args, kwargs)):
+        return function, args
+    if isinstance(function, Hashable) and function in _BUILTINS:
+        return _BUILTINS[function], args
+    module = getattr(function, "__module__", None) or home(function)
+    if module.partition(".")[0] in _NUMERIC_LIBRARIES:
+        remedy = f"use tl.{name}" if hasattr(tl, name) else "use tilewright.language"
+        raise Error(f"`{module}.{name}` cannot take run-time values", remedy=remedy)
+    owner = getattr(function, "__self__", None)
+    is_lookup = isinstance(owner, dict) and name != "update" and holds_runtime(args[:1])
+    if is_lookup or isinstance(owner, set | str) or function in _CONSTANTS_ONLY:
+        raise Error(f"`{name}` cannot take run-time values")
+    return function, args
+
+
+def _print(*items: Any, sep: str = " ", end: str = "\n", flush: bool = False) -> None:
     """A line for each run of text and the run-time values after it."""
 
     def pieces(items: Iterable[Any], separator: str) -> Iterator[Any]:
@@ -103,7 +141,8 @@ def _length(value: Any) -> Any:
     return value.shape[0]
 
 
-BUILTINS: dict[Any, Callable[..., Any]] = {
+_BUILTINS: dict[Any, Callable[..., Any]] = {
+    print: _print,
     range: _range,
     len: _length,
     min: partial(_extremum, False),
@@ -116,3 +155,6 @@ BUILTINS: dict[Any, Callable[..., Any]] = {
     divmod: lambda lhs, rhs: (lhs // rhs, lhs % rhs),
     isinstance: _isinstance,
 }
+
+KEEP_VIEWS = (partial, _isinstance, _length)
+"""The functions that get a view itself, and not the tile in it."""
