@@ -36,14 +36,14 @@ def test_another_toolchain_compiles_again(mock, lowerings, monkeypatch):
 
 def test_a_damaged_entry_is_a_miss(mock, lowerings):
     assert increments_once()
-    (entry,) = tw.cache.entries()
+    (entry,) = [entry for entry in tw.cache.entries() if entry.kind == "kernel"]
     data = entry.path.read_bytes()
     damaged = [b"", data[: len(data) // 2], data[:-2] + b"?" + data[-1:]]
     for contents in damaged:
         entry.path.write_bytes(contents)
         assert increments_once()
     assert len(lowerings) == 1 + len(damaged)
-    assert tw.cache.entries()[0].name == "increment"
+    assert {entry.name for entry in tw.cache.entries()} == {"increment"}
 
 
 def test_a_folder_that_cannot_be_written(mock, cache_folder):

@@ -100,6 +100,29 @@ def test_levels(mock, monkeypatch):
     assert candidates("full") > 2
 
 
+def test_the_model_is_asked_once_for_a_bucket(mock, monkeypatch):
+    asked, ranked = [], tuner.ranked
+    monkeypatch.setattr(tuner, "ranked", lambda *call: asked.append(None) or ranked(*call))
+    for size in (1000, 996, 600):
+        kernels.increment().configure(tuning="quick")(x := ones(size))
+        assert (x.host == 2).all()
+    assert len(asked) == 1
+
+
+def test_an_axis_that_outgrows_the_tile_of_its_bucket(torch, device):
+    def arrangement(x, out):
+        return x.flatten().tile((-1,)), out.flatten().tile((-1,))
+
+    def application(x, out):
+        out = tl.sort(x)
+
+    kernel = tw.make(arrangement, application, (tw.Tensor(2), tw.Tensor(2)))
+    for shape in ((5, 5), (5, 7)):
+        x = torch.randn(shape, device=device)
+        kernel.configure(tuning="quick")(x, out := torch.empty_like(x))
+        assert torch.equal(out.flatten(), x.flatten().sort().values)
+
+
 def test_what_is_pinned_is_not_tuned(mock):
     tuned_increment().configure(warps=16)(ones())
     assert [launch.function.warps for launch in mock.launches] == [16]

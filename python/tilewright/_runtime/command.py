@@ -75,3 +75,7 @@ def _save(file: str) -> None:
 def _print(line: str) -> None:
     """A kernel's name is a user's text, and must not steer the terminal."""
     print("".join(character if character.isprintable() else "?" for character in line))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

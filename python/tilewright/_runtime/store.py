@@ -21,10 +21,12 @@ from typing import Any, Literal, TypeAlias
 from tilewright._backends.triton import toolchain_fingerprint
 from tilewright._core.errors import Error
 
-Kind: TypeAlias = Literal["kernel", "tuning"]
+Kind: TypeAlias = Literal["kernel", "tuning", "choice"]
 
 _FORMAT = b"tilewright-cache 1"
-_FILE_NAME = re.compile(r"(?P<key>[0-9a-f]{32})\.(?P<kind>kernel|tuning)(?P<partial>\.\w+\.tmp)?")
+_FILE_NAME = re.compile(
+    r"(?P<key>[0-9a-f]{32})\.(?P<kind>kernel|tuning|choice)(?P<partial>\.\w+\.tmp)?"
+)
 _DEFAULT_MEGABYTES = 1024
 _ABANDONED_SECONDS = 3600
 
@@ -39,7 +41,7 @@ class Entry:
 
     path: Path
     kind: str
-    """`"kernel"` or `"tuning"`."""
+    """`"kernel"`, `"tuning"`, or the `"choice"` of a config for some sizes."""
     name: str
     """The name of its kernel, or `""` if the file is damaged."""
     size: int
@@ -115,13 +117,20 @@ def write(kind: Kind, key: str, fields: Mapping[str, Any], blobs: Sequence[bytes
         _room[path.parent] = min(_trim(limit), limit // 16)
 
 
+def _hash_sources() -> str:
+    package = Path(__file__).parents[1]
+    files = [(path.relative_to(package).parts, path.read_bytes()) for path in package.rglob("*.py")]
+    return hashlib.sha256(b"".join(text for _, text in sorted(files))).hexdigest()
+
+
+_SOURCES = _hash_sources()
+"""Taken on import. After an upgrade, the files are no longer the code that is running."""
+
+
 @cache
 def _compiler_fingerprint() -> str:
     """Changes with Triton, and with any edit to this package."""
-    package = Path(__file__).parents[1]
-    files = [(path.relative_to(package).parts, path.read_bytes()) for path in package.rglob("*.py")]
-    sources = hashlib.sha256(b"".join(text for _, text in sorted(files))).hexdigest()
-    return digest(sources, toolchain_fingerprint())
+    return digest(_SOURCES, toolchain_fingerprint())
 
 
 def _path(kind: Kind, key: str) -> Path:

@@ -35,8 +35,9 @@ def insert(table: dict[_Key, _Value], key: _Key, value: _Value) -> _Value:
     return value
 
 
-def print_ir(module: ir.Module) -> str:
-    return str(module.operation.get_asm(enable_debug_info=True))
+def print_ir(module: ir.Module, *, locations: bool = True) -> str:
+    """Of a module that is verified already. Doing so again would take longer than printing."""
+    return str(module.operation.get_asm(enable_debug_info=locations, assume_verified=True))
 
 
 class Inlined:
@@ -54,11 +55,12 @@ class Inlined:
         self.extent_scalars = _extent_scalars(kernel)
         """The integer arguments that decide the size of a whole axis or of a grid."""
         self.prints = '"tile.print"' in self.text
-        self.identity = digest(str(module))
+        self.identity = digest(print_ir(module, locations=False))
         """The same wherever the kernel's source lives, since it leaves out locations."""
         self.variants: dict[Hashable, Any] = {}
         self.programs: dict[Hashable, Any] = {}
         """For the interpreter."""
+        self.picks: dict[str, tile.Config] = {}
         self._shared: dict[tuple[int, int], Self | None] = {}
 
     @cached_property
@@ -90,8 +92,9 @@ class Traced:
             trace = binding.trace()
             self.dependencies = tuple(trace.dependencies)
             self.text = print_ir(trace.module)
-            module = ir.Module.parse(self.text)
-            run_passes(module, [Inline()])
+            module = trace.module
+            if len(module.body.operations) > 1:  # It has helpers.
+                run_passes(module := ir.Module.parse(self.text), [Inline()])
             self.inlined = Inlined(module, watch.stage("front end"))
 
     def is_current(self) -> bool:

@@ -5,9 +5,9 @@ import logging
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from typing import Any
 
@@ -15,7 +15,7 @@ from tilewright._backends.triton import OutOfResources
 from tilewright._core.errors import Error
 from tilewright._core.targets import DEFAULT_TARGET, Target, as_target
 from tilewright._dialects.tile import Config
-from tilewright._runtime import pytorch, results, store
+from tilewright._runtime import picks, pytorch, results, store
 from tilewright._runtime.bench import Bench, Sample, agree
 from tilewright._runtime.calls import Call
 from tilewright._runtime.choices import Choices, as_options
@@ -87,6 +87,8 @@ class Tuner:
 
     def pick(self, use: Callable[[Candidate], object]) -> Candidate:
         """The best candidate that is known without timing any, of those that `use` accepts."""
+        if candidate := self._recall(use):
+            return candidate
         failed: list[_Trial] = []
         for trial in islice(self._preferences(), _ATTEMPTS):
             if not trial.error:
@@ -99,13 +101,32 @@ class Tuner:
 
     def choose(self) -> tuple[Candidate, bool]:
         """The candidate to launch, and whether later calls should keep to it."""
-        is_final = True
-        if len(trials := self._to_time()) > 1:
-            if Stream(self._call.stream).is_capturing():
-                is_final = False
-            elif winner := self._tune(trials):
-                return winner, True
-        return self.pick(lambda candidate: direct_plan(self._call, candidate)), is_final
+        use = partial(direct_plan, self._call)
+        if candidate := self._recall(use):
+            return candidate, True
+        if len(trials := self._to_time()) < 2:
+            candidate = self.pick(use)
+        elif Stream(self._call.stream).is_capturing():
+            return self.pick(use), False
+        elif not (candidate := self._tune(trials)):
+            return self.pick(use), True
+        picks.remember(self._call.kernel, self._pick_key(), candidate.variant.specialization.config)
+        return candidate, True
+
+    def _recall(self, use: Callable[[Candidate], object]) -> Candidate | None:
+        if self.device and (config := picks.recall(self._call.kernel, self._pick_key())):
+            # It was chosen for other sizes of the bucket, and an axis may have outgrown its tile.
+            with suppress(Error):
+                use(candidate := Candidate.of(self._call, config, self._target))
+                return candidate
+        return None
+
+    def _pick_key(self) -> str:
+        """With tuning off, a config follows from the call alone, and not from those before it."""
+        sizes = [self._call.sizes[name] for name in self._call.bucket]
+        exact = sizes, [array.strides for array in self._call.arrays.values()]
+        basis = self._known.config if self._known else exact if self._level == "off" else None
+        return store.digest(self._key, self._level, self._is_small, basis)
 
     @cached_property
     def _trials(self) -> list[_Trial]:
@@ -130,11 +151,14 @@ class Tuner:
                 yield _Trial(tuned[0])
         yield from self._trials
 
-    def _to_time(self) -> list[_Trial]:
+    @property
+    def _is_small(self) -> bool:
         arrays = self._call.arrays.values()
-        is_small = sum(array.size * array.dtype.itemsize for array in arrays) < QUICK_MIN_BYTES
+        return sum(array.size * array.dtype.itemsize for array in arrays) < QUICK_MIN_BYTES
+
+    def _to_time(self) -> list[_Trial]:
         is_quick = self._level == "quick"
-        if self._known or self._level == "off" or (is_quick and is_small):
+        if self._known or self._level == "off" or (is_quick and self._is_small):
             return []
         if self._call.kernel.prints or not any(a.size for a in self._call.written.values()):
             return []
@@ -158,7 +182,8 @@ class Tuner:
         winner = min(timed, key=lambda trial: trial.seconds or 0)
         setting = self._name, self.device.name, self._call.bucket, self._level
         outcome = as_options(winner.config), [trial.to_json() for trial in trials]
-        results.keep(results.Result(*setting, *outcome, self._key))
+        self._known = results.Result(*setting, *outcome, self._key)
+        results.keep(self._known)
         candidate: Candidate = winner.candidate
         return candidate
 
