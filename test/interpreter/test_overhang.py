@@ -63,6 +63,16 @@ CASES = {
     ),
     "a loop keeps old values": (ROW, lambda b, x: running_total(b, x, 3), [14, 12]),
     "overhang in every turn": ([5], lambda b, x: running_total(b, x, 2), [15, _]),
+    "nested loops": (
+        ROW,
+        lambda b, x: b.loop(
+            0,
+            2,
+            lambda i, a: b.loop(0, 2, lambda j, c: c + tile(x, 2, at=j), a) + tile(x, 2, at=1),
+            0,
+        ),
+        [14, _],
+    ),
     "a loop with no turns": ([5], lambda b, x: running_total(b, x, x.shape[0] - 1), [10, 10]),
 }
 

@@ -4,7 +4,6 @@ cd test && python -m support.fuzz FIRST LAST [--gpu] [--compile]
 """
 
 import argparse
-import contextlib
 import re
 import traceback
 
@@ -39,11 +38,13 @@ def failure(case, backend):
 
 
 def shrink(case, backend):
-    symptom, report = failure(case, backend)
-    with contextlib.suppress(StopIteration):
-        while symptom is not None:
-            results = ((other, *failure(other, backend)) for other in case.smaller())
-            case, _, report = next(result for result in results if result[1] == symptom)
+    (symptom, report), tried = failure(case, backend), {case.source}
+    pending = case.smaller()
+    while (other := next(pending, None)) is not None:
+        if other.source not in tried:
+            tried.add(other.source)
+            if (result := failure(other, backend))[0] == symptom:
+                case, report, pending = other, result[1], other.smaller()
     return case, report
 
 

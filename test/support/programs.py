@@ -45,7 +45,7 @@ class Case:
         sizes["B"] = choose.choice([2, 4, 8])
         dtype = choose.choice(["int32", "float32"])
         generator = Generator(choose, dtype, extents, sizes, has_grid)
-        scope = Scope(choose.randint(1, 4), counters=("i", "j") if has_grid else ())
+        scope = Scope(choose.choice([1, 2, 2, 2, 3, 3]), counters=("i", "j") if has_grid else ())
         shapes = [generator.shape(choose.choice([0, 1, 1, 2, 2, 2, 3])) for _ in range(2)]
         outputs = [generator.value(shape, scope) for shape in shapes[: choose.choice([1, 1, 2])]]
         writes = ["OUT.store(VALUE)"] * 4 + ["OUT.store(OUT.load() + VALUE)"]
@@ -53,6 +53,7 @@ class Case:
         options = {axis: choose.choice([1, 2, 3, 4, 8, 16, None]) for axis in WHOLE_AXES}
         options |= {name: choose.choice([None, True]) for name in ("persistent", "bulk_copies")}
         options |= {"B": sizes["B"], "band": choose.choice([None, None, 2, 3])}
+        options |= {"splits": choose.choice([None, None, 2, 3])}
         chosen = tuple(choose.choice(writes) for _ in outputs)
         return Case(seed, dtype, sizes, has_grid, generator.inputs, tuple(outputs), chosen, options)
 

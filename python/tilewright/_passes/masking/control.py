@@ -164,7 +164,8 @@ class _Variable:
                 continue
             visited.add(place)
             for use in value.uses:
-                user = use.owner
+                if (user := use.owner) in self.masks.obsolete:
+                    continue
                 if isinstance(user, tile.BroadcastOp):
                     places = from_attribute(user.axes)
                     pending.append((user.tile, tuple(places[axis] for axis in axes)))
@@ -175,7 +176,7 @@ class _Variable:
                 elif isinstance(user, scf.ForOp) and use.operand_number >= 3:
                     pending.append((user.inner_iter_args[use.operand_number - 3], axes))
                     pending.append((user.results[use.operand_number - 3], axes))
-                elif user not in self.masks.obsolete:
+                else:
                     return True
         return False
 
