@@ -19,21 +19,22 @@ def build(function, *operands, whole=False, tiles=None):
     lengths = {tile: size for size, tile in tiles.items()}
 
     def declare(name, shape, dtype):
-        array = b.array(name, [f"n{n}" if whole and n != 1 else n for n in shape], dtype)
+        array = b.array(name, shape, dtype)
         return array.tile([tiles.get(n, -1) for n in shape])[(0,) * len(shape)] if tiles else array
 
     with tw.Builder("tiles") as b:
         values = [
-            declare(f"x{n}", x.shape, x.dtype).load()
+            declare(f"x{n}", [f"n{n}" if whole and n != 1 else n for n in x.shape], x.dtype).load()
             if isinstance(x, np.ndarray)
             else b.scalar(f"x{n}", type(x))
             for n, x in enumerate(operands)
         ]
         results, outputs = function(*values), []
         for n, result in enumerate(results if isinstance(results, tuple | list) else [results]):
-            shape = [int(str(size).removeprefix("n")) for size in result.shape]
-            outputs.append(np.zeros([lengths.get(n, n) for n in shape], result.dtype.numpy))
-            declare(f"out{n}", outputs[-1].shape, result.dtype).store(result)
+            shape = [lengths.get(size, size) for size in result.shape]
+            numbers = [int(str(size).removeprefix("n")) for size in shape]
+            outputs.append(np.zeros(numbers, result.dtype.numpy))
+            declare(f"out{n}", shape, result.dtype).store(result)
     return b.kernel, [*operands, *outputs]
 
 

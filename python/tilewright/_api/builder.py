@@ -114,6 +114,7 @@ class Builder:
         body: Callable[[build.Value], object],
         *,
         step: SizeLike = 1,
+        unroll: bool = False,
     ) -> None: ...
 
     @overload
@@ -125,6 +126,7 @@ class Builder:
         state: object,
         *,
         step: SizeLike = 1,
+        unroll: bool = False,
     ) -> Result: ...
 
     def loop(
@@ -135,20 +137,23 @@ class Builder:
         state: object = _NO_STATE,
         *,
         step: SizeLike = 1,
+        unroll: bool = False,
     ) -> Any:
         """`for i in range(start, stop, step): state = body(i, state)`, or `body(i)` with no state.
 
         The state is a value, or tuples, lists and dicts of values. Each takes the promoted type
         and broadcast shape of all that it holds, so `body` may be called more than once.
+        With `unroll`, the bounds must be constants, and `i` is a Python integer.
         """
         self._check_active()
-        if state is not _NO_STATE:
-            return build.for_loop(start, stop, step, body, state)
 
-        def turn(index: build.Value, _: None) -> None:
+        def stateless(index: build.Value, _: None) -> None:
             body(index)
 
-        return build.for_loop(start, stop, step, turn, None)
+        turn, initial = (stateless, None) if state is _NO_STATE else (body, state)
+        if unroll:
+            return build.unroll(build.Range(start, stop, step), turn, initial)
+        return build.for_loop(start, stop, step, turn, initial)
 
     def while_loop(
         self, condition: Callable[[Any], ValueLike], body: Callable[[Any], Result], state: Any

@@ -11,13 +11,20 @@ from tilewright._builder.assembly import inline_assembly
 from tilewright._builder.casts import bitcast, cast
 from tilewright._builder.checks import equate, print_values, require, truth
 from tilewright._builder.combining import combine_with, dot, reduce, scan
-from tilewright._builder.control import Range, Unrolled, branch, for_loop, grid, while_loop
+from tilewright._builder.control import Range, Unrolled, branch, for_loop, grid, unroll, while_loop
 from tilewright._builder.joining import UNSET, JoinError
 from tilewright._builder.memory import atomic, barrier, load, store
 from tilewright._builder.operators import absolute, binary, compare, invert, negate, where
 from tilewright._builder.promotion import check_fits
 from tilewright._builder.shapes import subscript, transpose
-from tilewright._builder.sizes import SizeMismatch, as_size, declare_axis, emit_size, from_size
+from tilewright._builder.sizes import (
+    SizeMismatch,
+    as_size,
+    declare_axis,
+    emit_size,
+    extent_of,
+    from_size,
+)
 from tilewright._builder.tracing import Tracer, current, helper
 from tilewright._builder.values import Operand, Value, as_value, is_runtime
 from tilewright._builder.views import Place, Selection, View
@@ -53,6 +60,7 @@ __all__ = [
     "dot",
     "emit_size",
     "equate",
+    "extent_of",
     "for_loop",
     "from_size",
     "grid",
@@ -71,6 +79,7 @@ __all__ = [
     "subscript",
     "transpose",
     "truth",
+    "unroll",
     "where",
     "while_loop",
 ]

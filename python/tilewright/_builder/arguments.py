@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from tilewright._builder.casts import cast
+from tilewright._builder.sizes import as_size
 from tilewright._builder.tracing import current
 from tilewright._builder.values import Value, ValueLike
 from tilewright._builder.views import Array, View
@@ -41,6 +42,7 @@ def array(
         if not isinstance(size, int) and str(size) not in tracer.shape_variables:
             tracer.variables[str(size)] = partial(read, axis)
             tracer.shape_variables.add(str(size))
+    sizes = [*map(as_size, sizes)]
     return View(Array(name, dtype, other, handle, tracer.root), Layout.of(sizes))
 
 

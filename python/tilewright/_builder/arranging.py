@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
+from tilewright._builder.values import Operand, Value
 from tilewright._core import geometry
 from tilewright._core.errors import Error
 from tilewright._core.geometry import WHOLE, Shape, Step
@@ -91,16 +92,17 @@ class Arrangeable(ABC):
 
 
 def as_integer(value: object, what: str) -> int:
-    value = getattr(value, "number", value)  # A constant that has been through the language.
+    if isinstance(value, Value) and value.number is not None:
+        value = value.number
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
-        shown = "a run-time value" if value is None else repr(value)
+        shown = "a run-time value" if isinstance(value, Operand) else repr(value)
         raise Error(f"{what} must be a constant integer, not {shown}")
     return int(value)
 
 
 def as_axis(axis: object, rank: int) -> int:
     """An axis as a position from the front."""
-    position = as_integer("None" if axis is None else axis, "an axis")
+    position = as_integer(axis, "an axis")
     if not -rank <= position < rank:
         raise Error(f"axis {position} is out of range for rank {rank}")
     return position % rank

@@ -10,11 +10,20 @@ from tilewright._core import dtypes
 from tilewright._core.dtypes import DType, as_dtype
 from tilewright._core.errors import Error
 
+_FORMATS = {
+    dtypes.float32: (24, -149, 128),
+    dtypes.bfloat16: (8, -133, 128),
+    dtypes.float16: (11, -24, 16),
+}
+"""Significant bits, and the exponents of the smallest number and of the first that overflows."""
 
-def cast(operand: object, dtype: object) -> Value:
+
+def cast(operand: object, dtype: object, rounding: str | None = None) -> Value:
     """Floats round to nearest even. To an integer or an fp8 type they saturate; integers wrap."""
     value, target = as_value(operand), as_dtype(dtype)
     source = value.dtype
+    if rounding not in (None, "rtne"):
+        return _cast_toward_zero(value, target, rounding)
     if source == target:
         return replace(value, is_weak=False) if value.is_weak else value
     is_fp8 = [dtype.is_float and dtype.bits == 8 for dtype in (source, target)]
@@ -29,6 +38,17 @@ def cast(operand: object, dtype: object) -> Value:
     if source.bits == target.bits and source.is_integer and target.is_integer:
         return bitcast(value, target)
     return apply(f"arith.{_conversion(source, target)}", [value], target)
+
+
+def _cast_toward_zero(value: Value, target: DType, rounding: object) -> Value:
+    if rounding != "rtz":
+        raise Error(f"fp_downcast_rounding is 'rtne' or 'rtz', not {rounding!r}")
+    if not (value.dtype.is_float and target.is_float):
+        raise Error("fp_downcast_rounding applies only to a cast between floats")
+    nearest = cast(value, target)
+    bits = bitcast(nearest, f"uint{target.bits}")
+    has_grown = abs(cast(nearest, value.dtype)) > abs(value)
+    return bitcast(build.where(has_grown, bits - 1, bits), target)
 
 
 def coerce(operand: object, dtype: DType) -> Value:
@@ -87,9 +107,7 @@ def _convert(number: Number, dtype: DType) -> Number:
 
 def _rounded(number: float, dtype: DType) -> float:
     """To nearest even, in one step."""
-    digits, least, most = {"f32": (24, -149, 128), "bf16": (8, -133, 128), "f16": (11, -24, 16)}[
-        dtype.spelling
-    ]
+    digits, least, most = _FORMATS[dtype]
     if abs(number) < 2**most:
         unit = 2.0 ** max(math.frexp(number)[1] - digits, least)
         number = math.copysign(round(number / unit) * unit, number)

@@ -1,7 +1,7 @@
 """Conditions: the truth of a value, assertions, and printing."""
 
 from tilewright._builder.casts import cast
-from tilewright._builder.sizes import as_extent, from_size
+from tilewright._builder.sizes import as_size, from_size
 from tilewright._builder.tracing import current
 from tilewright._builder.values import Operand, Value, as_value
 from tilewright._core import dtypes
@@ -48,11 +48,13 @@ def require(condition: object, message: str, *, at_launch: bool = False) -> None
 
 def equate(lhs: object, rhs: object, message: str) -> None:
     """Have the host check that two sizes are equal, and give their later tiles one extent."""
-    first, second = as_extent(lhs), as_extent(rhs)
+    aliases, first, second = current().aliases, as_size(lhs), as_size(rhs)
+    while first in aliases or second in aliases:
+        first, second = aliases.get(first, first), aliases.get(second, second)
     require(from_size(first) == from_size(second), message, at_launch=True)
     if first != second:
         kept, replaced = sorted((first, second), key=lambda size: not isinstance(size, int))
-        current().aliases[replaced] = kept
+        aliases[replaced] = kept
 
 
 def print_values(text: str, *operands: object) -> None:

@@ -41,6 +41,8 @@ def scan(symbol: str, value: Value, axis: int, *, reverse: bool = False) -> Valu
 
 
 def _combiner(symbol: str, dtype: DType) -> str:
+    if (symbol, dtype) == ("+", dtypes.bool_):
+        symbol = "|"
     combiner = _COMBINERS[symbol][{"int": 0, "float": 2}.get(dtype.kind, 1)]
     if combiner is None:
         raise Error(f"`{symbol}` needs integers or bools, not {dtype}")

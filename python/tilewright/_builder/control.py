@@ -7,7 +7,18 @@ from typing import Any, TypeVar
 
 from tilewright._builder.casts import coerce
 from tilewright._builder.checks import require, truth
-from tilewright._builder.joining import Slot, carried, is_settled, join, pack, types_of, unpack
+from tilewright._builder.joining import (
+    JoinError,
+    Slot,
+    carried,
+    is_settled,
+    join,
+    leaves,
+    pack,
+    types_of,
+    unpack,
+    with_leaves,
+)
 from tilewright._builder.operators import with_overhang_of
 from tilewright._builder.shapes import broadcast_to
 from tilewright._builder.sizes import as_size, emit_size, from_size, name_scalar
@@ -20,6 +31,21 @@ from tilewright._core.symbolic import Size, interval
 from tilewright._dialects.types import integer
 
 State = TypeVar("State")
+
+
+@dataclass(frozen=True)
+class Range:
+    """The bounds of a loop, which may be run-time values."""
+
+    start: Any
+    stop: Any
+    step: Any
+    unrolled: bool = False
+
+    def __iter__(self) -> Iterator[int]:
+        if as_size(self.step) == 0:
+            raise Error("the step of a loop must not be zero")
+        return iter(range(self.start, self.stop, self.step))
 
 
 @contextmanager
@@ -152,6 +178,18 @@ class Unrolled:
         return with_overhang_of(self._value, turns)
 
 
+def unroll(turns: Range, body: Callable[[Any, State], State], state: State) -> State:
+    """`for_loop` over constant bounds, with the body repeated for each turn."""
+    variables = [*map(Unrolled, leaves(state))]
+    for turn in turns:
+        state = body(turn, state)
+        if len(values := list(leaves(state))) != len(variables):
+            raise JoinError(f"a turn takes {len(variables)} values, but gives {len(values)}")
+        state = with_leaves(state, map(Unrolled.advance, variables, values))
+    final: State = with_leaves(state, map(Unrolled.result, variables))
+    return final
+
+
 def _merge(new: Any, previous: object) -> Any:
     old = Slot.of(previous)
     if not isinstance(new, Value) or not new.ragged or old is None or len(old.sizes) > new.ndim:
@@ -161,21 +199,6 @@ def _merge(new: Any, previous: object) -> Any:
     kept = broadcast_to(coerce(previous, new.dtype), new.sizes)
     merged = apply("tile.merge", [new, kept])
     return replace(merged, ragged=new.ragged & kept.ragged, is_weak=new.is_weak)
-
-
-@dataclass(frozen=True)
-class Range:
-    """The bounds of a loop, which may be run-time values."""
-
-    start: Any
-    stop: Any
-    step: Any
-    unrolled: bool = False
-
-    def __iter__(self) -> Iterator[int]:
-        if as_size(self.step) == 0:
-            raise Error("the step of a loop must not be zero")
-        return iter(range(self.start, self.stop, self.step))
 
 
 def _block(op: ir.OpView, region: int, types: Sequence[ir.Type]) -> ir.Block:

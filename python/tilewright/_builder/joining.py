@@ -61,14 +61,14 @@ class Slot:
 
 def carried(state: Any) -> Any:
     """The template for the start of a loop, where any number may change."""
-    return _map(lambda x: x if isinstance(x, View | Selection) else Slot.of(x) or x, state)
+    return map_leaves(lambda x: x if isinstance(x, View | Selection) else Slot.of(x) or x, state)
 
 
 def join(first: Any, second: Any, name: str = "a value") -> Any:
     """A template that covers two templates or states."""
     if first is UNSET or second is UNSET:
         known = second if first is UNSET else first
-        return _map(lambda x: Slot.of(x) if isinstance(x, Value | Selection) else x, known)
+        return map_leaves(lambda x: Slot.of(x) if isinstance(x, Value | Selection) else x, known)
     if (keys := _keys(first)) is not None and keys == _keys(second):
         names = [f"`{key}`" if isinstance(first, dict) else name for key in keys]
         parts = (join(first[k], second[k], n) for k, n in zip(keys, names, strict=True))
@@ -90,14 +90,14 @@ def join(first: Any, second: Any, name: str = "a value") -> Any:
 
 
 def is_settled(template: Any, joined: Any) -> bool:
-    old, new = list(_leaves(template)), list(_leaves(joined))
+    old, new = list(leaves(template)), list(leaves(joined))
     return len(old) == len(new) and all(
         a is b or (isinstance(a, Slot) and a == b) for a, b in zip(old, new, strict=True)
     )
 
 
 def types_of(template: Any) -> list[ir.Type]:
-    return [type_of(x.dtype, x.sizes) for x in _leaves(template) if isinstance(x, Slot)]
+    return [type_of(x.dtype, x.sizes) for x in leaves(template) if isinstance(x, Slot)]
 
 
 def pack(template: Any, state: Any) -> list[ir.Value]:
@@ -117,7 +117,7 @@ def unpack(template: Any, handles: Sequence[ir.Value]) -> Any:
             return leaf
         return define(next(pending), leaf.dtype, leaf.sizes, leaf.ragged, is_weak=leaf.is_weak)
 
-    return _map(fill, template)
+    return map_leaves(fill, template)
 
 
 def _is_same(first: object, second: object) -> bool:
@@ -125,11 +125,7 @@ def _is_same(first: object, second: object) -> bool:
         return first.array is second.array and first.layout == second.layout
     if isinstance(first, Value) and isinstance(second, Value):
         is_lazy = first.definition is None and second.definition is None
-        return is_lazy and (first.dtype, first.is_weak, repr(first)) == (
-            second.dtype,
-            second.is_weak,
-            repr(second),
-        )
+        return is_lazy and Slot.of(first) == Slot.of(second) and repr(first) == repr(second)
     return type(first) is type(second) and constant_key(first) == constant_key(second)
 
 
@@ -152,13 +148,21 @@ def _like(nest: Any, parts: list[Any]) -> Any:
     return getattr(nest, "_make", type(nest))(parts)
 
 
-def _map(function: Callable[[Any], Any], nest: Any) -> Any:
+def map_leaves(function: Callable[[Any], Any], nest: Any) -> Any:
     keys = _keys(nest)
-    return function(nest) if keys is None else _like(nest, [_map(function, nest[k]) for k in keys])
+    return (
+        function(nest)
+        if keys is None
+        else _like(nest, [map_leaves(function, nest[k]) for k in keys])
+    )
 
 
-def _leaves(nest: Any) -> Iterator[Any]:
+def with_leaves(nest: Any, new: Iterator[Any]) -> Any:
+    return map_leaves(lambda _: next(new), nest)
+
+
+def leaves(nest: Any) -> Iterator[Any]:
     if (keys := _keys(nest)) is None:
         yield nest
     for key in keys or ():
-        yield from _leaves(nest[key])
+        yield from leaves(nest[key])

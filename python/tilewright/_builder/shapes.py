@@ -8,7 +8,7 @@ from tilewright._builder.arranging import as_axis, as_order, plan_subscript
 from tilewright._builder.casts import cast
 from tilewright._builder.checks import require
 from tilewright._builder.promotion import promote
-from tilewright._builder.sizes import as_size, from_size, mismatch
+from tilewright._builder.sizes import as_size, extent_of, from_size, mismatch
 from tilewright._builder.values import Sizes, Value, apply, as_value
 from tilewright._core import dtypes, geometry, symbolic
 from tilewright._core.dtypes import DType
@@ -95,6 +95,7 @@ def reshape(value: Value, sizes: Sizes) -> Value:
     if sizes.count(-1) == 1:
         missing = _quotient(lanes, -symbolic.product(sizes))
         sizes = tuple(missing if size == -1 else size for size in sizes)
+    sizes = tuple(map(extent_of, sizes))
     if sizes == value.sizes:
         return value
     if (wanted := symbolic.product(sizes)) != lanes:
@@ -110,7 +111,7 @@ def reshape(value: Value, sizes: Sizes) -> Value:
         return spread(value, axes, sizes)
     result = apply("tile.reshape", [strong(value)], sizes=sizes)
     is_regrouped = old != new and value.ragged - {1}
-    return replace(result, ragged=frozenset((1, *sizes))) if is_regrouped else result
+    return replace(result, ragged=frozenset((1, *result.sizes))) if is_regrouped else result
 
 
 def _quotient(lanes: Size, known: Size) -> Size:

@@ -1,18 +1,22 @@
 """Symbolic sizes: as users write them, as values, and as the axes of tiles."""
 
 import numbers
-from functools import reduce
+from dataclasses import astuple
+from functools import partial, reduce
 from itertools import count
 
+import tilewright._builder as build
 from tilewright._builder.casts import cast
 from tilewright._builder.tracing import current
-from tilewright._builder.values import Operand, Sizes, Value
+from tilewright._builder.values import Operand, Sizes, Value, as_value
 from tilewright._core import dtypes, symbolic
 from tilewright._core.errors import Error
 from tilewright._core.mlir import ir
 from tilewright._core.symbolic import Application, Atom, Expr, Interval, Size, Variable
-from tilewright._core.symbols import BlockSize, Symbol, as_expression
+from tilewright._core.symbols import BlockSize, Parameter, Symbol, as_expression
 from tilewright._dialects.types import Extent, integer
+
+MAX_CHOICES = 32
 
 
 class SizeMismatch(Error):  # noqa: N818
@@ -47,11 +51,29 @@ def as_size(value: object) -> Size:
 
 
 def as_extent(value: object) -> Size:
-    """A size as the axis of a tile has it."""
-    size, aliases = as_size(value), current().aliases
-    while size in aliases:
-        size = aliases[size]
+    return extent_of(as_size(value))
+
+
+def extent_of(size: Size) -> Size:
+    """`size` as the axis of a tile has it: one expression for all that are known to equal it."""
+    if isinstance(size, int):
+        return size
+    tracer = current()
+    if size not in tracer.aliases and (table := _tabulate(size)):
+        first = tracer.root.memo.setdefault(table, size)
+        if first != size:
+            build.equate(first, size, f"the block sizes must make {first} and {size} equal")
+    while size in tracer.aliases:
+        size = tracer.aliases[size]
     return size
+
+
+def _tabulate(size: Size) -> tuple[object, ...] | None:
+    """All the values of a size that follows from one block size, as the halves of a tile do."""
+    name, *others = symbolic.variables(size)
+    if others or (choices := current().choices.get(name)) is None or len(choices) > MAX_CHOICES:
+        return None
+    return name, *(symbolic.substitute(size, {name: choice}) for choice in choices)
 
 
 def as_shape(shape: object) -> Sizes:
@@ -83,7 +105,7 @@ def emit_size(size: Size) -> ir.Value:
             case (((atom,), 1),):
                 value = _emit_atom(atom)
             case _:
-                value = reduce(_adder, map(_emit_term, size.terms))
+                value = reduce(partial(_arith, "addi"), map(_emit_term, size.terms))
         if symbolic.variables(size) <= tracer.shape_variables:
             tracer.hoist(value)
         return value
@@ -118,7 +140,24 @@ def _adopt(variable: Variable) -> Size:
             f"nothing gives the size '{variable.name}' a value",
             remedy="name an array's axis or an integer argument after it",
         )
+    if isinstance(variable, Parameter):
+        _check_bounds(variable)
     return as_expression(variable)
+
+
+def _check_bounds(variable: Parameter) -> None:
+    """Arithmetic on a symbol relies on its bounds, so the host checks them."""
+    tracer, (name, low, high, _, power_of_two) = current(), astuple(variable)
+    if (key := (name, low, high, power_of_two)) in tracer.root.memo:
+        return
+    tracer.root.memo[key] = True
+    known = (0, symbolic.MAX_SIZE) if name in tracer.shape_variables else symbolic.INT64
+    value = as_value(symbolic.variable(name, *known))
+    build.require(value >= low, f"{name} must be at least {low}", at_launch=True)
+    build.require(value <= high, f"{name} must be at most {high}", at_launch=True)
+    if power_of_two:
+        is_power = (value > 0) & (value & value - 1 == 0)
+        build.require(is_power, f"{name} must be a power of two", at_launch=True)
 
 
 def _declare_block_size(variable: BlockSize) -> Size:
@@ -127,7 +166,7 @@ def _declare_block_size(variable: BlockSize) -> Size:
         name = next(name for n in count() if (name := f"block{n}") not in tracer.variables)
     elif name in tracer.variables:
         raise Error(f"'{name}' names both a block size and another size")
-    size = tracer.emit(
+    op = tracer.emit(
         "tile.block_size",
         [integer(64)],
         on_host=True,
@@ -135,8 +174,8 @@ def _declare_block_size(variable: BlockSize) -> Size:
         low=variable.low,
         high=variable.high,
         power_of_two=None if variable.power_of_two else False,
-    ).result
-    tracer.variables[name] = lambda: size
+    )
+    tracer.variables[name], tracer.choices[name] = lambda: op.result, op.choices
     tracer.shape_variables.add(name)
     return as_expression(Variable(name, variable.low, variable.high))
 
@@ -145,15 +184,11 @@ def _arith(name: str, lhs: ir.Value, rhs: ir.Value) -> ir.Value:
     return current().emit(f"arith.{name}", [lhs.type], [lhs, rhs]).result
 
 
-def _adder(lhs: ir.Value, rhs: ir.Value) -> ir.Value:
-    return _arith("addi", lhs, rhs)
-
-
 def _emit_term(term: symbolic.Term) -> ir.Value:
     atoms, factor = term
     factors = [symbolic.from_terms([((atom,), 1)]) for atom in atoms]
     factors += [factor] if factor != 1 or not atoms else []
-    return reduce(lambda lhs, rhs: _arith("muli", lhs, rhs), map(emit_size, factors))
+    return reduce(partial(_arith, "muli"), map(emit_size, factors))
 
 
 def _emit_atom(atom: Atom) -> ir.Value:

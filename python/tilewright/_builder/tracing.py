@@ -26,6 +26,7 @@ def current() -> "Tracer":
         raise Error(
             "this works only inside a kernel",
             remedy="call it from a kernel's body, or inside `with tw.Builder(...)`",
+            spans=places.of_stack(),
         )
     return tracer
 
@@ -70,6 +71,9 @@ class Tracer:
         self.shape_variables: set[str] = set()
         """Those that follow from the shapes and the config, and not from scalar arguments."""
         self.block_sizes: dict[str, Size] = {}
+        """Each block size in this kernel, by the name of the user's symbol."""
+        self.choices: dict[str, Sequence[int]] = {}
+        """The values that each block size may take."""
         self.aliases: dict[Size, Size] = {}
         """The extent of a tile, for a size that was declared equal to another."""
         self.program: tuple[Sequence[Any], Sequence[Any]] = ((), ())

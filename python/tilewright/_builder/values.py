@@ -85,9 +85,13 @@ class Operand:
     def __invert__(self) -> Value:
         return build.invert(self)
 
-    def to(self, dtype: object, *, bitcast: bool = False) -> Value:
-        """Convert to `dtype`, or with `bitcast`, read the same bits as `dtype`."""
-        return build.bitcast(self, dtype) if bitcast else build.cast(self, dtype)
+    def to(
+        self, dtype: object, fp_downcast_rounding: str | None = None, bitcast: bool = False
+    ) -> Value:
+        """See `tl.cast`."""
+        if bitcast:
+            return build.bitcast(self, dtype)
+        return build.cast(self, dtype, fp_downcast_rounding)
 
     @property
     def T(self) -> Value:  # noqa: N802
@@ -246,7 +250,7 @@ def apply(
 ) -> Value:
     """Build an op with one result, which by default is like its first operand."""
     dtype = operands[0].dtype if dtype is None else dtype
-    sizes = operands[0].sizes if sizes is None else sizes
+    sizes = operands[0].sizes if sizes is None else tuple(map(build.extent_of, sizes))
     handles = [operand.handle for operand in operands]
     built = current().emit(op, [type_of(dtype, sizes)], handles, **attributes)
     return define(built.result, dtype, sizes, ragged_of(operands))

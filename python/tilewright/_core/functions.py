@@ -6,7 +6,6 @@ Each takes and returns f32 or f64. Narrower floats are computed in f32 and round
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -52,6 +51,8 @@ def _log_gamma(x: float) -> float:
 def _inverse_erf(x: float) -> float:
     if not abs(x) < 1:
         return math.copysign(math.inf, x) if abs(x) == 1 else math.nan
+    from statistics import NormalDist  # Only when needed: it is slow to load.
+
     guess = -NormalDist().inv_cdf((1 - abs(x)) / 2) / math.sqrt(2)
     if abs(x) < 0.5:  # The subtraction has lost the digits of a small `x`: one of Newton's steps.
         guess -= (math.erf(guess) - abs(x)) * math.sqrt(math.pi) / 2 * math.exp(guess**2)

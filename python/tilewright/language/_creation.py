@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tilewright._builder import Operand, Value, as_size, as_value, from_size, shapes
+from tilewright._builder import Operand, Value, as_size, as_value, current, from_size, shapes
 from tilewright._builder.casts import coerce
 from tilewright._builder.sizes import as_extent, as_shape
 from tilewright._builder.values import SizeLike, ValueLike
@@ -52,6 +52,8 @@ def size(name: str) -> int | Value:
     """The full length of the axis `name`."""
     if not isinstance(name, str):
         raise Error(f"an axis is named by a string, not by {name!r}", remedy="use `x.shape[axis]`")
+    if name not in current().shape_variables:
+        raise Error(f"the kernel has no axis named '{name}'")
     return from_size(as_extent(symbolic.variable(name)))
 
 

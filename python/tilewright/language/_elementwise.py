@@ -42,17 +42,7 @@ def cast(
     Floats round to nearest even ("rtne"), or toward zero ("rtz"). Casts from a float to an integer
     or an fp8 type saturate, and casts between integers wrap.
     """
-    if fp_downcast_rounding not in (None, "rtne", "rtz"):
-        raise Error(f"fp_downcast_rounding is 'rtne' or 'rtz', not {fp_downcast_rounding!r}")
-    value = as_value(input)
-    result = build.bitcast(value, dtype) if bitcast else build.cast(value, dtype)
-    if fp_downcast_rounding != "rtz" or bitcast:
-        return result
-    if not (value.dtype.is_float and result.dtype.is_float):
-        raise Error("fp_downcast_rounding applies only to a cast between floats")
-    bits = result.to(f"uint{result.dtype.bits}", bitcast=True)
-    grew = abs(result.to(value.dtype)) > abs(value)
-    return where(grew, bits - 1, bits).to(result.dtype, bitcast=True)
+    return as_value(input).to(dtype, fp_downcast_rounding, bitcast)
 
 
 def where(condition: ValueLike, x: ValueLike, y: ValueLike) -> Value:

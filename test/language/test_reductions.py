@@ -1,0 +1,163 @@
+"""Reductions, scans and dots, on static tiles, on whole axes, and with overhang."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import tilewright.language as tl
+from support.tiles import check
+from tilewright._builder import branch
+
+INF, NAN = np.inf, np.nan
+
+LAYOUTS = {"static": {}, "whole": {"whole": True}, "overhang": {"tiles": {5: 6, 7: 8}}}
+layouts = pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)
+
+
+@layouts
+def test_float_reductions(backend, rng, layout):
+    x = rng.uniform(-3, -1, (5, 7)).astype(np.float32)
+    weights = np.exp(x.astype(np.float64))
+    cases = [
+        (lambda a: tl.sum(tl.exp(a), 1), np.exp(x).sum(1)),
+        (lambda a: tl.prod(a, 0, keep_dims=True), x.prod(0, keepdims=True)),
+        (lambda a: a.max(), x.max()),
+        (lambda a: tl.min(-a, (0, -1), keep_dims=True), (-x).min(keepdims=True)),
+        (lambda a: tl.mean(a, -1), x.mean(-1)),
+        (lambda a: tl.var(a), x.var()),
+        (lambda a: tl.std(a, 0, correction=1), x.std(0, ddof=1)),
+        (lambda a: tl.argmax(a, 1), x.argmax(1)),
+        (lambda a: tl.argmin(-a), (-x).argmin()),
+        (lambda a: tl.softmax(a, axis=-1), np.float32(weights / weights.sum(1, keepdims=True))),
+        (lambda a: tl.logsumexp(a, 0), np.float32(np.log(weights.sum(0)))),
+    ]
+    check(backend, cases, x, rtol=1e-5, **layout)
+
+
+@layouts
+def test_integer_reductions_and_scans(backend, rng, layout):
+    x = rng.integers(1, 256, (5, 7), np.uint8)
+    cases = [
+        (lambda a: tl.sum(a, 1), x.sum(1, np.uint32)),
+        (lambda a: tl.min(a, 1), x.min(1)),
+        (lambda a: tl.max(a.to(tl.int8), 0), x.astype(np.int8).max(0)),
+        (lambda a: tl.xor_sum(a + 1, 1), np.bitwise_xor.reduce(x + 1, 1)),
+        (lambda a: tl.all(a, 1), x.all(1)),
+        (lambda a: tl.any(a < 30, 0), (x < 30).any(0)),
+        (lambda a: tl.sum(a < 128), (x < 128).sum(dtype=np.int32)),
+        (
+            lambda a: tl.cumsum(a + 1, 1, reverse=True),
+            (x + 1)[:, ::-1].cumsum(1, np.uint32)[:, ::-1],
+        ),
+        (lambda a: tl.cumprod(a), x.cumprod(0, np.uint32)),
+        (lambda a: tl.cummax(a, 1), np.maximum.accumulate(x, 1)),
+        (lambda a: tl.histogram(a % 4, 3), np.bincount(x.ravel() % 4)[:3].astype(np.int32)),
+    ]
+    check(backend, cases, x, **layout)
+
+
+def test_overhang_never_leaks(backend):
+    x, negative, zeros = np.array([[1, 2, 3], [-3, -1, -2], [0, 0, 0]], np.float32)
+    cases = [
+        (lambda a, n, z: tl.var(a), np.float32(2 / 3)),
+        (lambda a, n, z: tl.max(n), -1),
+        (lambda a, n, z: tl.sum(tl.exp(z)), 3),
+        (lambda a, n, z: tl.argmax(z - INF), 0),
+        (lambda a, n, z: tl.argmax(z - INF, tie_break_left=False), 2),
+        (lambda a, n, z: tl.mean(tl.fill(a, 10)), 4),
+        (lambda a, n, z: tl.sum(1 / a), np.float32(11 / 6)),
+    ]
+    check(backend, cases, x, negative, zeros, tiles={3: 4}, rtol=1e-6)
+
+
+def test_nan_and_ties(backend):
+    x = np.array([[NAN, 6, 8], [5, 5, 1], [2, NAN, NAN], [-INF] * 3], np.float16)
+    cases = [
+        (lambda a: tl.max(a, 1), x.max(1)),
+        (lambda a: tl.argmax(a, 1), [0, 0, 1, 0]),
+        (lambda a: tl.min(a, 1, return_indices=True)[1], [0, 2, 1, 0]),
+        (lambda a: tl.logsumexp(a, 1)[3], -INF),
+    ]
+    check(backend, cases, x)
+
+
+def test_narrow_sums_have_32_bits(backend):
+    cases = [(lambda a: tl.mean(a), np.float32(100)), (lambda a: tl.sum(a), np.float32(102400))]
+    check(backend, cases, np.full(1024, 100, np.float16))
+
+
+@layouts
+def test_custom_combiners(backend, rng, layout):
+    x = rng.permutation(35).reshape(5, 7).astype(np.int32) - 50
+
+    def better(value, at, other, other_at):
+        return branch(value > other, lambda: (value, at), lambda: (other, other_at))
+
+    def compose(scale, shift, next_scale, next_shift):
+        return scale * next_scale, shift * next_scale + next_shift
+
+    def recurrence(a):
+        return tl.associative_scan((tl.full_like(a, 2), a), 1, compose)[1]
+
+    doubled = [[sum(row[k] * 2 ** (j - k) for k in range(j + 1)) for j in range(7)] for row in x]
+    cases = [
+        (lambda a: tl.reduce(a, None, tl.maximum), x.max()),
+        (lambda a: tl.reduce((a, tl.arange(a.shape[1])), 1, better)[1], x.argmax(1)),
+        (recurrence, doubled),
+    ]
+    check(backend, cases, x, **layout)
+
+
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [
+        ((3, 5), (5, 1)),
+        ((5,), (5, 3)),
+        ((3, 5), (5,)),
+        ((5,), (5,)),
+        ((2, 3, 5), (5, 4)),
+        ((2, 1, 3, 5), (3, 5, 4)),
+    ],
+)
+def test_dots_of_any_size(backend, rng, left, right):
+    a, b = (rng.integers(-4, 5, shape).astype(np.float16) for shape in (left, right))
+    expected = np.matmul(a, b, dtype=np.float32)
+    check(backend, [(lambda x, y: x @ y, expected)], a, b)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "total"),
+    [
+        (np.int8, np.int32),
+        (np.uint8, np.uint32),
+        (np.bool_, np.int32),
+        (ml_dtypes.float8_e5m2, np.float32),
+        (ml_dtypes.bfloat16, np.float32),
+        (np.float64, np.float64),
+    ],
+)
+def test_dots_of_every_type(backend, rng, dtype, total):
+    a, b = (rng.choice([0, 1, 96, 192], (2, 16, 16))).astype(dtype)
+    expected = a.astype(total) @ b.astype(total)
+    cases = [
+        (lambda x, y: tl.dot(x, y, tl.dot(x, y)), 2 * expected),
+        (lambda x, y: tl.dot(x, y, 1), expected + 1),
+    ]
+    check(backend, cases, a, b, once=True)
+
+
+def test_a_dot_skips_overhang(backend):
+    a, b = np.zeros((16, 17), np.float32), np.zeros((17, 16), np.float32)
+    cases = [(lambda x, y: tl.dot(tl.exp(x), tl.exp(y)), np.full((16, 16), 17, np.float32))]
+    check(backend, cases, a, b, tiles={17: 32})
+
+
+def test_a_dot_drops_precision_only_when_asked(backend):
+    a, identity = np.full((16, 16), 1 + 2**-12, np.float32), np.eye(16, dtype=np.float32)
+    cases = [
+        (lambda x, y: tl.dot(x, y), a),
+        (lambda x, y: tl.dot(x, y, input_precision="tf32"), np.ones_like(a)),
+        (lambda x, y: tl.dot(x, y, allow_tf32=True), np.ones_like(a)),
+        (lambda x, y: tl.dot(x, y, input_precision="tf32x3"), a),
+    ]
+    check(backend, cases, a, identity)
