@@ -7,6 +7,7 @@ from tilewright._passes.guards import GuardSizes
 from tilewright._passes.inline import Inline
 from tilewright._passes.masking import MaskPadding
 from tilewright._passes.narrow import NarrowIndices
+from tilewright._passes.repack import Repack
 from tilewright._passes.schedule import Schedule
 from tilewright._passes.simplify import Simplify
 from tilewright._passes.tiling import Tiling
@@ -18,6 +19,7 @@ PIPELINE: tuple[Pass | str, ...] = (
     Inline(),
     Tiling(),
     MaskPadding(),
+    Repack(),
     InsertBarriers(),
     LowerViews(),
     CLEAN_UP,

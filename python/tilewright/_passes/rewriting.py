@@ -105,7 +105,8 @@ def emit(name: str, result: ir.Type, *operands: ir.Value, **attributes: ir.Attri
 def replace(op: ir.OpView, values: Iterable[ir.Value]) -> None:
     """Send the uses of `op`'s results to `values`. The op stays, for analyses may remember it."""
     for result, value in zip(op.results, values, strict=True):
-        result.replace_all_uses_with(value)
+        if value != result:  # MLIR would never return.
+            result.replace_all_uses_with(value)
 
 
 def erase(ops: Sequence[ir.OpView]) -> None:
@@ -175,7 +176,7 @@ def remove_dead_code(function: func.FuncOp) -> None:
             for position, variable in enumerate(loop.inner_iter_args):
                 if not is_used(loop.results[position]) and _feeds_only(variable, op, position):
                     op.operands[position] = variable
-        elif _is_removable(op) and not any(map(is_used, op.results)):
+        elif is_removable(op) and not any(map(is_used, op.results)):
             op.erase()
 
 
@@ -186,14 +187,15 @@ def _feeds_only(value: ir.Value, end: ir.OpView, position: int) -> bool:
         for use in pending.pop().uses:
             if (use.owner == end and use.operand_number == position) or use.owner in seen:
                 continue
-            if not _is_removable(use.owner):
+            if not is_removable(use.owner):
                 return False
             seen.add(use.owner)
             pending += use.owner.results
     return True
 
 
-def _is_removable(op: ir.OpView) -> bool:
+def is_removable(op: ir.OpView) -> bool:
+    """Whether `op` only gives values, and has no control flow."""
     has_effect = isinstance(op, tile.AtomicOp | tile.AssumeOp) or "volatile" in op.attributes
     is_ours = op.name.startswith(("tile.", *ELEMENTWISE_PREFIXES))
     return bool(is_ours and len(op.results) and not has_effect)

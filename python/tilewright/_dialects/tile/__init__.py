@@ -84,6 +84,7 @@ from tilewright._dialects.tile.views import (
     UnsqueezeViewOp,
     ViewOp,
     apply_step,
+    declared_layout,
 )
 
 __all__ = [
@@ -154,6 +155,7 @@ __all__ = [
     "apply_step",
     "argument_attributes",
     "array_number",
+    "declared_layout",
     "is_array",
     "kernels",
     "set_argument_attribute",

@@ -65,6 +65,16 @@ class ViewOp(TileOp, traits=[Pure]):
         )
 
 
+def declared_layout(view: ir.Value) -> Layout:
+    """The levels that a view's type declares, with a variable for each label."""
+    levels = view.type.levels
+    return Layout(tuple(tuple(map(_as_size, level)) for level in levels))
+
+
+def _as_size(extent: int | str) -> Size:
+    return symbolic.variable(extent) if isinstance(extent, str) else extent
+
+
 def apply_step(
     source: ir.Value,
     step: Step,

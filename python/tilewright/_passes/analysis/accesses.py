@@ -9,6 +9,8 @@ from tilewright._dialects.types import shape_of
 from tilewright._passes.analysis.symbols import Lanes, Symbols
 from tilewright._passes.rewriting import is_on_host, walk
 
+_ON_THE_WAY = ("tile.transpose", "tile.reshape", "arith.extf", "arith.sitofp", "arith.negf")
+
 
 def array_of(op: tile.AccessOp) -> int:
     """The number of the array that an access goes to."""
@@ -22,12 +24,12 @@ def is_write(op: tile.AccessOp) -> bool:
     return not isinstance(op, tile.LoadOp)
 
 
-def feeds_dot(value: ir.Value) -> bool:
-    """Whether `value` is a factor of a dot, perhaps after its axes have moved."""
+def feeds_dot(value: ir.Value, depth: int = 6) -> bool:
+    """Whether `value` is a factor of a dot, perhaps after a cast, a sign or a move of its axes."""
     return any(
         use.operand_number < 2
         if isinstance(use.owner, tile.DotOp)
-        else isinstance(use.owner, tile.TransposeOp | tile.ReshapeOp) and feeds_dot(use.owner.tile)
+        else use.owner.name in _ON_THE_WAY and depth and feeds_dot(use.owner.result, depth - 1)
         for use in value.uses
     )
 

@@ -9,11 +9,13 @@ from tilewright._core.errors import Error, Span
 from tilewright._core.mlir import func, ir, scf
 from tilewright._core.symbolic import Size
 from tilewright._dialects import tile
+from tilewright._dialects.attributes import get_attribute
 from tilewright._dialects.locations import error_at, to_spans
 from tilewright._dialects.types import shape_of
 from tilewright._passes.analysis.accesses import array_of, is_write, touch_same_lanes
+from tilewright._passes.analysis.reductions import count_passes, ended_axis, scanned_axis
 from tilewright._passes.analysis.symbols import Symbols
-from tilewright._passes.rewriting import is_on_host, is_used, walk
+from tilewright._passes.rewriting import is_on_host, is_removable, is_used, walk
 
 
 @dataclass
@@ -27,6 +29,8 @@ class Axis:
     """Whether each tile of it can go to a program of its own."""
     why_whole: tuple[str, tuple[Span, ...]] | None = None
     """Why no loop can walk it, and where."""
+    is_reversed: bool | None = None
+    """The direction of the scans along it, if it has any."""
 
     def too_long(self, detail: str) -> Error:
         assert self.why_whole is not None
@@ -61,6 +65,40 @@ def whole_axes(kernel: func.FuncOp, symbols: Symbols) -> dict[str, Axis]:
     for program in programs_of(kernel):
         _restrict(axes, program, symbols)
     return axes
+
+
+def splittable_axis(kernel: func.FuncOp, axes: dict[str, Axis]) -> str | None:
+    """The axis that programs can share: one pass over it comes before all that the kernel writes."""
+    program, *others = programs_of(kernel)
+    ops = list(program.regions[0].blocks[0].operations)
+    effects = walk(program, tile.StoreOp | tile.AtomicOp | tile.PrintOp | tile.AssertOp)
+    declared = {op.label.value: op.size for op in walk(kernel, tile.AxisOp)}
+    if others or not all(is_launch_invariant(size, kernel) for size in declared.values()):
+        return None
+    for label, passes in count_passes(program).items():
+        members = [op for op in walk(program) if ended_axis(op) == label]
+        kept = [axes[other] for op in members for other in labels_of(op.results)]
+        if passes > 1 or not members or any(op not in ops for op in members):
+            continue
+        earlier = ops[: ops.index(members[-1])]
+        if (
+            not (axes[label].is_fixed or axes[label].why_whole)
+            and axes[label].is_reversed is None
+            and all(axis.is_parallel or axis.is_fixed for axis in kept)
+            and all(isinstance(op, tile.ReduceOp | tile.DotOp) for op in members)
+            and all(label not in labels_of(op.operands) for op in effects)
+            and all(map(_can_repeat, earlier))
+        ):
+            return label
+    return None
+
+
+def _can_repeat(op: ir.OpView) -> bool:
+    """Whether several programs may run `op`, and its overhang follows from the sizes alone."""
+    is_indexed = isinstance(op, tile.LoadOp) and op.indices
+    return (is_removable(op) or is_host_op(op)) and not (
+        is_indexed or isinstance(op, tile.GatherOp)
+    )
 
 
 def is_launch_invariant(value: ir.Value, kernel: func.FuncOp) -> bool:
@@ -101,29 +139,33 @@ def _restrict(axes: dict[str, Axis], program: ir.OpView, symbols: Symbols) -> No
         if isinstance(op, tile.StoreOp | tile.AtomicOp | tile.PrintOp):
             for label in used - set(labels_of(op.operands)):
                 axes[label].is_parallel = False
-        for label in _combined(op):
+        for label in filter(None, [ended_axis(op) or scanned_axis(op)]):
             axes[label].is_parallel = False
     needs = [*(need for op in ops for need in _needs_of(op)), *_hazards(program, symbols)]
     for op, labels, reason, is_lane_wise in needs:
         for axis in (axes[label] for label in labels if isinstance(label, str)):
             axis.why_whole = axis.why_whole or (reason, to_spans(op.location))
             axis.is_parallel &= is_lane_wise
+    for op in walk(program, tile.ScanOp):
+        if label := scanned_axis(op):
+            _restrict_scanned(axes[label], op, [axes[other] for other in labels_of(op.results)])
+
+
+def _restrict_scanned(axis: Axis, op: tile.ScanOp, spanned: list[Axis]) -> None:
+    """One loop can carry a scan, as long as it alone walks the tile, and in one direction."""
+    is_reversed = get_attribute(op, "reverse", False)
+    if axis.is_reversed not in (None, is_reversed):
+        reason = "it is scanned in both directions"
+    elif any(other is not axis and not (other.is_parallel or other.is_fixed) for other in spanned):
+        reason = "it is scanned in a tile that has another long axis"
+    else:
+        axis.is_reversed = is_reversed
+        return
+    axis.why_whole = axis.why_whole or (reason, to_spans(op.location))
 
 
 Need = tuple[ir.OpView, Iterable[int | str], str, bool]
 """An op, the axes that it keeps from streaming, the reason, and whether they may be parallel."""
-
-
-def _combined(op: ir.OpView) -> list[str]:
-    """The whole axis that a loop could accumulate `op` over."""
-    match op:
-        case tile.ReduceOp():
-            extent = shape_of(op.source.type)[op.axis.value]
-        case tile.DotOp():
-            extent = shape_of(op.lhs.type)[-1]
-        case _:
-            return []
-    return [extent] if isinstance(extent, str) else []
 
 
 def _needs_of(op: ir.OpView) -> Iterator[Need]:
@@ -131,7 +173,7 @@ def _needs_of(op: ir.OpView) -> Iterator[Need]:
         shape = shape_of(result.type)
         yield op, [n for n in shape if shape.count(n) > 1], "one tile spans it twice", False
     match op:
-        case tile.ScanOp() | tile.GatherOp() | tile.CustomCombinerOp():
+        case tile.GatherOp() | tile.CustomCombinerOp() if not ended_axis(op):
             extent = shape_of(op.operands[0].type)[op.axis.value]
             yield op, [extent], f"{op.name} moves values along it", False
         case tile.ReshapeOp():

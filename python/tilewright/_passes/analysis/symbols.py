@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import islice
 
 from tilewright._core import symbolic
 from tilewright._core.errors import Error
@@ -126,13 +127,11 @@ class Symbols:
 
     def proves(self, lhs: Size, rhs: Size) -> bool:
         """Whether `lhs <= rhs` always holds."""
-        margin = rhs - lhs
-        for _ in range(MAX_TERMS):
+        margins = [rhs - lhs]
+        for margin in islice(margins, MAX_TERMS):
             if symbolic.is_at_most(0, margin):
                 return True
-            if (lower := self._lower(margin)) is None:
-                break
-            margin = lower
+            margins += self._lower(margin)
         return False
 
     def holds(self, bound: Bound) -> bool:
@@ -155,20 +154,24 @@ class Symbols:
         scalar = symbolic.from_terms(t for t in terms if not self.axes(symbolic.from_terms([t])))
         return scalar, size - scalar
 
-    def _lower(self, margin: Size) -> "Size | None":
-        """Something no larger than `margin`, with one counter or quotient at its limit."""
-        for atoms, factor in symbolic.terms(margin):
-            term = symbolic.from_terms([(atoms, factor)])
+    def _lower(self, margin: Size) -> list[Size]:
+        """Sizes no larger than `margin`, in which one counter or function is at its limit."""
+        others = {t: margin - symbolic.from_terms([t]) for t in symbolic.terms(margin)}
+        for (atoms, factor), rest in others.items():
             match atoms:
                 case (Variable(name),) if factor < 0 and name in self.limits:
-                    return margin - term + factor * (self.limits[name] - 1)
+                    return [rest + factor * (self.limits[name] - 1)]
                 case (Application("mod", _, divisor),) if factor < 0:
-                    return margin - term + factor * (symbolic.maximum(divisor, 1) - 1)
-        for atoms, factor in symbolic.terms(margin):
+                    return [rest + factor * (symbolic.maximum(divisor, 1) - 1)]
+        for (atoms, factor), rest in others.items():
+            match atoms:
+                case (Application("min" | "max" as name, a, b),) if (factor < 0) == (name == "min"):
+                    return [rest + factor * a, rest + factor * b]
+        for (atoms, factor), rest in others.items():
             match atoms:
                 case (Application("div", top, int(bottom)),) if factor < 0 == factor % bottom:
-                    return margin - symbolic.from_terms([(atoms, factor)]) + factor // bottom * top
-        return None
+                    return [rest + factor // bottom * top]
+        return []
 
     def _derive(self, lanes: Lanes, depth: int) -> "Size | None":
         value, op = lanes.value, lanes.value.owner
@@ -184,6 +187,12 @@ class Symbols:
                 return self.lane(lanes.axes[0], shape_of(value.type)[0])
             case tile.MaskOp():
                 return self.size(op.source, lanes.axes, depth)
+            case tile.ReshapeOp() if not op.axis_map[1] and lanes.axes:
+                kept, rank = op.axis_map[0], len(shape_of(op.source.type))
+                if len(kept) == rank:
+                    return self.size(
+                        op.source, tuple(lanes.axes[kept[a]] for a in range(rank)), depth
+                    )
             case tile.BroadcastOp():
                 axes = tuple(lanes.axes[axis] for axis in from_attribute(op.axes))
                 return self.size(op.source, axes, depth)
@@ -195,10 +204,15 @@ class Symbols:
         return number
 
     def _is_exact(self, size: Size) -> bool:
-        """Whether 64-bit arithmetic gives `size` without wrapping. Products of sizes count."""
+        """Whether 64-bit arithmetic gives `size` without wrapping.
+
+        Products of sizes count, and so does an index plus any integer, since that proves nothing.
+        """
         low, high = symbolic.interval(size)
         return len(symbolic.terms(size)) <= MAX_TERMS and (
             symbolic.INT64[0] <= low <= high <= symbolic.INT64[1]
+            or (-(2**64) < low < -(2**62)
+            and 2**62 < high < 2**64)
             or (isinstance(size, Expr) and symbolic.variables(size) <= self._labels.keys())
         )
 

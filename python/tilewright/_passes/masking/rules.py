@@ -17,7 +17,7 @@ from tilewright._passes.emitter import Emitter
 from tilewright._passes.masking.regrouping import regroup
 from tilewright._passes.masking.state import Conditions, Masks, by_axes, distinct, moved
 
-ZERO_KEEPING = ("arith.extf", "arith.truncf", "arith.extsi", "arith.extui", "arith.sitofp")
+ZERO_KEEPING = {f"arith.{name}" for name in ("extf", "truncf", "extsi", "extui", "sitofp", "negf")}
 
 Rule = Callable[[Masks, Any], None]
 _RULES: dict[type, Rule] = {}
@@ -31,6 +31,9 @@ def apply(masks: Masks, op: ir.OpView) -> None:
             masks.set(result, masks.of(*op.operands))
         if op.name in ZERO_KEEPING:
             masks.zeros[op.result] = masks.zeros.get(op.operands[0], ())
+        elif isinstance(op, arith.SelectOp):
+            first, second = (masks.zeros.get(value, ()) for value in list(op.operands)[1:])
+            masks.zeros[op.result] = tuple(c for c in first if c in second)
 
 
 def _rule(*op_classes: type) -> Callable[[Rule], Rule]:

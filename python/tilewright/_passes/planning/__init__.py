@@ -9,7 +9,7 @@ from tilewright._core.mlir import func
 from tilewright._core.targets import Target
 from tilewright._dialects import tile
 from tilewright._dialects.tile import Config
-from tilewright._passes.analysis.axes import programs_of, whole_axes
+from tilewright._passes.analysis.axes import programs_of, splittable_axis, whole_axes
 from tilewright._passes.analysis.symbols import Symbols
 from tilewright._passes.planning.model import LAUNCH
 from tilewright._passes.planning.search import MAX_CONFIGS, Search, Space
@@ -31,8 +31,9 @@ class Profile:
     def of(cls, kernel: func.FuncOp) -> Self:
         symbols = Symbols(kernel)
         block_sizes = {op.label.value: op.choices for op in walk(kernel, tile.BlockSizeOp)}
-        programs = [Workload.of(program, symbols) for program in programs_of(kernel)]
-        return cls(Space(whole_axes(kernel, symbols), block_sizes, programs))
+        programs = [Workload.of(kernel, program, symbols) for program in programs_of(kernel)]
+        axes = whole_axes(kernel, symbols)
+        return cls(Space(axes, block_sizes, programs, splittable_axis(kernel, axes)))
 
     def configs(
         self,

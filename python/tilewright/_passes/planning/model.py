@@ -46,6 +46,8 @@ class Candidates:
     warps: Column
     stages: Column
     persistent: Column
+    repack: Column
+    splits: Column
 
 
 @dataclass(frozen=True)
@@ -56,12 +58,22 @@ class Problem:
     sizes: Mapping[str, Column]
     """Of every whole axis."""
     parallel: frozenset[str]
+    splittable: str | None
     strides: Mapping[int, Sequence[int]]
     target: Target
 
 
 def power_of_two_above(size: Column) -> Column:
     return np.left_shift(1, np.ceil(np.log2(np.maximum(size, 1))).astype(np.int64))
+
+
+def can_repack(move: Transfer, strides: Mapping[int, Sequence[int]]) -> bool:
+    return move.operand is not None and not (move.is_box and _has_aligned_rows(move, strides))
+
+
+def _has_aligned_rows(move: Transfer, strides: Mapping[int, Sequence[int]]) -> bool:
+    own = strides.get(move.array, (1,))
+    return 1 in own and all(s == 1 or s * move.itemsize % VECTOR_BYTES == 0 for s in own)
 
 
 def _slowest(*cycles: Column) -> Column:
@@ -78,6 +90,10 @@ class Estimate:
             label: np.maximum(np.ceil(problem.sizes[label] / candidates.tiles[label]), 1)
             for label in work.labels
         }
+        if problem.splittable in self._counts:
+            self._counts[problem.splittable] = np.ceil(
+                self._counts[problem.splittable] / candidates.splits
+            )
 
     @cached_property
     def cycles(self) -> Column:
@@ -87,6 +103,7 @@ class Estimate:
             [
                 *(np.maximum(self.problem.value(count), 1.0) for count in self.work.counts),
                 *(self._counts[a] for a in self.work.labels if a in self.problem.parallel),
+                self.candidates.splits,
             ]
         )
         in_turn = np.ceil(programs / target.multiprocessors)
@@ -100,7 +117,21 @@ class Estimate:
         total = np.where(is_alone, overlapped + start_and_end, _slowest(overlapped, start_and_end))
         spilling = np.maximum(self._registers / self._register_limit, 1) ** 6
         total = LAUNCH + _slowest(total * spilling, self._dram_cycles(programs))
+        total += np.where(self.candidates.repack, self._repacking_cycles, 0)
+        total += np.where(self.candidates.splits > 1, self._joining_cycles(programs), 0)
         return np.where(self._shared_bytes > target.shared_memory, np.inf, total)
+
+    @cached_property
+    def _repacking_cycles(self) -> Column:
+        moves = [move for move in self.work.transfers if can_repack(move, self.problem.strides)]
+        sizes = (math.prod(1.0 * self.problem.value(n) for n in m.operand or ()) for m in moves)
+        moved = sum(3 * size * move.itemsize for size, move in zip(sizes, moves, strict=True))
+        return len(moves) * LAUNCH + moved / (DRAM_BYTES * self.problem.target.multiprocessors)
+
+    def _joining_cycles(self, programs: Column) -> Column:
+        shapes = [shape for axis, shape in self.work.endings if axis == self.problem.splittable]
+        moved = programs * sum(8 * self._lanes(shape) for shape in shapes)
+        return LAUNCH + moved / (L2_BYTES / 2 * self.problem.target.multiprocessors)
 
     @cached_property
     def _register_limit(self) -> Column:
@@ -109,16 +140,16 @@ class Estimate:
     @cached_property
     def _registers(self) -> Column:
         if not self.work.products:
-            words = (self._lanes(shape) * max(size / 4, 1) for shape, size in self.work.tiles)
-            return 20 + 1.25 * _most(words) / self.threads
+            tiles = (self._lanes(shape) * max(size / 4, 1) for shape, size in self.work.tiles)
+            return 20 + 1.25 * _most(tiles) / self.threads
         words = sum(
             self._lanes(dot.shape[:1]) * self._lanes(dot.shape[1:3], 16) * max(dot.itemsize / 4, 1)
             + (0 if dot.on_tensor_cores else self._operand_bytes(dot))
             for dot in self.work.products
         )
         # An operand that cannot be copied asynchronously passes through registers.
-        narrow = [move for move in self.work.transfers if not self._is_aligned(move)]
-        words += sum(2 * self._lanes(move.shape) for move in narrow if move.feeds_dot)
+        for move in (move for move in self.work.transfers if move.feeds_dot):
+            words += np.where(self._is_aligned(move), 0, 2 * self._lanes(move.shape))
         return 40 + words / self.threads
 
     @cached_property
@@ -193,10 +224,10 @@ class Estimate:
             results = each_thread(site) / np.maximum(self._lanes([site.shape[axis]]) / 32, 1)
             instructions += self.problem.value(site.turns) * (20 + 2 * results)
         for move in self.work.transfers:
-            widest = VECTOR_BYTES // move.itemsize if self._is_aligned(move) else 1
+            widest = np.where(self._is_aligned(move), VECTOR_BYTES // move.itemsize, 1)
             width = np.minimum(np.minimum(each_thread(move), self._run(move)), widest)
-            if not (move.feeds_dot and widest > 1):
-                instructions += 12 * self._turns(move) * each_thread(move) / width
+            cost = 12 * self._turns(move) * each_thread(move) / width
+            instructions += np.where(self._is_prefetched(move), 0, cost)
         return 60 + instructions * self.threads / LANES
 
     @cached_property
@@ -205,7 +236,7 @@ class Estimate:
         loads = [move for move in self.work.transfers if not move.is_write]
         ahead = np.maximum(self.candidates.stages - 1, 1)
         trips = _most(
-            self._turns(move) * self._passes(move) / (ahead if self._is_prefetched(move) else 1)
+            self._turns(move) * self._passes(move) / np.where(self._is_prefetched(move), ahead, 1)
             for move in loads
         )
         meetings = sum(self.problem.value(site.turns) for site, _ in self.work.reductions)
@@ -213,17 +244,16 @@ class Estimate:
         in_series = self._tensor_cycles + self._instruction_cycles * (len(self.work.products) > 1)
         return np.maximum(LATENCY * trips, in_series) + REDUCTION_LATENCY * meetings
 
-    def _is_prefetched(self, move: Transfer) -> bool:
-        return move.feeds_dot and self._is_aligned(move)
+    def _is_prefetched(self, move: Transfer) -> Column:
+        return move.feeds_dot & self._is_aligned(move)
 
     def _passes(self, move: Transfer) -> Column:
-        """A load that is streamed happens again for each reduction, and for a write."""
+        """A load that is streamed happens again in each pass."""
         if move.is_write:
             return 1
         streamed = [a for a in move.shape if isinstance(a, str) and a not in self.problem.parallel]
-        ends = [site.shape[axis] for site, axis in self.work.reductions]
-        ends += [a for other in self.work.transfers if other.is_write for a in other.shape]
-        return _most(np.where(self._counts[a] > 1, ends.count(a), 1) for a in streamed).clip(1)
+        passes = (np.where(self._counts[a] > 1, self.work.passes.get(a, 1), 1) for a in streamed)
+        return _most(passes).clip(1)
 
     def _moved_bytes(self, move: Transfer) -> Column:
         lanes = math.prod(map(self._data_lanes, move.shape))
@@ -235,6 +265,10 @@ class Estimate:
         if move.source_shape:
             row = self.problem.value(move.source_shape[self._unit_axis(move)]) * move.itemsize
             run = np.where(run >= row, np.minimum(self._bytes(move), LINE_BYTES), run)
+        if can_repack(move, self.problem.strides):
+            run = np.where(
+                self.candidates.repack, self._lanes(move.shape[-1:]) * move.itemsize, run
+            )
         return np.maximum(SECTOR_BYTES / run, 1) * (1 + 0.3 * np.maximum(1 - run / LINE_BYTES, 0))
 
     def _run(self, move: Transfer) -> Column:
@@ -246,9 +280,10 @@ class Estimate:
         strides = self.problem.strides.get(move.array, ())
         return min(reversed(range(len(strides))), key=lambda a: abs(strides[a]) or 2, default=-1)
 
-    def _is_aligned(self, move: Transfer) -> bool:
-        strides = self.problem.strides.get(move.array, ())
-        return all(s == 1 or s * move.itemsize % VECTOR_BYTES == 0 for s in strides)
+    def _is_aligned(self, move: Transfer) -> Column:
+        if can_repack(move, self.problem.strides):
+            return self.candidates.repack
+        return _has_aligned_rows(move, self.problem.strides)
 
     def _turns(self, site: Site) -> Column:
         streamed = {a for a in site.shape if isinstance(a, str)} - self.problem.parallel

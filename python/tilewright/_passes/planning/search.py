@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -24,6 +25,9 @@ LARGEST_TILE = 2**16
 """Of those that are tried where there is a choice."""
 MAX_ROWS = 2048
 """Once there are this many combinations of tiles, further tiles stay as small as they can be."""
+LONGEST_INNER_AXIS = 256
+"""That is sure to get one tile."""
+MAX_SPLITS = 512
 MAX_CONFIGS = 32
 CONFIGS_PER_TILING = 2
 
@@ -35,11 +39,19 @@ class Space:
     axes: Mapping[str, Axis]
     block_sizes: Mapping[str, Sequence[int]]
     programs: Sequence[Workload]
+    splittable: str | None
+
+    @cached_property
+    def inner_axes(self) -> set[str]:
+        """The axes whose loops would stand inside others, as that of attention's first dot."""
+        looped = {label for label, a in self.axes.items() if not (a.is_parallel or a.is_fixed)}
+        endings = (ending for work in self.programs for ending in work.endings)
+        return {label for label, shape in endings if not looped.isdisjoint(shape)}
 
     @property
     def exact_sizes(self) -> set[str]:
-        """The sizes that decide the tile of an axis which no loop can walk."""
-        sizes = (axis.size for axis in self.axes.values() if _must_fit(axis))
+        """The sizes that decide the tile of an axis which no loop can or should walk."""
+        sizes = (a.size for a in self.axes.values() if _must_fit(a) or a.label in self.inner_axes)
         return {name.removeprefix("$") for size in sizes for name in symbolic.variables(size)}
 
 
@@ -54,14 +66,14 @@ class Search:
         target: Target,
         pinned: Config,
     ) -> None:
-        self.space, self.sizes, self.pinned = space, sizes, pinned
+        self.space, self.sizes, self.target, self.pinned = space, sizes, target, pinned
         self.table: dict[tuple[str, str], Column] = {}
         self._choose_tiles()
-        self._choose_schedules()
+        self._choose_schedules(strides)
         tiles = self._tiles()
         lengths = {label: self._value(axis.size) for label, axis in space.axes.items()}
         parallel = frozenset(label for label, axis in space.axes.items() if axis.is_parallel)
-        problem = model.Problem(self._value, lengths, parallel, strides, target)
+        problem = model.Problem(self._value, lengths, parallel, space.splittable, strides, target)
         candidates = model.Candidates(tiles, **self._columns("schedule"))
         estimates = (model.Estimate(work, problem, candidates).cycles for work in space.programs)
         self.cycles = sum(estimates, np.zeros(self._rows))
@@ -100,25 +112,50 @@ class Search:
             powers = [2**bit for bit in range(32) if 2**bit in choices]
             self._extend(("block", name), [size] if size else powers or [choices[0], choices[-1]])
         # The last axes are the likeliest to be contiguous, so they get their choice first.
-        for label, axis in reversed(self.space.axes.items()):
+        for label, axis in reversed(list(self.space.axes.items())):
             if not (axis.is_fixed or _must_fit(axis)):
                 most = min(int(power_of_two_above(np.max(self._value(axis.size)))), LARGEST_TILE)
                 least = 16 if self._is_multiplied(label) else 1
                 powers = [2**bit for bit in range(32) if least <= 2**bit <= max(most, least)]
+                if label in self.space.inner_axes and most <= LONGEST_INNER_AXIS:
+                    powers = powers[-1:]
                 size = self.pinned.tiles.get(label)
                 self._extend(("axis", label), [size] if size else powers)
         self._check_whole_axes()
 
-    def _choose_schedules(self) -> None:
+    def _choose_schedules(self, strides: Mapping[int, Sequence[int]]) -> None:
         dots = max(len(work.products) for work in self.space.programs)
+        moves = [move for work in self.space.programs for move in work.transfers]
         choices: dict[str, Sequence[int]] = {
             "warps": (4, 8, 2) if dots else (4, 8, 2, 16, 1, 32),
             "stages": ((3, 4, 2, 6) if dots == 1 else (2, 3)) if dots else (1,),
             "persistent": (False, True) if dots == 1 else (False,),
+            "repack": (False, True)
+            if any(model.can_repack(m, strides) for m in moves)
+            else (False,),
+            "splits": (1,),
         }
         for name, values in choices.items():
             pinned = getattr(self.pinned, name)
             self._cross(("schedule", name), values if pinned is None else [pinned])
+        if self.space.splittable and self.pinned.splits is None:
+            self._add_splits(self.space.splittable)
+
+    def _add_splits(self, label: str) -> None:
+        """Where there are too few programs, add rows that share the reduction among more."""
+        (work,), tiles = self.space.programs, self._tiles()
+        counts = {a: np.ceil(self._value(self.space.axes[a].size) / tiles[a]) for a in work.labels}
+        parallel = [counts[a] for a in work.labels if self.space.axes[a].is_parallel]
+        programs = np.maximum(math.prod([*parallel, *map(self._value, work.counts)]), 1)
+        tables = [self.table]
+        for per_multiprocessor in (1, 2, 4) if work.products else (2, 4, 8):
+            wanted = per_multiprocessor * self.target.multiprocessors // programs
+            splits = np.broadcast_to(np.minimum(wanted, counts[label] // 2), self._rows)
+            splits = np.minimum(splits, MAX_SPLITS).astype(np.int64)
+            rows = (splits > 1) & ~self.table["schedule", "persistent"]
+            table = self.table | {("schedule", "splits"): splits}
+            tables.append({key: column[rows] for key, column in table.items()})
+        self.table = {key: np.concatenate([table[key] for table in tables]) for key in self.table}
 
     def _extend(self, key: tuple[str, str], choices: Sequence[int]) -> None:
         self._cross(key, choices if self._rows <= MAX_ROWS else choices[:1])

@@ -1,17 +1,20 @@
 """What one program does, as plain data over symbolic sizes."""
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
 
 from tilewright._core import symbolic
-from tilewright._core.mlir import ir, scf
+from tilewright._core.mlir import func, ir, scf
 from tilewright._core.symbolic import Size
 from tilewright._dialects import tile
 from tilewright._dialects.attributes import get_attribute
 from tilewright._dialects.types import Extent, dtype_of, shape_of
 from tilewright._passes.analysis.accesses import feeds_dot, is_write
 from tilewright._passes.analysis.axes import labels_of
+from tilewright._passes.analysis.operands import is_box, operand_view
+from tilewright._passes.analysis.reductions import count_passes, ended_axis
 from tilewright._passes.analysis.symbols import Symbols
 from tilewright._passes.rewriting import ancestors, is_elementwise, walk
 
@@ -36,6 +39,9 @@ class Transfer(Site):
     """For each axis of the array, the axis of the tile that walks it."""
     is_write: bool
     feeds_dot: bool
+    operand: tuple[Size, ...] | None
+    """The shape of the copy that `tile-repack` could make."""
+    is_box: bool
 
 
 @dataclass(frozen=True)
@@ -60,9 +66,13 @@ class Workload:
     """Instructions for each lane."""
     reductions: tuple[tuple[Site, int], ...]
     """With the axis that each combines."""
+    passes: Mapping[str, int]
+    """Over each whole axis, if it is streamed."""
+    endings: tuple[tuple[str, tuple[Extent, ...]], ...]
+    """For each op that ends a whole axis, that axis and the shape of its result."""
 
     @classmethod
-    def of(cls, program: ir.OpView, symbols: Symbols) -> Self:
+    def of(cls, kernel: func.FuncOp, program: ir.OpView, symbols: Symbols) -> Self:
         tiles, transfers, products, reductions = set(), [], [], []
         arithmetic: Counter[Site] = Counter()
         ops = walk(program)
@@ -72,7 +82,7 @@ class Workload:
             for type in filter(shape_of, op.results.types):
                 tiles.add((shape_of(type), dtype_of(type).itemsize))
             if isinstance(op, tile.AccessOp):
-                transfers.append(_transfer(op, turns, symbols))
+                transfers.append(_transfer(op, turns, kernel, symbols))
             elif isinstance(op, tile.DotOp):
                 products.append(_product(op, turns))
             elif isinstance(op, tile.CombinerOp | tile.CustomCombinerOp):
@@ -90,6 +100,8 @@ class Workload:
             tuple(products),
             tuple(arithmetic.items()),
             tuple(reductions),
+            count_passes(program),
+            tuple((a, shape_of(op.results[0].type)) for op in ops if (a := ended_axis(op))),
         )
 
 
@@ -114,7 +126,8 @@ def _turns(op: ir.OpView, symbols: Symbols) -> Size:
     return turns
 
 
-def _transfer(op: tile.AccessOp, turns: Size, symbols: Symbols) -> Transfer:
+def _transfer(op: tile.AccessOp, turns: Size, kernel: func.FuncOp, symbols: Symbols) -> Transfer:
+    view = operand_view(op, kernel, symbols) if isinstance(op, tile.LoadOp) else None
     access = symbols.access(op)
     return Transfer(
         shape_of(op.tile.type),
@@ -125,6 +138,8 @@ def _transfer(op: tile.AccessOp, turns: Size, symbols: Symbols) -> Transfer:
         tuple(max(symbols.axes(at), default=None) for at in access.coordinates),
         is_write(op),
         not is_write(op) and feeds_dot(op.tile),
+        None if view is None else symbols.view(view)[1].levels[0],
+        view is None or is_box(view, symbols),
     )
 
 

@@ -5,7 +5,7 @@ import dataclasses
 from tilewright._core.errors import Error
 from tilewright._core.mlir import func
 from tilewright._dialects import tile
-from tilewright._dialects.attributes import to_attribute
+from tilewright._dialects.attributes import get_attribute, to_attribute
 from tilewright._dialects.locations import error_at
 from tilewright._passes import rewriting
 from tilewright._passes.base import Pass
@@ -39,7 +39,8 @@ class Schedule(Pass, name="tile-schedule"):
             raise Error(f"tile-schedule cannot use {options}")
         peel_loops(kernel)
         for grid in rewriting.walk(kernel, tile.GridOp):
-            if "warps" not in grid.attributes:
+            if "stages" not in grid.attributes:
+                warps = get_attribute(grid, "warps", config.warps or DEFAULT_WARPS)
                 scheduled = linearize(kernel, grid, config)
-                scheduled.attributes["warps"] = to_attribute(config.warps or DEFAULT_WARPS)
+                scheduled.attributes["warps"] = to_attribute(warps)
                 scheduled.attributes["stages"] = to_attribute(config.stages or DEFAULT_STAGES)

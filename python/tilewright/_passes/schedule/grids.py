@@ -25,6 +25,11 @@ def linearize(kernel: func.FuncOp, grid: tile.GridOp, config: tile.Config) -> ti
     lasts = [max(ranges.of(grid.operands[axis]).high - 1, 0) for axis in axes]
     band = config.band or (DEFAULT_BAND if _shares_loads(grid, positions[-2:]) else 1)
     is_persistent = _is_dot_loop(grid) if config.persistent is None else config.persistent
+    # Of several grids, the config is about the one that does the work.
+    is_persistent &= len(rewriting.walk(kernel, tile.GridOp)) == 1 or bool(
+        rewriting.walk(grid, tile.DotOp)
+    )
+    growing = _lengthening_axes(grid, positions)
     can_flatten = is_persistent and _has_one_steady_loop(grid)
     with rewriting.before(grid):
         counts = [_op("maxsi", grid.operands[axis], 0) for axis in axes]
@@ -47,8 +52,12 @@ def linearize(kernel: func.FuncOp, grid: tile.GridOp, config: tile.Config) -> ti
                 loop.attributes["tt.flatten"] = to_attribute(None)
         with ir.InsertionPoint(block):
             zero, found = _value(0), _unravel(number, divisors, band, ranges.of(total).high)
-            for position, value, last in zip(positions, found, lasts, strict=True):
-                position.replace_all_uses_with(_assume(value, last) if len(axes) > 1 else value)
+            for position, value, count, last in zip(positions, found, counts, lasts, strict=True):
+                if position in growing:
+                    value = _op("subi", _op("subi", count, 1), value)
+                position.replace_all_uses_with(
+                    _assume(value, last) if len(axes) > 1 or growing else value
+                )
             for position in grid.program.arguments:
                 position.replace_all_uses_with(zero)
             rewriting.move_ops(grid.program.operations, block)
@@ -82,6 +91,14 @@ def _shares_loads(grid: tile.GridOp, positions: list[ir.Value]) -> bool:
     loads = rewriting.walk(grid, tile.LoadOp | tile.BulkLoadOp)
     followed = [rewriting.sources_of(load.operands) & set(positions) for load in loads]
     return all({position} in followed for position in positions)
+
+
+def _lengthening_axes(grid: tile.GridOp, positions: list[ir.Value]) -> list[ir.Value]:
+    """The axes along which programs loop for longer. They run backwards, so the longest start first."""
+    stops = [loop.upperBound for loop in rewriting.walk(grid, scf.ForOp)]
+    starts = [loop.lowerBound for loop in rewriting.walk(grid, scf.ForOp)][:1]
+    moving = rewriting.sources_of(stops) - rewriting.sources_of(starts)
+    return [position for position in positions if position in moving]
 
 
 def _is_dot_loop(grid: tile.GridOp) -> bool:

@@ -10,36 +10,58 @@ from tilewright._dialects.constants import constant
 from tilewright._dialects.locations import error_at
 from tilewright._dialects.types import shape_of
 from tilewright._passes import rewriting
-from tilewright._passes.analysis.axes import Axis, is_host_op, whole_axes
+from tilewright._passes.analysis.axes import (
+    Axis,
+    is_host_op,
+    labels_of,
+    splittable_axis,
+    whole_axes,
+)
+from tilewright._passes.analysis.reductions import ended_axis, rescalings
 from tilewright._passes.analysis.symbols import Symbols
 from tilewright._passes.base import Pass
 from tilewright._passes.planning import Profile
+from tilewright._passes.tiling.cutting import Cutter
+from tilewright._passes.tiling.rescaling import Running, make_running
+from tilewright._passes.tiling.splitting import split
 from tilewright._passes.tiling.tiler import Tiler
 
 
 class Tiling(Pass, name="tile-tiling"):
     """Turn whole axes into a grid and loops over static tiles.
 
-    What neither these options nor the kernel's `tile.config` fix, the cost model chooses.
+    Reductions and dots that do not need each other share a loop. So do a maximum and the sums that
+    it steadies, by a running rescale. A loop leaves out the tiles that a `where` on coordinates
+    masks wholly. What neither the options nor the kernel's `tile.config` fix, the model chooses.
     """
 
     tiles: tuple[str, ...] = ()
     """Tile sizes, as in m:128,n:64."""
     resident: tuple[str, ...] = ()
     """Axes that fit their tile. The host checks that they do."""
+    splits: int | None = None
+    """Share the kernel's reduction, if it has just one pass, among this many programs."""
 
     def run_on_kernel(self, kernel: func.FuncOp) -> None:
         for call in rewriting.walk(kernel, func.CallOp):
             raise error_at(call, "tile-tiling cannot see through a call", "run tile-inline first")
         config = self._complete(kernel)
-        symbols = Symbols(kernel)
-        axes = whole_axes(kernel, symbols)
-        sizes = {label: _tile_size(axis, config) for label, axis in axes.items()}
+        axes = whole_axes(kernel, Symbols(kernel))
+        shared = splittable_axis(kernel, axes) if (config.splits or 1) > 1 else None
+        tiles = {label: _tile_size(axis, config) for label, axis in axes.items()}
         for op in rewriting.walk(kernel, tile.BlockSizeOp):
             with rewriting.before(op):
                 rewriting.replace(op, [constant(op.size.type, config.tiles[op.label.value])])
         _separate_host(kernel)
-        Tiler(kernel, axes, sizes, config.resident).run()
+        streamed = {label for label in axes if _is_streamed(axes[label], config)}
+        running = _make_running(kernel, streamed)
+        share = None
+        if shared in streamed and shared is not None and config.splits:
+            share = split(kernel, shared, config.splits, running, axes, tiles)
+            rewriting.remove_dead_code(kernel)
+        cutter = Cutter(kernel, axes, tiles, config.resident)
+        Tiler(cutter, running, share).tile_block(kernel.entry_block, {})
+        rewriting.erase(cutter.obsolete)
         rewriting.remove_dead_code(kernel)
         kernel.attributes["tile.config"] = config.to_attribute()
 
@@ -51,8 +73,13 @@ class Tiling(Pass, name="tile-tiling"):
             if not (label and size.isdecimal() and int(size)):
                 raise Error(f"expected a tile size such as m:128, not {option!r}")
             tiles[label] = int(size)
-        pinned = dataclasses.replace(config, tiles=tiles, resident=config.resident + self.resident)
+        resident, splits = config.resident + self.resident, self.splits or config.splits
+        pinned = dataclasses.replace(config, tiles=tiles, resident=resident, splits=splits)
         return Profile.of(kernel).complete(pinned, tile.target_of(kernel))
+
+
+def _is_streamed(axis: Axis, config: tile.Config) -> bool:
+    return not (axis.is_parallel or axis.is_fixed or axis.label in config.resident)
 
 
 def _tile_size(axis: Axis, config: tile.Config) -> int:
@@ -80,3 +107,15 @@ def _separate_host(kernel: func.FuncOp) -> None:
         is_device_op = isinstance(op, tile.AccessOp) or any(map(shape_of, op.results.types))
         if is_device_op and not any(isinstance(a, tile.GridOp) for a in rewriting.ancestors(op)):
             raise error_at(op, "a kernel with a grid has tiles and accesses only inside it")
+
+
+def _make_running(kernel: func.FuncOp, streamed: set[str]) -> list[Running]:
+    rewriting.remove_dead_code(kernel)
+    sizes = {op.label.value: op.size for op in rewriting.walk(kernel, tile.AxisOp)}
+    running = []
+    for found in rescalings(kernel):
+        label = ended_axis(found.peak)
+        if label in streamed and streamed.isdisjoint(labels_of(found.peak.results)):
+            running.append(make_running(found, sizes[label]))
+    rewriting.remove_dead_code(kernel)
+    return running

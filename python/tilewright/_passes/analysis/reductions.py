@@ -1,0 +1,132 @@
+"""The ops that end a whole axis, and which of them can share a pass over it."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from tilewright._core.mlir import arith, ir, math
+from tilewright._dialects import tile
+from tilewright._dialects.attributes import from_attribute
+from tilewright._dialects.constants import constant_value
+from tilewright._dialects.types import shape_of
+from tilewright._passes.rewriting import is_elementwise, sources_of, walk
+
+
+def ended_axis(op: ir.OpView) -> str | None:
+    """The whole axis that a loop could accumulate `op` over."""
+    match op:
+        case tile.ReduceOp():
+            extent = shape_of(op.source.type)[op.axis.value]
+        case tile.ReduceWithOp() if has_plain_body(op):
+            extent = shape_of(op.operands[0].type)[op.axis.value]
+        case tile.DotOp():
+            extent = shape_of(op.lhs.type)[-1]
+        case _:
+            return None
+    return extent if isinstance(extent, str) else None
+
+
+def scanned_axis(op: ir.OpView) -> str | None:
+    extent = shape_of(op.tile.type)[op.axis.value] if isinstance(op, tile.ScanOp) else None
+    return extent if isinstance(extent, str) else None
+
+
+def has_plain_body(op: tile.CustomCombinerOp) -> bool:
+    """Whether the combiner would work on tiles as it does on scalars."""
+    return all(is_elementwise(inner) or isinstance(inner, tile.YieldOp) for inner in walk(op))
+
+
+@dataclass(frozen=True)
+class Follower:
+    """A sum or a dot that is proportional to the weights."""
+
+    op: tile.ReduceOp | tile.DotOp
+    chain: tuple[tuple[ir.OpView, int], ...]
+    """Each op between the weights and `op`, and the operand by which they come in."""
+    operand: int
+
+
+@dataclass(frozen=True)
+class Rescaling:
+    """`exp(x - shift)`, where the shift comes from the maximum of `x` along a whole axis.
+
+    Any shift gives the same sums up to a factor, so a loop can use the maximum so far.
+    """
+
+    peak: tile.ReduceOp
+    shift: tile.BroadcastOp
+    weights: ir.OpView
+    followers: tuple[Follower, ...]
+
+
+def rescalings(program: ir.OpView) -> Iterator[Rescaling]:
+    for weights in walk(program, math.ExpOp):
+        difference = weights.operands[0].owner
+        if not isinstance(difference, arith.SubFOp):
+            continue
+        logits, shift = difference.lhs, difference.rhs.owner
+        narrow = logits.owner.operands[0] if isinstance(logits.owner, arith.ExtFOp) else logits
+        for peak in (use.owner for value in dict.fromkeys((logits, narrow)) for use in value.uses):
+            is_peak = isinstance(peak, tile.ReduceOp) and peak.combiner.value == "maximumf"
+            if is_peak and ended_axis(peak) and is_late_constant(difference.rhs, peak):
+                if followers := tuple(_followers(weights.result, (), peak)):
+                    yield Rescaling(peak, shift, weights, followers)
+                break
+
+
+def is_late_constant(value: ir.Value, peak: tile.ReduceOp) -> bool:
+    """Whether `value` is the same along the axis of `peak`, and cannot be known before it."""
+    op = value.owner
+    if not isinstance(op, tile.BroadcastOp):
+        return False
+    extents = dict(zip(from_attribute(op.axes), shape_of(op.source.type), strict=True))
+    return extents.get(peak.axis.value, 1) == 1 and _follows(value, peak)
+
+
+def _follows(value: ir.Value, op: ir.OpView) -> bool:
+    return op.result in sources_of([value])
+
+
+def _followers(
+    value: ir.Value, chain: tuple[tuple[ir.OpView, int], ...], peak: tile.ReduceOp
+) -> Iterator[Follower]:
+    axis, rank = peak.axis.value, len(shape_of(value.type))
+    for use in reversed(list(value.uses)):
+        user, position = use.owner, use.operand_number
+        others = [operand for at, operand in enumerate(user.operands) if at != position]
+        is_early = not any(_follows(other, peak) for other in others)
+        if user.operation.block != peak.operation.block:
+            continue
+        match user:
+            case tile.ReduceOp() if (user.combiner.value, user.axis.value) == ("addf", axis):
+                yield Follower(user, chain, position)
+            case tile.DotOp() if position < 2 and axis == rank - 1 - position and is_early:
+                yield Follower(user, chain, position)
+            case arith.ExtFOp() | arith.TruncFOp():
+                yield from _followers(user.result, (*chain, (user, position)), peak)
+            case arith.MulFOp() | arith.DivFOp() if position == 0 or user.name == "arith.mulf":
+                if is_early or is_late_constant(others[0], peak):
+                    yield from _followers(user.result, (*chain, (user, position)), peak)
+            case arith.SelectOp() if is_early and constant_value(others[1]) == 0:
+                yield from _followers(user.result, (*chain, (user, position)), peak)
+
+
+def count_passes(program: ir.OpView) -> dict[str, int]:
+    """How often a program has to walk each whole axis that it ends, if the axis is streamed."""
+    shared = {f.op.result: r.peak.result for r in rescalings(program) for f in r.followers}
+    passes: dict[str, int] = defaultdict(int)
+    after: dict[ir.Value, dict[str, int]] = {}
+    for op in walk(program):
+        waits: dict[str, int] = {}
+        for operand in op.operands:
+            for label, count in after.get(operand, {}).items():
+                waits[label] = max(waits.get(label, 0), count)
+        walked = [ended] if (ended := ended_axis(op)) else []
+        if isinstance(op, tile.StoreOp | tile.AtomicOp):
+            walked = [extent for extent in shape_of(op.tile.type) if isinstance(extent, str)]
+        for label in walked:
+            peak = shared.get(op.results[0]) if len(op.results) else None
+            waits[label] = waits.get(label, 0) + 1 if peak is None else after[peak][label]
+            passes[label] = max(passes[label], waits[label])
+        after |= dict.fromkeys(op.results, waits)
+    return dict(passes)

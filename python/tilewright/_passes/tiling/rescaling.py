@@ -1,0 +1,172 @@
+"""The running rescale, by which a maximum and the sums that it steadies share one loop."""
+
+import math
+from dataclasses import dataclass, field
+
+from tilewright._core.mlir import arith, ir
+from tilewright._dialects import tile
+from tilewright._dialects.attributes import from_attribute
+from tilewright._dialects.constants import constant_value
+from tilewright._dialects.types import dtype_of, element_of, shape_of, with_shape
+from tilewright._passes import rewriting
+from tilewright._passes.analysis.reductions import Follower, Rescaling, is_late_constant
+from tilewright._passes.building import apply, broadcast, clone, compare, filled, reduce, select
+
+SMALLEST_SCALE = 2.0**-126
+
+
+@dataclass
+class Running:
+    """Sums and dots of `weigh(x, shift(peak))`, which holds for any part of the axis on its own."""
+
+    peak: ir.Value
+    rate: ir.Value | None
+    """If the logits are still to be scaled, the positive scale times log2(e)."""
+    weights: ir.Value = None
+    followers: dict[ir.Value, int] = field(default_factory=dict)
+    """Their results, and the operand by which the weights come in."""
+
+    def weigh(self, logits: ir.Value, shift: ir.Value, axis: int) -> ir.Value:
+        axes = [a for a in range(len(shape_of(logits.type))) if a != axis]
+        if self.rate is None:
+            return apply("math.exp", apply("arith.subf", logits, broadcast(shift, logits, axes)))
+        # In this form each lane costs one fused multiply-add.
+        scaled, shift = (apply("arith.mulf", x, broadcast(self.rate, x)) for x in (logits, shift))
+        return apply("math.exp2", apply("arith.subf", scaled, broadcast(shift, logits, axes)))
+
+    def decay(self, peak: ir.Value, shift: ir.Value) -> ir.Value:
+        """What a sum that was taken under an earlier `peak` is worth under `shift`."""
+        gap = apply("arith.subf", peak, shift)
+        if self.rate is None:
+            return apply("math.exp", gap)
+        return apply("math.exp2", apply("arith.mulf", gap, broadcast(self.rate, gap)))
+
+
+def shift_for(peak: ir.Value) -> ir.Value:
+    """The peak, unless it is infinite. That way a leading tile of -inf gives no NaN."""
+    is_infinite = compare("oeq", apply("math.absf", peak), filled(peak, math.inf))
+    return select(is_infinite, filled(peak, 0), peak)
+
+
+def rows_of(follower: ir.OpView, running: Running) -> list[int]:
+    """The axes of a follower's result that its peak has."""
+    rank = len(shape_of(follower.result.type))
+    if not isinstance(follower, tile.DotOp):
+        return list(range(rank))
+    is_left = running.followers[follower.result] == 0
+    return [axis for axis in range(rank) if axis != (rank - 1 if is_left else rank - 2)]
+
+
+def make_running(found: Rescaling, size: ir.Value) -> Running:
+    """Rewrite the followers to use a shift that a loop can know. `size` is that of the axis."""
+    old, axis = found.peak, found.peak.axis.value
+
+    def scaled(value: ir.Value) -> ir.Value:
+        return value if scale is None else apply("arith.mulf", value, broadcast(scale, value))
+
+    with ir.InsertionPoint.after(old), old.location:
+        logits, scale = _unscaled(old.source) or (old.source, None)
+        if logits.type != found.weights.result.type:
+            logits = rewriting.emit("arith.extf", found.weights.result.type, logits)
+        peak = old.result if logits == old.source else reduce("maximumf", logits, axis)
+        rate = (
+            None if scale is None else apply("arith.mulf", scale, filled(scale, math.log2(math.e)))
+        )
+        running, shift = Running(peak, rate), shift_for(peak)
+        running.weights = running.weigh(logits, shift, axis)
+        is_empty = compare("eq", size, filled(size, 0))
+        true_peak = like_elements(scaled(peak), old.result)
+    for follower in found.followers:
+        with rewriting.before(follower.op):
+            if _is_reshape_of(found.shift.source, old.result):
+                gap = apply("arith.subf", shift, peak)
+            else:
+                gap = apply("arith.subf", scaled(shift), _without_axis(found.shift, axis))
+            total, factors = _proportional_part(follower, running, old)
+            running.followers[total] = follower.operand
+            rows = rows_of(total.owner, running)
+            factor = apply("math.exp", gap)
+            for name, value in factors:
+                factor = apply(name, factor, like_elements(value, factor))
+            factor = select(broadcast(is_empty, factor), filled(factor, 1), factor)
+            total = apply("arith.mulf", total, broadcast(like_elements(factor, total), total, rows))
+            if isinstance(follower.op, tile.DotOp) and constant_value(follower.op.accumulator) != 0:
+                total = apply("arith.addf", follower.op.accumulator, total)
+            rewriting.replace(follower.op, [total])
+    rewriting.replace(old, [true_peak])
+    return running
+
+
+def like_elements(value: ir.Value, model: ir.Value) -> ir.Value:
+    """A float `value` with the element type of `model`."""
+    own, wanted = dtype_of(value.type), dtype_of(model.type)
+    if own == wanted:
+        return value
+    type = with_shape(model.type, shape_of(value.type))
+    return rewriting.emit("arith.truncf" if own.bits > wanted.bits else "arith.extf", type, value)
+
+
+def _proportional_part(
+    follower: Follower, running: Running, peak: tile.ReduceOp
+) -> tuple[ir.Value, list[tuple[str, ir.Value]]]:
+    """The follower on the new weights, and the factors that have to wait until after it."""
+    value, factors = running.weights, []
+    for op, position in follower.chain:
+        other = op.operands[len(op.operands) - 1 - position]
+        if isinstance(op, arith.MulFOp | arith.DivFOp) and is_late_constant(other, peak):
+            factors.append((op.name, _without_axis(other.owner, peak.axis.value)))
+        else:
+            value = clone(op, {position: value}).result
+    operands = {follower.operand: value}
+    if isinstance(follower.op, tile.DotOp):
+        operands[2] = filled(follower.op.tile, 0)
+    return clone(follower.op, operands).result, factors
+
+
+def _without_axis(op: tile.BroadcastOp, axis: int) -> ir.Value:
+    """What `op` repeats along `axis`."""
+    source, axes, shape = op.source, from_attribute(op.axes), shape_of(op.tile.type)
+    if axis in axes:
+        kept = [n for a, n in zip(axes, shape_of(source.type), strict=True) if a != axis]
+        source = rewriting.emit("tile.reshape", with_shape(source.type, kept), source)
+    others = [a - (a > axis) for a in axes if a != axis]
+    return broadcast(source, shape[:axis] + shape[axis + 1 :], others)
+
+
+def _is_reshape_of(value: ir.Value, source: ir.Value) -> bool:
+    while isinstance(value.owner, tile.ReshapeOp | tile.BroadcastOp | arith.ExtFOp):
+        value = value.owner.operands[0]
+    return bool(value == source)
+
+
+def _unscaled(logits: ir.Value) -> tuple[ir.Value, ir.Value] | None:
+    """Logits that come from a dot as `raw * scale`, with a positive scalar scale."""
+    op = logits.owner
+    if isinstance(op, arith.SelectOp):
+        for kept, dropped in ((1, 2), (2, 1)):
+            if constant_value(op.operands[dropped]) == -math.inf:
+                found = _unscaled(op.operands[kept])
+                return found and (clone(op, {kept: found[0]}).result, found[1])
+    if isinstance(op, tile.DotOp) and dtype_of(logits.type).bits == 32:
+        return logits, filled(element_of(logits.type), 1)
+    if not isinstance(op, arith.MulFOp | arith.DivFOp) or dtype_of(logits.type).bits != 32:
+        return None
+    for dot, factor in ((op.lhs.owner, op.rhs.owner), (op.rhs.owner, op.lhs.owner)):
+        is_scalar = isinstance(factor, tile.BroadcastOp) and not shape_of(factor.source.type)
+        is_divided = isinstance(op, arith.DivFOp)
+        if isinstance(dot, tile.DotOp) and is_scalar and not (is_divided and dot.tile == op.rhs):
+            scale, is_positive = factor.source, (constant_value(factor.source) or 0) > 0
+            if is_divided:
+                scale = apply("arith.divf", filled(scale, 1), scale)
+            return (dot.tile, scale) if is_positive else _with_positive(dot, scale)
+    return None
+
+
+def _with_positive(dot: tile.DotOp, scale: ir.Value) -> tuple[ir.Value, ir.Value] | None:
+    """Move the sign of a run-time scale into the left factor of a dot, which is exact."""
+    if dtype_of(dot.lhs.type).bits < 16 or constant_value(dot.accumulator) != 0:
+        return None
+    is_negative = broadcast(compare("olt", scale, filled(scale, 0)), dot.lhs)
+    signed = select(is_negative, apply("arith.negf", dot.lhs), dot.lhs)
+    size = apply("arith.maximumf", apply("math.absf", scale), filled(scale, SMALLEST_SCALE))
+    return clone(dot, {0: signed}).result, size
