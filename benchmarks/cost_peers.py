@@ -7,16 +7,16 @@ import triton.language as tl
 from ninetoothed import Tensor, block_size
 
 
-@triton.jit
-def _triton_add(x, y, out, size, BLOCK: tl.constexpr):
-    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-    tl.store(out + at, tl.load(x + at, at < size) + tl.load(y + at, at < size), at < size)
-
-
 def triton_add():
+    # It is no global, because NineToothed copies those into the code that it generates.
+    @triton.jit
+    def kernel(x, y, out, size, BLOCK: tl.constexpr):
+        at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+        tl.store(out + at, tl.load(x + at, at < size) + tl.load(y + at, at < size), at < size)
+
     def launch(x, y, out):
         size = out.numel()
-        _triton_add[((size + 1023) // 1024,)](x, y, out, size, 1024)
+        kernel[((size + 1023) // 1024,)](x, y, out, size, 1024)
 
     return launch
 

@@ -30,6 +30,19 @@ def test_a_program_reads_back_what_it_stored(backend):
     np.testing.assert_array_equal(out, np.arange(256)[::-1])
 
 
+def test_an_input_that_is_read_last_holds_what_was_written(backend):
+    def store_then_read(new, slot, cache, out):
+        doubled = 2 * new
+        slot = doubled
+        out = cache.source[11 - out.offsets(0)] + doubled
+
+    new, cache, out = np.arange(8), np.full(12, -1), np.zeros(8, np.int64)
+    tensors = [tw.Tensor(1) for _ in range(4)]
+    kernel = tw.make(lambda *arrays: [x.tile((4,)) for x in arrays], store_then_read, tensors)
+    backend.run(kernel, new, cache[4:], cache, out)
+    assert out.tolist() == [14] * 8
+
+
 def test_values_reversed_onto_themselves(backend):
     def reverse(x, out):
         out = x.source[x.source.shape[0] - 1 - out.offsets(0)]

@@ -127,8 +127,11 @@ def test_a_grid_past_the_limit_becomes_a_loop(torch, device, monkeypatch, loweri
 
 
 def test_more_than_2_to_the_31_programs(gpu):
+    def fill(x):
+        x = 1
+
     x = gpu.zeros(2**31 + 5, dtype=gpu.int8, device="cuda")
-    kernels.increment(block=1)(x)
+    kernels.elementwise(fill, 1, block=1)(x)
     assert x.min() == x.max() == 1
 
 

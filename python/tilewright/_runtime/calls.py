@@ -118,7 +118,7 @@ class Call:
             raise Error(message, remedy="pass an array with writable memory for each element")
 
     def _settle_overlap(self) -> None:
-        """Merge an output with an argument that is the same array, or else copy, or else refuse."""
+        """Merge an output with an argument that it overlaps, or order them, or copy, or refuse."""
         written, settled = self.written, set[int]()
         used = {i: a for i, a in self.arrays.items() if i in written or i in self.kernel.read}
         for output, array in written.items():
@@ -135,6 +135,9 @@ class Call:
                     names = f"{self.name(output)} and {self.name(index)}"
                     message = f"the kernel writes both {names}, which overlap"
                     raise Error(message, remedy="give each output memory of its own")
+                elif ordered := self.kernel.ordering(output, index):
+                    self.kernel = ordered
+                    continue  # Another output may still need it copied.
                 else:
                     self.to_copy.add(index)
                 settled.add(index)

@@ -12,6 +12,7 @@ from tilewright._dialects.context import mlir_context
 from tilewright._passes.analysis import accesses
 from tilewright._passes.inline import Inline
 from tilewright._passes.manager import run_passes
+from tilewright._passes.phases import finish_writes_first
 from tilewright._passes.planning import Profile
 from tilewright._passes.rewriting import walk
 from tilewright._runtime.arrays import Array
@@ -62,6 +63,7 @@ class Inlined:
         """For the interpreter."""
         self.picks: dict[str, tile.Config] = {}
         self._shared: dict[tuple[int, int], Self | None] = {}
+        self._ordered: dict[tuple[int, int], Self | None] = {}
 
     @cached_property
     def digest(self) -> str:
@@ -83,6 +85,16 @@ class Inlined:
                     shared = type(self)(module, self.front_end)
             self._shared[first, second] = shared
         return self._shared[first, second]
+
+    def ordering(self, output: int, source: int) -> Self | None:
+        """This kernel for when it writes `output` and only then reads `source`, which overlaps."""
+        if (output, source) not in self._ordered:
+            with mlir_context():
+                module, ordered = ir.Module.parse(self.text), None
+                if finish_writes_first(only_kernel(module), output, source):
+                    ordered = type(self)(module, self.front_end)
+            self._ordered[output, source] = ordered
+        return self._ordered[output, source]
 
 
 class Traced:
