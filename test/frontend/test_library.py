@@ -339,7 +339,7 @@ def attention_arrangement(
     return query, key, value, *cache, mask, output, with_mask
 
 
-@pytest.mark.parametrize("with_cache", [False])
+@pytest.mark.parametrize("with_cache", [False, True])
 def test_grouped_query_attention(backend, rng, with_cache):
     options = (None, None, {"constexpr": True, "upper_bound": 16})
     query, key, value, mask, output = (Tensor(3, shape_options=options) for _ in range(5))
