@@ -115,7 +115,7 @@ def run_time_key(x, n):
 
 @refused("(?s)`math.exp` cannot take run-time values.*use tl.exp")
 def math_module(x, n):
-    x = math.exp(n)  # here
+    x = math.exp(x)  # here
 
 
 @refused("`locals` is not supported")
@@ -183,10 +183,21 @@ def unpacking(x, n):
     a, b, c = x, n  # here
 
 
-@refused("cannot unroll more than")
+@refused("unrolling takes this kernel past")
 def huge_unrolled_loop(x, n):
     for _ in tl.static_range(10**12):  # here
         x += 1
+
+
+@refused("this loop never ends")
+def endless(x, n):
+    while True:  # here
+        x += 1
+
+
+@refused("cannot call another kernel")
+def launches(x, n):
+    COPY(x, x)  # here
 
 
 @refused("cannot be changed in place")

@@ -59,8 +59,15 @@ def builtins(a, b):
 
 
 @case
+def math_on_scalars(a, b):
+    return math.floor(a / 2) + 10 * round(b / 4) + 100 * math.ceil(math.sqrt(math.prod((a, a, 2))))
+
+
+@case
 def ranges(a, b):
     total = 0
+    for i in reversed(range(b, a, 2)):
+        total = total * 2 + i
     for i in range(a):
         total += i
     for i in range(a, b, -2):

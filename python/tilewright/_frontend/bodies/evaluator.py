@@ -12,7 +12,7 @@ from tilewright._core.errors import Error, Span
 from tilewright._core.limits import MAX_CALL_DEPTH
 from tilewright._core.sources import Trace
 from tilewright._frontend.bodies import natives
-from tilewright._frontend.bodies.dependencies import is_library, is_ours
+from tilewright._frontend.bodies.dependencies import home, is_library, is_ours
 from tilewright._frontend.bodies.frames import (
     RESULT,
     Closure,
@@ -152,6 +152,8 @@ class Evaluator(Evaluation):
         owner = getattr(function, "__self__", None)
         if function is tl.dot:
             self.conventions.check_dot(*[*args, None, None][:2])
+        if home(function) == "tilewright._runtime.kernel":
+            raise Error("a kernel cannot call another kernel", remedy="call its body as a helper")
         if is_ours(function) or is_ours(owner):
             return function(*args, **kwargs)
         if function in (getattr, hasattr):

@@ -21,7 +21,7 @@ from tilewright._frontend.bodies.dependencies import CONTAINERS, Dependencies, e
 from tilewright._frontend.bodies.flow import Names
 from tilewright._frontend.bodies.functions import Definition
 
-MAX_STEPS = 50_000
+MAX_STEPS = 20_000
 """Statements and turns of unrolled loops in one trace."""
 
 # Variables of our own. Their names cannot be a user's, and read well in an error.
@@ -94,7 +94,7 @@ class Evaluation(ABC):
         self.suspects: dict[Loop, tuple[bool, int]] = {}
         """The run-time loops that could be unrolled: whether each is finished, and its turns."""
         self.is_over = False
-        self._steps = 0
+        self.steps = 0
         self._frozen: list[dict[int, object]] = []
 
     @abstractmethod
@@ -125,9 +125,10 @@ class Evaluation(ABC):
             message = f"calls nest too deep: the limit is {MAX_CALL_DEPTH}"
         return TooLongError(message, remedy="use a loop", spans=[*dict.fromkeys(self.spans())])
 
-    def step(self) -> None:
-        self._steps += 1
-        if self._steps > MAX_STEPS:
+    def step(self, ahead: int = 0) -> None:
+        """Count one step, knowing that about `ahead` more will follow."""
+        self.steps += 1
+        if self.steps + ahead > MAX_STEPS:
             message = f"unrolling takes this kernel past {MAX_STEPS:,} statements"
             raise TooLongError(message, remedy="use a run-time loop")
 
@@ -163,7 +164,7 @@ class Evaluation(ABC):
             raise Error(message, remedy="assign a new tuple to a variable, or use tl.static_range")
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Closure:
     """A function that a kernel can call. Native code, such as `map`, can call it too."""
 
@@ -178,6 +179,9 @@ class Closure:
         if self.evaluation.is_over:  # It was kept, as the reference of inline assembly is.
             return self._native(*args, **kwargs)
         return self.evaluation.call(self, args, kwargs)
+
+    def __repr__(self) -> str:
+        return f"the function `{self.definition.name}` of line {self.definition.node.lineno}"
 
     def __getattr__(self, name: str) -> str:
         if name not in ("__name__", "__qualname__"):

@@ -64,12 +64,10 @@ class _Runner:
         if not isinstance(values, range | Range):
             return self._unroll(loop, iterate(values, self.frame))
         bounds = values.start, values.stop, values.step
-        if any(map(is_runtime, bounds)) and not getattr(values, "unrolled", False):
+        if any(map(is_runtime, bounds)):
             return self._roll_for(loop, *bounds)
         steps = range(*bounds)
-        turns = len(steps[: MAX_STEPS + 1])
-        if getattr(values, "unrolled", False) and turns > MAX_STEPS:
-            raise TooLongError(f"cannot unroll more than {MAX_STEPS:,} turns", remedy="use `range`")
+        turns = len(steps[: MAX_TURNS + 1])
         if turns < 2 or getattr(values, "unrolled", False) or self._prefers_unrolling(turns):
             return self._unroll(loop, steps)
         self._suspect(turns, is_finished=False)
@@ -127,10 +125,16 @@ class _Runner:
             self.body()
 
         carried: dict[str, Unrolled] = {}
-        for item in items:
+        turns = len(items[: MAX_STEPS + 1]) if isinstance(items, range) and not self.exits else 0
+        cheapest = MAX_STEPS
+        for done, item in enumerate(items, 1):
+            start = self.evaluation.steps
             self._unrolled_turn(carried, partial(turn, item))
             if self._has_left():
                 break
+            cheapest = min(cheapest, self.evaluation.steps - start)
+            if done > 1:  # The first turn is often special.
+                self.evaluation.step(ahead=cheapest * max(turns - done, 0))
         self._finish(carried)
 
     def _unrolled_turn(self, carried: dict[str, Unrolled], body: Callable[[], None]) -> None:
@@ -139,7 +143,6 @@ class _Runner:
             self.land(Jump.CONTINUE, may_go_on=self.exits)
 
         frame, before = self.frame, dict(self.frame.variables)
-        self.evaluation.step()
         names = [name for name in sorted(self.live - self.counters) if frame.is_set(name)]
         unless_jumped(frame, before[JUMP], turn, self.live, self.live_after_jumps)
         for name in names:
@@ -191,7 +194,10 @@ class _Runner:
         def goes_on(state: State) -> Any:
             frame.variables = before | state
             is_running = frame.variables[JUMP] == Jump.NONE.value
-            return choose(frame, is_running, lambda: test(loop.test, frame), lambda: False)
+            condition = choose(frame, is_running, lambda: test(loop.test, frame), lambda: False)
+            if condition is True:
+                raise TooLongError("this loop never ends", remedy="give it a `break`")
+            return condition
 
         self._roll(lambda turn, state: while_loop(goes_on, turn, state))
 

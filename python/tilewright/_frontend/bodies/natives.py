@@ -1,5 +1,6 @@
 """What Python's builtins mean when they are given run-time values."""
 
+import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
@@ -19,6 +20,7 @@ from tilewright._builder import (
 )
 from tilewright._core import dtypes
 from tilewright._core.errors import Error
+from tilewright._core.functions import FUNCTIONS
 from tilewright._frontend.bodies import operators
 from tilewright._frontend.bodies.dependencies import home
 from tilewright._frontend.bodies.frames import holds_runtime
@@ -56,12 +58,16 @@ def resolve(
     name = getattr(function, "__name__", type(function).__name__)
     if function in _REFUSED:
         raise Error(f"`{name}` is not supported in a kernel")
+    if function is reversed:
+        return _reversed, args
     if function in (all, any, min, max) and args and isinstance(args[0], Iterator):
         args = [list(args[0]), *args[1:]]
     if function is not print and not holds_runtime((args, kwargs)):
         return function, args
     if isinstance(function, Hashable) and function in _BUILTINS:
         return _BUILTINS[function], args
+    if function is getattr(math, name, None) and name in _MATH and not any(map(_is_tile, args)):
+        return _MATH[name], args
     module = getattr(function, "__module__", None) or home(function)
     if module.partition(".")[0] in _NUMERIC_LIBRARIES:
         remedy = f"use tl.{name}" if hasattr(tl, name) else "use tilewright.language"
@@ -133,6 +139,22 @@ def _isinstance(value: Any, classes: Any) -> bool:
     return isinstance(value, classes)
 
 
+def _is_tile(value: Any) -> bool:
+    return is_runtime(value) and value.ndim > 0
+
+
+def _rounding(function: Callable[[Any], Any], value: Any) -> Any:
+    return _scalar(dtypes.int64, function(value) if value.dtype.is_float else value)
+
+
+def _reversed(items: Any) -> Any:
+    if not isinstance(items, Range):
+        return reversed(items)
+    turns = -((items.start - items.stop) // items.step)
+    last = items.start + (turns - 1) * items.step
+    return Range(last, items.start - items.step, -items.step, items.unrolled)
+
+
 def _length(value: Any) -> Any:
     if not is_runtime(value):
         return len(value)
@@ -154,7 +176,14 @@ _BUILTINS: dict[Any, Callable[..., Any]] = {
     float: partial(_scalar, dtypes.float64),
     divmod: lambda lhs, rhs: (lhs // rhs, lhs % rhs),
     isinstance: _isinstance,
+    round: partial(_rounding, tl.rint),
+    math.prod: math.prod,
 }
+
+_MATH: dict[str, Callable[..., Any]] = {
+    name: getattr(tl, name) for name in (*FUNCTIONS, "isfinite", "isinf", "isnan")
+} | {name: partial(_rounding, getattr(tl, name)) for name in ("ceil", "floor", "trunc")}
+"""What the functions of `math` do to scalars."""
 
 KEEP_VIEWS = (partial, _isinstance, _length)
 """The functions that get a view itself, and not the tile in it."""
