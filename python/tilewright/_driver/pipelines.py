@@ -108,7 +108,7 @@ def _resolve(name: str, options: str, anchors: tuple[str, ...]) -> list[Pass | s
     if name not in Pass.registry:
         return [_upstream(name, options, anchors)]
     pass_class = Pass.registry[name]
-    is_per_kernel = pass_class.run is Pass.run
+    is_per_kernel = pass_class.run_on_kernel is not Pass.run_on_kernel
     if anchors and not (is_per_kernel and anchors in (("func.func",), ("any",))):
         raise Error(
             f"{name} cannot be nested in {anchors[-1]}", remedy="put it in the outermost module"

@@ -4,7 +4,7 @@ import dataclasses
 
 from tilewright._core import symbolic
 from tilewright._core.errors import Error
-from tilewright._core.mlir import func
+from tilewright._core.mlir import func, ir
 from tilewright._dialects import tile
 from tilewright._dialects.constants import constant
 from tilewright._dialects.locations import error_at
@@ -42,6 +42,16 @@ class Tiling(Pass, name="tile-tiling"):
     splits: int | None = None
     """Share the kernel's reduction, if it has just one pass, among this many programs."""
 
+    def run(self, module: ir.Operation) -> None:
+        if named := [*self._pinned_tiles(), *self.resident]:
+            known = {
+                op.label.value for op in rewriting.walk(module, tile.AxisOp | tile.BlockSizeOp)
+            }
+            for name in (name for name in named if name not in known):
+                remedy = f"use {', '.join(sorted(known))}" if known else None
+                raise Error(f"no kernel has an axis or a block size named {name!r}", remedy=remedy)
+        super().run(module)
+
     def run_on_kernel(self, kernel: func.FuncOp) -> None:
         for call in rewriting.walk(kernel, func.CallOp):
             raise error_at(call, "tile-tiling cannot see through a call", "run tile-inline first")
@@ -65,14 +75,18 @@ class Tiling(Pass, name="tile-tiling"):
         rewriting.remove_dead_code(kernel)
         kernel.attributes["tile.config"] = config.to_attribute()
 
-    def _complete(self, kernel: func.FuncOp) -> tile.Config:
-        config = tile.Config.of(kernel)
-        tiles = dict(config.tiles)
+    def _pinned_tiles(self) -> dict[str, int]:
+        tiles = {}
         for option in self.tiles:
             label, _, size = option.rpartition(":")
             if not (label and size.isdecimal() and int(size)):
                 raise Error(f"expected a tile size such as m:128, not {option!r}")
             tiles[label] = int(size)
+        return tiles
+
+    def _complete(self, kernel: func.FuncOp) -> tile.Config:
+        config = tile.Config.of(kernel)
+        tiles = {**config.tiles, **self._pinned_tiles()}
         resident, splits = config.resident + self.resident, self.splits or config.splits
         pinned = dataclasses.replace(config, tiles=tiles, resident=resident, splits=splits)
         return Profile.of(kernel).complete(pinned, tile.target_of(kernel))
