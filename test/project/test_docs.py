@@ -8,6 +8,9 @@ from pathlib import Path
 
 import pytest
 
+from tilewright._driver.options import _OPTIONS
+from tilewright._passes.pipeline import PIPELINE
+
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 EXAMPLES = sorted(ROOT.glob("examples/**/*.py"))
@@ -66,7 +69,11 @@ def test_readme_lists_every_page():
 
 
 def test_every_option_of_tile_opt_is_documented():
-    from tilewright._driver.options import _OPTIONS
-
     page = read(ROOT / "docs" / "tile-opt.md").replace("`-o", "`--output")
     assert [flag for flag in _OPTIONS if not re.search(f"`{flag}[`= ]", page)] == []
+
+
+def test_the_table_of_passes_is_the_pipeline():
+    page = read(ROOT / "docs" / "architecture.md")
+    listed = re.findall(r"^\| `((?:convert-)?tile-[\w-]+)` \|", page, re.MULTILINE)
+    assert listed == [*dict.fromkeys(step.name for step in PIPELINE if not isinstance(step, str))]
