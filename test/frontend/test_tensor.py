@@ -78,6 +78,13 @@ def test_levels_are_arranged_in_any_order_and_leave_their_operand_alone():
     assert tiles.eval().shape == (2, 1, 1, 2, 2, 3)
 
 
+def test_symbols_compare_only_where_their_bounds_decide():
+    block = tw.block_size(32, 64)
+    assert (block >= 32, block < 65, block > 64, block + 1 <= block) == (True, True, False, False)
+    with pytest.raises(tw.Error, match="not known yet"):
+        max(block, 48)
+
+
 def test_the_bottom_level_is_the_element_type():
     assert Tensor(1, dtype="fp16").tile((4,)).dtype.dtype == tw.float16
     assert Tensor(1, dtype=np.int8).tile((4,)).ravel().dtype == tw.int8

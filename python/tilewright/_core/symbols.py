@@ -47,6 +47,17 @@ def _operator(function: Callable[[Any, Any], Size], *, reflected: bool = False) 
     return method
 
 
+def _comparison(sign: int, *, strict: bool) -> Callable[["Symbol", object], bool]:
+    def method(self: "Symbol", other: object) -> bool:
+        low, high = symbolic.interval((self.size - as_size(other)) * sign)
+        if low < strict <= high:
+            remedy = "compare them in the application, where both have values"
+            raise Error(f"the order of {self} and {other} is not known yet", remedy=remedy)
+        return low >= strict
+
+    return method
+
+
 def _divide(lhs: Size, rhs: Size) -> tuple[Size, Size]:
     if symbolic.interval(rhs)[1] <= 0:
         raise Error(f"a size can be divided only by a positive number, not by {rhs}")
@@ -58,7 +69,7 @@ class Symbol:
 
     A `meta` symbol is tuned between its bounds, by default over powers of two. The caller of a
     kernel passes any other by its name, as a keyword, unless it is the size of an argument. The
-    kernel is compiled for each value of a `constexpr` one.
+    kernel is compiled for each value of a keyword, and of a size that is `constexpr`.
     """
 
     size: Size
@@ -99,6 +110,8 @@ class Symbol:
     __rfloordiv__ = _operator(lambda lhs, rhs: _divide(lhs, rhs)[0], reflected=True)
     __mod__ = _operator(lambda lhs, rhs: _divide(lhs, rhs)[1])
     __rmod__ = _operator(lambda lhs, rhs: _divide(lhs, rhs)[1], reflected=True)
+    __lt__, __le__ = _comparison(-1, strict=True), _comparison(-1, strict=False)
+    __gt__, __ge__ = _comparison(1, strict=True), _comparison(1, strict=False)
 
     def __neg__(self) -> "Symbol | int":
         return as_symbol(-self.size)

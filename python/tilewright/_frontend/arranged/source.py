@@ -18,6 +18,7 @@ from tilewright._frontend import bodies
 from tilewright._frontend.arranged.contraction import contracted_extents
 from tilewright._frontend.arranged.parameters import Arranged, Input, Parameters
 from tilewright._frontend.arranged.sizing import Sizing, check_bounds, is_symbol
+from tilewright._frontend.arranged.tensor import Move
 
 
 class ArrangedSource:
@@ -122,7 +123,7 @@ class _Call(bodies.Conventions):
         blocks = [v for v in parameters.variables if isinstance(v, BlockSize)]
         for block in sorted(blocks, key=lambda block: (len(block.name), block.name)):
             build.as_size(as_expression(block))
-        views = {view: _arrange(inputs[view.input], view, sizes) for view in self.sizing.views}
+        views = {v: _arrange(inputs[v.input], v.moves, sizes, evaluator) for v in self.sizing.views}
         for equation in self._equations:
             evaluator.place = equation.spans[0]
             build.equate(equation.lhs, equation.rhs, equation.message)
@@ -167,8 +168,12 @@ class _Call(bodies.Conventions):
         return Stray(view.array, layout)
 
 
-def _arrange(array: View, view: Arranged, sizes: dict[str, Size]) -> View:
-    layout = Layout.of([symbolic.substitute(size, sizes) for size in view.layout.source_shape])
-    for move in view.moves:
-        layout = move.substituted(sizes).apply(layout)
-    return array.arranged(layout)
+def _arrange(
+    view: View, moves: Sequence[Move], sizes: dict[str, Size], evaluator: bodies.Evaluator
+) -> View:
+    """What only the launch can check about a step is reported at its line of the arrangement."""
+    for move in moves:
+        evaluator.place = (*move.spans, evaluator.place)[0]
+        step = move.substituted(sizes).step
+        view = view.arranged(Layout((), ((step, move.level, ()),)))
+    return view
