@@ -183,6 +183,24 @@ def test_a_graph_writes_its_inputs_and_sees_edits(torch, device):
     assert x.tolist() == [0, 0, 55.5, 55.5]
 
 
+def test_a_graph_keeps_the_aliasing_of_arguments(torch, device):
+    def store_then_read(slot, x, out):
+        slot = 7
+        out = x.source[out.offsets(0) + 4]
+
+    kernel = kernels.elementwise(store_then_read, 3, block=8)
+
+    def model(x):
+        out = x.new_empty(4)
+        kernel(x[4:], x, out)
+        return out
+
+    compiled = torch.compile(model, fullgraph=True, backend=backend_for(device))
+    for run in (model, compiled):
+        x = torch.zeros(8, device=device)
+        assert (run(x).tolist(), x.tolist()) == ([7] * 4, [0] * 4 + [7] * 4)
+
+
 def test_a_graph_passes_compile_time_arguments(torch):
     def arrangement(x, out, dtype, function):
         return x.tile((4,)), out.tile((4,)), dtype, function

@@ -4,8 +4,9 @@ from collections.abc import Hashable
 from functools import cached_property
 from typing import Any, Self, TypeVar
 
+from tilewright._core.dtypes import DType
 from tilewright._core.mlir import func, ir
-from tilewright._core.sources import Argument, Binding, Source
+from tilewright._core.sources import Argument, ArraySpec, Binding, Source, constant_key
 from tilewright._core.timings import Stage, Stopwatch
 from tilewright._dialects import tile
 from tilewright._dialects.context import mlir_context
@@ -23,13 +24,16 @@ from tilewright._runtime.store import digest
 TABLE_SIZE = 1024
 """The most traces, variants or plans that one table holds."""
 
+_PLAIN = ArraySpec, DType, int, float, str, type(None)
+"""Values that cannot change, and keep nothing alive."""
+
 _Key = TypeVar("_Key", bound=Hashable)
 _Value = TypeVar("_Value")
 
 
 def insert(table: dict[_Key, _Value], key: _Key, value: _Value) -> _Value:
     """Add an entry to a table. A full one first loses its older half."""
-    if len(table) >= TABLE_SIZE:
+    if len(table) >= TABLE_SIZE and key not in table:
         for old in list(table)[: TABLE_SIZE // 2]:
             table.pop(old, None)
     table[key] = value
@@ -118,19 +122,25 @@ class Traces:
 
     def __init__(self, source: Source) -> None:
         self.source = source
+        self._bindings: dict[Hashable, Binding] = {}
         self._traced: dict[Hashable, Traced] = {}
 
     def bind(self, passed: Passed) -> tuple[Binding, Traced]:
-        arguments = [
-            Argument(value.spec if isinstance(value, Array) else value, slot)
-            for slot, value in enumerate(passed.values)
-        ]
-        described = passed.replaced(arguments)
-        binding = self.source.bind(described.args, described.kwargs)
+        values = [value.spec if isinstance(value, Array) else value for value in passed.values]
+        binding = self._binding(passed.replaced(values))
         traced = self._traced.get(binding.key)
         if traced is None or not traced.is_current():
             traced = insert(self._traced, binding.key, Traced(binding))
         return binding, traced
+
+    def _binding(self, passed: Passed) -> Binding:
+        """Calls under autograd never stay native, so they come here again and again."""
+        is_plain = all(isinstance(value, _PLAIN) for value in passed.values)
+        key = (passed.keywords, constant_key(passed.values)) if is_plain else None
+        if (binding := self._bindings.get(key)) is None:
+            bound = passed.replaced([Argument(v, slot) for slot, v in enumerate(passed.values)])
+            binding = self.source.bind(bound.args, bound.kwargs)
+        return insert(self._bindings, key, binding) if is_plain else binding
 
 
 def _extent_scalars(kernel: func.FuncOp) -> frozenset[int]:

@@ -26,7 +26,8 @@ def call(kernel: Callable[..., Any], backward: Callable[..., Any] | None, outlin
     _check_outputs(outline)
     step = _Step(backward, outline)
     inputs = [values[slot] for slot in step.input_slots]
-    outputs = _Launch.apply(*inputs, (kernel, outline, step, _overwritten(outline)))
+    copies = {slot: values[slot].clone() for slot in outline.overwritten}
+    outputs = _Launch.apply(*inputs, (kernel, outline, step, copies))
     return outline.binding.select(dict(zip(step.outputs, outputs, strict=True)))
 
 
@@ -41,18 +42,6 @@ def _check_outputs(outline: Outline) -> None:
         if base.is_leaf and base.requires_grad:
             message = f"the kernel writes {name}, which is a leaf that requires a gradient"
             raise Error(message, remedy="write to a clone, or use torch.no_grad()")
-
-
-def _overwritten(outline: Outline) -> dict[int, Any]:
-    """Copies of the inputs that the launch may overwrite, which the backward gets instead."""
-    values = outline.passed.values
-    storages = [values[slot].untyped_storage() for slot in outline.written]
-    return {
-        slot: values[slot].clone()
-        for slot in outline.read
-        if isinstance(values[slot], torch.Tensor)
-        and any(values[slot].untyped_storage() is storage for storage in storages)
-    }
 
 
 class _Launch(torch.autograd.Function):  # type: ignore[misc]

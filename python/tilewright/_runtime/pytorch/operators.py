@@ -51,7 +51,9 @@ def _schema(outline: Outline, operands: Sequence[int]) -> str:
     def declare(slot: int) -> str:
         if not isinstance(outline.passed.values[slot], torch.Tensor):
             return f"Scalar x{slot}"
-        return f"Tensor(a{slot}!) x{slot}" if slot in outline.written else f"Tensor x{slot}"
+        # A trace gives an op copies of what it writes. An input must move with its storage.
+        changes = slot in outline.written or slot in outline.overwritten
+        return f"Tensor(a{slot}!) x{slot}" if changes else f"Tensor x{slot}"
 
     results = ["Tensor"] * len(_fresh(outline))
     return f"({', '.join(map(declare, operands))}) -> ({', '.join(results)})"

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import torch
@@ -25,7 +26,7 @@ class Outline:
         binding, traced = traces.bind(passed.replaced(values))
         return cls(passed, binding, traced.inlined)
 
-    @property
+    @cached_property
     def slots(self) -> dict[int, int]:
         """The slot of each argument of the kernel's function that was passed."""
         return {i: a.slot for i, a in enumerate(self.binding.arguments) if a.slot is not None}
@@ -41,13 +42,22 @@ class Outline:
         results = self.binding.results
         return [results] if isinstance(results, int) else results or []
 
-    @property
+    @cached_property
     def written(self) -> list[int]:
         return self._slots_of(self.kernel.written)
 
-    @property
+    @cached_property
     def read(self) -> list[int]:
         return self._slots_of(self.kernel.read)
+
+    @cached_property
+    def overwritten(self) -> list[int]:
+        """The slots that are read, and whose storage is written."""
+        values = self.passed.values
+        tensors = [s for s in self.read + self.written if isinstance(values[s], torch.Tensor)]
+        storages = {slot: values[slot].untyped_storage() for slot in tensors}
+        written = {id(storages[slot]) for slot in self.written if slot in storages}
+        return [slot for slot in self.read if id(storages.get(slot)) in written]
 
     def name(self, slot: int) -> str:
         parameters = self.kernel.signature.parameters
