@@ -39,7 +39,7 @@ def _operator(function: Callable[[Any, Any], Size], *, reflected: bool = False) 
         if isinstance(other, Symbol):
             operand = other.size
         elif hasattr(other, "__index__"):
-            operand = operator.index(other)  # type: ignore[arg-type]
+            operand = operator.index(other)
         else:
             return NotImplemented
         return as_symbol(function(*((operand, self.size) if reflected else (self.size, operand))))
@@ -150,7 +150,7 @@ def as_size(value: object) -> Size:
         return value.size
     if isinstance(value, bool) or not hasattr(value, "__index__"):
         raise Error(f"expected an integer or a Symbol, not {value!r}")
-    return operator.index(value)  # type: ignore[arg-type]
+    return operator.index(value)
 
 
 def as_expression(variable: Variable) -> Expr:

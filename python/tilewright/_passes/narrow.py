@@ -44,9 +44,9 @@ class _Narrower:
     def visit(self, op: ir.OpView) -> None:
         if isinstance(op, scf.ForOp):
             start, stop, step = bounds = list(op.operands)[:3]
-            if _is_wide(start) and all(map(self._fits, bounds)):
-                if self.ranges.of(stop).high + self.ranges.of(step).high < 2**31:
-                    self.loops.append((op, [*map(self._twin, bounds)]))
+            fits = _is_wide(start) and all(map(self._fits, bounds))
+            if fits and self.ranges.of(stop).high + self.ranges.of(step).high < 2**31:
+                self.loops.append((op, [*map(self._twin, bounds)]))
         elif isinstance(op, tile.AssumeOp):
             self.assumptions.append(op)
             self.twins[op.value] = self._twin(op.source)

@@ -12,7 +12,7 @@ MAX_RANK = 5
 
 
 def operand_view(op: tile.LoadOp, kernel: func.FuncOp, symbols: Symbols) -> ir.Value | None:
-    """The whole matrix, or batch of them, of which `op` loads a tile, if a copy could replace it."""
+    """The matrix, or batch of them, of which `op` loads a tile, if a copy would do as well."""
     is_plain = not op.indices and (op.other is None or constant_value(op.other) is not None)
     if not (is_plain and feeds_dot(op.tile)) or "volatile" in op.attributes:
         return None

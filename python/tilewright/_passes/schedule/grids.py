@@ -94,7 +94,7 @@ def _shares_loads(grid: tile.GridOp, positions: list[ir.Value]) -> bool:
 
 
 def _lengthening_axes(grid: tile.GridOp, positions: list[ir.Value]) -> list[ir.Value]:
-    """The axes along which programs loop for longer. They run backwards, so the longest start first."""
+    """The axes along which programs loop for longer. They run backwards: longest first."""
     stops = [loop.upperBound for loop in rewriting.walk(grid, scf.ForOp)]
     starts = [loop.lowerBound for loop in rewriting.walk(grid, scf.ForOp)][:1]
     moving = rewriting.sources_of(stops) - rewriting.sources_of(starts)
