@@ -137,7 +137,7 @@ def test_dots_of_any_size(backend, rng, left, right):
     ],
 )
 def test_dots_of_every_type(backend, rng, dtype, total):
-    a, b = (rng.choice([0, 1, 96, 192], (2, 16, 16))).astype(dtype)
+    a, b = (rng.choice([0, 32, 96, 192], (2, 16, 16))).astype(dtype)
     expected = a.astype(total) @ b.astype(total)
     cases = [
         (lambda x, y: tl.dot(x, y, tl.dot(x, y)), 2 * expected),

@@ -150,7 +150,8 @@ class Builder:
         def stateless(index: build.Value, _: None) -> None:
             body(index)
 
-        turn, initial = (stateless, None) if state is _NO_STATE else (body, state)
+        turn: Callable[..., Any] = stateless if state is _NO_STATE else body
+        initial = None if state is _NO_STATE else state
         if unroll:
             return build.unroll(build.Range(start, stop, step), turn, initial)
         return build.for_loop(start, stop, step, turn, initial)
@@ -160,7 +161,8 @@ class Builder:
     ) -> Result:
         """`while condition(state): state = body(state)`. The state is as in `loop`."""
         self._check_active()
-        return build.while_loop(condition, body, state)
+        result: Result = build.while_loop(condition, body, state)
+        return result
 
     def branch(
         self,

@@ -36,8 +36,11 @@ def reduce(symbol: str, value: Value, axes: Sequence[int]) -> Value:
 
 
 def scan(symbol: str, value: Value, axis: int, *, reverse: bool = False) -> Value:
-    attributes = {"combiner": _combiner(symbol, value.dtype), "reverse": bool(reverse) or None}
-    return cast(apply("tile.scan", [_combinable(value)], axis=axis, **attributes), value.dtype)
+    combiner, source = _combiner(symbol, value.dtype), _combinable(value)
+    result = apply(
+        "tile.scan", [source], combiner=combiner, axis=axis, reverse=bool(reverse) or None
+    )
+    return cast(result, value.dtype)
 
 
 def _combiner(symbol: str, dtype: DType) -> str:

@@ -145,7 +145,7 @@ def branch(condition: object, then: Callable[[], State], otherwise: Callable[[],
     for side, function in zip(sides, (then, otherwise), strict=True):
         with tracer.inside(*side):
             results.append(function())
-    template = join(*results)
+    template = join(results[0], results[1])
     for side, result in zip(sides, results, strict=True):
         with tracer.inside(*side):
             tracer.emit("scf.yield", [], pack(template, result))

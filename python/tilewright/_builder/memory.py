@@ -1,7 +1,7 @@
 """Loads, stores and atomics."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from tilewright._builder.casts import cast, coerce
 from tilewright._builder.shapes import broadcast_sizes, broadcast_to
@@ -13,6 +13,9 @@ from tilewright._core.dtypes import DType
 from tilewright._core.errors import Error
 from tilewright._core.mlir import ir
 from tilewright._dialects.tile import memory as ops
+
+Groups: TypeAlias = Sequence[Sequence[Value]]
+"""The operands of an access after its array, as the op groups them."""
 
 
 def load(
@@ -29,7 +32,7 @@ def load(
     fills = [] if other is None else [coerce(other, access.dtype)]
     hints = _hints(ops.LOAD_CACHE_MODIFIERS, cache_modifier, eviction_policy, volatile=volatile)
     fills = [broadcast_to(fill, access.sizes) if fill.sizes else fill for fill in fills]
-    return access.emit("tile.load", [access.indices, access.mask(mask), fills], **hints)
+    return access.read("tile.load", [access.indices, access.mask(mask), fills], **hints)
 
 
 def store(
@@ -42,7 +45,7 @@ def store(
 ) -> None:
     access = _Access(place, "store to")
     hints = _hints(ops.STORE_CACHE_MODIFIERS, cache_modifier, eviction_policy)
-    access.emit("tile.store", [access.fit(value), access.indices, access.mask(mask)], **hints)
+    access.emit("tile.store", [], [access.fit(value), access.indices, access.mask(mask)], **hints)
 
 
 def atomic(
@@ -63,7 +66,7 @@ def atomic(
     operand, mask, compare = (x if x is None else as_value(x) for x in (operand, mask, compare))
     access.widen([value.sizes for value in (operand, mask, compare) if isinstance(value, Value)])
     compared = access.fit(compare) if kind == "cas" else []
-    return access.emit(
+    return access.read(
         "tile.atomic",
         [access.fit(operand), access.indices, access.mask(mask), compared],
         kind=kind,
@@ -117,21 +120,23 @@ class _Access:
             raise Error(f"a mask must hold bools, not {value.dtype}", remedy="compare it with 0")
         return [broadcast_to(cast(value, dtypes.bool_), self.sizes)]
 
-    def emit(self, op: str, groups: Sequence[Sequence[Value]], **attributes: Any) -> Any:
-        values = [value for group in groups for value in group]
-        results = [] if op == "tile.store" else [type_of(self.dtype, self.sizes)]
-        operands = [self.view.handle, *(value.handle for value in values)]
+    def emit(
+        self, op: str, results: Sequence[ir.Type], groups: Groups, **attributes: Any
+    ) -> ir.OpView:
+        operands = [self.view.handle, *(value.handle for group in groups for value in group)]
         segments = ir.DenseI32ArrayAttr.get([1, *map(len, groups)])
-        built = current().emit(op, results, operands, operandSegmentSizes=segments, **attributes)
-        if not results:
-            return None
-        return define(built.result, self.dtype, self.sizes, self.place.ragged | ragged_of(values))
+        return current().emit(op, results, operands, operandSegmentSizes=segments, **attributes)
+
+    def read(self, op: str, groups: Groups, **attributes: Any) -> Value:
+        built = self.emit(op, [type_of(self.dtype, self.sizes)], groups, **attributes)
+        ragged = self.place.ragged.union(*map(ragged_of, groups))
+        return define(built.result, self.dtype, self.sizes, ragged)
 
 
 def _hints(
     modifiers: Sequence[str], modifier: str | None, policy: str | None, *, volatile: bool = False
 ) -> dict[str, object]:
-    hints = {
+    hints: dict[str, object] = {
         "cache_modifier": _choice("cache_modifier", modifier, modifiers),
         "eviction_policy": _choice("eviction_policy", policy, ops.EVICTION_POLICIES),
         "volatile": True if volatile else None,

@@ -101,6 +101,10 @@ def _size_division(part: int) -> Callable[[Size, Size], "Size | None"]:
     return lambda a, b: symbolic.divide(a, b)[part] if symbolic.is_at_most(0, b) else None
 
 
+def _unless_huge(grow: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    return lambda lhs, rhs: grow(lhs, rhs) if abs(rhs) < 2**12 else None
+
+
 def _extremum(pick: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     return lambda lhs, rhs: rhs if rhs != rhs else pick(lhs, rhs)
 
@@ -133,11 +137,11 @@ OPERATORS = {
         lambda lhs, rhs: _float_divmod(lhs, rhs)[1],
         _size_division(1),
     ),
-    "**": Operator(lambda lhs, rhs: lhs**rhs if abs(rhs) < 2**12 else None, *[_power] * 3),
+    "**": Operator(_unless_huge(operator.pow), _power, _power, _power),
     "&": _bitwise(operator.and_, "andi"),
     "|": _bitwise(operator.or_, "ori"),
     "^": _bitwise(operator.xor, "xori"),
-    "<<": Operator(lambda a, b: a << b if b < 2**12 else None, *[_shift("shli")] * 2, None),
+    "<<": Operator(_unless_huge(operator.lshift), _shift("shli"), _shift("shli"), None),
     ">>": Operator(operator.rshift, _shift("shrsi"), _shift("shrui"), None),
     "min": Operator(
         _extremum(min), "minsi", "minui", "minimumf", symbolic.minimum, keeps_bools=True

@@ -37,8 +37,11 @@ def as_size(value: object) -> Size:
         case Symbol():
             return as_size(value.size)
         case Expr():
-            size: Size = symbolic.evaluate(value, _adopt)
-            return size
+            unknowns = [atom for atom in symbolic.atoms_in(value) if isinstance(atom, Variable)]
+            for unknown in unknowns:
+                _adopt(unknown)
+            has_block_sizes = any(isinstance(unknown, BlockSize) for unknown in unknowns)
+            return symbolic.evaluate(value, _adopt) if has_block_sizes else value
         case numbers.Integral() if not isinstance(value, bool):
             if not symbolic.INT64[0] <= (number := int(value)) <= symbolic.INT64[1]:
                 raise Error("a size or an index must fit 64 bits")

@@ -1,8 +1,7 @@
 """Arrays and their views. A view is only a description until something accesses it."""
 
 import dataclasses
-import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
@@ -284,13 +283,9 @@ def _varying(size: Size, lanes: Sequence[Size]) -> list[int]:
     return [axis for axis, lane in enumerate(lanes) if str(lane) in names]
 
 
-def _divisor(size: Value) -> Value:
-    return binary("max", size, 1)
-
-
-_FUNCTIONS = {
-    "div": lambda lhs, rhs: operator.floordiv(lhs, _divisor(rhs)),
-    "mod": lambda lhs, rhs: operator.mod(lhs, _divisor(rhs)),
+_FUNCTIONS: dict[str, Callable[[Any, Any], Any]] = {
+    "div": lambda lhs, rhs: lhs // binary("max", rhs, 1),
+    "mod": lambda lhs, rhs: lhs % binary("max", rhs, 1),
     "min": partial(binary, "min"),
     "max": partial(binary, "max"),
 }

@@ -3,8 +3,7 @@
 Every function takes tiles, scalars, Python numbers and views, which it loads.
 """
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from tilewright._builder import Value as tensor  # noqa: N813
 from tilewright._core.dtypes import DType as dtype  # noqa: N813
@@ -25,7 +24,7 @@ from tilewright._core.dtypes import (
     uint64,
 )
 from tilewright._core.dtypes import bool_ as int1
-from tilewright.language import _elementwise, libdevice
+from tilewright.language import libdevice
 from tilewright.language._assembly import (
     approx_tanh,
     elementwise_inline_asm,
@@ -42,6 +41,7 @@ from tilewright.language._creation import (
     zeros,
     zeros_like,
 )
+from tilewright.language._elementwise import MATH as _MATH
 from tilewright.language._elementwise import (
     PropagateNan,
     abs,
@@ -283,9 +283,9 @@ __all__ = [
 ]
 
 # Each row of the table of functions is a name here too.
-__all__ += [name for name in _elementwise.MATH if name not in __all__]
-globals().update(_elementwise.MATH | globals())
+__all__ += [name for name in _MATH if name not in __all__]
+globals().update(_MATH | globals())
 
 if TYPE_CHECKING:
 
-    def __getattr__(name: str) -> Callable[..., tensor]: ...
+    def __getattr__(name: str) -> Any: ...

@@ -85,10 +85,11 @@ def pow(x: ValueLike, y: ValueLike) -> Value:
 @method
 def cdiv(x: Any, div: Any) -> Any:
     """`x / div` for a positive `div`, rounded up. Python integers give a Python integer."""
-    if any(isinstance(operand, build.Operand) and operand.ndim for operand in (x, div)):
-        x, div = as_value(x), as_value(div)
-        return x // div + (x % div != 0)  # Lanes may be too narrow to hold the sum below.
-    return (x + (div - 1)) // div
+    top, bottom = as_value(x), as_value(div)
+    if top.is_weak and bottom.is_weak:
+        result = (top + (bottom - 1)) // bottom
+        return result.number if result.number is not None else result
+    return top // bottom + (top % bottom != 0)  # The type may be too narrow for the sum above.
 
 
 def _extremum(symbol: str, x: ValueLike, y: ValueLike, propagate_nan: PropagateNan) -> Value:

@@ -109,5 +109,5 @@ def _network(columns: list[Value], axis: int) -> list[Value]:
         return half, where(distance == 1, half, distance >> 1), merged
 
     start: Any = (1, 1, columns)
-    _, _, result = build.while_loop(lambda state: state[0] < size, exchange, start)
+    result: list[Value] = build.while_loop(lambda state: state[0] < size, exchange, start)[2]
     return result

@@ -4,13 +4,13 @@ The `fast_` and `_rn` ones are the plain functions: the compiler picks the instr
 """
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+import tilewright.language._elementwise as _lanes
 from tilewright._builder import Value, as_value, binary
 from tilewright._builder.values import ValueLike
 from tilewright._core import dtypes
 from tilewright._core.errors import Error
-from tilewright.language import _elementwise as _lanes
 from tilewright.language._elementwise import MATH
 
 
@@ -24,7 +24,7 @@ def _bits(x: ValueLike) -> Value:
 def _popc(x: ValueLike) -> Value:
     """How many bits are set."""
     bits = _bits(x)
-    ones = 2**bits.dtype.bits - 1
+    ones: int = 2**bits.dtype.bits - 1
     bits = bits - (bits >> 1 & ones // 3)
     bits = (bits & ones // 5) + (bits >> 2 & ones // 5)
     per_byte = bits + (bits >> 4) & ones // 17
@@ -107,4 +107,4 @@ __all__ = sorted(_FUNCTIONS)  # noqa: PLE0605
 
 if TYPE_CHECKING:
 
-    def __getattr__(name: str) -> Callable[..., Value]: ...
+    def __getattr__(name: str) -> Any: ...
