@@ -87,6 +87,7 @@ class Generator:
         makers = [self.leaf, self.shared, self.branch, self.reduction, self.reduction]
         makers += [self.elementwise] * 3 + [self.loop] * 2
         makers += [self.scan, self.gather, self.broadcast, self.reshape] * bool(shape)
+        makers += [self.walk] * 2 * (self.has_grid and len(shape) < 3)
         makers += [self.transpose, self.dot, self.dot] * (len(shape) > 1)
         return self.choose.choice(makers)(shape, scope) or self.value(shape, scope)
 
@@ -124,7 +125,8 @@ class Generator:
             return Node(f"tl.cast({self.choose.choice(scope.counters)}, T)", shape)
         if roll > 0.75 and self.has_grid and scope.depth >= 0:
             mask, index = (self.leaf(shape, Scope(-1, counters=scope.counters)) for _ in range(2))
-            if self.choose.random() < 0.5 or not shape:
+            # Along a whole axis of one lane, the interpreter cannot tell what an index varies on.
+            if self.choose.random() < 0.5 or not shape or 1 in map(self.sizes.get, shape):
                 load = f"{self.view(shape, scope)}.load({{0}} > 0, 5)"
                 return Node(load, shape, (mask,))
             array = self.array((self.choose.randint(1, 5),), (None,), self.dtype)
@@ -162,10 +164,15 @@ class Generator:
             view = self.array(sizes, (None,) * len(sizes), dtype) + steps
             view += f".flatten(0, {extra + 1})" if extra > 0 else ".unsqueeze(0)" * -extra
         tile = spell([-1 if n in WHOLE_AXES else n for n in shape])
-        index = ", ".join("0" if n in WHOLE_AXES else self.position(scope) for n in shape)
+        positions = [self.position(scope) for _ in shape]
         if choose.random() < 0.15:
             strides = [-1 if n in WHOLE_AXES else choose.randint(1, 3) for n in shape]
             tile += f", {spell(strides)}"
+            # There may be no tile at all, and the builder refuses an index that is sure to miss.
+            positions = ["j // 2" if position == "0" else position for position in positions]
+        index = ", ".join(
+            "0" if n in WHOLE_AXES else at for n, at in zip(shape, positions, strict=True)
+        )
         return f"{view}.tile({tile})[{index}]"
 
     def length(self, extent):
@@ -287,3 +294,76 @@ class Generator:
             goes_on = f"lambda both: both[0] < {stop}"
             template = f"b.while_loop({goes_on}, lambda both: {turn}, (0, {{0}}))[1]"
         return Node(template, shape, (start, body))
+
+    def walk(self, shape, scope):
+        """A loop over the tiles of axis `k`, as in a matmul or a long sum."""
+        if set(shape) & set(WHOLE_AXES):
+            return None
+        choose, counter, state = self.choose, self.name("t"), self.name("s")
+        step = choose.choice([n for n in self.extents if n not in WHOLE_AXES])
+
+        def load(tile, axis, dtype):
+            sizes = [self.sizes["k"] if a == axis else self.length(n) for a, n in enumerate(tile)]
+            declared = tuple("k" if a == axis else None for a in range(len(tile)))
+            index = [counter if a == axis else self.position(scope) for a in range(len(tile))]
+            view = f"{self.array(tuple(sizes), declared, dtype)}.tile({spell(tile)})"
+            return f"{view}[{spell(index)}].load()"
+
+        if len(shape) == 2 and choose.random() < 0.7:
+            narrow = "int8" if self.dtype == "int32" else "float16"
+            lhs, rhs = load((shape[0], step), 1, narrow), load((step, shape[1]), 0, narrow)
+            update = f"{state} + tl.dot({lhs}{choose.choice(['', '', ' + 1'])}, {rhs})"
+        else:
+            lanes = load((*shape, step), len(shape), self.dtype)
+            update = f"{state} + tl.{choose.choice(['sum', 'max'])}({lanes} - 1, {len(shape)})"
+        first = choose.choice(["0", "0", "1", "j"])
+        stop = f"(k + {step} - 1) // {step}" if isinstance(step, int) else "turns"
+        return self.node(
+            f"b.loop({first}, {stop}, lambda {counter}, {state}: {update}, {{0}})",
+            shape,
+            scope,
+            shape,
+        )
+
+    def row_statistic(self):
+        """Something like a softmax or a variance over `n`, maybe under a mask on coordinates.
+
+        Its value is not whole, so nothing may be computed from it.
+        """
+        choose, scope = self.choose, Scope(self.choose.choice([1, 1, 2]))
+        tests = ["ROW >= COLUMN", "ROW + turns > COLUMN", "ROW - 3 <= COLUMN", "COLUMN < 5"]
+        tests += [
+            "2 * COLUMN > ROW",
+            "COLUMN != ROW",
+            "n - COLUMN >= m - ROW",
+            "COLUMN // 2 <= ROW",
+        ]
+        mask = choose.choice([" & ", " & ", " | "]).join(
+            f"({test})" for test in choose.sample(tests, choose.randint(1, 2))
+        )
+        mask = mask.replace("ROW", "tl.arange(0, m)[:, None]")
+        mask = mask.replace("COLUMN", "tl.arange(0, n)[None, :]")
+        scores = choose.choice(["{0} % 7 * 0.5", "tl.dot({2} % 3, {3} % 2) * -0.25"])
+        fill = choose.choice(["-float('inf')", "-float('inf')", "-1e4", "0.0"])
+        scores = choose.choice([scores, *[f"tl.where({mask}, {scores}, {fill})"] * 2])
+        weights = choose.choice(["tl.exp(s - TOP)", "tl.exp2((s - TOP) * 1.5)", "tl.exp(s - TOP)"])
+        template, shape = choose.choice(
+            [
+                ("tl.log(tl.sum(p, 1)) + tl.max(s, 1)", ("m",)),
+                ("p / tl.sum(p, 1)[:, None]", ("m", "n")),
+                ("tl.dot(p / tl.sum(p, 1)[:, None], {1} % 3)", ("m", "k")),
+                ("tl.dot(p, {1} % 3) / tl.sum(p, 1)[:, None]", ("m", "k")),
+                ("tl.sum(p * p, 1) + tl.sum(p + 1, 1)", ("m",)),
+                ("tl.sum(p * tl.maximum(s, -5), 1) / tl.sum(p, 1)", ("m",)),
+                ("tl.sum(tl.sum(p, 1), 0)", ()),
+                ("tl.dot(tl.maximum(s, 0), {1} % 3)", ("m", "k")),
+                (f"tl.dot(tl.where({mask}, tl.maximum(s, -5), 0), {{1}} % 3)", ("m", "k")),
+                (
+                    "tl.sum(tl.abs(tl.maximum(s, -5) - tl.sum(tl.maximum(s, -5), 1)[:, None]), 1)",
+                    ("m",),
+                ),
+            ]
+        )
+        weights = weights.replace("TOP", "tl.max(s, 1)[:, None]")
+        template = f"(lambda s: (lambda p: {template})({weights}))({scores})"
+        return self.node(template, shape, scope, ("m", "n"), ("n", "k"), ("m", "k"), ("k", "n"))

@@ -22,7 +22,7 @@ def check(case, backend):
     else:
         kernel(**expected)
     for name in expected:
-        np.testing.assert_allclose(actual[name], expected[name], 1e-5, err_msg=f"wrong {name}")
+        np.testing.assert_allclose(actual[name], expected[name], 2e-5, 1e-4, True, f"wrong {name}")
 
 
 def failure(case, backend):

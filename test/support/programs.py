@@ -35,25 +35,28 @@ class Case:
             [
                 (False, (*WHOLE_AXES * 3, 1, 3, 4)),
                 (False, WHOLE_AXES),
+                (False, WHOLE_AXES),
                 (True, (1, 2, 3, 4, 5, 6, 8, "B")),
                 (True, (1, 2, 3, 4)),
                 (True, (16, 16, 32, 24)),
                 (True, (*WHOLE_AXES, 2, 3)),
             ]
         )
-        sizes = {axis: choose.choice([0, 1, *range(2, 10), 8, 16, 16]) for axis in WHOLE_AXES}
+        sizes = {axis: choose.choice([0, 1, *range(2, 10), 8, 16, 16, 40]) for axis in WHOLE_AXES}
         sizes["B"] = choose.choice([2, 4, 8])
         dtype = choose.choice(["int32", "float32"])
         generator = Generator(choose, dtype, extents, sizes, has_grid)
         scope = Scope(choose.choice([1, 2, 2, 2, 3, 3]), counters=("i", "j") if has_grid else ())
         shapes = [generator.shape(choose.choice([0, 1, 1, 2, 2, 2, 3])) for _ in range(2)]
         outputs = [generator.value(shape, scope) for shape in shapes[: choose.choice([1, 1, 2])]]
+        if extents == WHOLE_AXES and dtype == "float32" and sizes["n"]:
+            outputs = [generator.row_statistic()]
         writes = ["OUT.store(VALUE)"] * 4 + ["OUT.store(OUT.load() + VALUE)"]
         writes += ["tl.atomic_add(OUT, VALUE)", "OUT.store(VALUE, OUT.load() > 0)"]
         options = {axis: choose.choice([1, 2, 3, 4, 8, 16, None]) for axis in WHOLE_AXES}
         options |= {name: choose.choice([None, True]) for name in ("persistent", "bulk_copies")}
         options |= {"B": sizes["B"], "band": choose.choice([None, None, 2, 3])}
-        options |= {"splits": choose.choice([None, None, 2, 3])}
+        options |= {"splits": choose.choice([None, None, 2, 3]), "repack": choose.random() < 0.3}
         chosen = tuple(choose.choice(writes) for _ in outputs)
         return Case(seed, dtype, sizes, has_grid, generator.inputs, tuple(outputs), chosen, options)
 
@@ -118,7 +121,8 @@ class Case:
 
     def run_with_numpy(self, arguments):
         views = {name: whole_arrays.View(arguments[name]) for name in self.parameters}
-        self._execute(whole_arrays, whole_arrays, arguments | views)
+        with np.errstate(all="ignore"):
+            self._execute(whole_arrays, whole_arrays, arguments | views)
 
     def _execute(self, b, language, names):
         names |= dict(zip(WHOLE_AXES, names["sizes"].shape, strict=True))

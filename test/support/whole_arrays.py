@@ -6,10 +6,13 @@ from numpy import (  # noqa: F401
     arange,
     argmax,
     broadcast_to,
+    exp,
+    exp2,
     expand_dims,
     float32,
     full,
     int32,
+    log,
     maximum,
     minimum,
     reshape,
@@ -50,11 +53,11 @@ def sum(x, axis):
 
 
 def max(x, axis):
-    return np.max(x, axis, initial=-(2**30))
+    return np.max(x, axis, initial=-np.inf if x.dtype.kind == "f" else -(2**31))
 
 
 def min(x, axis):
-    return np.min(x, axis, initial=2**30)
+    return np.min(x, axis, initial=np.inf if x.dtype.kind == "f" else 2**31 - 1)
 
 
 def reduce(x, axis, combiner):

@@ -68,13 +68,14 @@ def whole_axes(kernel: func.FuncOp, symbols: Symbols) -> dict[str, Axis]:
 
 
 def splittable_axis(kernel: func.FuncOp, axes: dict[str, Axis]) -> str | None:
-    """The axis that programs can share: one pass over it comes before all that the kernel writes."""
+    """The axis that programs can share: its one pass comes before all that the kernel writes."""
     program, *others = programs_of(kernel)
     ops = list(program.regions[0].blocks[0].operations)
     effects = walk(program, tile.StoreOp | tile.AtomicOp | tile.PrintOp | tile.AssertOp)
     declared = {op.label.value: op.size for op in walk(kernel, tile.AxisOp)}
     if others or not all(is_launch_invariant(size, kernel) for size in declared.values()):
         return None
+    symbols = Symbols(kernel)
     for label, passes in count_passes(program).items():
         members = [op for op in walk(program) if ended_axis(op) == label]
         kept = [axes[other] for op in members for other in labels_of(op.results)]
@@ -87,18 +88,24 @@ def splittable_axis(kernel: func.FuncOp, axes: dict[str, Axis]) -> str | None:
             and all(axis.is_parallel or axis.is_fixed for axis in kept)
             and all(isinstance(op, tile.ReduceOp | tile.DotOp) for op in members)
             and all(label not in labels_of(op.operands) for op in effects)
-            and all(map(_can_repeat, earlier))
+            and all(_can_repeat(op, symbols) for op in earlier)
         ):
             return label
     return None
 
 
-def _can_repeat(op: ir.OpView) -> bool:
+def _can_repeat(op: ir.OpView, symbols: Symbols) -> bool:
     """Whether several programs may run `op`, and its overhang follows from the sizes alone."""
-    is_indexed = isinstance(op, tile.LoadOp) and op.indices
-    return (is_removable(op) or is_host_op(op)) and not (
-        is_indexed or isinstance(op, tile.GatherOp)
-    )
+    makes_overhang = any(_makes_overhang(inner, symbols) for inner in (op, *walk(op)))
+    return (is_removable(op) or is_host_op(op)) and not makes_overhang
+
+
+def _makes_overhang(op: ir.OpView, symbols: Symbols) -> bool:
+    if not isinstance(op, tile.LoadOp):
+        return isinstance(op, tile.GatherOp | tile.MaskOp)
+    # The first bounds are those of the tile's own axes.
+    bounds = symbols.access(op).bounds[len(shape_of(op.tile.type)) :]
+    return bool(op.indices) or not all(b.padding or symbols.holds(b) for b in bounds)
 
 
 def is_launch_invariant(value: ir.Value, kernel: func.FuncOp) -> bool:
