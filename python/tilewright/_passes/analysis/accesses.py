@@ -9,7 +9,7 @@ from tilewright._dialects.types import shape_of
 from tilewright._passes.analysis.symbols import Lanes, Symbols
 from tilewright._passes.rewriting import is_on_host, walk
 
-_ON_THE_WAY = ("tile.transpose", "tile.reshape", "arith.extf", "arith.sitofp", "arith.negf")
+_ON_THE_WAY = ("tile.transpose", "tile.reshape", "arith.extf", "arith.sitofp")
 
 
 def array_of(op: tile.AccessOp) -> int:
@@ -25,7 +25,7 @@ def is_write(op: tile.AccessOp) -> bool:
 
 
 def feeds_dot(value: ir.Value, depth: int = 6) -> bool:
-    """Whether `value` is a factor of a dot, perhaps after a cast, a sign or a move of its axes."""
+    """Whether `value` is a factor of a dot, perhaps after a cast or a move of its axes."""
     return any(
         use.operand_number < 2
         if isinstance(use.owner, tile.DotOp)

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from tilewright._core.mlir import arith, ir, math
 from tilewright._dialects import tile
@@ -36,13 +37,21 @@ def has_plain_body(op: tile.CustomCombinerOp) -> bool:
     return all(is_elementwise(inner) or isinstance(inner, tile.YieldOp) for inner in walk(op))
 
 
+class Link(NamedTuple):
+    """An op that the weights pass through, as its operand number `position`."""
+
+    op: ir.OpView
+    position: int
+    is_late: bool = False
+    """Whether it scales them by something that is known only after the maximum."""
+
+
 @dataclass(frozen=True)
 class Follower:
     """A sum or a dot that is proportional to the weights."""
 
     op: tile.ReduceOp | tile.DotOp
-    chain: tuple[tuple[ir.OpView, int], ...]
-    """Each op between the weights and `op`, and the operand by which they come in."""
+    chain: tuple[Link, ...]
     operand: int
 
 
@@ -68,13 +77,13 @@ def rescalings(program: ir.OpView) -> Iterator[Rescaling]:
         narrow = logits.owner.operands[0] if isinstance(logits.owner, arith.ExtFOp) else logits
         for peak in (use.owner for value in dict.fromkeys((logits, narrow)) for use in value.uses):
             is_peak = isinstance(peak, tile.ReduceOp) and peak.combiner.value == "maximumf"
-            if is_peak and ended_axis(peak) and is_late_constant(difference.rhs, peak):
+            if is_peak and ended_axis(peak) and _is_late_constant(difference.rhs, peak):
                 if followers := tuple(_followers(weights.result, (), peak)):
                     yield Rescaling(peak, shift, weights, followers)
                 break
 
 
-def is_late_constant(value: ir.Value, peak: tile.ReduceOp) -> bool:
+def _is_late_constant(value: ir.Value, peak: tile.ReduceOp) -> bool:
     """Whether `value` is the same along the axis of `peak`, and cannot be known before it."""
     op = value.owner
     if not isinstance(op, tile.BroadcastOp):
@@ -87,9 +96,7 @@ def _follows(value: ir.Value, op: ir.OpView) -> bool:
     return op.result in sources_of([value])
 
 
-def _followers(
-    value: ir.Value, chain: tuple[tuple[ir.OpView, int], ...], peak: tile.ReduceOp
-) -> Iterator[Follower]:
+def _followers(value: ir.Value, chain: tuple[Link, ...], peak: tile.ReduceOp) -> Iterator[Follower]:
     axis, rank = peak.axis.value, len(shape_of(value.type))
     for use in reversed(list(value.uses)):
         user, position = use.owner, use.operand_number
@@ -103,12 +110,13 @@ def _followers(
             case tile.DotOp() if position < 2 and axis == rank - 1 - position and is_early:
                 yield Follower(user, chain, position)
             case arith.ExtFOp() | arith.TruncFOp():
-                yield from _followers(user.result, (*chain, (user, position)), peak)
+                yield from _followers(user.result, (*chain, Link(user, position)), peak)
             case arith.MulFOp() | arith.DivFOp() if position == 0 or user.name == "arith.mulf":
-                if is_early or is_late_constant(others[0], peak):
-                    yield from _followers(user.result, (*chain, (user, position)), peak)
+                if is_early or _is_late_constant(others[0], peak):
+                    link = Link(user, position, is_late=not is_early)
+                    yield from _followers(user.result, (*chain, link), peak)
             case arith.SelectOp() if is_early and constant_value(others[1]) == 0:
-                yield from _followers(user.result, (*chain, (user, position)), peak)
+                yield from _followers(user.result, (*chain, Link(user, position)), peak)
 
 
 def count_passes(program: ir.OpView) -> dict[str, int]:

@@ -211,8 +211,7 @@ class Symbols:
         low, high = symbolic.interval(size)
         return len(symbolic.terms(size)) <= MAX_TERMS and (
             symbolic.INT64[0] <= low <= high <= symbolic.INT64[1]
-            or (-(2**64) < low < -(2**62)
-            and 2**62 < high < 2**64)
+            or (-(2**64) < low < -(2**62) and 2**62 < high < 2**64)
             or (isinstance(size, Expr) and symbolic.variables(size) <= self._labels.keys())
         )
 

@@ -31,9 +31,6 @@ def apply(masks: Masks, op: ir.OpView) -> None:
             masks.set(result, masks.of(*op.operands))
         if op.name in ZERO_KEEPING:
             masks.zeros[op.result] = masks.zeros.get(op.operands[0], ())
-        elif isinstance(op, arith.SelectOp):
-            first, second = (masks.zeros.get(value, ()) for value in list(op.operands)[1:])
-            masks.zeros[op.result] = tuple(c for c in first if c in second)
 
 
 def _rule(*op_classes: type) -> Callable[[Rule], Rule]:

@@ -49,9 +49,9 @@ class Profile:
         """
         strides = strides or {}
         search = Search(self._space, sizes, strides, target, pinned)
-        configs = list(islice(search.configs(), MAX_CONFIGS))
+        configs = list(dict.fromkeys(islice(search.configs(), MAX_CONFIGS)))
         best = search.cycles.min()
-        if best > 3 * LAUNCH or len(configs) == 1:
+        if best > 2 * LAUNCH or len(configs) == 1:
             return configs
         # Small launches share one config where that costs little, so that few variants compile.
         raised = {name: max(size, SMALL_SIZE) for name, size in sizes.items()}
@@ -59,7 +59,7 @@ class Profile:
         shared = next(Search(self._space, raised, strides, target, pinned).configs())
         again = Search(self._space, sizes, strides, target, replace(shared, resident=()))
         is_valid = set(shared.resident) <= set(next(again.configs()).resident)
-        if not is_valid or again.cycles.min() > best + LAUNCH:
+        if not is_valid or again.cycles.min() > best + LAUNCH / 2:
             return configs
         return list(dict.fromkeys([shared, *configs]))
 

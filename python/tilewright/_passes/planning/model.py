@@ -19,17 +19,24 @@ from tilewright._passes.planning.workload import Product, Site, Transfer, Worklo
 
 Column: TypeAlias = Any
 
-LAUNCH = 3000
-LATENCY = 1200
+LAUNCH = 5000
+NEXT_LAUNCH = 4000
+LATENCY = 1050
 """Of a load, under load."""
 REDUCTION_LATENCY = 150
-DRAM_BYTES = 13
-"""For each cycle and multiprocessor, as are the next four."""
-L2_BYTES = 56
+PROGRAM_START = 130
+TURN = 80
+DRAM_BYTES = 12.5
+"""For each cycle and multiprocessor, as are the rates that follow."""
+L2_BYTES = 52
+LONE_L2_BYTES = 76
+"""While other multiprocessors are idle."""
+STORE_BYTES = 24
 SHARED_BYTES = 128
 LANES = 128
 TENSOR_FLOPS = 4096
 
+CACHE = 24 * 2**20
 REGISTERS = 2**16
 MAX_THREAD_REGISTERS = 255
 MAX_THREADS = 2048
@@ -78,7 +85,7 @@ def _has_aligned_rows(move: Transfer, strides: Mapping[int, Sequence[int]]) -> b
 
 def _slowest(*cycles: Column) -> Column:
     """The time of work that overlaps, but never perfectly."""
-    return sum(np.asarray(part, float) ** 4 for part in cycles) ** 0.25
+    return sum(np.asarray(part, float) ** 8 for part in cycles) ** (1 / 8)
 
 
 class Estimate:
@@ -109,16 +116,26 @@ class Estimate:
         in_turn = np.ceil(programs / target.multiprocessors)
         together = np.where(persistent, 1, np.minimum(self._occupancy, in_turn))
         waves = np.ceil(in_turn / together)
-        busy = _slowest(self._tensor_cycles, self._memory_cycles, self._instruction_cycles)
+        busy = _slowest(
+            self._tensor_cycles + self._instruction_cycles / 2 + self._storing_cycles / 2,
+            self._traffic / LONE_L2_BYTES,
+            self._instruction_cycles,
+            PROGRAM_START,
+        )
         # A persistent program loads its next tile while it finishes the last.
-        start_and_end = LATENCY * np.where(persistent, 1 + 0.5 * waves, 1.5 * waves)
-        overlapped = _slowest(in_turn * busy, waves * self._waiting_cycles)
-        is_alone = together == 1
-        total = np.where(is_alone, overlapped + start_and_end, _slowest(overlapped, start_and_end))
+        starts = LATENCY * np.where(persistent, 1, 3 * waves - 2)
         spilling = np.maximum(self._registers / self._register_limit, 1) ** 6
-        total = LAUNCH + _slowest(total * spilling, self._dram_cycles(programs))
+        total = LAUNCH + _slowest(
+            spilling * in_turn * busy,
+            spilling * (waves * self._lone_cycles + starts),
+            programs * self._traffic / (L2_BYTES * target.multiprocessors),
+            self._dram_cycles(programs, together * target.multiprocessors),
+        )
+        # The card fills and drains more evenly with short programs, which also compile sooner.
+        total += np.minimum(self._lone_cycles, 4 * LATENCY) / 4 + 4 * self._registers
         total += np.where(self.candidates.repack, self._repacking_cycles, 0)
         total += np.where(self.candidates.splits > 1, self._joining_cycles(programs), 0)
+        total += np.where(persistent & (in_turn == 1), LAUNCH, 0)
         return np.where(self._shared_bytes > target.shared_memory, np.inf, total)
 
     @cached_property
@@ -126,12 +143,12 @@ class Estimate:
         moves = [move for move in self.work.transfers if can_repack(move, self.problem.strides)]
         sizes = (math.prod(1.0 * self.problem.value(n) for n in m.operand or ()) for m in moves)
         moved = sum(3 * size * move.itemsize for size, move in zip(sizes, moves, strict=True))
-        return len(moves) * LAUNCH + moved / (DRAM_BYTES * self.problem.target.multiprocessors)
+        return len(moves) * NEXT_LAUNCH + moved / (DRAM_BYTES * self.problem.target.multiprocessors)
 
     def _joining_cycles(self, programs: Column) -> Column:
         shapes = [shape for axis, shape in self.work.endings if axis == self.problem.splittable]
         moved = programs * sum(8 * self._lanes(shape) for shape in shapes)
-        return LAUNCH + moved / (L2_BYTES / 2 * self.problem.target.multiprocessors)
+        return NEXT_LAUNCH + moved / (DRAM_BYTES * self.problem.target.multiprocessors)
 
     @cached_property
     def _register_limit(self) -> Column:
@@ -190,25 +207,35 @@ class Estimate:
         # Each group of four warps reads the right operand again for each 64 rows.
         across = np.maximum(warps * 16 / rows, 1)
         shared = (rows * across + columns * np.maximum(rows / 64, 1)) * depth * dot.itemsize
+        shared = shared + self._operand_bytes(dot) / batch / 2
         idle = np.maximum(warps * 16 * 16 / (rows * columns), 1) * np.maximum(4 / warps, 1)
-        return _slowest(flops / rate * idle, batch * shared / SHARED_BYTES) + 40
+        return _slowest(flops / rate * idle, batch * shared / SHARED_BYTES) + TURN
 
     def _operand_bytes(self, dot: Product) -> Column:
         batch, rows, columns, depth = (self._lanes([extent]) for extent in dot.shape)
         return batch * (rows + columns) * depth * dot.itemsize
 
     @cached_property
-    def _memory_cycles(self) -> Column:
-        moved = (self._moved_bytes(move) * self._passes(move) for move in self.work.transfers)
-        return sum(moved) / L2_BYTES
+    def _traffic(self) -> Column:
+        return sum(
+            self._moved_bytes(move) * self._passes(move) * self._straddling(move)
+            for move in self.work.transfers
+        )
 
-    def _dram_cycles(self, programs: Column) -> Column:
+    def _straddling(self, move: Transfer) -> Column:
+        """TMA copies a line at a time, and one that starts anywhere touches two."""
+        strides = self.problem.strides.get(move.array, ())
+        is_even = all(s == 1 or s * move.itemsize % LINE_BYTES == 0 for s in strides)
+        return 1 if is_even or not move.feeds_dot or can_repack(move, self.problem.strides) else 1.4
+
+    def _dram_cycles(self, programs: Column, at_once: Column) -> Column:
         total = 0
         for move in self.work.transfers:
             elements = math.prod(1.0 * self.problem.value(size) for size in move.source_shape)
             distinct = elements * move.itemsize * self._waste(move)
-            # Some of a later pass finds its data in the cache.
-            again = np.sqrt(self._passes(move))
+            # A later pass finds its data in the cache, unless too much came in between.
+            evicted = np.minimum(np.minimum(programs, at_once) * self._moved_bytes(move) / CACHE, 1)
+            again = 1 + (self._passes(move) - 1) * evicted
             total += np.minimum(programs * self._moved_bytes(move), distinct) * again
         return total / (DRAM_BYTES * self.problem.target.multiprocessors)
 
@@ -228,21 +255,33 @@ class Estimate:
             width = np.minimum(np.minimum(each_thread(move), self._run(move)), widest)
             cost = 12 * self._turns(move) * each_thread(move) / width
             instructions += np.where(self._is_prefetched(move), 0, cost)
-        return 60 + instructions * self.threads / LANES
+        return instructions * self.threads / LANES
 
     @cached_property
-    def _waiting_cycles(self) -> Column:
-        """What a program that runs alone spends waiting."""
+    def _lone_cycles(self) -> Column:
+        """How long a program takes with a multiprocessor to itself."""
         loads = [move for move in self.work.transfers if not move.is_write]
-        ahead = np.maximum(self.candidates.stages - 1, 1)
-        trips = _most(
-            self._turns(move) * self._passes(move) / np.where(self._is_prefetched(move), ahead, 1)
-            for move in loads
+        loading = (self._traffic - self._storing_cycles * STORE_BYTES) / LONE_L2_BYTES
+        meetings = sum(
+            self._turns(site) if self.work.products else self.problem.value(site.turns)
+            for site, _ in self.work.reductions
         )
-        meetings = sum(self.problem.value(site.turns) for site, _ in self.work.reductions)
-        # Tensor cores idle while the program that feeds them does anything else.
-        in_series = self._tensor_cycles + self._instruction_cycles * (len(self.work.products) > 1)
-        return np.maximum(LATENCY * trips, in_series) + REDUCTION_LATENCY * meetings
+        # Few warps cannot hide the latency of their own instructions.
+        issuing = self._instruction_cycles * (1 + 4 / self.candidates.warps)
+        working = self._tensor_cycles + issuing + REDUCTION_LATENCY * meetings
+        waits = []
+        for move in loads:
+            waiting = LATENCY * self._turns(move) * self._passes(move)
+            # A buffer is filled, and then read, before it can be filled again.
+            ahead = np.maximum(self.candidates.stages - 1, 1)
+            flowing = _slowest(working, loading)
+            staged = np.maximum(flowing, (waiting + flowing) / ahead)
+            waits.append(np.where(self._is_prefetched(move), staged, waiting + loading + working))
+        return _most([working, *waits]) + self._storing_cycles
+
+    @cached_property
+    def _storing_cycles(self) -> Column:
+        return sum(self._moved_bytes(m) for m in self.work.transfers if m.is_write) / STORE_BYTES
 
     def _is_prefetched(self, move: Transfer) -> Column:
         return move.feeds_dot & self._is_aligned(move)
@@ -264,12 +303,12 @@ class Estimate:
         run = self._run(move) * move.itemsize
         if move.source_shape:
             row = self.problem.value(move.source_shape[self._unit_axis(move)]) * move.itemsize
-            run = np.where(run >= row, np.minimum(self._bytes(move), LINE_BYTES), run)
+            run = np.where(run >= row, self._bytes(move), run)
         if can_repack(move, self.problem.strides):
             run = np.where(
                 self.candidates.repack, self._lanes(move.shape[-1:]) * move.itemsize, run
             )
-        return np.maximum(SECTOR_BYTES / run, 1) * (1 + 0.3 * np.maximum(1 - run / LINE_BYTES, 0))
+        return np.maximum(SECTOR_BYTES / run, 1) * (1 + 6 / run)
 
     def _run(self, move: Transfer) -> Column:
         """How many lanes are neighbours in memory."""

@@ -29,7 +29,7 @@ LONGEST_INNER_AXIS = 256
 """That is sure to get one tile."""
 MAX_SPLITS = 512
 MAX_CONFIGS = 32
-CONFIGS_PER_TILING = 2
+REPEAT_PENALTY = 0.03
 
 
 @dataclass(frozen=True)
@@ -79,8 +79,7 @@ class Search:
         self.cycles = sum(estimates, np.zeros(self._rows))
 
     def configs(self) -> Iterator[Config]:
-        """The best first, but only a few for each set of tile sizes."""
-        order = np.argsort(self.cycles, kind="stable")[: 16 * MAX_CONFIGS]
+        """The best first. Those that cut up the output as a better one does come a little later."""
         tiles = self._columns("block") | self._columns("axis") | self._whole_tiles()
         tiles = {name: np.broadcast_to(column, self._rows) for name, column in tiles.items()}
         fits = {
@@ -88,20 +87,29 @@ class Search:
             for label, axis in self.space.axes.items()
             if not (axis.is_parallel or axis.is_fixed)
         }
-        seen: Counter[tuple[int, ...]] = Counter()
-        fitting = order[np.isfinite(self.cycles[order])]
-        for row in fitting if len(fitting) else order[:1]:
+        for row in self._varied_order():
+            resident = tuple(
+                label
+                for label, axis in self.space.axes.items()
+                if label in self.pinned.resident
+                or (label in fits and (fits[label][row] or axis.why_whole))
+            )
             chosen = {name: int(column[row]) for name, column in tiles.items()}
-            seen[key := tuple(chosen.values())] += 1
-            if seen[key] <= CONFIGS_PER_TILING or all(np.ptp(c) == 0 for c in tiles.values()):
-                resident = tuple(
-                    label
-                    for label, axis in self.space.axes.items()
-                    if label in self.pinned.resident
-                    or (label in fits and (fits[label][row] or axis.why_whole))
-                )
-                schedule = {name: c[row].item() for name, c in self._columns("schedule").items()}
-                yield replace(self.pinned, tiles=chosen, resident=resident, **schedule)
+            schedule = {name: c[row].item() for name, c in self._columns("schedule").items()}
+            yield replace(self.pinned, tiles=chosen, resident=resident, **schedule)
+
+    def _varied_order(self) -> list[int]:
+        order = np.argsort(self.cycles, kind="stable")[: 8 * MAX_CONFIGS]
+        order = order[: max(np.isfinite(self.cycles[order]).sum(), 1)]
+        moves = (move for work in self.space.programs for move in work.transfers if move.is_write)
+        written, tiles = {extent for move in moves for extent in move.shape}, self._tiles()
+        columns = [np.broadcast_to(tiles[a], self._rows)[order] for a in tiles if a in written]
+        seen: Counter[tuple[int, ...]] = Counter()
+        scores = {}
+        for row, *sizes in zip(order.tolist(), *(c.tolist() for c in columns), strict=True):
+            scores[row] = self.cycles[row] * (1 + REPEAT_PENALTY * seen[*sizes])
+            seen[*sizes] += 1
+        return sorted(scores, key=scores.__getitem__)
 
     def _choose_tiles(self) -> None:
         for name, choices in self.space.block_sizes.items():
@@ -128,7 +136,7 @@ class Search:
         moves = [move for work in self.space.programs for move in work.transfers]
         choices: dict[str, Sequence[int]] = {
             "warps": (4, 8, 2) if dots else (4, 8, 2, 16, 1, 32),
-            "stages": ((3, 4, 2, 6) if dots == 1 else (2, 3)) if dots else (1,),
+            "stages": ((3, 4, 5, 6, 8) if dots == 1 else (2, 3)) if dots else (1,),
             "persistent": (False, True) if dots == 1 else (False,),
             "repack": (False, True)
             if any(model.can_repack(m, strides) for m in moves)

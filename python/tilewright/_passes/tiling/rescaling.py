@@ -7,12 +7,11 @@ from tilewright._core.mlir import arith, ir
 from tilewright._dialects import tile
 from tilewright._dialects.attributes import from_attribute
 from tilewright._dialects.constants import constant_value
-from tilewright._dialects.types import dtype_of, element_of, shape_of, with_shape
+from tilewright._dialects.types import dtype_of, shape_of, with_shape
 from tilewright._passes import rewriting
-from tilewright._passes.analysis.reductions import Follower, Rescaling, is_late_constant
+from tilewright._passes.analysis.reductions import Follower, Rescaling
 from tilewright._passes.building import apply, broadcast, clone, compare, filled, reduce, select
-
-SMALLEST_SCALE = 2.0**-126
+from tilewright._passes.tiling.scales import unscaled
 
 
 @dataclass
@@ -65,7 +64,7 @@ def make_running(found: Rescaling, size: ir.Value) -> Running:
         return value if scale is None else apply("arith.mulf", value, broadcast(scale, value))
 
     with ir.InsertionPoint.after(old), old.location:
-        logits, scale = _unscaled(old.source) or (old.source, None)
+        logits, scale = unscaled(old.source) or (old.source, None)
         if logits.type != found.weights.result.type:
             logits = rewriting.emit("arith.extf", found.weights.result.type, logits)
         peak = old.result if logits == old.source else reduce("maximumf", logits, axis)
@@ -82,7 +81,7 @@ def make_running(found: Rescaling, size: ir.Value) -> Running:
                 gap = apply("arith.subf", shift, peak)
             else:
                 gap = apply("arith.subf", scaled(shift), _without_axis(found.shift, axis))
-            total, factors = _proportional_part(follower, running, old)
+            total, factors = _proportional_part(follower, running, axis)
             running.followers[total] = follower.operand
             rows = rows_of(total.owner, running)
             factor = apply("math.exp", gap)
@@ -107,14 +106,13 @@ def like_elements(value: ir.Value, model: ir.Value) -> ir.Value:
 
 
 def _proportional_part(
-    follower: Follower, running: Running, peak: tile.ReduceOp
+    follower: Follower, running: Running, axis: int
 ) -> tuple[ir.Value, list[tuple[str, ir.Value]]]:
     """The follower on the new weights, and the factors that have to wait until after it."""
     value, factors = running.weights, []
-    for op, position in follower.chain:
-        other = op.operands[len(op.operands) - 1 - position]
-        if isinstance(op, arith.MulFOp | arith.DivFOp) and is_late_constant(other, peak):
-            factors.append((op.name, _without_axis(other.owner, peak.axis.value)))
+    for op, position, is_late in follower.chain:
+        if is_late:
+            factors.append((op.name, _without_axis(op.operands[1 - position].owner, axis)))
         else:
             value = clone(op, {position: value}).result
     operands = {follower.operand: value}
@@ -137,36 +135,3 @@ def _is_reshape_of(value: ir.Value, source: ir.Value) -> bool:
     while isinstance(value.owner, tile.ReshapeOp | tile.BroadcastOp | arith.ExtFOp):
         value = value.owner.operands[0]
     return bool(value == source)
-
-
-def _unscaled(logits: ir.Value) -> tuple[ir.Value, ir.Value] | None:
-    """Logits that come from a dot as `raw * scale`, with a positive scalar scale."""
-    op = logits.owner
-    if isinstance(op, arith.SelectOp):
-        for kept, dropped in ((1, 2), (2, 1)):
-            if constant_value(op.operands[dropped]) == -math.inf:
-                found = _unscaled(op.operands[kept])
-                return found and (clone(op, {kept: found[0]}).result, found[1])
-    if isinstance(op, tile.DotOp) and dtype_of(logits.type).bits == 32:
-        return logits, filled(element_of(logits.type), 1)
-    if not isinstance(op, arith.MulFOp | arith.DivFOp) or dtype_of(logits.type).bits != 32:
-        return None
-    for dot, factor in ((op.lhs.owner, op.rhs.owner), (op.rhs.owner, op.lhs.owner)):
-        is_scalar = isinstance(factor, tile.BroadcastOp) and not shape_of(factor.source.type)
-        is_divided = isinstance(op, arith.DivFOp)
-        if isinstance(dot, tile.DotOp) and is_scalar and not (is_divided and dot.tile == op.rhs):
-            scale, is_positive = factor.source, (constant_value(factor.source) or 0) > 0
-            if is_divided:
-                scale = apply("arith.divf", filled(scale, 1), scale)
-            return (dot.tile, scale) if is_positive else _with_positive(dot, scale)
-    return None
-
-
-def _with_positive(dot: tile.DotOp, scale: ir.Value) -> tuple[ir.Value, ir.Value] | None:
-    """Move the sign of a run-time scale into the left factor of a dot, which is exact."""
-    if dtype_of(dot.lhs.type).bits < 16 or constant_value(dot.accumulator) != 0:
-        return None
-    is_negative = broadcast(compare("olt", scale, filled(scale, 0)), dot.lhs)
-    signed = select(is_negative, apply("arith.negf", dot.lhs), dot.lhs)
-    size = apply("arith.maximumf", apply("math.absf", scale), filled(scale, SMALLEST_SCALE))
-    return clone(dot, {0: signed}).result, size
