@@ -5,12 +5,6 @@ import tilewright.language as tl
 from support import runtime_kernels as kernels
 
 
-@pytest.fixture(autouse=True)
-def _fresh_compiler(torch):
-    yield
-    torch.compiler.reset()
-
-
 @pytest.fixture(params=["interpreter", "mock", "gpu"])
 def device(request, torch):
     if request.param != "interpreter":
@@ -134,6 +128,13 @@ def test_a_faulty_backward_is_an_error_at_its_line(torch, backward, message):
     with pytest.raises(tw.Error, match=message) as caught:
         kernel(x, y).sum().backward()
     assert "lambda grad" in str(caught.value)
+
+
+def test_torch_func_is_refused(torch):
+    kernel = product()
+    for transform in (torch.func.grad, torch.func.vmap):
+        with pytest.raises(tw.Error):
+            transform(lambda x: kernel(x, x).sum())(torch.ones(4))
 
 
 def test_meta_tensors_get_the_shape_rule(torch):

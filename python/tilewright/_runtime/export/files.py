@@ -9,7 +9,15 @@ from tilewright._core.mlir import ir
 from tilewright._dialects.context import mlir_context
 from tilewright._runtime.export.conditions import conditions, label_values
 from tilewright._runtime.export.host import HostProgram
-from tilewright._runtime.export.syntax import block, braces, c_type, identifier, require, string
+from tilewright._runtime.export.syntax import (
+    block,
+    braces,
+    c_type,
+    comment,
+    identifier,
+    require,
+    string,
+)
 from tilewright._runtime.signature import Parameter, only_kernel
 from tilewright._runtime.traces import Inlined
 from tilewright._runtime.variants import Variant
@@ -35,12 +43,12 @@ def header(name: str, kernel: Inlined) -> str:
         f" *   {c_name}: {_documented(parameter)}"
         for c_name, parameter in zip(_names(kernel), parameters, strict=True)
     ]
-    comment = ["/* Launch on `stream`, a CUstream or cudaStream_t of the current context.", *lines]
+    about = ["/* Launch on `stream`, a CUstream or cudaStream_t of the current context.", *lines]
     return _join(
         _NOTICE,
         f"#ifndef {guard}\n#define {guard}",
         _template("types.h"),
-        "\n".join([*comment, " */", f"TILEWRIGHT_EXTERN {_prototype(name, kernel)};"]),
+        "\n".join([*about, " */", f"TILEWRIGHT_EXTERN {_prototype(name, kernel)};"]),
         "#endif",
     )
 
@@ -146,7 +154,7 @@ def _names(kernel: Inlined) -> list[str]:
 def _documented(parameter: Parameter) -> str:
     if parameter.shape is None:
         return parameter.dtype.name
-    return f"{parameter.dtype}[{', '.join(identifier(str(n)) for n in parameter.shape)}]"
+    return comment(f"{parameter.dtype} ({', '.join(map(str, parameter.shape))})")
 
 
 def _template(name: str) -> str:

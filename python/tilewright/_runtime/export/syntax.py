@@ -1,4 +1,4 @@
-"""Values as C text. Whatever a user wrote passes through `string` or `identifier`."""
+"""Values as C text. Whatever a user wrote passes through `string`, `identifier` or `comment`."""
 
 import math
 import re
@@ -26,6 +26,10 @@ def string(text: str) -> str:
 
 def identifier(text: str) -> str:
     return re.sub(r"\W", "_", text, flags=re.ASCII)
+
+
+def comment(text: str) -> str:
+    return re.sub(r"[^\w .,:()\[\]+-]", "_", text, flags=re.ASCII)
 
 
 def number(value: int | float) -> str:

@@ -8,6 +8,7 @@ from typing import Any, Self
 import torch
 
 from tilewright._core.dtypes import as_dtype
+from tilewright._core.errors import Error
 from tilewright._core.sources import ArraySpec, Binding
 from tilewright._runtime import interchange
 from tilewright._runtime.passed import Passed
@@ -70,6 +71,8 @@ class Outline:
 
 def _described(value: Any) -> Any:
     if isinstance(value, torch.Tensor):
+        if torch._C._functorch.is_functorch_wrapped_tensor(value):
+            raise Error("kernels do not work under torch.func", remedy="use torch.autograd")
         return ArraySpec(tuple(map(_described, value.shape)), as_dtype(value.dtype))
     if isinstance(value, torch.SymInt | torch.SymFloat) and value.node.hint is not None:
         return value.node.hint  # The value in the call that is being traced. It adds no guard.
