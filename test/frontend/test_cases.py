@@ -78,14 +78,26 @@ def test_overhang_nan_and_ties(backend, function, values, expected):
 @pytest.mark.parametrize("loop", [range, tl.static_range])
 def test_overhang_in_a_carried_variable(backend, loop):
     def application(x, out):
-        squares = 0.0
+        squares, state = 0.0, (0, [0.0])
         for i in loop(2):
             squares += (x[i] - 3) ** 2
-        out = tl.sum(squares) + 100 * tl.min(squares + 1)
+            state = i, [state[1][0] + x[i]]
+        out = tl.sum(squares) + 100 * tl.sum(state[1][0])
 
     x, out = f32([1, 2, 3, 4, 5]), cell()
     backend.run(blocked(application, (x, out), 4), x, out)
-    assert out == 10 + 100 * 1
+    assert out == 10 + 100 * 15
+
+
+def test_overhang_in_a_variable_that_the_first_turn_sets(backend):
+    def application(x, out):
+        for i in range(2):
+            total = total + x[i] if i else x[0]  # noqa: F821
+        out = tl.sum(total)
+
+    x, out = f32([1, 2, 3, 4, 5]), cell()
+    backend.run_once(blocked(application, (x, out), 4), x, out)
+    assert out == 15
 
 
 def test_overhang_in_a_dot(backend):

@@ -288,7 +288,8 @@ def test_a_function_means_what_it_does_in_python(backend, function):
     pairs = list(itertools.product([-7, 0, 1, 2, 7], [-2, 0, 2, 6]))
     (a, b), out = np.array(pairs).T, np.zeros(len(pairs), np.int64)
     kernel = tw.make(lambda *tensors: tensors, application, [tw.Tensor(1) for _ in range(3)])
-    backend.run(kernel, a, b, out)
+    has_loops = function in (ranges, break_and_continue, return_from_nested_loops)
+    (backend.run if has_loops else backend.run_once)(kernel, a, b, out)
     assert out.tolist() == [function(*pair) for pair in pairs]
 
 

@@ -117,6 +117,46 @@ def test_changed_globals_cells_items_attributes_and_defaults_are_seen(backend, m
     assert result_of(backend, kernel) == 22222
 
 
+def test_changes_behind_code_that_python_runs_are_seen(backend):
+    captured, flags = 1, types.SimpleNamespace()
+
+    class Settings:
+        tens = 10
+
+        def __init__(self):
+            self.units = captured
+
+    def application(out):
+        settings = Settings()
+        out = settings.units + settings.tens + getattr(flags, "hundreds", 0)
+
+    kernel = tiled(application, [np.zeros(1)], 1)
+    assert result_of(backend, kernel) == 11
+    captured = 2
+    assert result_of(backend, kernel) == 12
+    Settings.tens = 20
+    assert result_of(backend, kernel) == 22
+    flags.hundreds = 300
+    assert result_of(backend, kernel) == 322
+
+
+def test_a_captured_tensor_is_refused_only_if_it_is_used():
+    class Tensor:
+        def __dlpack__(self):
+            raise NotImplementedError
+
+    table = {"number": 3, "tensor": Tensor()}
+
+    def application(out, key):
+        out = table[key]
+
+    kernel, out = tiled(application, (np.zeros(1), None), 1), np.zeros(1)
+    kernel(out, "number")
+    assert out == 3
+    with pytest.raises(tw.Error, match="cannot capture an array"):
+        kernel(out, "tensor")
+
+
 def test_equal_constants_of_different_kinds_get_their_own_kernels(backend):
     def code(value):
         return len(repr(value))

@@ -10,7 +10,6 @@ from typing import Any, Literal
 
 import numpy as np
 
-from tilewright._core.errors import Error
 from tilewright._core.sources import MISSING, Dependency, constant_key
 from tilewright._frontend.bodies.source import nested_code
 
@@ -46,6 +45,11 @@ def is_constant(value: object) -> bool:
     return isinstance(value, (*_CONSTANTS, enum.Enum, BuiltinFunctionType)) or is_ours(value)
 
 
+def is_array(value: object) -> bool:
+    """Whether `value` is an array whose elements we cannot watch."""
+    return hasattr(type(value), "__dlpack__") and not isinstance(value, np.ndarray)
+
+
 def elements(value: object) -> Iterator[Any]:
     """What a tuple or a built-in container holds."""
     if isinstance(value, (tuple, frozenset, *CONTAINERS)):
@@ -79,6 +83,8 @@ class Dependencies:
             self._read("attribute", function, name)
 
     def read_attribute(self, holder: object, name: str) -> Any:
+        if self.is_outside(holder) and not hasattr(holder, name):
+            self._read("attribute", holder, name)
         value = getattr(holder, name)
         is_builtin_method = isinstance(value, BuiltinFunctionType) and value.__self__ is holder
         if is_builtin_method or not self.is_outside(holder):
@@ -108,8 +114,13 @@ class Dependencies:
             reached += map(self.read_cell, value.__closure__ or ())
             for holder in [held for held in reached if isinstance(held, ModuleType | type)]:
                 reached += [self.read_attribute(holder, n) for n in names & vars(holder).keys()]
-        elif not isinstance(value, ModuleType | type) and hasattr(value, "__dict__"):
-            reached += self.watch(vars(value)).values()
+        elif isinstance(value, type):
+            reached += self._read_members(value)
+        elif is_array(value):
+            self._read_computed(lambda: getattr(value, "_version", None))
+        elif not isinstance(value, ModuleType):
+            reached += self.watch(getattr(value, "__dict__", {})).values()
+            reached.append(self.watch(type(value)))
         for held in reached:
             self.read_opaque(held)
 
@@ -126,11 +137,21 @@ class Dependencies:
             self.watch((value.func, value.args, value.keywords))
         elif isinstance(value, MethodType):
             self.watch((value.__func__, value.__self__))
-        elif hasattr(type(value), "__dlpack__"):
-            raise Error("a kernel cannot capture an array", remedy="pass it as an argument")
         for element in elements(value):
             self.watch(element)
         return value
+
+    def _read_members(self, cls: type) -> Iterator[Any]:
+        """The methods and the public attributes that a user's class defines or inherits."""
+        for base in cls.__mro__:
+            if home(base).partition(".")[0] not in _LIBRARIES and not is_ours(base):
+                for name, member in vars(base).items():
+                    if isinstance(member, FunctionType):
+                        yield self._read("attribute", base, name)
+                    elif isinstance(member, property | classmethod):
+                        yield self.watch(getattr(member, "fget", None) or member.__func__)  # type: ignore[union-attr]
+                    elif not name.startswith("_") and hasattr(base, name):
+                        yield self._read("attribute", base, name)
 
     def _read(self, kind: Literal["item", "attribute"], holder: object, name: str) -> Any:
         dependency = self._seen[id(holder), kind, name] = Dependency.on(kind, holder, name)

@@ -2,6 +2,7 @@
 
 import ast
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from types import FunctionType, MethodType
 from typing import Any
@@ -157,7 +158,7 @@ class Evaluator(Evaluation):
         if is_ours(function) or is_ours(owner):
             return function(*args, **kwargs)
         if function in (getattr, hasattr):
-            if len(args) > 1 and hasattr(args[0], args[1]):
+            with suppress(AttributeError):
                 self.dependencies.read_attribute(*args[:2])
             return function(*args)
         for value in (function, owner, *args, *kwargs.values()):

@@ -2,7 +2,7 @@
 
 import ast
 from collections.abc import Callable, Iterator, Sequence
-from functools import singledispatch
+from functools import partial, singledispatch
 from typing import Any
 
 from tilewright._builder import Value, View, is_runtime, truth
@@ -10,6 +10,7 @@ from tilewright._core.errors import Error
 from tilewright._core.symbols import Symbol
 from tilewright._frontend.bodies import flow, operators
 from tilewright._frontend.bodies.branches import choose
+from tilewright._frontend.bodies.dependencies import is_array
 from tilewright._frontend.bodies.frames import Closure, Frame, holds_runtime
 from tilewright._frontend.bodies.functions import definition_at, unsupported
 from tilewright._frontend.bodies.natives import Text
@@ -39,7 +40,7 @@ def evaluate(node: ast.expr, frame: Frame, *, load: bool = True) -> Any:
 def test(node: ast.expr, frame: Frame) -> Any:
     """Whether `node` is true: a bool, or a run-time scalar."""
     call = frame.evaluation.frames[-1]
-    value = evaluate(node, frame)
+    value = _operand(node, frame)
     outer, call.node = call.node, node
     condition = truth(value)
     call.node = outer
@@ -50,7 +51,8 @@ def iterate(value: Any, frame: Frame) -> Iterator[Any]:
     if isinstance(value, Iterator):
         frame.evaluation.expect_mutable(value)
     frame.evaluation.dependencies.read_opaque(value)
-    return iter(value)
+    items: Iterator[Any] = iter(value)
+    return items
 
 
 def assign(target: ast.expr, value: Any, frame: Frame) -> None:
@@ -157,19 +159,19 @@ def _binary(node: ast.BinOp, frame: Frame) -> Any:
         lhs, rhs = (evaluate(side, frame, load=False) for side in (node.left, node.right))
         frame.evaluation.conventions.check_dot(lhs, rhs)
     else:
-        lhs, rhs = evaluate(node.left, frame), evaluate(node.right, frame)
+        lhs, rhs = _operand(node.left, frame), _operand(node.right, frame)
     return operators.binary(node.op, lhs, rhs)
 
 
 @_evaluate.register
 def _unary(node: ast.UnaryOp, frame: Frame) -> Any:
-    return operators.UNARY[type(node.op)](evaluate(node.operand, frame))
+    return operators.UNARY[type(node.op)](_operand(node.operand, frame))
 
 
 @_evaluate.register
 def _boolean(node: ast.BoolOp, frame: Frame) -> Any:
     def from_(operands: Sequence[ast.expr]) -> Any:
-        first, rest = evaluate(operands[0], frame), operands[1:]
+        first, rest = _operand(operands[0], frame), operands[1:]
         if not rest:
             return first
         return _short_circuit(frame, isinstance(node.op, ast.And), first, lambda: from_(rest), rest)
@@ -180,19 +182,17 @@ def _boolean(node: ast.BoolOp, frame: Frame) -> Any:
 @_evaluate.register
 def _comparison(node: ast.Compare, frame: Frame) -> Any:
     # `x is None` asks about the view, and must not read it.
-    load = not isinstance(node.ops[0], ast.Is | ast.IsNot)
+    is_identity = all(isinstance(op, ast.Is | ast.IsNot) for op in node.ops)
+    operand = partial(evaluate, load=False) if is_identity else _operand
 
     def from_(lhs: Any, index: int) -> Any:
-        rhs, rest = (
-            evaluate(node.comparators[index], frame, load=load),
-            node.comparators[index + 1 :],
-        )
+        rhs, rest = operand(node.comparators[index], frame), node.comparators[index + 1 :]
         outcome = operators.COMPARISONS[type(node.ops[index])](lhs, rhs)
         if not rest:
             return outcome
         return _short_circuit(frame, True, outcome, lambda: from_(rhs, index + 1), rest)
 
-    return from_(evaluate(node.left, frame, load=load), 0)
+    return from_(operand(node.left, frame), 0)
 
 
 @_evaluate.register
@@ -288,6 +288,13 @@ def _formatted_value(node: ast.FormattedValue, frame: Frame) -> Any:
     return format(convert(value), evaluate(node.format_spec, frame) if node.format_spec else "")
 
 
+def _operand(node: ast.expr, frame: Frame) -> Any:
+    """The value of `node`, for an operator, which may run any method of it."""
+    value = evaluate(node, frame)
+    frame.evaluation.dependencies.read_opaque(value)
+    return value
+
+
 def _short_circuit(
     frame: Frame, is_and: bool, first: Any, rest: Callable[[], Any], nodes: Sequence[ast.expr]
 ) -> Any:
@@ -344,6 +351,8 @@ def _simplified(value: Any, frame: Frame) -> Any:
     """`value`, with a size for each captured symbol, and a number where the builder knows it."""
     if isinstance(value, Value) and value.is_weak and value.number is not None:
         return value.number
+    if is_array(value):
+        raise Error("a kernel cannot capture an array", remedy="pass it as an argument")
     if isinstance(value, Symbol):
         return frame.evaluation.conventions.size(value)
     if type(value) in (tuple, list) and any(isinstance(item, Symbol) for item in value):

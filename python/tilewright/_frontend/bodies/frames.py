@@ -3,7 +3,7 @@
 import ast
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -193,20 +193,17 @@ class Closure:
         return dict(zip(self.owner.__code__.co_freevars, self.owner.__closure__ or (), strict=True))
 
     @cached_property
-    def _native(self) -> Callable[..., Any]:
+    def _native(self) -> Any:
         if self.parent is None:
             return self.owner
         node, file = self.definition.node, self.definition.file
         names = {part.id for part in ast.walk(node) if isinstance(part, ast.Name)}
         visible = {name: self.parent.peek(name) for name in names}
         scope = {name: value for name, value in visible.items() if value is not MISSING}
-        function: Callable[..., Any]
         if isinstance(node, ast.Lambda):
-            function = eval(compile(ast.Expression(node), file, "eval"), scope)
-        else:
-            exec(compile(ast.Module([node], []), file, "exec"), scope)
-            function = scope[node.name]
-        return function
+            return eval(compile(ast.Expression(node), file, "eval"), scope)
+        exec(compile(ast.Module([node], []), file, "exec"), scope)
+        return scope[node.name]
 
 
 class Frame:

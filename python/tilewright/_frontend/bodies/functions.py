@@ -54,7 +54,9 @@ class Definition:
 
     def abandoned(self, statement: ast.stmt) -> flow.Names:
         """The parameters that nothing reads after `statement`."""
-        if isinstance(statement, ast.If | ast.For | ast.While):
+        if any(
+            isinstance(n, ast.If | ast.For | ast.While | ast.NamedExpr) for n in ast.walk(statement)
+        ):
             return frozenset()
         return self.parameters - self._mentions.after[statement]
 

@@ -6,6 +6,7 @@ use its counter as a constant, and a long loop still costs no more to compile th
 """
 
 import ast
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, TypeAlias
@@ -33,6 +34,7 @@ MAX_TURNS = 1024
 
 TURN = "the number of the turn"
 State: TypeAlias = dict[str, Any]
+Path: TypeAlias = tuple[Any, ...]
 
 
 def run_loop(loop: Loop, frame: Frame, execute: Callable[[Sequence[ast.stmt]], None]) -> None:
@@ -76,16 +78,16 @@ class _Runner:
 
     def run_while(self, loop: ast.While) -> None:
         if self._prefers_unrolling(MAX_TURNS) or self._has_walrus(loop):
-            carried: dict[str, Unrolled] = {}
+            carried = _Carried(self.frame, self.live)
             for _ in range(MAX_TURNS):
                 if is_runtime(self.frame.variables[JUMP]) or self._has_left():
                     break
                 if (condition := test(loop.test, self.frame)) is not True:
                     if condition is False:
-                        return self._finish(carried)
+                        return carried.finish()
                     break
                 self._unrolled_turn(carried, self.body)
-            self._finish(carried)
+            carried.finish()
             if not self._has_left():
                 self._roll_while(loop)
             return None
@@ -124,7 +126,7 @@ class _Runner:
             assign(loop.target, item, self.frame)
             self.body()
 
-        carried: dict[str, Unrolled] = {}
+        carried = _Carried(self.frame, self.live - self.counters)
         turns = len(items[: MAX_STEPS + 1]) if isinstance(items, range) and not self.exits else 0
         cheapest = MAX_STEPS
         for done, item in enumerate(items, 1):
@@ -135,25 +137,16 @@ class _Runner:
             cheapest = min(cheapest, self.evaluation.steps - start)
             if done > 1:  # The first turn is often special.
                 self.evaluation.step(ahead=cheapest * max(turns - done, 0))
-        self._finish(carried)
+        carried.finish()
 
-    def _unrolled_turn(self, carried: dict[str, Unrolled], body: Callable[[], None]) -> None:
+    def _unrolled_turn(self, carried: "_Carried", body: Callable[[], None]) -> None:
         def turn() -> None:
             body()
             self.land(Jump.CONTINUE, may_go_on=self.exits)
 
-        frame, before = self.frame, dict(self.frame.variables)
-        names = [name for name in sorted(self.live - self.counters) if frame.is_set(name)]
-        unless_jumped(frame, before[JUMP], turn, self.live, self.live_after_jumps)
-        for name in names:
-            if frame.is_set(name) and frame.variables[name] is not before[name]:
-                variable = carried.get(name) or carried.setdefault(name, Unrolled(before[name]))
-                frame.variables[name] = variable.advance(frame.variables[name])
-
-    def _finish(self, carried: dict[str, Unrolled]) -> None:
-        for name, variable in carried.items():
-            if self.frame.is_set(name):
-                self.frame.variables[name] = variable.result()
+        jump = self.frame.variables[JUMP]
+        unless_jumped(self.frame, jump, turn, self.live, self.live_after_jumps)
+        carried.advance()
 
     def _roll_for(self, loop: ast.For, start: Any, stop: Any, step: Any) -> None:
         def begin(counter: Any) -> None:
@@ -190,16 +183,19 @@ class _Runner:
             remedy = "assign before the loop and at the end of its body"
             raise Error("the condition of a run-time loop cannot assign", remedy=remedy)
         frame, before = self.frame, self.frame.variables
+        conditions: list[Any] = []
 
         def goes_on(state: State) -> Any:
             frame.variables = before | state
             is_running = frame.variables[JUMP] == Jump.NONE.value
-            condition = choose(frame, is_running, lambda: test(loop.test, frame), lambda: False)
-            if condition is True:
-                raise TooLongError("this loop never ends", remedy="give it a `break`")
-            return condition
+            conditions.append(
+                choose(frame, is_running, lambda: test(loop.test, frame), lambda: False)
+            )
+            return conditions[-1]
 
         self._roll(lambda turn, state: while_loop(goes_on, turn, state))
+        if conditions[-1] is True:
+            raise TooLongError("this loop never ends", remedy="give it a `break`")
 
     def _roll(self, build: Callable[[Callable[..., State], State], State]) -> None:
         """Let `build` make a run-time loop, given one turn and the variables to carry."""
@@ -228,8 +224,44 @@ class _Runner:
             result = build(turn, {name: before[name] for name in carried})
         frame.variables = before | result
         for name in (bound | self.counters) - frame.outputs - set(carried):
-            message = (
-                f"`{name}` is not available after the run-time loop on line {self.loop.lineno}"
+            frame.variables[name] = Unreadable(
+                f"`{name}` is not available after the run-time loop on line {self.loop.lineno}",
+                "set a variable before the loop, and assign to that in its body",
             )
-            remedy = "set another variable before the loop, and assign to that in its body"
-            frame.variables[name] = Unreadable(message, remedy)
+
+
+class _Carried:
+    """An unrolled loop's variables and their items, which treat overhang as in a run-time loop."""
+
+    def __init__(self, frame: Frame, names: flow.Names) -> None:
+        self._frame, self._names = frame, sorted(names)
+        self._leaves: defaultdict[Path, Unrolled] = defaultdict(lambda: Unrolled(None))
+
+        def begin(path: Path, value: Any) -> Any:
+            self._leaves[path] = Unrolled(value)
+            return value
+
+        self._replace(begin)
+
+    def advance(self) -> None:
+        self._replace(lambda path, value: self._leaves[path].advance(value))
+
+    def finish(self) -> None:
+        self._replace(lambda path, _: self._leaves[path].result())
+
+    def _replace(self, replace: Callable[[Path, Any], Any]) -> None:
+        def walk(path: Path, value: Any) -> Any:
+            is_nest = isinstance(value, tuple | list | dict)
+            if not is_nest or self._frame.evaluation.dependencies.is_outside(value):
+                return replace(path, value)
+            items = value.items() if isinstance(value, dict) else enumerate(value)
+            changes = {k: new for k, old in items if (new := walk((*path, k), old)) is not old}
+            if changes and isinstance(value, tuple):
+                parts = (changes.get(index, old) for index, old in enumerate(value))
+                return getattr(value, "_make", tuple)(parts)
+            for key, new in changes.items():
+                value[key] = new
+            return value
+
+        for name in filter(self._frame.is_set, self._names):
+            self._frame.variables[name] = walk((name,), self._frame.variables[name])
