@@ -85,7 +85,11 @@ def functions(snippet, rng, dtype):
         op = f'"tile.libdevice"({operands}) {{function = "{function.name}"}} : ({types}) -> {type}'
         exact = function.reference(*(x.astype(np.float64) for x in values[: function.arity]))
         op = f"{function.op} {operands} : {type}" if function.op else op
-        snippet.expect(op, exact.astype(dtype), rtol=8 * np.finfo(dtype).eps)
+        # Near its zero at 1, Python's lgamma is itself good only to an absolute error.
+        slack = 8 * np.finfo(dtype).eps
+        snippet.expect(
+            op, exact.astype(dtype), rtol=slack, atol=slack * (function.name == "lgamma")
+        )
 
 
 def special_floats(snippet, rng, dtype):

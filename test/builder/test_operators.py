@@ -189,7 +189,7 @@ def test_constants_convert_as_tiles_do(backend):
         ]
         return [*folded, *(x.to(t).to(tl.float64) for t in targets)]
 
-    results = compute(backend, both, np.array(numbers), once=True)
+    results = compute(backend, both, np.array(numbers))
     np.testing.assert_array_equal(results[: len(targets)], results[len(targets) :])
 
 
