@@ -3,6 +3,7 @@
 from tilewright import cache, language, tuning
 from tilewright._api.arranged import eval, jit, make, subs
 from tilewright._api.builder import Builder
+from tilewright._api.notation import kernel
 from tilewright._backends.interpreter import check_writes
 from tilewright._core.dtypes import (
     bfloat16,
@@ -50,6 +51,7 @@ __all__ = [
     "int32",
     "int64",
     "jit",
+    "kernel",
     "language",
     "make",
     "record_pass_timings",

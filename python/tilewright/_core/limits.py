@@ -12,6 +12,12 @@ MAX_CALL_DEPTH = 64
 MAX_OPS = 200_000
 """Ops in one function once its helpers are inlined."""
 
+MAX_EXPRESSION_LENGTH = 1000
+"""Characters of an expression in einx notation."""
+
+MAX_EXPRESSION_DEPTH = 16
+"""Parentheses and brackets inside each other."""
+
 SMALL_INDEX = 2**30
 """The largest size that a kernel with 32-bit indices takes. The rest is room for overhang."""
 

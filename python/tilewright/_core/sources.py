@@ -7,7 +7,7 @@ one is launched natively and never reaches the source, so `bind` must depend on 
 
 import operator
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 import numpy as np
@@ -25,6 +25,8 @@ class ArraySpec:
 
     shape: tuple[int, ...]
     dtype: DType
+    strides: tuple[int, ...] | None = field(default=None, compare=False, repr=False)
+    """A hint for choosing among traces, each of which must be right for any strides."""
 
 
 @dataclass(frozen=True, eq=False)

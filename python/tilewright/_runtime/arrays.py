@@ -52,7 +52,7 @@ class Array:
 
     @property
     def spec(self) -> ArraySpec:
-        return ArraySpec(self.shape, self.dtype)
+        return ArraySpec(self.shape, self.dtype, self.strides)
 
     @property
     def size(self) -> int:

@@ -121,6 +121,9 @@ class Kernel(_launcher.Launcher):
 
     def _miss(self, /, *args: Any, **kwargs: Any) -> Any:
         """A call for which the native launcher has no plan, or whose plan's guards fail."""
+        for value in (*args, *kwargs.values()):
+            if hasattr(type(value), "__tilewright_call__"):  # It stands for arrays.
+                return value.__tilewright_call__(self, args, kwargs)
         with for_the_user():
             return pytorch.uncompiled(Kernel._run)(self, Passed.of(args, kwargs))
 

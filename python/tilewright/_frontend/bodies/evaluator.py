@@ -156,7 +156,7 @@ class Evaluator(Evaluation):
         if home(function) == "tilewright._runtime.kernel":
             raise Error("a kernel cannot call another kernel", remedy="call its body as a helper")
         if is_ours(function) or is_ours(owner):
-            return function(*args, **kwargs)
+            return self.conventions.call(function, args, kwargs)
         if function in (getattr, hasattr):
             with suppress(AttributeError):
                 self.dependencies.read_attribute(*args[:2])

@@ -63,6 +63,10 @@ class Conventions:
     def check_dot(self, lhs: object, rhs: object) -> None:
         """Sees the operands of each dot before they are loaded."""
 
+    def call(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """Call a function of the language."""
+        return function(*args, **kwargs)
+
 
 @dataclass
 class Lessons:

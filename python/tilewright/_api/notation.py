@@ -1,0 +1,47 @@
+"""Whole-axis kernels: `kernel`."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from tilewright._frontend.notation.parameters import output_keyword
+from tilewright._frontend.notation.source import NotationSource
+from tilewright._frontend.notation.syntax import parse
+from tilewright._runtime.calls import Call
+from tilewright._runtime.kernel import Kernel
+from tilewright._runtime.passed import Passed
+from tilewright._runtime.reporting import for_the_user
+
+
+class WholeAxisKernel(Kernel):
+    """A kernel that also takes a tuple of arrays, as `out`."""
+
+    def _miss(self, /, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(kwargs.get("out"), tuple | list):
+            return self(*args, **_spread_outputs(kwargs))
+        return super()._miss(*args, **kwargs)
+
+    def _call(self, passed: Passed) -> Call:
+        if isinstance(passed.kwargs.get("out"), tuple | list):
+            passed = Passed.of(passed.args, _spread_outputs(passed.kwargs))
+        return super()._call(passed)
+
+
+def kernel(expression: str) -> Callable[[Callable[..., Any]], Kernel]:
+    """Make a kernel of a function on whole axes. `expression` names the axes of its arrays.
+
+    The body sees the axes in brackets whole. The others are tiled over the grid, and it does not
+    see those under an ellipsis at all. It returns the results, which the kernel allocates.
+    """
+    with for_the_user():
+        parsed = parse(expression)
+
+    def decorate(body: Callable[..., Any]) -> Kernel:
+        with for_the_user():
+            return WholeAxisKernel(NotationSource(parsed, body))
+
+    return decorate
+
+
+def _spread_outputs(kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    others = {name: value for name, value in kwargs.items() if name != "out"}
+    return others | {output_keyword(n): array for n, array in enumerate(kwargs["out"])}

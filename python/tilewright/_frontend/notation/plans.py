@@ -1,0 +1,109 @@
+"""A plan holds all that a trace depends on. Calls with equal plans share one."""
+
+import math
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from tilewright._core.dtypes import DType
+from tilewright._core.sources import Argument
+from tilewright._frontend.notation.operands import Operand, Piece
+from tilewright._frontend.notation.syntax import Axis
+
+MAX_STATIC_NUMERAL = 64
+"""A larger one is a size like any other, so that the compiler can cut its axis up."""
+
+MAX_RUNS = 4
+"""Axes that a tile gets in front of those that the body sees."""
+
+MIN_DOT_ROWS = 128
+
+VECTOR_LANES = 16
+"""The most elements in one access."""
+
+
+class Source(NamedTuple):
+    """Where the kernel gets a size that no input has as an axis of its own."""
+
+    static: int | None = None
+    multiple: int = 0
+    """Otherwise it is a scalar argument: a positive multiple of this, or with 0, anything."""
+
+
+class Keyword(NamedTuple):
+    """A parameter of the body. With neither field, it gets the size of the axis of its name."""
+
+    dtype: DType | None = None
+    """Of a run-time number."""
+    constant: Hashable = None
+    """The `constant_key` of any other value."""
+
+
+@dataclass(frozen=True)
+class Round:
+    """One grid. It runs the body, and stores those pieces of the outputs that have its axes."""
+
+    stores: tuple[tuple[int, int], ...]
+    """The positions of an output and of one of its pieces."""
+    runs: tuple[tuple[str, ...], ...]
+    """The hidden axes. Those of one run follow each other in memory, so they act as one."""
+    rows: str | None
+    """One that is long enough to be the rows of a dot."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    inputs: tuple[Operand, ...]
+    outputs: tuple[Operand, ...]
+    sources: tuple[tuple[str, Source], ...]
+    keywords: tuple[tuple[str, Keyword], ...]
+    rounds: tuple[Round, ...]
+    sizes: Mapping[str, int] = field(compare=False)
+    """In this call. A trace must not read them."""
+    arguments: Mapping[str, Argument] = field(compare=False)
+    """What this call has for each operand and each keyword, by name."""
+
+
+def size_sources(
+    inputs: Sequence[Operand],
+    axes: Collection[Axis],
+    sizes: Mapping[str, int],
+    constants: Collection[str],
+) -> dict[str, Source]:
+    read = {getattr(n, "name", None) for o in inputs if o.kind == "array" for n in o.term}
+    sources = {}
+    for axis in axes:
+        size = sizes[axis.name]
+        is_small_numeral = axis.value is not None and size <= MAX_STATIC_NUMERAL
+        if size and (is_small_numeral or axis.name in constants):
+            sources[axis.name] = Source(static=size)
+        elif axis.name not in read:
+            sources[axis.name] = Source(multiple=size and math.gcd(size, VECTOR_LANES))
+    return sources
+
+
+def coalesce(
+    names: Sequence[str], layouts: Sequence[tuple[Piece, Sequence[int]]], sizes: Mapping[str, Any]
+) -> tuple[tuple[str, ...], ...]:
+    """Group hidden axes into runs, given the strides of the leaves of each piece."""
+    tables = []
+    for piece, strides in layouts:
+        table: dict[str, list[int]] = {}
+        for position, name in piece.hidden.items():
+            table.setdefault(name, []).append(strides[position])
+        tables.append(table)
+
+    def follows(run: Sequence[str], name: str, table: Mapping[str, list[int]]) -> bool:
+        last = next((other for other in reversed(run) if sizes[other] != 1), run[-1])
+        outer, inner = table.get(last, []), table.get(name, [])
+        if len(outer) != len(inner) or len(inner) > 1:
+            return False
+        return not inner or 1 in (sizes[last], sizes[name]) or outer[0] == inner[0] * sizes[name]
+
+    runs: list[tuple[str, ...]] = []
+    for name in names:
+        if runs and all(follows(runs[-1], name, table) for table in tables):
+            runs[-1] += (name,)
+        else:
+            runs.append((name,))
+    return tuple(runs)

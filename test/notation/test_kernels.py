@@ -1,0 +1,243 @@
+"""Whole-axis kernels: what the body sees, and what a call gives."""
+
+import math
+
+import ml_dtypes
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import tilewright as tw
+import tilewright.language as tl
+
+
+def softmax(x):
+    weights = np.exp(x - x.max(-1, keepdims=True))
+    return weights / weights.sum(-1, keepdims=True)
+
+
+@tw.kernel("m [k], [k] n -> m n")
+def matmul(a, b):
+    return tl.dot(a, b)
+
+
+@tw.kernel("b... m [d], b... [n d], b... [n e] -> b... m [e]")
+def attention(q, k, v, *, scale, causal=False):
+    scores = tl.dot(q, tl.trans(k)) * scale
+    if causal:
+        scores = tl.where(tl.index("m")[:, None] >= tl.index("n"), scores, -math.inf)
+    return tl.dot(tl.softmax(scores, axis=-1).to(v.dtype), v)
+
+
+@tw.kernel("..., ... -> ...")
+def add(x, y):
+    return x + y
+
+
+@tw.kernel("b... [d], [d], [d] -> b... [d], b...")
+def norm(x, weight, bias=None, *, eps=1e-5):
+    scale = tl.rsqrt(tl.mean(x * x) + eps)
+    y = x * scale * weight
+    return y if bias is None else y + bias, scale
+
+
+def test_matmul(backend, rng):
+    a, b = (rng.standard_normal(shape).astype(np.float16) for shape in ((70, 40), (40, 24)))
+    c = backend.run(matmul.configure(m=32, k=16), a, b)
+    assert c.dtype == np.float16
+    assert_allclose(c, a.astype(np.float64) @ b, rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize(("batch", "causal"), [((), False), ((2, 3), True)])
+def test_attention(backend, rng, batch, causal):
+    q, k, v = (rng.standard_normal((*batch, *s), np.float32) for s in ((40, 8), (50, 8), (50, 12)))
+    out = backend.run(attention.configure(m=16, n=16), q, k, v, scale=0.3, causal=causal)
+    scores = q @ k.swapaxes(-1, -2) * 0.3
+    scores = np.where(np.tri(40, 50), scores, -np.inf) if causal else scores
+    assert_allclose(out, softmax(scores) @ v, atol=1e-5)
+
+
+LAYOUTS = {
+    "packed": lambda x: x,
+    "transposed": lambda x: np.asfortranarray(x),
+    "sliced": lambda x: np.pad(x, ((0, 0), (0, 0), (0, 3)))[..., :-3],
+    "broadcast": lambda x: np.broadcast_to(x[0, 0], x.shape),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_pointwise_over_any_layout(backend, rng, layout):
+    x, y = rng.standard_normal((2, 3, 5, 7), np.float32)
+    y = LAYOUTS[layout](y)
+    assert_array_equal(backend.run(add, x, y), x + y)
+
+
+@pytest.mark.parametrize("shape", [(), (1,), (0,), (2, 0, 3), (2, 1, 2, 1, 2, 3)])
+def test_an_ellipsis_stands_for_any_number_of_axes(backend, rng, shape):
+    x = rng.integers(0, 9, shape)
+    y = np.array(rng.integers(0, 9, shape[::-1])).T
+    assert_array_equal(backend.run_once(add, np.array(x), y), x + y, strict=bool(shape))
+
+
+@pytest.mark.parametrize("with_bias", [False, True])
+def test_two_results_and_an_optional_array(backend, rng, with_bias):
+    x, (weight, bias) = rng.standard_normal((3, 5, 20)), rng.standard_normal((2, 20))
+    y, scale = backend.run(norm.configure(b=4), x, weight, *[bias] * with_bias, eps=0.1)
+    assert_allclose(scale, (np.mean(x * x, -1) + 0.1) ** -0.5)
+    assert_allclose(y, x * scale[..., None] * weight + bias * with_bias)
+
+
+def test_out_takes_an_array_or_a_tuple(backend, rng):
+    x, weight = rng.standard_normal((3, 8)), np.ones(8)
+    y, scale = np.zeros((3, 8), np.float32), np.zeros(3)
+    backend.run(norm, x, weight, out=(y, scale), eps=0.0)
+    assert_allclose(scale, np.mean(x * x, -1) ** -0.5)
+    assert_allclose(y, x * scale[:, None], rtol=1e-6)
+    doubled = 2 * x
+    backend.run(add, x, x, out=x)
+    assert_array_equal(x, doubled)
+
+
+@pytest.mark.parametrize("batch", [(2, 5, 3), (2, 130, 1)])
+def test_hidden_axes_become_the_rows_of_a_vector_dot(backend, rng, batch):
+    @tw.kernel("b... [k], [k] n, n -> b... n")
+    def linear(x, weight, bias):
+        return tl.maximum(x @ weight + bias, 0)
+
+    x, weight, bias = (rng.standard_normal(s, np.float32) for s in ((*batch, 9), (9, 20), 20))
+    expected = np.maximum(x @ weight + bias, 0)
+    assert_allclose(backend.run(linear, x, weight, bias), expected, atol=1e-5)
+    assert len(linear.compile(x, weight, bias).config["tiles"]) == 3
+
+
+def test_composition(backend, rng):
+    @tw.kernel("b (h [d]) -> (h b)")
+    def head_sums(x):
+        return tl.trans(tl.sum(x, 2))
+
+    x = rng.integers(0, 9, (5, 48))
+    for sizes in ({"h": 3}, {"d": 16}):
+        assert_array_equal(backend.run(head_sums, x, **sizes), x.reshape(5, 3, 16).sum(2).T.ravel())
+    assert_array_equal(backend.run(head_sums, x[:, :0], h=3, d=0), np.zeros(15))
+
+
+def test_an_ellipsis_in_brackets_is_one_axis(backend, rng):
+    @tw.kernel("(s [r])... -> s...")
+    def pool(x):
+        return tl.sum(x, 0) / tl.size("r")
+
+    x = rng.standard_normal((6, 12))
+    assert_allclose(backend.run(pool, x, r=(2, 3)), x.reshape(3, 2, 4, 3).mean((1, 3)))
+    assert_allclose(backend.run_once(pool, x[0], r=2), x[0].reshape(6, 2).mean(1))
+    assert backend.run_once(pool, np.array(2.0), r=2) == 2
+
+
+def test_concatenation(backend, rng):
+    @tw.kernel("... (d + d) -> ... d")
+    def gated(x):
+        gate, up = x
+        return gate * up
+
+    @tw.kernel("m a, m b -> m (a + b)")
+    def join(x, y):
+        return x, -y
+
+    @tw.kernel("m [a], m [b] -> m [(a + b)]")
+    def running_total(x, y):
+        return tl.cumsum(tl.cat(x, y, dim=1), 1)
+
+    x, y = rng.integers(0, 9, (3, 10)), rng.integers(0, 9, (3, 4))
+    assert_array_equal(backend.run(gated, x), x[:, :5] * x[:, 5:])
+    assert_array_equal(backend.run(join, x, y), np.hstack([x, -y]))
+    assert_array_equal(backend.run(running_total, x, y), np.hstack([x, y]).cumsum(1))
+
+
+def test_numerals_and_a_size_by_keyword(backend, rng):
+    @tw.kernel("(m [2]) 1 -> m n 3")
+    def differences(x):
+        return (x[:, 1] - x[:, 0] + tl.index("n"))[..., None]
+
+    x = rng.integers(0, 9, (10, 1))
+    expected = (x[1::2] - x[::2] + np.arange(4))[..., None].repeat(3, 2)
+    assert_array_equal(backend.run(differences, x, n=4), expected)
+
+
+def test_a_repeated_axis_is_a_diagonal(backend, rng):
+    x = rng.integers(0, 9, (2, 2, 5, 5))
+    kernel = tw.kernel("b... b... n n -> b... n")(lambda x: x * 2)
+    assert_array_equal(backend.run(kernel, x), 2 * np.einsum("bbnn->bn", x))
+
+
+def test_indexing_an_argument_reads_memory(backend, rng):
+    @tw.kernel("b... [v], b... -> b...")
+    def cross_entropy(logits, target):
+        return tl.logsumexp(logits) - logits[target]
+
+    logits, target = rng.standard_normal((2, 3, 70)), rng.integers(0, 70, (2, 3))
+    expected = -np.log(np.take_along_axis(softmax(logits), target[..., None], 2))[..., 0]
+    assert_allclose(backend.run(cross_entropy.configure(v=16, b=4), logits, target), expected)
+
+
+def test_control_flow_over_hidden_axes(backend, rng):
+    def halve(x):
+        return x // 2
+
+    @tw.kernel("... -> ...")
+    def repeated(x, *, turns):
+        total = 0
+        for turn in range(turns):
+            total = total + halve(x) if turn % 2 else total + 1
+        return total
+
+    @tw.kernel("... -> ...")
+    def bits(x):
+        count = 0
+        while x > 0:
+            x, count = halve(x), count + 1
+        return count
+
+    x = rng.integers(0, 99, (3, 4))
+    assert_array_equal(backend.run(repeated, x, turns=5), 3 + 2 * (x // 2))
+    assert_array_equal(backend.run(bits, x), np.ceil(np.log2(x + 1)))
+
+
+def test_sorting_over_hidden_axes(backend, rng):
+    x = rng.standard_normal((3, 2, 11), np.float32)
+    kernel = tw.kernel("... [n] -> ... [n]")(lambda x: tl.sort(x))
+    assert_array_equal(backend.run(kernel, x), np.sort(x))
+
+
+@pytest.mark.parametrize(
+    ("body", "dtypes", "expected"),
+    [
+        (lambda x, y: tl.sum(x) + tl.sum(y), ("float16", "float16"), "float16"),
+        (lambda x, y: tl.sum(x), ("float16", ml_dtypes.bfloat16), "float32"),
+        (lambda x, y: tl.sum(x) * 2, ("float16", "int64"), "float16"),
+        (lambda x, y: tl.sum(x).to(tl.float32), ("float16", "float16"), "float32"),
+        (lambda x, y: tl.cast(tl.sum(x), tl.float16), ("float64", "float64"), "float16"),
+        (lambda x, y: tl.sum(x.to(tl.float32)), ("float16", "float16"), "float16"),
+        (lambda x, y: tl.argmax(x), ("float16", "float16"), "int64"),
+        (lambda x, y: tl.sum(x), ("int8", "float16"), "int32"),
+        (lambda x, y: tl.mean(x), ("int8", "int8"), "float32"),
+        (lambda x, y: tl.any(x > y), ("float32", "float32"), "bool"),
+    ],
+)
+def test_the_type_of_a_result(body, dtypes, expected):
+    kernel, arrays = tw.kernel("[n], [n] ->")(body), [np.ones(3, dtype) for dtype in dtypes]
+    assert kernel(*arrays).dtype == expected
+    assert kernel(*arrays, out_dtype=tw.float64).dtype == np.float64
+
+
+def test_keywords_specialise_unless_they_are_numbers(capsys):
+    @tw.kernel("n [d] -> n")
+    def scaled(x, *, factor, d: tl.constexpr, power: tl.constexpr = 1, negate=False):
+        tl.static_print(d, power, negate)
+        total = tl.sum(x, 1) ** power * factor
+        return -total if negate else total
+
+    x = np.ones((2, 3))
+    assert_array_equal(scaled(x, factor=2.0), [6, 6])
+    assert_array_equal(scaled(np.ones((5, 3)), factor=0.1), [3 * 0.1] * 5)
+    assert_array_equal(scaled(x, factor=1.0, power=2, negate=True), [-9, -9])
+    assert_array_equal(scaled(np.ones((2, 4)), factor=2.0), [8, 8])
+    assert capsys.readouterr().out.splitlines() == ["3 1 False", "3 2 True", "4 1 False"]
