@@ -132,6 +132,15 @@ def return_from_nested_loops(a, b):
 
 
 @case
+def variable_that_dies_in_an_inner_loop(a, b):
+    for i in range(a):
+        for _ in range(b):
+            b = i
+        return 2
+    return b
+
+
+@case
 def endless_loop(a, b):
     while True:
         a = a * 2 + 9

@@ -120,17 +120,12 @@ class Sizing:
 
     def _align(self, view: Arranged) -> Axes | None:
         assert self.leader is not None
-        if view.layout.levels == (
-            (),
-        ):  # Every program sees an array of rank 0, as it does a scalar.
-            return ()
+        if not view.input.sizes and not view.moves:
+            return ()  # Every program sees an array of rank 0, as it does a scalar.
         mine, theirs = (self._layouts[v].levels[0] for v in (view, self.leader))
         pairs: Mapping[int, int] = {axis: axis for axis in range(len(mine))}
         if len(mine) != len(theirs):
-            axes = [
-                [a for a, n in enumerate(grid) if not _always_equal(n, 1)]
-                for grid in (mine, theirs)
-            ]
+            axes = _long_axes(mine), _long_axes(theirs)
             if len(axes[0]) != len(axes[1]):
                 return None
             pairs = dict(zip(*axes, strict=True))
@@ -139,14 +134,13 @@ class Sizing:
             if not _always_equal(mine[axis], theirs[other]):
                 return None
             # Counts of the same tuned tile must not agree merely because the arrays are small.
-            if _renaming(first, second) is not None and self._at_least(first) != self._at_least(
-                second
-            ):
+            are_alike = _renaming(first, second) is not None
+            if are_alike and self._with_unit_blocks(first) != self._with_unit_blocks(second):
                 return None
             self._merge_alike(first, second)
         return tuple(None if n == 1 else pairs.get(a) for a, n in enumerate(view.layout.levels[0]))
 
-    def _at_least(self, size: Size) -> Size:
+    def _with_unit_blocks(self, size: Size) -> Size:
         """`size` in this call, if every block size were 1."""
         result: Size = symbolic.evaluate(size, lambda variable: self.values.get(variable.name, 1))
         return result
@@ -154,7 +148,7 @@ class Sizing:
     def _describe_grid(self, view: Arranged) -> str:
         counts = view.layout.levels[0]
         blocks = {v.name: v for n in counts for v in _variables(n) if isinstance(v, BlockSize)}
-        grid = tuple(map(self._at_least, counts))
+        grid = tuple(map(self._with_unit_blocks, counts))
         return f"{grid}{' with block sizes of 1' * bool(blocks)}"
 
     def _merge_alike(self, first: Size, second: Size) -> None:
@@ -202,6 +196,10 @@ def _renaming(first: Size, second: Size) -> dict[str, str] | None:
     names = dict(zip(old, new, strict=True))
     renamed = symbolic.substitute(first, {name: known[other] for name, other in names.items()})
     return names if renamed == second else None
+
+
+def _long_axes(shape: Sequence[Size]) -> list[int]:
+    return [axis for axis, size in enumerate(shape) if not _always_equal(size, 1)]
 
 
 def _always_equal(first: Size, second: Size) -> bool:

@@ -223,7 +223,7 @@ class _Runner:
         with self.evaluation.region():
             result = build(turn, {name: before[name] for name in carried})
         frame.variables = before | result
-        for name in (bound | self.counters) - frame.outputs - set(carried):
+        for name in ((bound | self.counters) & self.live) - set(carried):
             frame.variables[name] = Unreadable(
                 f"`{name}` is not available after the run-time loop on line {self.loop.lineno}",
                 "set a variable before the loop, and assign to that in its body",
