@@ -34,3 +34,16 @@ def test_a_random_view_loads_what_numpy_says(backend, seed):
     x = np.asfortranarray(np.arange(np.prod(shape), dtype=np.int32).reshape(shape))
     backend.run(b.kernel, x, out := np.zeros(model.elements.size, np.int32))
     np.testing.assert_array_equal(out, model.elements.reshape(-1), steps)
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_gather_that_lengthens_an_axis_compiles(backend, rng, axis):
+    """A random kernel found that Triton refuses this as it stands."""
+    x = rng.integers(0, 99, (4, 4), np.int32)
+    at = rng.integers(0, 4, (4, 16) if axis else (64, 4), np.int32)
+    with tw.Builder() as b:
+        source, indices = b.array("x", x.shape, tw.int32), b.array("at", at.shape, tw.int32)
+        b.array("out", at.shape, tw.int32).store(tl.gather(source.load(), indices.load(), axis))
+    backend.run(b.kernel, x, at, out := np.zeros_like(at))
+    np.testing.assert_array_equal(out, np.take_along_axis(x, at, axis))
+    assert b.kernel.compile(x, at, out).cubin

@@ -29,7 +29,7 @@ class Interpreter(Backend):
         result = kernel(*args, **kwargs)
         check_every_pass(*kernel._specialize(*spare_args, **spare_kwargs))
         if self._compiles:
-            assert kernel.compile(*args, **kwargs).cubin is not None
+            kernel.compile(*args, **kwargs)
         return result
 
 

@@ -67,6 +67,12 @@ def _gather(lowering: Lowering, op: tile.GatherOp, source: ir.Value, indices: ir
         indices = select(compare("ult", indices, lanes), indices, 0)
     if width_of(source) == 1:
         source = cast("arith.extui", source, integer(8))
+    shape = shape_of(op.tile.type)
+    if len(shape) > 1 and shape[axis] > lanes:
+        # Triton cannot lay out a gather that lengthens one of several axes, so repeat the source.
+        repeated = (*shape[:axis], shape[axis] // lanes, lanes, *shape[axis + 1 :])
+        kept = [other for other in range(len(repeated)) if other != axis]
+        source = reshape(broadcast(source, repeated, kept), shape)
     type = with_element(op.tile.type, element_of(source.type))
     picked = build(tt.GatherOp, type, source, resize(indices, 32), axis=tt.i32_attribute(axis))
     return cast("arith.trunci", picked, element_of(op.tile.type))
