@@ -38,3 +38,12 @@ func.func @after_lowering(%x: !array) {
   "tile.launch"(%count, %bound) {kernel = "device", warps = 4, stages = 3} : (i64, !tile.argument) -> ()
   return
 }
+
+// CHECK-LABEL: func.func @scratch
+func.func @scratch(%m: i64, %n: i64) {
+  // CHECK-NEXT: %[[SCRATCH:.*]] = "tile.alloc"(%arg0, %arg1)
+  %scratch = "tile.alloc"(%m, %n) : (i64, i64) -> !array
+  // CHECK-NEXT: "tile.address"(%[[SCRATCH]])
+  %pointer = "tile.address"(%scratch) : (!array) -> !tile.pointer<f16>
+  return
+}
