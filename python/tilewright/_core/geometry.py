@@ -8,6 +8,7 @@ share this one definition.
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, TypeAlias
 
 from tilewright._core import symbolic
@@ -108,12 +109,12 @@ class _TiledAxis:
     dilation: Size
     floor_mode: bool
 
-    @property
+    @cached_property
     def slack(self) -> Size:
         """How far the first tile can move before it leaves the axis."""
         return self.extent - self.dilation * (self.size - 1) - 1
 
-    @property
+    @cached_property
     def count(self) -> Size:
         if self.slack == 0:
             return 1
@@ -282,6 +283,27 @@ class Slice(Step):
 
         first, last = (low, high) if self.step > 0 else (high, low)
         return resolve(self.start, first), resolve(self.stop, last)
+
+
+@dataclass(frozen=True)
+class Segment(Step):
+    """One row of a ragged axis. Its bounds come from memory, so they are clamped to the axis."""
+
+    axis: int
+    start: Size
+    stop: Size
+
+    def apply(self, levels: Levels) -> Levels:
+        _expect_axes((self.axis,), len(levels[0]))
+        start, stop = self.limits(levels[0][self.axis])
+        return _splice(levels, self.axis, self.axis + 1, (maximum(stop - start, 0),))
+
+    def undo(self, levels: Levels, indices: Indices, bounds: list[Bound]) -> Indices:
+        start, _ = self.limits(levels[0][self.axis])
+        return _splice(indices, self.axis, self.axis + 1, (start + indices[0][self.axis],))
+
+    def limits(self, size: Size) -> tuple[Size, Size]:
+        return minimum(maximum(self.start, 0), size), minimum(maximum(self.stop, 0), size)
 
 
 @dataclass(frozen=True)

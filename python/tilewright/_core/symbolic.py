@@ -6,7 +6,7 @@ Divisors are sizes: they are never negative, and zero divides as one does.
 """
 
 import math
-from collections import Counter
+import operator
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -20,6 +20,8 @@ Interval: TypeAlias = tuple[int, int]
 INT64: Interval = (-(2**63), 2**63 - 1)
 MAX_SIZE = 2**48
 
+_name = operator.attrgetter("name")
+
 
 @dataclass(frozen=True)
 class Variable:
@@ -32,6 +34,13 @@ class Variable:
     def __str__(self) -> str:
         return self.name
 
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    @property
+    def interval(self) -> Interval:
+        return self.low, self.high
+
 
 @dataclass(frozen=True)
 class Application:
@@ -42,7 +51,29 @@ class Application:
     rhs: Size
 
     def __str__(self) -> str:
+        return self.name
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    @cached_property
+    def name(self) -> str:
         return f"{self.function}({self.lhs}, {self.rhs})"
+
+    @cached_property
+    def interval(self) -> Interval:
+        (low, high), (other_low, other_high) = interval(self.lhs), interval(self.rhs)
+        divisors = (max(other_low, 1), max(other_high, 1))
+        match self.function:
+            case "div":
+                corners = [bound // divisor for bound in (low, high) for divisor in divisors]
+                return min(corners), max(corners)
+            case "mod":
+                return 0, min(high, divisors[1] - 1) if low >= 0 else divisors[1] - 1
+            case "min":
+                return min(low, other_low), min(high, other_high)
+            case "max":
+                return max(low, other_low), max(high, other_high)
 
 
 Atom: TypeAlias = Variable | Application
@@ -57,17 +88,23 @@ class Expr:
     terms: tuple[Term, ...]
 
     def __add__(self, other: Size) -> Size:
-        if not isinstance(other, int | Expr):
+        if isinstance(other, Expr):
+            return from_terms(self.terms + other.terms)
+        if not isinstance(other, int):
             return NotImplemented
-        return from_terms((*self.terms, *terms(other)))
+        atoms, last = self.terms[-1]
+        varying, number = (self.terms, other) if atoms else (self.terms[:-1], other + last)
+        return Expr((*varying, ((), number)) if number else varying)
 
     def __mul__(self, other: Size) -> Size:
-        if not isinstance(other, int | Expr):
+        if isinstance(other, int):
+            return other and Expr(tuple([(atoms, factor * other) for atoms, factor in self.terms]))
+        if not isinstance(other, Expr):
             return NotImplemented
         return from_terms(
-            (tuple(sorted(left + right, key=str)), a * b)
+            (tuple(sorted(left + right, key=_name)), a * b)
             for left, a in self.terms
-            for right, b in terms(other)
+            for right, b in other.terms
         )
 
     __radd__ = __add__
@@ -95,7 +132,7 @@ class Expr:
         for atoms, factor in self.terms:
             product = (factor, factor)
             for atom in atoms:
-                product = multiply_intervals(product, _atom_interval(atom))
+                product = multiply_intervals(product, atom.interval)
             low, high = low + product[0], high + product[1]
         return low, high
 
@@ -109,13 +146,15 @@ def terms(size: Size) -> tuple[Term, ...]:
 
 
 def from_terms(summands: Iterable[Term]) -> Size:
-    total: Counter[Monomial] = Counter()
+    total: dict[Monomial, int] = {}
     for atoms, factor in summands:
-        total[atoms] += factor
-    kept = [(atoms, factor) for atoms, factor in total.items() if factor]
-    if not any(atoms for atoms, _ in kept):
-        return total[()]
-    return Expr(tuple(sorted(kept, key=lambda term: (not term[0], [*map(str, term[0])]))))
+        total[atoms] = total.get(atoms, 0) + factor
+    number = total.pop((), 0)
+    varying = [term for term in total.items() if term[1]]
+    if not varying:
+        return number
+    varying.sort(key=lambda term: [*map(_name, term[0])])
+    return Expr((*varying, ((), number)) if number else tuple(varying))
 
 
 def interval(size: Size) -> Interval:
@@ -125,11 +164,13 @@ def interval(size: Size) -> Interval:
 
 def is_at_most(lhs: Size, rhs: Size) -> bool:
     """Whether `lhs <= rhs` is certain."""
-    return interval(rhs - lhs)[0] >= 0
+    if isinstance(lhs, Expr) and isinstance(rhs, Expr):
+        return interval(rhs - lhs)[0] >= 0
+    return interval(lhs)[1] <= interval(rhs)[0]
 
 
 def multiply_intervals(lhs: Interval, rhs: Interval) -> Interval:
-    corners = [a * b for a in lhs for b in rhs]
+    corners = lhs[0] * rhs[0], lhs[0] * rhs[1], lhs[1] * rhs[0], lhs[1] * rhs[1]
     return min(corners), max(corners)
 
 
@@ -147,7 +188,7 @@ def divide(lhs: Any, rhs: Any) -> tuple[Any, Any]:
         return lhs // rhs, lhs % rhs
     whole, rest = _split_multiples(lhs, rhs) if rhs != 0 else (lhs, 0)
     quotient = Application("div", rest, rhs)
-    low, high = _atom_interval(quotient)
+    low, high = quotient.interval
     if low == high:
         return whole + low, rest - low * maximum(rhs, 1)
     return whole + _atom(quotient), _atom(Application("mod", rest, rhs))
@@ -165,16 +206,18 @@ def ceil_div(lhs: Size, rhs: Size) -> Size:
 def minimum(lhs: Any, rhs: Any) -> Any:
     if isinstance(lhs, np.ndarray) or isinstance(rhs, np.ndarray):
         return np.minimum(lhs, rhs)
-    if is_at_most(lhs, rhs) or is_at_most(rhs, lhs):
-        return lhs if is_at_most(lhs, rhs) else rhs
+    low, high = interval(rhs - lhs)
+    if low >= 0 or high <= 0:
+        return lhs if low >= 0 else rhs
     return _atom(Application("min", *sorted((lhs, rhs), key=str)))
 
 
 def maximum(lhs: Any, rhs: Any) -> Any:
     if isinstance(lhs, np.ndarray) or isinstance(rhs, np.ndarray):
         return np.maximum(lhs, rhs)
-    if is_at_most(lhs, rhs) or is_at_most(rhs, lhs):
-        return rhs if is_at_most(lhs, rhs) else lhs
+    low, high = interval(rhs - lhs)
+    if low >= 0 or high <= 0:
+        return rhs if low >= 0 else lhs
     return _atom(Application("max", *sorted((lhs, rhs), key=str)))
 
 
@@ -240,32 +283,24 @@ def _atom(atom: Atom) -> Expr:
     return Expr((((atom,), 1),))
 
 
-def _atom_interval(atom: Atom) -> Interval:
-    if isinstance(atom, Variable):
-        return atom.low, atom.high
-    (low, high), (other_low, other_high) = interval(atom.lhs), interval(atom.rhs)
-    divisors = (max(other_low, 1), max(other_high, 1))
-    match atom.function:
-        case "div":
-            corners = [bound // divisor for bound in (low, high) for divisor in divisors]
-            return min(corners), max(corners)
-        case "mod":
-            return 0, min(high, divisors[1] - 1) if low >= 0 else divisors[1] - 1
-        case "min":
-            return min(low, other_low), min(high, other_high)
-        case "max":
-            return max(low, other_low), max(high, other_high)
-
-
 def _split_multiples(size: Size, divisor: Size) -> tuple[Size, Size]:
     """Write `size` as `whole * divisor + rest`."""
     (divisor_atoms, divisor_factor), *others = terms(divisor)
     if others or interval(divisor)[0] < 1:
         return 0, size
-    needed = Counter(divisor_atoms)
     whole: Size = from_terms(
-        (tuple((Counter(atoms) - needed).elements()), factor // divisor_factor)
+        (rest, factor // divisor_factor)
         for atoms, factor in terms(size)
-        if needed <= Counter(atoms) and (not atoms or factor % divisor_factor == 0)
+        if (not atoms or factor % divisor_factor == 0)
+        and (rest := _without(atoms, divisor_atoms)) is not None
     )
     return whole, size - whole * divisor
+
+
+def _without(atoms: Monomial, divisor: Monomial) -> Monomial | None:
+    rest = list(atoms)
+    for atom in divisor:
+        if atom not in rest:
+            return None
+        rest.remove(atom)
+    return tuple(rest)

@@ -5,6 +5,7 @@ has a name, which the tensor's encoding holds: `tensor<?x64xf32, ["m", unit]>`.
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 from tilewright._core import dtypes
@@ -36,6 +37,7 @@ def tile_type(shape: Sequence[Extent], element: ir.Type) -> ir.Type:
     return ir.RankedTensorType.get(sizes, element, to_attribute(names))
 
 
+@lru_cache(maxsize=4096)
 def shape_of(type: ir.Type) -> tuple[Any, ...]:
     """The extents of a tile, or `()` for anything else."""
     if not isinstance(type, ir.RankedTensorType):
@@ -50,6 +52,7 @@ def element_of(type: ir.Type) -> ir.Type:
     return type.element_type if isinstance(type, ir.RankedTensorType) else type
 
 
+@lru_cache(maxsize=4096)
 def dtype_of(type: ir.Type) -> DType:
     """The element type of a tile or a scalar. Signless integers count as signed."""
     return dtypes.BY_SPELLING[str(element_of(type))]
@@ -63,6 +66,7 @@ def with_shape(type: ir.Type, shape: Sequence[Extent]) -> ir.Type:
     return tile_type(shape, element_of(type))
 
 
+@lru_cache(maxsize=4096)
 def is_tile(type: ir.Type) -> bool:
     """Whether `type` is a scalar or a tile of a supported element, with well-formed axes."""
     dtype = dtypes.BY_SPELLING.get(str(element_of(type)))

@@ -1,5 +1,6 @@
 """The dialect and its types."""
 
+from functools import lru_cache
 from typing import Any
 
 from tilewright._core import dtypes
@@ -43,8 +44,13 @@ class ViewType(Tile.Type, name="view"):  # type: ignore[call-arg, name-defined]
 
     @property
     def levels(self) -> tuple[tuple[Extent, ...], ...]:
-        levels: tuple[tuple[Extent, ...], ...] = from_attribute(self.shapes)
-        return levels
+        return _levels(self)
+
+
+@lru_cache(maxsize=4096)
+def _levels(view: ViewType) -> tuple[tuple[Extent, ...], ...]:
+    levels: tuple[tuple[Extent, ...], ...] = from_attribute(view.shapes)
+    return levels
 
 
 class PointerType(Tile.Type, name="pointer"):  # type: ignore[call-arg, name-defined]

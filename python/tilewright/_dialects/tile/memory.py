@@ -5,7 +5,15 @@ from typing import Any
 
 from tilewright._core.mlir import ext, ir
 from tilewright._dialects.attributes import from_attribute, get_attribute
-from tilewright._dialects.declare import Operand, Reads, ReadsAndWrites, Result, Writes, expect
+from tilewright._dialects.declare import (
+    Operand,
+    Reads,
+    ReadsAndWrites,
+    Result,
+    Writes,
+    expect,
+    remembered,
+)
 from tilewright._dialects.tile.dialect import (
     DescriptorType,
     PointerType,
@@ -35,6 +43,7 @@ class AccessOp(TileOp):
     After `tile-lower-views`, `array` is a pointer, and the one index is an offset in elements.
     """
 
+    @remembered
     def check_access(self) -> None:
         expect_tiles(self.tile)
         shape, array = shape_of(self.tile.type), self.array.type

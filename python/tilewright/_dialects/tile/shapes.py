@@ -4,7 +4,7 @@ import math
 
 from tilewright._core.mlir import ir
 from tilewright._dialects.attributes import from_attribute
-from tilewright._dialects.declare import Operand, Pure, Result, expect
+from tilewright._dialects.declare import Operand, Pure, Result, expect, remembered
 from tilewright._dialects.tile.dialect import TileOp, expect_axis, expect_order, expect_tiles
 from tilewright._dialects.types import element_of, integer, shape_of, with_element
 
@@ -24,6 +24,7 @@ class ShapeOp(TileOp, traits=[Pure]):
     tile: Result
     source: Operand
 
+    @remembered
     def check(self) -> None:
         expect_tiles(self.tile, self.source)
         expect(element_of(self.tile.type) == element_of(self.source.type), "keeps the element type")

@@ -14,7 +14,7 @@ from tilewright._core.geometry import Layout, Step
 from tilewright._core.mlir import ext, ir
 from tilewright._core.symbolic import Expr, Size
 from tilewright._dialects.attributes import from_attribute, get_attribute
-from tilewright._dialects.declare import Operand, Pure, Result, create, expect
+from tilewright._dialects.declare import Operand, Pure, Result, create, expect, remembered
 from tilewright._dialects.tile.dialect import TileOp, ViewType, expect_view
 
 I64 = ir.IntegerType[64]
@@ -40,6 +40,7 @@ class ViewOp(TileOp, traits=[Pure]):
         expect(next(pending, None) is None, f'has more operands than "{DYNAMIC}" entries')
         return step
 
+    @remembered
     def check(self) -> None:
         expect_view(self.source.type)
         expect_view(self.view.type)
@@ -175,6 +176,26 @@ class SliceViewOp(ViewOp, name="slice"):
     start: Any
     stop: Any
     step: ir.IntegerAttr
+
+
+class SegmentViewOp(ViewOp, name="segment"):
+    """Keep one row of a ragged axis: the lanes from `start` up to, but without, `stop`.
+
+    Both are clamped to the axis, and a row that ends before it starts is empty. So no offsets,
+    however wrong, lead outside the array.
+
+        %row = "tile.segment"(%values, %start, %stop) {axis = 0, start = "?", stop = "?"}
+            : (!tile.view<f32, [["total", 8]]>, i64, i64) -> !tile.view<f32, [["n", 8]]>
+    """
+
+    axis: ir.IntegerAttr
+    start: Any
+    stop: Any
+
+    def check(self) -> None:
+        bounds = [from_attribute(self.attributes[name]) for name in ("start", "stop")]
+        expect(all(b == DYNAMIC or isinstance(b, int) for b in bounds), "needs two bounds")
+        super().check()
 
 
 class IndexViewOp(ViewOp, name="index"):

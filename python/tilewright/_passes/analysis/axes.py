@@ -15,7 +15,7 @@ from tilewright._dialects.types import shape_of
 from tilewright._passes.analysis.accesses import array_of, is_write, touch_same_lanes
 from tilewright._passes.analysis.reductions import count_passes, ended_axis, scanned_axis
 from tilewright._passes.analysis.symbols import Symbols
-from tilewright._passes.rewriting import is_on_host, is_removable, is_used, walk
+from tilewright._passes.rewriting import is_on_host, is_removable, is_used, next_op, walk
 
 
 @dataclass
@@ -31,6 +31,16 @@ class Axis:
     """Why no loop can walk it, and where."""
     is_reversed: bool | None = None
     """The direction of the scans along it, if it has any."""
+    ragged: tuple[Size, Size] | None = None
+    """If each program loads its size: how many rows there are, and their total length."""
+
+    @property
+    def expected_size(self) -> Size:
+        """What the host can say of its size. A ragged axis that must fit one tile may hold all."""
+        if self.ragged is None:
+            return self.size
+        rows, total = self.ragged
+        return total if self.why_whole and not self.is_parallel else symbolic.ceil_div(total, rows)
 
     def too_long(self, detail: str) -> Error:
         assert self.why_whole is not None
@@ -40,6 +50,10 @@ class Axis:
             remedy="split the axis with `tile`, and loop over the tiles",
             spans=spans,
         )
+
+
+def must_fit(axis: Axis) -> bool:
+    return axis.why_whole is not None and not (axis.is_parallel or axis.is_fixed)
 
 
 def labels_of(values: Iterable[ir.Value]) -> list[str]:
@@ -62,9 +76,32 @@ def whole_axes(kernel: func.FuncOp, symbols: Symbols) -> dict[str, Axis]:
         is_fixed = bool(unknowns) and unknowns <= block_sizes
         is_parallel = not is_fixed and is_launch_invariant(op.size, kernel)
         axes.setdefault(label, Axis(label, size, to_spans(op.location), is_fixed, is_parallel))
+    for op in walk(kernel, tile.RaggedOp):
+        if (axis := axes.get(op.label.value)) is None:
+            raise error_at(op, f"no tile.axis declares the axis {op.label.value}")
+        if all(is_launch_invariant(size, kernel) for size in (op.rows, op.total)):
+            axis.ragged = symbols.size(op.rows), symbols.size(op.total)
     for program in programs_of(kernel):
+        rows = [op for op in walk(program, tile.RaggedOp) if _can_spread(op, kernel)]
+        for op in rows:
+            axes[op.label.value].is_parallel = True
         _restrict(axes, program, symbols)
+        # Only one axis can take the place of the rows in the grid.
+        for op in [op for op in rows if axes[op.label.value].is_parallel][1:]:
+            axes[op.label.value].is_parallel = False
     return axes
+
+
+def _can_spread(op: tile.RaggedOp, kernel: func.FuncOp) -> bool:
+    """Whether a ragged axis is declared once, by each program of a grid over its rows."""
+    grid = op.parent.opview
+    declarations = [other for other in walk(kernel, tile.AxisOp) if other.label == op.label]
+    return (
+        isinstance(grid, tile.GridOp)
+        and [next_op(other) for other in declarations] == [op]
+        and (op.row, op.rows) in zip(grid.program.arguments, grid.operands, strict=True)
+        and all(is_launch_invariant(value, kernel) for value in (op.starts, op.total))
+    )
 
 
 def splittable_axis(kernel: func.FuncOp, axes: dict[str, Axis]) -> str | None:

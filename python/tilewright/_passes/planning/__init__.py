@@ -5,6 +5,7 @@ from dataclasses import replace
 from itertools import islice
 from typing import Self
 
+from tilewright._core.errors import Error
 from tilewright._core.mlir import func
 from tilewright._core.targets import Target
 from tilewright._dialects import tile
@@ -47,6 +48,9 @@ class Profile:
         `sizes` has the arrays' sizes by label and the integer arguments by name, and `strides`
         the arrays' strides by position. Arrays that it leaves out count as row-major.
         """
+        if (pinned.splits or 1) > 1 and self._space.splittable is None:
+            remedy = "splits need one pass over one whole axis, before all that the kernel writes"
+            raise Error("this kernel has no reduction that programs could share", remedy=remedy)
         strides = strides or {}
         search = Search(self._space, sizes, strides, target, pinned)
         configs = list(dict.fromkeys(islice(search.configs(), MAX_CONFIGS)))

@@ -261,7 +261,6 @@ class Estimate:
     def _lone_cycles(self) -> Column:
         """How long a program takes with a multiprocessor to itself."""
         loads = [move for move in self.work.transfers if not move.is_write]
-        loading = (self._traffic - self._storing_cycles * STORE_BYTES) / LONE_L2_BYTES
         meetings = sum(
             self._turns(site) if self.work.products else self.problem.value(site.turns)
             for site, _ in self.work.reductions
@@ -269,15 +268,17 @@ class Estimate:
         # Few warps cannot hide the latency of their own instructions.
         issuing = self._instruction_cycles * (1 + 4 / self.candidates.warps)
         working = self._tensor_cycles + issuing + REDUCTION_LATENCY * meetings
-        waits = []
-        for move in loads:
-            waiting = LATENCY * self._turns(move) * self._passes(move)
-            # A buffer is filled, and then read, before it can be filled again.
-            ahead = np.maximum(self.candidates.stages - 1, 1)
-            flowing = _slowest(working, loading)
-            staged = np.maximum(flowing, (waiting + flowing) / ahead)
-            waits.append(np.where(self._is_prefetched(move), staged, waiting + loading + working))
-        return _most([working, *waits]) + self._storing_cycles
+        loading = {m: self._moved_bytes(m) * self._passes(m) * self._straddling(m) for m in loads}
+        waiting = {m: LATENCY * self._turns(m) * self._passes(m) for m in loads}
+
+        def of(amounts: dict[Transfer, Column], prefetched: bool) -> list[Column]:
+            return [np.where(self._is_prefetched(m) == prefetched, amounts[m], 0) for m in loads]
+
+        flowing = _slowest(working, sum(of(loading, True)) / LONE_L2_BYTES)
+        # A buffer is filled, and then read, before it can be filled again.
+        refilling = (_most(of(waiting, True)) + flowing) / np.maximum(self.candidates.stages - 1, 1)
+        stalled = _most(of(waiting, False)) + sum(of(loading, False)) / LONE_L2_BYTES
+        return np.maximum(flowing, refilling) + stalled + self._storing_cycles
 
     @cached_property
     def _storing_cycles(self) -> Column:

@@ -14,7 +14,7 @@ from tilewright._core.limits import MAX_TILE_ELEMENTS
 from tilewright._core.symbolic import Size, Variable
 from tilewright._core.targets import Target
 from tilewright._dialects.tile import Config
-from tilewright._passes.analysis.axes import Axis
+from tilewright._passes.analysis.axes import Axis, must_fit
 from tilewright._passes.planning import model
 from tilewright._passes.planning.model import Column, power_of_two_above
 from tilewright._passes.planning.workload import Workload
@@ -51,7 +51,7 @@ class Space:
     @property
     def exact_sizes(self) -> set[str]:
         """The sizes that decide the tile of an axis which no loop can or should walk."""
-        sizes = (a.size for a in self.axes.values() if _must_fit(a) or a.label in self.inner_axes)
+        sizes = (a.size for a in self.axes.values() if must_fit(a) or a.label in self.inner_axes)
         return {name.removeprefix("$") for size in sizes for name in symbolic.variables(size)}
 
 
@@ -121,7 +121,7 @@ class Search:
             self._extend(("block", name), [size] if size else powers or [choices[0], choices[-1]])
         # The last axes are the likeliest to be contiguous, so they get their choice first.
         for label, axis in reversed(list(self.space.axes.items())):
-            if not (axis.is_fixed or _must_fit(axis)):
+            if not (axis.is_fixed or must_fit(axis)):
                 most = min(int(power_of_two_above(np.max(self._value(axis.size)))), LARGEST_TILE)
                 least = 16 if self._is_multiplied(label) else 1
                 powers = [2**bit for bit in range(32) if least <= 2**bit <= max(most, least)]
@@ -188,7 +188,7 @@ class Search:
         """The tiles of the axes that no loop can walk."""
         tiles = {}
         for label, axis in self.space.axes.items():
-            if _must_fit(axis):
+            if must_fit(axis):
                 bound = self._bound(axis.size)
                 size = np.where(bound > MAX_TILE_ELEMENTS, self._value(axis.size), bound)
                 tiles[label] = self.pinned.tiles.get(label) or power_of_two_above(size)
@@ -243,7 +243,3 @@ class Search:
 
     def _keep(self, rows: Column) -> None:
         self.table = {key: column[rows] for key, column in self.table.items()}
-
-
-def _must_fit(axis: Axis) -> bool:
-    return axis.why_whole is not None and not (axis.is_parallel or axis.is_fixed)

@@ -10,6 +10,7 @@ from tilewright._core.mlir import func, ir, scf
 from tilewright._core.symbolic import Size
 from tilewright._dialects import tile
 from tilewright._dialects.attributes import get_attribute
+from tilewright._dialects.constants import constant_value
 from tilewright._dialects.types import Extent, dtype_of, shape_of
 from tilewright._passes.analysis.accesses import feeds_dot, is_write
 from tilewright._passes.analysis.axes import labels_of
@@ -89,7 +90,7 @@ class Workload:
                 site = Site(shape_of(op.operands[0].type), turns)
                 reductions.append((site, op.axis.value))
                 arithmetic[site] += _cost(op)
-            elif is_elementwise(op) and len(op.operands):
+            elif is_elementwise(op) and len(op.operands) and not _accumulates_dot(op):
                 arithmetic[Site(shape_of(op.results[0].type), turns)] += _cost(op)
         counts = program.operands if isinstance(program, tile.GridOp) else ()
         return cls(
@@ -107,6 +108,13 @@ class Workload:
 
 def _first_of_each_block(ops: list[ir.OpView]) -> list[ir.OpView]:
     return list({op.parent: op for op in reversed(ops)}.values())
+
+
+def _accumulates_dot(op: ir.OpView) -> bool:
+    """Whether `op` is an addition that Triton folds into a dot."""
+    dots = [value.owner for value in op.operands if isinstance(value.owner, tile.DotOp)]
+    is_addition = op.name in ("arith.addf", "arith.addi")
+    return is_addition and any(constant_value(dot.accumulator) == 0 for dot in dots)
 
 
 def _cost(op: ir.OpView) -> int:

@@ -14,6 +14,7 @@ from tilewright._passes.analysis.axes import (
     Axis,
     is_host_op,
     labels_of,
+    must_fit,
     splittable_axis,
     whole_axes,
 )
@@ -24,6 +25,7 @@ from tilewright._passes.planning import Profile
 from tilewright._passes.tiling.cutting import Cutter
 from tilewright._passes.tiling.rescaling import Running, make_running
 from tilewright._passes.tiling.splitting import split
+from tilewright._passes.tiling.spreading import spread_rows
 from tilewright._passes.tiling.tiler import Tiler
 
 
@@ -55,8 +57,8 @@ class Tiling(Pass, name="tile-tiling"):
     def run_on_kernel(self, kernel: func.FuncOp) -> None:
         for call in rewriting.walk(kernel, func.CallOp):
             raise error_at(call, "tile-tiling cannot see through a call", "run tile-inline first")
-        config = self._complete(kernel)
         axes = whole_axes(kernel, Symbols(kernel))
+        config = self._complete(kernel, axes)
         shared = splittable_axis(kernel, axes) if (config.splits or 1) > 1 else None
         tiles = {label: _tile_size(axis, config) for label, axis in axes.items()}
         for op in rewriting.walk(kernel, tile.BlockSizeOp):
@@ -69,8 +71,9 @@ class Tiling(Pass, name="tile-tiling"):
         if shared in streamed and shared is not None and config.splits:
             share = split(kernel, shared, config.splits, running, axes, tiles)
             rewriting.remove_dead_code(kernel)
+        turns = spread_rows(kernel, axes, tiles, config.resident)
         cutter = Cutter(kernel, axes, tiles, config.resident)
-        Tiler(cutter, running, share).tile_block(kernel.entry_block, {})
+        Tiler(cutter, running, share, turns).tile_block(kernel.entry_block, {})
         rewriting.erase(cutter.obsolete)
         rewriting.remove_dead_code(kernel)
         kernel.attributes["tile.config"] = config.to_attribute()
@@ -84,11 +87,17 @@ class Tiling(Pass, name="tile-tiling"):
             tiles[label] = int(size)
         return tiles
 
-    def _complete(self, kernel: func.FuncOp) -> tile.Config:
+    def _complete(self, kernel: func.FuncOp, axes: dict[str, Axis]) -> tile.Config:
         config = tile.Config.of(kernel)
         tiles = {**config.tiles, **self._pinned_tiles()}
         resident, splits = config.resident + self.resident, self.splits or config.splits
         pinned = dataclasses.replace(config, tiles=tiles, resident=resident, splits=splits)
+        names = {op.label.value for op in rewriting.walk(kernel, tile.BlockSizeOp)}
+        names |= {label for label, axis in axes.items() if not axis.is_fixed}
+        if pinned == config and config.warps and names <= tiles.keys():
+            # The runtime has asked the model already. What has to fit, the host checks.
+            whole = [label for label in axes if must_fit(axes[label]) and label not in resident]
+            return dataclasses.replace(config, resident=(*resident, *whole))
         return Profile.of(kernel).complete(pinned, tile.target_of(kernel))
 
 

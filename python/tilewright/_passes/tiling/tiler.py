@@ -22,8 +22,16 @@ class Tiler:
     a write) becomes a loop, and the waiting ops that it needs are copied into the loop.
     """
 
-    def __init__(self, cutter: Cutter, running: Sequence[Running], share: Share | None) -> None:
+    def __init__(
+        self,
+        cutter: Cutter,
+        running: Sequence[Running],
+        share: Share | None,
+        turns: Mapping[str, ir.Value],
+    ) -> None:
         self.cutter, self.running, self.share = cutter, running, share
+        self.turns = turns
+        """For each ragged axis that is spread over the grid, the tile that a program has found."""
         self.streamer = Streamer(cutter)
 
     def tile_block(self, block: ir.Block, positions: Mapping[str, Size]) -> None:
@@ -35,6 +43,8 @@ class Tiler:
             op = pending.pop()
             if isinstance(op, tile.AxisOp):
                 self._declare(op)
+                if (turn := self.turns.get(op.label.value)) is not None:
+                    positions = {**positions, op.label.value: cutter.symbols.size(turn)}
             elif isinstance(op, tile.GridOp):
                 self._tile_grid(op)
             elif not cutter.streams([*op.operands, *op.results]):
@@ -79,7 +89,7 @@ class Tiler:
         cutter = self.cutter
         writes = rewriting.walk(grid, tile.StoreOp | tile.AtomicOp)
         ordered = labels_of([*(op.tile for op in writes), *rewriting.values_in(grid)])
-        labels = [label for label in ordered if label in cutter.parallel]
+        labels = [label for label in ordered if label in cutter.parallel - self.turns.keys()]
         counts = [cutter.emitter(grid).scalar(cutter.count(label)) for label in labels]
         with rewriting.before(grid):
             larger = tile.GridOp.over([*grid.operands, *counts])
