@@ -1,0 +1,78 @@
+"""What a row of the table is. Each module `*_rows.py` beside this one has a list `ROWS`."""
+
+import fnmatch
+import functools
+import importlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import torch
+
+OURS = "tilewright"
+PEERS = ("eager", "compile", "ninetoothed")
+
+
+@dataclass(frozen=True)
+class Row:
+    """A workload. Its functions take the inputs, and return a tensor or a tuple of them.
+
+    Making a row must not touch the GPU, because the process that lists them forks.
+    """
+
+    name: str
+    target: float | None
+    """The ratio to reach: the best peer's time over ours."""
+    sizes: tuple[int, ...]
+    inputs: Callable
+    """From the sizes, a tuple of arguments on `device()`."""
+    ours: Callable
+    reference: Callable
+    """It gets the float inputs in `precision`."""
+    peers: Mapping[str, Callable] = field(default_factory=dict)
+    """By name: one of `PEERS`, and after a slash a variant, as in "eager/cudnn"."""
+    operations: Callable | None = None
+    """From the sizes, the operations that the tensor cores must do."""
+    traffic: Callable | None = None
+    """From the inputs, the bytes that must move. By default, all the inputs and the results."""
+    backward: bool = False
+    """Whether to time the gradients of the float inputs, and not the call."""
+    precision: torch.dtype = torch.float64
+
+    def contenders(self, groups):
+        every = {OURS: self.ours, **self.peers}
+        return {name: f for name, f in every.items() if group_of(name) in groups}
+
+
+def group_of(contender):
+    return contender.partition("/")[0]
+
+
+def device():
+    return "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def random(*shape, dtype=torch.float16, scale=1.0):
+    return (torch.randn(shape, device=device()) * scale).to(dtype)
+
+
+def compiled(function):
+    """`function` under torch.compile, for exact sizes, from its first call on."""
+    make = functools.cache(lambda: torch.compile(function, dynamic=False))
+    return lambda *inputs: make()(*inputs)
+
+
+def in_torch(function):
+    """The two peers that any function of PyTorch's ops gives."""
+    return {"eager": function, "compile": compiled(function)}
+
+
+@functools.cache
+def all_rows():
+    paths = sorted(Path(__file__).parent.glob("*_rows.py"))
+    return {row.name: row for path in paths for row in importlib.import_module(path.stem).ROWS}
+
+
+def matches(name, patterns):
+    """A pattern takes the rows below it too: "matmul" takes "matmul/4096"."""
+    return any(fnmatch.fnmatch(name, p) or fnmatch.fnmatch(name, f"{p}/*") for p in patterns)

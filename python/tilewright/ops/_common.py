@@ -1,0 +1,70 @@
+"""What the ops share. On the host they only make views, of NumPy's arrays or PyTorch's."""
+
+import sys
+from collections.abc import Collection, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+import tilewright as tw
+
+Array: TypeAlias = Any
+Tile: TypeAlias = Any
+
+
+def wide(x: Tile) -> Tile:
+    """`x` in the type that its math is done in."""
+    return x if x.dtype == tw.float64 else x.to(tw.float32)
+
+
+def expanded(x: Array, shape: Sequence[int], name: str) -> Array:
+    """A view of `x` that is broadcast to `shape`. `None` and numbers stay as they are."""
+    if getattr(x, "shape", shape) == shape:
+        return x
+    try:
+        return x.expand(shape) if hasattr(x, "expand") else np.broadcast_to(x, shape)
+    except (ValueError, RuntimeError):
+        message = f"{name} has shape {tuple(x.shape)}, which does not broadcast to {tuple(shape)}"
+        raise tw.Error(message) from None
+
+
+def common_shape(*shapes: Sequence[int]) -> tuple[int, ...]:
+    """What they broadcast to, if they do. It is `expanded` that checks."""
+    rank = max(len(shape) for shape in shapes)
+    padded = [(1,) * (rank - len(shape)) + tuple(shape) for shape in shapes]
+    return tuple(0 if 0 in sizes else max(sizes) for sizes in zip(*padded, strict=True))
+
+
+def permuted(x: Array, order: Sequence[int]) -> Array:
+    return x.permute(order) if hasattr(x, "permute") else x.transpose(order)
+
+
+def empty(like: Array, shape: Sequence[int]) -> Array:
+    if hasattr(like, "new_empty"):
+        return like.new_empty(shape)
+    return np.empty_like(like, shape=shape, order="C")
+
+
+def wants_gradient(*arrays: Array) -> bool:
+    is_wanted = any(getattr(x, "requires_grad", False) for x in arrays)
+    return is_wanted and sys.modules["torch"].is_grad_enabled()
+
+
+def axis_of(x: Array, dim: int) -> int:
+    """As in PyTorch, an array of rank 0 has the axes 0 and -1."""
+    rank: int = max(x.ndim, 1)
+    if not -rank <= dim < rank:
+        raise tw.Error(f"an array of rank {x.ndim} has no dim {dim}")
+    return dim % rank
+
+
+def check_rank(x: Array, ranks: Collection[int], name: str) -> None:
+    if x.ndim not in ranks:
+        wanted = " or ".join(map(str, ranks))
+        raise tw.Error(f"{name} must have rank {wanted}, but its shape is {tuple(x.shape)}")
+
+
+def check_choice(value: object, choices: Collection[object], name: str) -> None:
+    if value not in choices:
+        remedy = f"choose from {', '.join(map(repr, choices))}"
+        raise tw.Error(f"{name} cannot be {value!r}", remedy=remedy)

@@ -1,0 +1,179 @@
+"""Ops in which an element of the result needs one or two of the input."""
+
+import math
+import sys
+from typing import Any
+
+import numpy as np
+
+import tilewright as tw
+import tilewright.language as tl
+from tilewright.ops._common import Array, Tile, check_choice, common_shape, expanded, wide
+
+
+def _relu(x: Tile) -> tuple[Tile, Tile]:
+    return tl.maximum(x, 0), (x > 0).to(x.dtype)
+
+
+def _silu(x: Tile) -> tuple[Tile, Tile]:
+    gate = tl.sigmoid(x)
+    return x * gate, gate * (1 + x * (1 - gate))
+
+
+def _gelu(x: Tile) -> tuple[Tile, Tile]:
+    gate = 0.5 + 0.5 * tl.erf(x * math.sqrt(0.5))
+    return x * gate, gate + x * tl.exp(-0.5 * x * x) * (2 * math.pi) ** -0.5
+
+
+def _gelu_tanh(x: Tile) -> tuple[Tile, Tile]:
+    rate, cubic = math.sqrt(8 / math.pi), 0.044715
+    gate = tl.sigmoid(rate * x * (1 + cubic * x * x))  # (1 + tanh(y)) / 2 is sigmoid(2 y).
+    return x * gate, gate + x * gate * (1 - gate) * rate * (1 + 3 * cubic * x * x)
+
+
+ACTIVATIONS = {"relu": _relu, "silu": _silu, "gelu": _gelu, "gelu_tanh": _gelu_tanh}
+"""Each gives its value and its slope. The compiler drops whichever a kernel does not use."""
+
+
+@tw.kernel("... -> ...")
+def activate(x: Tile, *, kind: str) -> Tile:
+    return ACTIVATIONS[kind](wide(x))[0]
+
+
+@tw.kernel("..., ... -> ...")
+def _activate_backward(grad: Tile, x: Tile, *, kind: str) -> Tile:
+    return grad * ACTIVATIONS[kind](wide(x))[1]
+
+
+activate.backward(lambda grad, x, *, kind: _activate_backward(grad, x, kind=kind))
+
+
+def silu(input: Array, inplace: bool = False) -> Array:
+    """`input * sigmoid(input)`."""
+    return activate(input, kind="silu", out=input if inplace else None)
+
+
+def gelu(input: Array, approximate: str = "none") -> Array:
+    """`input` times the normal distribution function of `input`."""
+    check_choice(approximate, ("none", "tanh"), "approximate")
+    return activate(input, kind="gelu" if approximate == "none" else "gelu_tanh")
+
+
+@tw.kernel("..., ... -> ...")
+def _swiglu(gate: Tile, up: Tile) -> Tile:
+    return _silu(wide(gate))[0] * up
+
+
+@tw.kernel("..., ..., ... -> ..., ...")
+def _swiglu_backward(grad: Tile, gate: Tile, up: Tile) -> tuple[Tile, Tile]:
+    value, slope = _silu(wide(gate))
+    return slope * grad * up, value * grad
+
+
+_swiglu.backward(lambda grad, gate, up: _swiglu_backward(grad, gate, up))
+
+
+def swiglu(gate: Array, up: Array) -> Array:
+    """`silu(gate) * up`, for arrays of one shape."""
+    return _swiglu(gate, up)
+
+
+@tw.kernel("..., ... -> ...")
+def _add(x: Tile, y: Tile, *, alpha: float | None) -> Tile:
+    if alpha is None:
+        return x + y
+    return x + alpha * (wide(y) if y.dtype.is_float else y)
+
+
+@tw.kernel("... -> ...")
+def _scale(x: Tile, *, factor: float) -> Tile:
+    return wide(x) * factor
+
+
+def scaled(x: Array, factor: float | None) -> Array:
+    return x if factor is None else _scale(x, factor=factor)
+
+
+def unless_one(factor: float) -> float | None:
+    """`None` compiles a kernel that has no multiplication."""
+    return None if factor == 1 else factor
+
+
+_add.backward(lambda grad, *, alpha: (grad, scaled(grad, alpha)))
+
+
+def add(input: Array, other: Array, *, alpha: float = 1, out: Array = None) -> Array:
+    """`input + alpha * other`, with broadcasting. `other` may be a number."""
+    if getattr(other, "shape", input.shape) != input.shape:
+        shape = common_shape(input.shape, other.shape)
+        input, other = expanded(input, shape, "input"), expanded(other, shape, "other")
+    return _add(input, other, alpha=unless_one(alpha), out=out)
+
+
+def _rotate(x: Tile, cos: Tile, sin: Tile, *, axis: tl.constexpr, direction: int) -> Tile:
+    """`axis` of `x` holds the two coordinates of a point."""
+    signs = tl.expand_dims((2 * tl.arange(0, 2) - 1) * direction, 1 - axis).to(tw.float32)
+    cos, sin = tl.expand_dims(cos, axis), tl.expand_dims(sin, axis)
+    return (wide(x) * cos + wide(tl.flip(x, axis)) * sin * signs).to(x.dtype)
+
+
+def _rotation(point: str) -> tw.Kernel:
+    kernel = tw.kernel(f"... {point}, ... d, ... d -> ... {point}")(_rotate)
+
+    @kernel.backward
+    def _(grad: Array, x: Array, cos: Array, sin: Array, *, axis: int, direction: int) -> Any:
+        return kernel(grad, cos, sin, axis=axis, direction=-direction)
+
+    return kernel
+
+
+_rotate_halves, _rotate_pairs = _rotation("([2] d)"), _rotation("(d [2])")
+
+
+def rotary_embedding(input: Array, cos: Array, sin: Array, interleaved: bool = False) -> Array:
+    """Rotate element i of the last axis with element i + d, or 2 i with 2 i + 1 if `interleaved`.
+
+    That axis has size 2 d. `cos` and `sin` broadcast to the shape of `input` with d in its place.
+    """
+    if not input.ndim or input.shape[-1] % 2:
+        raise tw.Error(
+            f"the last axis of input must be even, but its shape is {tuple(input.shape)}"
+        )
+    shape = *input.shape[:-1], input.shape[-1] // 2
+    cos, sin = expanded(cos, shape, "cos"), expanded(sin, shape, "sin")
+    kernel = _rotate_pairs if interleaved else _rotate_halves
+    return kernel(input, cos, sin, axis=int(interleaved), direction=1)
+
+
+@tw.kernel("[n...], -> [n...]")
+def _dropout(x: Tile, seed: Tile, *, p: float) -> Tile:
+    return tl.where(tl.rand(seed, tl.index("n")) < p, 0, wide(x) * (1 / (1 - p)))
+
+
+_dropout.backward(lambda grad, x, seed, *, p: _dropout(grad, seed, p=p))
+
+
+def dropout(
+    input: Array,
+    p: float = 0.5,
+    training: bool = True,
+    inplace: bool = False,
+    *,
+    seed: int | None = None,
+) -> Array:
+    """Zero each element with probability `p`, and scale the rest to keep the mean.
+
+    Without `seed`, one is drawn from PyTorch's generator for a tensor, and else from the system.
+    """
+    if not 0 <= p <= 1:
+        raise tw.Error(f"p must be from 0 to 1, not {p}")
+    if not training or p == 0:
+        return input
+    key = _fresh_seed(input) if seed is None else seed
+    return _dropout(input, key, p=float(p), out=input if inplace else None)
+
+
+def _fresh_seed(like: Array) -> Array:
+    if hasattr(like, "new_empty"):  # On the device, so that a CUDA graph draws a new one each time.
+        return sys.modules["torch"].randint(2**62, (), device=like.device)
+    return int(np.random.default_rng().integers(2**62))

@@ -1,0 +1,107 @@
+"""Cross-entropy. One kernel gives each sample's loss, and a second may add them up."""
+
+from typing import Any
+
+import tilewright as tw
+import tilewright.language as tl
+from tilewright.ops._common import Array, Tile, check_choice, expanded, wide
+
+
+def _at(values: Tile, target: Tile) -> Tile:
+    return tl.sum(tl.fill(tl.gather(values, target[None], 0), 0), 0)
+
+
+def _weight_of(target: Tile, weight: Tile) -> Tile:
+    return 1 if weight is None else _at(weight, target)
+
+
+@tw.kernel("b... [c] d..., b... d..., [c] -> b... d..., b... d..., b... d...")
+def _losses(
+    x: Tile, target: Tile, weight: Tile, *, ignored: int, smoothing: float | None
+) -> tuple[Tile, Tile, Tile]:
+    """Also how much each sample counts for in a mean, and its log-sum-exp."""
+    assert target.dtype.is_integer, "target must hold class numbers, and not probabilities"
+    counts = target != ignored
+    assert not counts or 0 <= target < tl.size("c"), "a target is not the number of a class"
+    normalizer, share = tl.logsumexp(x, 0), _weight_of(target, weight)
+    loss = share * (normalizer - _at(x, target))
+    if smoothing is not None:
+        every = normalizer - x if weight is None else (normalizer - x) * weight
+        loss = (1 - smoothing) * loss + smoothing * tl.mean(every, 0)
+    results = tl.where(counts, loss, 0), tl.where(counts, share, 0), normalizer
+    return tuple(result.to(normalizer.dtype) for result in results)
+
+
+@tw.kernel("b... d..., b... [c] d..., b... d..., [c], b... d... -> b... [c] d...")
+def _losses_backward(
+    grad: Tile,
+    x: Tile,
+    target: Tile,
+    weight: Tile,
+    normalizer: Tile,
+    *,
+    ignored: int,
+    smoothing: float | None,
+) -> Tile:
+    chances = tl.exp(wide(x) - normalizer)
+    slope = tl.where(tl.index("c") == target, chances - 1, chances) * _weight_of(target, weight)
+    if smoothing is not None:
+        every = chances * tl.size("c") - 1 if weight is None else chances * tl.sum(weight) - weight
+        slope = (1 - smoothing) * slope + smoothing / tl.size("c") * every
+    return tl.where(target == ignored, 0, slope * grad).to(x.dtype)
+
+
+@_losses.backward
+def _(
+    grad: Array, _: Array, __: Array, x: Array, target: Array, weight: Array, result: Any, **kw: Any
+) -> Array:
+    return _losses_backward(grad, x, target, weight, result[2], **kw)
+
+
+@tw.kernel("[b...], [b...] ->")
+def _total(losses: Tile, shares: Tile) -> Tile:
+    return tl.sum(losses) if shares is None else tl.sum(losses) / tl.sum(shares)
+
+
+@tw.kernel(", [b...] ->")
+def _per_share(grad: Tile, shares: Tile) -> Tile:
+    return grad / tl.sum(shares)
+
+
+@_total.backward
+def _(grad: Array, losses: Array, shares: Array) -> tuple[Array, None]:
+    each = grad if shares is None else _per_share(grad, shares)
+    return expanded(each, losses.shape, "the gradient"), None
+
+
+@tw.kernel("... -> ...")
+def _copy(x: Tile) -> Tile:
+    return x
+
+
+_copy.backward(lambda grad: grad)
+
+
+def cross_entropy(
+    input: Array,
+    target: Array,
+    weight: Array = None,
+    size_average: None = None,
+    ignore_index: int = -100,
+    reduce: None = None,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
+) -> Array:
+    """`-log_softmax(input)` at the classes in `target`. The classes are axis 1, or the only one."""
+    check_choice(reduction, ("none", "mean", "sum"), "reduction")
+    if size_average is not None or reduce is not None:
+        raise tw.Error("size_average and reduce are not supported", remedy="pass reduction")
+    if not 0 <= label_smoothing <= 1:
+        raise tw.Error(f"label_smoothing must be from 0 to 1, not {label_smoothing}")
+    if target.ndim != input.ndim - 1:
+        raise tw.Error("target must hold class numbers, and have one axis fewer than input")
+    options = {"ignored": ignore_index, "smoothing": label_smoothing or None}
+    losses, shares, _ = _losses(input, target, weight, d=tuple(input.shape[2:]), **options)
+    if reduction == "none":
+        return _copy(losses, out_dtype=input.dtype)
+    return _total(losses, shares if reduction == "mean" else None, out_dtype=input.dtype)

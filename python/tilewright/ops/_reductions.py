@@ -1,0 +1,80 @@
+"""Sums and softmaxes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import tilewright as tw
+import tilewright.language as tl
+from tilewright.ops._common import Array, Tile, axis_of, expanded, permuted, wide
+
+
+@tw.kernel("a... [n...] -> a...")
+def _sum(x: Tile) -> Tile:
+    return tl.sum(x, 0, dtype=None if x.dtype.is_float else tw.int64)
+
+
+@_sum.backward
+def _(grad: Array, x: Array) -> Array:
+    return expanded(grad[(..., *[None] * (x.ndim - grad.ndim))], x.shape, "the gradient")
+
+
+def sum(
+    input: Array,
+    dim: int | Sequence[int] | None = None,
+    keepdim: bool = False,
+    *,
+    dtype: Any = None,
+) -> Array:
+    """The sum over some axes, or by default over all. Integers and bools give int64."""
+    dims = [dim] if isinstance(dim, int) else dim or range(input.ndim)
+    axes = sorted(axis_of(input, each) for each in dims)
+    if len(set(axes)) < len(axes):
+        raise tw.Error(f"dim names an axis twice: {dim}")
+    kept = [axis for axis in range(input.ndim) if axis not in axes]
+    moved = permuted(input, [*kept, *axes[: input.ndim]])
+    result = _sum(moved, a=tuple(input.shape[axis] for axis in kept), out_dtype=dtype)
+    if keepdim:
+        return result.reshape([n if axis in kept else 1 for axis, n in enumerate(input.shape)])
+    return result
+
+
+@tw.kernel("a... [n] b... -> a... [n] b...")
+def _softmax(x: Tile) -> Tile:
+    return tl.softmax(x, 0)
+
+
+@tw.kernel("a... [n] b..., a... [n] b... -> a... [n] b...")
+def _softmax_backward(grad: Tile, y: Tile) -> Tile:
+    return y * (grad - tl.sum(wide(grad) * y, 0))
+
+
+@tw.kernel("a... [n] b... -> a... [n] b...")
+def _log_softmax(x: Tile) -> Tile:
+    shifted = wide(x) - tl.max(wide(x), 0)
+    return shifted - tl.log(tl.sum(tl.exp(shifted), 0))
+
+
+@tw.kernel("a... [n] b..., a... [n] b... -> a... [n] b...")
+def _log_softmax_backward(grad: Tile, y: Tile) -> Tile:
+    return grad - tl.exp(wide(y)) * tl.sum(grad, 0)
+
+
+_softmax.backward(lambda grad, *, b, result: _softmax_backward(grad, result, b=b))
+_log_softmax.backward(lambda grad, *, b, result: _log_softmax_backward(grad, result, b=b))
+
+
+def _along(kernel: tw.Kernel, x: Array, dim: int, dtype: Any) -> Array:
+    axis = axis_of(x, dim)
+    if not x.ndim:
+        return kernel(x[None], b=(), out_dtype=dtype).reshape(())
+    return kernel(x, b=tuple(x.shape[axis + 1 :]), out_dtype=dtype)
+
+
+def softmax(input: Array, dim: int, dtype: Any = None) -> Array:
+    """`exp(input)` over its sum along `dim`."""
+    return _along(_softmax, input, dim, dtype)
+
+
+def log_softmax(input: Array, dim: int, dtype: Any = None) -> Array:
+    """The logarithm of `softmax`, without its underflow."""
+    return _along(_log_softmax, input, dim, dtype)
