@@ -4,6 +4,7 @@ from tilewright import cache, language, tuning
 from tilewright._api.arranged import eval, jit, make, subs
 from tilewright._api.builder import Builder
 from tilewright._api.notation import kernel
+from tilewright._api.fused import fuse
 from tilewright._backends.interpreter import check_writes
 from tilewright._core.dtypes import (
     bfloat16,
@@ -27,11 +28,13 @@ from tilewright._core.symbols import Symbol, block_size
 from tilewright._core.timings import record_pass_timings
 from tilewright._frontend.arranged.tensor import Tensor
 from tilewright._runtime.arrays import spec
+from tilewright._runtime.jagged import Jagged
 from tilewright._runtime.kernel import Kernel
 
 __all__ = [
     "Builder",
     "Error",
+    "Jagged",
     "Kernel",
     "Symbol",
     "Tensor",
@@ -46,6 +49,7 @@ __all__ = [
     "float16",
     "float32",
     "float64",
+    "fuse",
     "int8",
     "int16",
     "int32",

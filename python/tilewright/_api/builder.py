@@ -8,11 +8,13 @@ from typing import Any, ParamSpec, Self, TypeAlias, TypeVar, overload
 
 import tilewright._builder as build
 from tilewright._builder import places
+from tilewright._builder.ragged import RaggedArray
 from tilewright._builder.values import SizeLike, ValueLike
 from tilewright._core import dtypes, symbolic
 from tilewright._core.errors import Error
 from tilewright._core.symbolic import Size
 from tilewright._core.symbols import Symbol, as_size
+from tilewright._runtime.jagged import index_dtype
 from tilewright._runtime.kernel import Kernel
 from tilewright._runtime.reporting import for_the_user
 from tilewright._runtime.signature import ModuleSource
@@ -91,6 +93,28 @@ class Builder:
             raise Error(f"a shape must be a tuple or a list, not {shape!r}")
         sizes = [*map(_array_size, shape)]
         return build.array(_identifier(name, "an argument"), sizes, dtypes.as_dtype(dtype), other)
+
+    def jagged(
+        self,
+        name: str,
+        shape: Sequence[int | str | Symbol | None],
+        dtype: object,
+        *,
+        offsets: object = dtypes.int64,
+        lengths: object = None,
+        other: ValueLike | None = None,
+    ) -> RaggedArray:
+        """Declare a `tw.Jagged` argument. Its `shape` has the batch, the ragged axis, and the rest.
+
+        `offsets` is the type of its offsets, and `lengths` that of its lengths, if it has any.
+        `x[row]` is a view of one row, and `x.batch` the number of rows.
+        """
+        self._check_active()
+        if not isinstance(shape, tuple | list) or len(shape) < 2:
+            raise Error(f"a jagged shape needs a batch and a ragged axis, which {shape!r} lacks")
+        indices = index_dtype(offsets), None if lengths is None else index_dtype(lengths)
+        sizes, name = [*map(_array_size, shape)], _identifier(name, "an argument")
+        return RaggedArray.declare(name, sizes, dtypes.as_dtype(dtype), 1, indices, other)
 
     def scalar(self, name: str, dtype: object) -> build.Value:
         """Declare a scalar argument: `int`, `float`, `bool` or a dtype. It never widens a tile."""

@@ -1,10 +1,10 @@
 """The kernel that is being built: where its next op goes, and which of its values are in reach."""
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, Literal, Self
+from typing import Any, Literal, Protocol, Self
 
 from tilewright._builder import outlining, places
 from tilewright._core.errors import Error, Span
@@ -31,6 +31,22 @@ def current() -> "Tracer":
     return tracer
 
 
+class ArrayRules(Protocol):
+    """What differs in a fused function, where values are whole arrays."""
+
+    def subscript(self, value: Any, key: object) -> Any: ...
+    def gather(self, value: Any, picks: Any, axis: int) -> Any: ...
+    def concatenate(self, pieces: Sequence[Any], axis: int) -> Any: ...
+    def matmul(self, lhs: Any, rhs: Any) -> Any: ...
+    def capture(self, array: object) -> Any: ...
+    def launch(self, kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any: ...
+
+
+def array_rules() -> ArrayRules | None:
+    tracer = _current.get(None)
+    return None if tracer is None else tracer.arrays
+
+
 @dataclass(eq=False)
 class Scope:
     """A region of the kernel. Its values can be used while it is open."""
@@ -55,6 +71,10 @@ class Tracer:
     """
 
     module: ir.Module
+    is_graph = False
+    """Whether it builds a graph, whose values may be of any size and which has `results`."""
+    arrays: ArrayRules | None = None
+    results: Sequence[ir.Value] = ()
 
     def __init__(
         self,
@@ -76,6 +96,8 @@ class Tracer:
         """The values that each block size may take."""
         self.aliases: dict[Size, Size] = {}
         """The extent of a tile, for a size that was declared equal to another."""
+        self.ragged_axes: dict[str, Callable[[], object]] = {}
+        """For the label of a row's length, what to emit after the declaration of its axis."""
         self.program: tuple[Sequence[Any], Sequence[Any]] = ((), ())
         """The position of this program in its grid, and the size of the grid."""
         self.root = Scope("kernel")
@@ -240,9 +262,10 @@ class Tracer:
                 remedy="move this into the grid",
                 spans=self._outside_grids,
             )
-        self.emit("func.return")
+        self.emit("func.return", [], self.results)
         self._host_end.erase()
-        type = ir.FunctionType.get(list(self._function.entry_block.arguments.types), [])
+        results = [result.type for result in self.results]
+        type = ir.FunctionType.get(list(self._function.entry_block.arguments.types), results)
         self._function.attributes["function_type"] = ir.TypeAttr.get(type)
         self._function.attributes["arg_attrs"] = to_attribute(self._arguments)
         outlining.outline_helpers(self._function)

@@ -42,6 +42,44 @@ class Argument:
 
 
 @dataclass(frozen=True, eq=False)
+class JaggedSpec:
+    """All that a front end sees of a jagged array. Its argument's slot holds the values."""
+
+    values: ArraySpec
+    dim: int
+    """Its ragged axis. The batch is axis 0, which the values do not have."""
+    offsets: Argument
+    lengths: Argument | None
+
+    @property
+    def batch(self) -> int:
+        return int((self.lengths or self.offsets).value.shape[0]) - (self.lengths is None)
+
+    @property
+    def total(self) -> int:
+        return self.values.shape[self.dim - 1]
+
+    @property
+    def indices(self) -> tuple[DType, DType | None]:
+        return self.offsets.value.dtype, self.lengths and self.lengths.value.dtype
+
+    @property
+    def index_arguments(self) -> list[Argument]:
+        return [self.offsets, *filter(None, [self.lengths])]
+
+    @property
+    def rows(self) -> Hashable:
+        """Arrays for which this is equal have their rows in the very same places."""
+        return self.offsets, self.lengths, self.total
+
+    def dense(self, length: Any) -> ArraySpec:
+        """The array that this would be if every row were `length` long."""
+        shape = (self.batch, *self.values.shape[: self.dim - 1], length)
+        strides = self.values.strides and (0, *self.values.strides)
+        return ArraySpec(shape + self.values.shape[self.dim :], self.values.dtype, strides)
+
+
+@dataclass(frozen=True, eq=False)
 class Dependency:
     """Something that a trace read. It holds while reading again gives the very same object.
 
@@ -92,6 +130,8 @@ class Binding:
     """
     results: int | tuple[int, ...] | None = None
     """Which of `arguments` the call returns."""
+    ragged_results: Sequence[tuple[int, int] | None] = ()
+    """For each result that is jagged, the slot of the array whose rows it has, and its axis."""
 
     def select(self, entries: Mapping[int, Any]) -> Any:
         """What the call returns, given an entry for each of those arguments."""

@@ -13,7 +13,7 @@ from tilewright._core.sources import ArraySpec, Source
 from tilewright._core.targets import DEFAULT_TARGET, as_target
 from tilewright._dialects.context import mlir_context
 from tilewright._dialects.tile import Config
-from tilewright._runtime import _launcher, export, interchange, pytorch
+from tilewright._runtime import _launcher, export, interchange, pytorch, ragged
 from tilewright._runtime.arrays import Array
 from tilewright._runtime.calls import Call
 from tilewright._runtime.choices import Choices
@@ -124,6 +124,8 @@ class Kernel(_launcher.Launcher):
         for value in (*args, *kwargs.values()):
             if hasattr(type(value), "__tilewright_call__"):  # It stands for arrays.
                 return value.__tilewright_call__(self, args, kwargs)
+            if pytorch.is_nested(value):
+                return ragged.call(self, args, kwargs)
         with for_the_user():
             return pytorch.uncompiled(Kernel._run)(self, Passed.of(args, kwargs))
 
@@ -145,6 +147,7 @@ class Kernel(_launcher.Launcher):
         return call.binding.select({i: array.owner for i, array in call.arrays.items()})
 
     def _call(self, passed: Passed) -> Call:
+        passed, _ = ragged.spread(passed)
         values, stream = interchange.read_arrays(passed.values)
         return Call.checked(self._traces, passed.replaced(values), stream)
 

@@ -12,7 +12,7 @@ from tilewright._core import dtypes
 from tilewright._core.dtypes import DType
 from tilewright._core.errors import Error
 from tilewright._core.mlir import func, ir
-from tilewright._core.sources import Argument, Binding, Trace
+from tilewright._core.sources import Argument, Binding, JaggedSpec, Trace
 from tilewright._dialects import tile
 from tilewright._dialects.attributes import get_attribute
 from tilewright._dialects.context import mlir_context
@@ -148,7 +148,10 @@ class ModuleSource:
         with mlir_context():
             signature = Signature.of(module)
         self.name = signature.name
-        self._names = [parameter.name for parameter in signature.parameters]
+        self._parameters = [parameter.name for parameter in signature.parameters]
+        self._jagged = [name for name in self._parameters if f"{name}.offsets" in self._parameters]
+        parts = {f"{name}.{part}" for name in self._jagged for part in ("offsets", "lengths")}
+        self._names = [name for name in self._parameters if name not in parts]
 
     def bind(self, args: Sequence[Argument], kwargs: Mapping[str, Argument]) -> Binding:
         remedy = f"call it as {self.name}({', '.join(self._names)})"
@@ -162,4 +165,20 @@ class ModuleSource:
                 raise Error(f"{self.name} {fault} '{name}'", remedy=remedy)
         if missing := [repr(name) for name in rest if name not in kwargs]:
             raise Error(f"{self.name} is missing {', '.join(missing)}", remedy=remedy)
-        return Binding(None, lambda: self._trace, [*args, *(kwargs[name] for name in rest)])
+        given = dict(zip(self._names, args, strict=False)) | dict(kwargs)
+        for name, argument in list(given.items()):
+            if name in self._jagged:
+                given |= self._parts(name, argument.value)
+            elif isinstance(argument.value, JaggedSpec):
+                raise Error(f"'{name}' cannot be jagged", remedy="declare it with `b.jagged`")
+        return Binding(None, lambda: self._trace, [given[name] for name in self._parameters])
+
+    def _parts(self, name: str, value: object) -> dict[str, Argument]:
+        """The offsets and the lengths of a jagged argument, which follow its values."""
+        if not isinstance(value, JaggedSpec):
+            raise Error(f"'{name}' must be jagged", remedy="pass tw.Jagged(values, offsets)")
+        if (f"{name}.lengths" in self._parameters) != (value.lengths is not None):
+            raise Error(f"'{name}' must {'not ' * bool(value.lengths)}have lengths")
+        if value.dim != 1:
+            raise Error(f"the ragged axis of '{name}' must be axis 1, not {value.dim}")
+        return dict(zip((f"{name}.offsets", f"{name}.lengths"), value.index_arguments, strict=False))

@@ -16,6 +16,7 @@ from tilewright._passes.manager import run_passes
 from tilewright._passes.phases import finish_writes_first
 from tilewright._passes.planning import Profile
 from tilewright._passes.rewriting import walk
+from tilewright._runtime import ragged
 from tilewright._runtime.arrays import Array
 from tilewright._runtime.passed import Passed
 from tilewright._runtime.signature import Signature, only_kernel
@@ -122,6 +123,8 @@ class Traces:
 
     def __init__(self, source: Source) -> None:
         self.source = source
+        self.ragged_results: dict[Hashable, Any] = {}
+        """`Binding.ragged_results`, by the form of a call."""
         self._bindings: dict[Hashable, Binding] = {}
         self._traced: dict[Hashable, Traced] = {}
 
@@ -139,7 +142,7 @@ class Traces:
         key = (passed.keywords, constant_key(passed.values)) if is_plain else None
         if (binding := self._bindings.get(key)) is None:
             bound = passed.replaced([Argument(v, slot) for slot, v in enumerate(passed.values)])
-            binding = self.source.bind(bound.args, bound.kwargs)
+            binding = self.source.bind(*ragged.gathered(bound))
         return insert(self._bindings, key, binding) if is_plain else binding
 
 

@@ -118,6 +118,12 @@ def _axis(op: ir.OpView, decoder: Decoder) -> Evaluate:
     return evaluate
 
 
+@rule("tile.ragged")
+def _ragged(op: ir.OpView, decoder: Decoder) -> Evaluate:
+    """It only guides tiling."""
+    return lambda frame, *operands: None
+
+
 @rule("tile.block_size")
 def _block_size(op: ir.OpView, decoder: Decoder) -> Evaluate:
     tiles, choices = Config.of(ir.get_parent_of_type(op, func.FuncOp).opview).tiles, op.choices

@@ -69,6 +69,31 @@ class AxisOp(TileOp, name="axis", traits=[Writes]):
     label: ir.StringAttr
 
 
+class RaggedOp(TileOp, name="ragged", traits=[Writes]):
+    """Say that the whole axis `label` is as long as row `row` of `rows` ragged ones.
+
+    Row `i` begins at `starts[i]`, and ends no later than the next begins, or than `total`.
+    `tile-tiling` sizes its tiles for the mean row. If the axis is parallel and `row` is a position
+    in the grid, it gives each tile of each row a program.
+
+        "tile.axis"(%length) {label = "n"} : (i64) -> ()
+        "tile.ragged"(%offsets, %row, %batch, %total) {label = "n"}
+            : (!tile.view<i32, [["?"]]>, i64, i64, i64) -> ()
+    """
+
+    starts: Operand
+    row: ext.Operand[I64]
+    rows: ext.Operand[I64]
+    total: ext.Operand[I64]
+    label: ir.StringAttr
+
+    def check(self) -> None:
+        expect_view(self.starts.type)
+        ranks, dtype = [*map(len, self.starts.type.levels)], self.starts.type.dtype
+        is_index = dtype.kind == "int" and dtype.bits >= 32
+        expect(ranks == [1] and is_index, "needs a vector of i32 or i64 starts")
+
+
 class BlockSizeOp(TileOp, name="block_size", traits=[Pure]):
     """A tile size between `low` and `high` that the tuner picks, as `tiles[label]` of the config.
 

@@ -71,7 +71,7 @@ class Search:
         self._choose_tiles()
         self._choose_schedules(strides)
         tiles = self._tiles()
-        lengths = {label: self._value(axis.size) for label, axis in space.axes.items()}
+        lengths = {label: self._value(axis.expected_size) for label, axis in space.axes.items()}
         parallel = frozenset(label for label, axis in space.axes.items() if axis.is_parallel)
         problem = model.Problem(self._value, lengths, parallel, space.splittable, strides, target)
         candidates = model.Candidates(tiles, **self._columns("schedule"))
@@ -122,7 +122,8 @@ class Search:
         # The last axes are the likeliest to be contiguous, so they get their choice first.
         for label, axis in reversed(list(self.space.axes.items())):
             if not (axis.is_fixed or must_fit(axis)):
-                most = min(int(power_of_two_above(np.max(self._value(axis.size)))), LARGEST_TILE)
+                longest = np.max(self._value(axis.expected_size))
+                most = min(int(power_of_two_above(longest)), LARGEST_TILE)
                 least = 16 if self._is_multiplied(label) else 1
                 powers = [2**bit for bit in range(32) if least <= 2**bit <= max(most, least)]
                 if label in self.space.inner_axes and most <= LONGEST_INNER_AXIS:
@@ -190,7 +191,7 @@ class Search:
         for label, axis in self.space.axes.items():
             if must_fit(axis):
                 bound = self._bound(axis.size)
-                size = np.where(bound > MAX_TILE_ELEMENTS, self._value(axis.size), bound)
+                size = np.where(bound > MAX_TILE_ELEMENTS, self._value(axis.expected_size), bound)
                 tiles[label] = self.pinned.tiles.get(label) or power_of_two_above(size)
         return tiles
 

@@ -22,6 +22,10 @@ def is_tensor(value: object) -> bool:
     return isinstance(value, getattr(_torch(), "Tensor", ()))
 
 
+def is_nested(value: Any) -> bool:
+    return is_tensor(value) and bool(value.is_nested)
+
+
 def is_symbolic(value: Any) -> bool:
     """Whether `value` is a tensor that has a shape and no data, as it does in a trace."""
     return is_tensor(value) and (value.is_meta or _torch()._subclasses.fake_tensor.is_fake(value))

@@ -11,6 +11,7 @@ import torch
 from tilewright._core import dtypes
 from tilewright._core.sources import constant_key
 from tilewright._runtime.pytorch.handles import KERNELS
+from tilewright._runtime.ragged import is_jagged
 
 _LITERALS = (torch.Tensor, int, float, str, type(None), torch.dtype)
 
@@ -19,7 +20,14 @@ _names: dict[Hashable, str] = {}
 
 
 def call(handle: str, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+    if any(map(is_jagged, (*args, *kwargs.values()))):
+        return _outside_the_graph(handle, args, kwargs)
     return _node(handle, _pack(args), {name: _pack(value) for name, value in kwargs.items()})
+
+
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+def _outside_the_graph(handle: str, args: Any, kwargs: Mapping[str, Any]) -> Any:
+    return KERNELS[handle](*args, **kwargs)
 
 
 @torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
