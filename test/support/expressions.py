@@ -103,7 +103,8 @@ class Generator:
     def extent(self, beside):
         """One more axis for a tile. It spans no whole axis twice, and stays small."""
         lanes = math.prod(self.sizes.get(extent, extent) or 1 for extent in beside)
-        fitting = [n for n in self.extents if lanes * self.sizes.get(n, n) <= 2048]
+        most = 2**17 if self.extents == WHOLE_AXES else 2**14 if len(beside) < 3 else 2**11
+        fitting = [n for n in self.extents if lanes * self.sizes.get(n, n) <= most]
         return self.choose.choice(
             [n for n in fitting if n not in beside or n not in self.sizes] or [2]
         )
@@ -343,7 +344,9 @@ class Generator:
         )
         mask = mask.replace("ROW", "tl.arange(0, m)[:, None]")
         mask = mask.replace("COLUMN", "tl.arange(0, n)[None, :]")
-        scores = choose.choice(["{0} % 7 * 0.5", "tl.dot({2} % 3, {3} % 2) * -0.25"])
+        lhs, rhs = (self.view(shape, scope, "float16") for shape in [("m", "k"), ("k", "n")])
+        products = [f"tl.dot({lhs}.load(), {rhs}.load()) / 32", "tl.dot({2} % 3, {3} % 2) * -0.25"]
+        scores = choose.choice(["{0} % 7 * 0.5", *products])
         fill = choose.choice(["-float('inf')", "-float('inf')", "-1e4", "0.0"])
         scores = choose.choice([scores, *[f"tl.where({mask}, {scores}, {fill})"] * 2])
         weights = choose.choice(["tl.exp(s - TOP)", "tl.exp2((s - TOP) * 1.5)", "tl.exp(s - TOP)"])

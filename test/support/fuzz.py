@@ -32,7 +32,7 @@ def failure(case, backend):
     except Exception as error:
         report = "".join(traceback.format_exception(error, limit=-4))
         summary = getattr(error, "message", str(error)).replace("\n", " ")
-        culprit = re.search(r"\S+ changed|after \S+|wrong", summary)
+        culprit = re.search(r"\S+ changed|after \S+:|wrong out", summary)
         return culprit[0] if culprit else re.sub(r"\d+", "", summary)[:30], report
     return None, ""
 

@@ -42,7 +42,11 @@ class Case:
                 (True, (*WHOLE_AXES, 2, 3)),
             ]
         )
-        sizes = {axis: choose.choice([0, 1, *range(2, 10), 8, 16, 16, 40]) for axis in WHOLE_AXES}
+        lengths, tiles = [0, 1, *range(2, 10), 8, 16, 16, 40], [1, 2, 3, 4, 8, 16, None]
+        if not has_grid and choose.random() < 0.35:
+            # Large enough for bulk copies and repacking.
+            lengths, tiles = [16, 17, 24, 33, 40, 48], [16, 16, 32, None]
+        sizes = {axis: choose.choice(lengths) for axis in WHOLE_AXES}
         sizes["B"] = choose.choice([2, 4, 8])
         dtype = choose.choice(["int32", "float32"])
         generator = Generator(choose, dtype, extents, sizes, has_grid)
@@ -53,10 +57,10 @@ class Case:
             outputs = [generator.row_statistic()]
         writes = ["OUT.store(VALUE)"] * 4 + ["OUT.store(OUT.load() + VALUE)"]
         writes += ["tl.atomic_add(OUT, VALUE)", "OUT.store(VALUE, OUT.load() > 0)"]
-        options = {axis: choose.choice([1, 2, 3, 4, 8, 16, None]) for axis in WHOLE_AXES}
+        options = {axis: choose.choice(tiles) for axis in WHOLE_AXES}
         options |= {name: choose.choice([None, True]) for name in ("persistent", "bulk_copies")}
         options |= {"B": sizes["B"], "band": choose.choice([None, None, 2, 3])}
-        options |= {"splits": choose.choice([None, None, 2, 3]), "repack": choose.random() < 0.3}
+        options |= {"splits": choose.choice([None, None, 2, 3]), "repack": choose.random() < 0.5}
         chosen = tuple(choose.choice(writes) for _ in outputs)
         return Case(seed, dtype, sizes, has_grid, generator.inputs, tuple(outputs), chosen, options)
 
@@ -184,7 +188,8 @@ def _configured(kernel, options, arguments):
             configured._specialize(**arguments)
         except tw.Error as error:
             unwanted = re.search(r"has no tile '(\w)'|axis (\w) has to fit", error.message)
-            if not unwanted or options.pop(unwanted[1] or unwanted[2], None) is None:
+            name = unwanted and (unwanted[1] or unwanted[2])
+            if options.pop("splits" if "no reduction" in error.message else name, None) is None:
                 raise
         else:
             return configured
