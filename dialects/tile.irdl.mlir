@@ -155,6 +155,91 @@ module {
       %1 = irdl.base "#builtin.string" 
       irdl.attributes {"message" = %1}
     }
+    irdl.operation @iota {
+      %0 = irdl.any
+      irdl.results(tile: %0)
+    }
+    irdl.operation @broadcast {
+      %0 = irdl.any
+      irdl.operands(source: %0)
+      %1 = irdl.base "#builtin.array" 
+      irdl.attributes {"axes" = %1}
+      %2 = irdl.any
+      irdl.results(tile: %2)
+    }
+    irdl.operation @transpose {
+      %0 = irdl.any
+      irdl.operands(source: %0)
+      %1 = irdl.base "#builtin.array" 
+      irdl.attributes {"order" = %1}
+      %2 = irdl.any
+      irdl.results(tile: %2)
+    }
+    irdl.operation @reshape {
+      %0 = irdl.any
+      irdl.operands(source: %0)
+      %1 = irdl.any
+      irdl.results(tile: %1)
+    }
+    irdl.operation @gather {
+      %0 = irdl.any
+      %1 = irdl.any
+      irdl.operands(source: %0, indices: %1)
+      %2 = irdl.base "#builtin.integer" 
+      irdl.attributes {"axis" = %2}
+      %3 = irdl.any
+      irdl.results(tile: %3)
+    }
+    irdl.operation @mask {
+      %0 = irdl.any
+      %1 = irdl.any
+      irdl.operands(source: %0, keep: %1)
+      %2 = irdl.any
+      irdl.results(tile: %2)
+    }
+    irdl.operation @fill {
+      %0 = irdl.any
+      %1 = irdl.any
+      irdl.operands(source: %0, other: %1)
+      %2 = irdl.any
+      irdl.results(tile: %2)
+    }
+    irdl.operation @merge {
+      %0 = irdl.any
+      %1 = irdl.any
+      irdl.operands(source: %0, previous: %1)
+      %2 = irdl.any
+      irdl.results(tile: %2)
+    }
+    irdl.operation @restride {
+      %0 = irdl.any
+      irdl.operands(source: %0)
+      %1 = irdl.base "#builtin.integer" 
+      %2 = irdl.base "#builtin.array" 
+      irdl.attributes {"offset" = %1, "strides" = %2}
+      %3 = irdl.any
+      irdl.results(tile: %3)
+    }
+    irdl.operation @buffer {
+      %0 = irdl.base "#builtin.array" 
+      irdl.attributes {"strides" = %0}
+      %1 = irdl.any
+      irdl.results(array: %1)
+    }
+    irdl.operation @window {
+      %0 = irdl.any
+      irdl.operands(array: %0)
+      %1 = irdl.base "#builtin.array" 
+      %2 = irdl.base "#builtin.integer" 
+      %3 = irdl.base "#builtin.array" 
+      irdl.attributes {"shape" = %1, "offset" = %2, "strides" = %3}
+      %4 = irdl.any
+      irdl.results(view: %4)
+    }
+    irdl.operation @free {
+      %0 = irdl.any
+      irdl.operands(array: %0)
+    }
     irdl.operation @grid {
       %0 = irdl.is i64 
       irdl.operands(counts: variadic %0)
@@ -166,6 +251,13 @@ module {
       irdl.operands(size: %0)
       %1 = irdl.base "#builtin.string" 
       irdl.attributes {"label" = %1}
+    }
+    irdl.operation @ragged {
+      %0 = irdl.any
+      %1 = irdl.is i64 
+      irdl.operands(starts: %0, row: %1, rows: %1, total: %1)
+      %2 = irdl.base "#builtin.string" 
+      irdl.attributes {"label" = %2}
     }
     irdl.operation @block_size {
       %0 = irdl.base "#builtin.string" 
@@ -281,62 +373,6 @@ module {
       irdl.operands(descriptor: %0, tile: %1, corner: variadic %2)
     }
     irdl.operation @barrier 
-    irdl.operation @iota {
-      %0 = irdl.any
-      irdl.results(tile: %0)
-    }
-    irdl.operation @broadcast {
-      %0 = irdl.any
-      irdl.operands(source: %0)
-      %1 = irdl.base "#builtin.array" 
-      irdl.attributes {"axes" = %1}
-      %2 = irdl.any
-      irdl.results(tile: %2)
-    }
-    irdl.operation @transpose {
-      %0 = irdl.any
-      irdl.operands(source: %0)
-      %1 = irdl.base "#builtin.array" 
-      irdl.attributes {"order" = %1}
-      %2 = irdl.any
-      irdl.results(tile: %2)
-    }
-    irdl.operation @reshape {
-      %0 = irdl.any
-      irdl.operands(source: %0)
-      %1 = irdl.any
-      irdl.results(tile: %1)
-    }
-    irdl.operation @gather {
-      %0 = irdl.any
-      %1 = irdl.any
-      irdl.operands(source: %0, indices: %1)
-      %2 = irdl.base "#builtin.integer" 
-      irdl.attributes {"axis" = %2}
-      %3 = irdl.any
-      irdl.results(tile: %3)
-    }
-    irdl.operation @mask {
-      %0 = irdl.any
-      %1 = irdl.any
-      irdl.operands(source: %0, keep: %1)
-      %2 = irdl.any
-      irdl.results(tile: %2)
-    }
-    irdl.operation @fill {
-      %0 = irdl.any
-      %1 = irdl.any
-      irdl.operands(source: %0, other: %1)
-      %2 = irdl.any
-      irdl.results(tile: %2)
-    }
-    irdl.operation @merge {
-      %0 = irdl.any
-      %1 = irdl.any
-      irdl.operands(source: %0, previous: %1)
-      %2 = irdl.any
-      irdl.results(tile: %2)
-    }
     irdl.operation @tile {
       %0 = irdl.any
       %1 = irdl.is i64 
@@ -423,6 +459,17 @@ module {
       irdl.attributes {"axis" = %2, "start" = %3, "stop" = %4, "step" = %5}
       %6 = irdl.any
       irdl.results(view: %6)
+    }
+    irdl.operation @segment {
+      %0 = irdl.any
+      %1 = irdl.is i64 
+      irdl.operands(source: %0, parameters: variadic %1)
+      %2 = irdl.base "#builtin.integer" 
+      %3 = irdl.any
+      %4 = irdl.any
+      irdl.attributes {"axis" = %2, "start" = %3, "stop" = %4}
+      %5 = irdl.any
+      irdl.results(view: %5)
     }
     irdl.operation @index {
       %0 = irdl.any

@@ -45,7 +45,7 @@ class Row(NamedTuple):
         length: Size = maximum(_clamped(self.last, self.total) - self.start, 0)
         return length
 
-    def of(self, values: View, axis: int, length: Size | None = None) -> View:
+    def of(self, values: View, axis: int, length: "Size | None" = None) -> View:
         """This row of `values`. Its axis goes by `length`, if that is given."""
         view = values._then(geometry.Segment(axis, self.first, self.last))
         return view if length is None else renamed(view, axis, length)
