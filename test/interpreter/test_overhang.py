@@ -137,11 +137,13 @@ def test_large_tiles_with_and_without_overhang(backend, rng, step):
     np.testing.assert_array_equal(out, x.T + 1)
 
 
-def test_overhang_survives_a_reduction_that_programs_could_share(backend, rng):
+def test_programs_do_not_share_a_reduction_that_passes_overhang_on(backend, rng):
     with tw.Builder() as b:
         x, out = b.array("x", [None, "n"], tw.int32), b.array("y", [], tw.int32)
         with b.grid(1):
             out.store(tl.max(tl.sum(tile(x, 4, -1), 1), 0))
     x = rng.integers(-9, 0, (3, 20), np.int32)
-    backend.run(b.kernel.configure(n=4, splits=2), x, out := np.zeros((), np.int32))
+    backend.run(b.kernel.configure(n=4), x, out := np.zeros((), np.int32))
     assert out == x.sum(1).max()
+    with pytest.raises(tw.Error, match="no reduction that programs could share"):
+        backend.run(b.kernel.configure(n=4, splits=2), x, out)
