@@ -115,14 +115,14 @@ def splittable_axis(kernel: func.FuncOp, axes: dict[str, Axis]) -> str | None:
     symbols = Symbols(kernel)
     for label, passes in count_passes(program).items():
         members = [op for op in walk(program) if ended_axis(op) == label]
-        kept = [axes[other] for op in members for other in labels_of(op.results)]
+        kept = labels_of(result for op in members for result in op.results)
         if passes > 1 or not members or any(op not in ops for op in members):
             continue
         earlier = ops[: ops.index(members[-1])]
         if (
             not (axes[label].is_fixed or axes[label].why_whole)
             and axes[label].is_reversed is None
-            and all(axis.is_parallel or axis.is_fixed for axis in kept)
+            and not any(ended_axis(op) in kept for op in walk(program))
             and all(isinstance(op, tile.ReduceOp | tile.DotOp) for op in members)
             and all(label not in labels_of(op.operands) for op in effects)
             and all(_can_repeat(op, symbols) for op in earlier)

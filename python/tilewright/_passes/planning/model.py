@@ -158,7 +158,9 @@ class Estimate:
     def _registers(self) -> Column:
         if not self.work.products:
             tiles = (self._lanes(shape) * max(size / 4, 1) for shape, size in self.work.tiles)
-            return 20 + 1.25 * _most(tiles) / self.threads
+            # Each streamed reduction keeps a whole tile of totals.
+            totals = sum(np.minimum(self._counts[axis] - 1, 1) for axis, _ in self.work.endings)
+            return 20 + (1.25 + 0.75 * totals) * _most(tiles) / self.threads
         words = sum(
             self._lanes(dot.shape[:1]) * self._lanes(dot.shape[1:3], 16) * max(dot.itemsize / 4, 1)
             + (0 if dot.on_tensor_cores else self._operand_bytes(dot))

@@ -26,7 +26,7 @@ LARGEST_TILE = 2**16
 MAX_ROWS = 2048
 """Once there are this many combinations of tiles, further tiles stay as small as they can be."""
 LONGEST_INNER_AXIS = 256
-"""That is sure to get one tile."""
+"""Of nested axes, all but the longest get one tile if they are no longer than this."""
 MAX_SPLITS = 512
 MAX_CONFIGS = 32
 REPEAT_PENALTY = 0.03
@@ -42,16 +42,17 @@ class Space:
     splittable: str | None
 
     @cached_property
-    def inner_axes(self) -> set[str]:
-        """The axes whose loops would stand inside others, as that of attention's first dot."""
+    def nested_axes(self) -> set[str]:
+        """The axes whose loops would stand inside each other, as attention's would."""
         looped = {label for label, a in self.axes.items() if not (a.is_parallel or a.is_fixed)}
-        endings = (ending for work in self.programs for ending in work.endings)
-        return {label for label, shape in endings if not looped.isdisjoint(shape)}
+        endings = [ending for work in self.programs for ending in work.endings]
+        nested = [(label, shape) for label, shape in endings if not looped.isdisjoint(shape)]
+        return {extent for label, shape in nested for extent in (label, *shape) if extent in looped}
 
     @property
     def exact_sizes(self) -> set[str]:
         """The sizes that decide the tile of an axis which no loop can or should walk."""
-        sizes = (a.size for a in self.axes.values() if must_fit(a) or a.label in self.inner_axes)
+        sizes = (a.size for a in self.axes.values() if must_fit(a) or a.label in self.nested_axes)
         return {name.removeprefix("$") for size in sizes for name in symbolic.variables(size)}
 
 
@@ -119,6 +120,8 @@ class Search:
                 raise Error(f"the block size {name} cannot be {size}", remedy=remedy)
             powers = [2**bit for bit in range(32) if 2**bit in choices]
             self._extend(("block", name), [size] if size else powers or [choices[0], choices[-1]])
+        lengths = {a: np.max(self._value(self.space.axes[a].size)) for a in self.space.nested_axes}
+        inner = sorted(lengths, key=lambda label: (lengths[label], label))[:-1]
         # The last axes are the likeliest to be contiguous, so they get their choice first.
         for label, axis in reversed(list(self.space.axes.items())):
             if not (axis.is_fixed or must_fit(axis)):
@@ -126,7 +129,7 @@ class Search:
                 most = min(int(power_of_two_above(longest)), LARGEST_TILE)
                 least = 16 if self._is_multiplied(label) else 1
                 powers = [2**bit for bit in range(32) if least <= 2**bit <= max(most, least)]
-                if label in self.space.inner_axes and most <= LONGEST_INNER_AXIS:
+                if label in inner and most <= LONGEST_INNER_AXIS:
                     powers = powers[-1:]
                 size = self.pinned.tiles.get(label)
                 self._extend(("axis", label), [size] if size else powers)

@@ -20,7 +20,7 @@ from tilewright._passes.analysis.symbols import Symbols
 from tilewright._passes.rewriting import ancestors, is_elementwise, walk
 
 SLOW_OPS = ("math.", "arith.div", "arith.floordiv", "arith.rem", "tile.libdevice", "tile.scan")
-SLOW_OP_COST = 6
+SLOW_OP_COST = 4
 
 
 @dataclass(frozen=True)

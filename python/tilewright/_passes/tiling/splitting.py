@@ -1,5 +1,6 @@
 """Sharing a long reduction among programs. A second grid joins their parts, in a fixed order."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -64,7 +65,8 @@ def split(
                 with_shape(op.result.type, (count, *shape)), _indexed(scratch, second), []
             ).tile
     _join(members, parts, twins, running)
-    _relabel(second, sizes, count, axes, tiles)
+    whole = math.prod(tiles[a] for a in labels_of(parts) if not axes[a].is_parallel)
+    _relabel(second, sizes, max(JOINED_LANES // whole >> (count - 1).bit_length(), 1), axes, tiles)
     return Share(label, first.program.arguments[len(first.operands) - 1], count)
 
 
@@ -110,14 +112,14 @@ def _join(
 def _relabel(
     grid: tile.GridOp,
     sizes: dict[str, ir.Value],
-    count: int,
+    room: int,
     axes: dict[str, Axis],
     tiles: dict[str, int],
 ) -> None:
-    """Give the second grid parallel axes of its own, with tiles that leave room for the parts."""
+    """Give the second grid parallel axes of its own, whose tiles have `room` lanes in all."""
     writes = rewriting.walk(grid, tile.StoreOp | tile.AtomicOp)
     values = list(rewriting.values_in(grid))
-    room, names = max(JOINED_LANES >> (count - 1).bit_length(), 1), {}
+    names = {}
     for label in reversed(labels_of([*(op.tile for op in writes), *values])):
         if axes[label].is_parallel:
             name = names[label] = f"{label} (joined)"
