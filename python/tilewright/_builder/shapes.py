@@ -9,6 +9,7 @@ from tilewright._builder.casts import cast
 from tilewright._builder.checks import require
 from tilewright._builder.promotion import promote
 from tilewright._builder.sizes import as_size, extent_of, from_size, mismatch
+from tilewright._builder.tracing import array_rules
 from tilewright._builder.values import Sizes, Value, apply, as_value
 from tilewright._core import dtypes, geometry, symbolic
 from tilewright._core.dtypes import DType
@@ -141,6 +142,8 @@ def gather(value: Value, indices: Value, axis: int, *, is_in_range: bool = False
         raise Error(f"the indices have {indices.ndim} axes, but the tile has {value.ndim}")
     others = broadcast_sizes(*(_with(x.sizes, axis, 1) for x in (value, indices)))
     value, indices = (broadcast_to(x, _with(others, axis, x.sizes[axis])) for x in (value, indices))
+    if rules := array_rules():
+        return as_value(rules.gather(value, indices, axis))
     result = apply("tile.gather", [value, indices], sizes=indices.sizes, axis=axis)
     if is_in_range and value.sizes[axis] not in value.ragged:
         return result
@@ -153,6 +156,8 @@ def _with(sizes: Sizes, axis: int, size: Size) -> Sizes:
 
 def subscript(value: Value, key: object) -> Value:
     """`value[key]`, for integers, scalars, slices, `None` and `...`."""
+    if rules := array_rules():
+        return as_value(rules.subscript(value, key))
     for step in plan_subscript(key, value.sizes, as_size):
         match step:
             case geometry.Slice(axis, _, _, stride):

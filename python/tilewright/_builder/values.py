@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 import numpy as np
 
 import tilewright._builder as build
-from tilewright._builder.tracing import Scope, current
+from tilewright._builder.tracing import Scope, array_rules, current
 from tilewright._core import dtypes
 from tilewright._core.dtypes import DType
 from tilewright._core.errors import Error
@@ -35,7 +35,8 @@ def _binary(name: str, *, reflected: bool = False) -> Callable[[Any, ValueLike],
 
 def _comparison(name: str) -> Callable[[Any, object], Value]:
     def method(self: Operand, other: Any) -> Any:
-        if name in ("eq", "ne") and not isinstance(other, (Operand, *_ACCEPTED)):
+        is_accepted = isinstance(other, (Operand, *_ACCEPTED)) or hasattr(other, "__dlpack__")
+        if name in ("eq", "ne") and not is_accepted:
             return NotImplemented
         return build.compare(name, self, other)
 
@@ -71,7 +72,16 @@ class Operand:
         return self // other, self % other
 
     def __matmul__(self, other: Operand) -> Value:
-        return build.dot(self, other)
+        rules = array_rules()
+        return rules.matmul(as_value(self), as_value(other)) if rules else build.dot(self, other)
+
+    def __rmatmul__(self, other: object) -> Value:
+        return as_value(other) @ self
+
+    def __tilewright_call__(self, kernel: Any, args: Any, kwargs: Any) -> Any:
+        if (rules := array_rules()) is None:
+            raise Error("a kernel takes arrays, and this is a tile or a traced value")
+        return rules.launch(kernel, args, kwargs)
 
     def __neg__(self) -> Value:
         return build.negate(self)
@@ -199,6 +209,8 @@ def as_value(value: object) -> Value:
         case np.generic() if isinstance(item := value.item(), bool | float):
             return as_value(item)
     is_array = hasattr(value, "__dlpack__")
+    if is_array and (rules := array_rules()):
+        return as_value(rules.capture(value))
     raise Error(
         f"expected a tile or a number, not {type(value).__name__}",
         remedy="pass an array to the kernel as an argument" if is_array else None,
@@ -213,6 +225,8 @@ def type_of(dtype: DType, sizes: Sizes) -> ir.Type:
     if len(sizes) > MAX_RANK:
         raise Error(f"a tile can have at most {MAX_RANK} axes, not {len(sizes)}")
     static = [size for size in sizes if isinstance(size, int)]
+    if current().is_graph and min(static) >= 0:
+        return tile_type([size or "0" for size in static], scalar_type(dtype))
     if any(size < 1 for size in static):
         raise Error(f"a tile cannot have shape {list(sizes)}: every size must be positive")
     if 2 ** sum((size - 1).bit_length() for size in static) > MAX_TILE_ELEMENTS:

@@ -113,6 +113,16 @@ class Tuner:
         picks.remember(self._call.kernel, self._pick_key(), candidate.variant.specialization.config)
         return candidate, True
 
+    def foresee(self, workers: int) -> Iterator[Candidate]:
+        """The candidates that `choose` will want, after our passes, for a head start on them."""
+        recalled = self.device and picks.recall(self._call.kernel, self._pick_key())
+        trials = (
+            [_Trial(recalled)] if recalled else self._to_time() or islice(self._preferences(), 1)
+        )
+        for trial in trials:
+            with trial.attempt():
+                yield Candidate.of(self._call, trial.config, self._target, workers)
+
     def _recall(self, use: Callable[[Candidate], object]) -> Candidate | None:
         if self.device and (config := picks.recall(self._call.kernel, self._pick_key())):
             # It was chosen for other sizes of the bucket, and an axis may have outgrown its tile.

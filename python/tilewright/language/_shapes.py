@@ -9,6 +9,7 @@ from tilewright._builder import Value, as_value, from_size, operators, shapes
 from tilewright._builder.arranging import as_axes, as_axis
 from tilewright._builder.promotion import promote
 from tilewright._builder.sizes import as_shape
+from tilewright._builder.tracing import array_rules
 from tilewright._builder.values import ValueLike
 from tilewright._core.errors import Error
 from tilewright.language._methods import method
@@ -101,6 +102,9 @@ def flip(x: ValueLike, dim: int | Sequence[int] | None = None) -> Value:
     """Reverse the lanes along `dim`, by default the last axis."""
     value = as_value(x)
     for axis in as_axes(-1 if dim is None else dim, value.ndim):
+        if array_rules():
+            value = value[(*[slice(None)] * axis, slice(None, None, -1))]
+            continue
         size = value.sizes[axis]
         lanes = shapes.positions(value.sizes, axis, shapes.index_dtype(size))
         value = shapes.gather(value, from_size(size - 1) - lanes, axis, is_in_range=True)
@@ -147,6 +151,8 @@ def cat(input: ValueLike, other: ValueLike, can_reorder: bool = False, dim: int 
     if first.ndim != second.ndim:
         raise Error(f"cannot concatenate tiles of rank {first.ndim} and {second.ndim}")
     axis, (dtype, _) = as_axis(dim, first.ndim), promote((first, second))
+    if rules := array_rules():
+        return as_value(rules.concatenate([first.to(dtype), second.to(dtype)], axis))
     border, total = first.sizes[axis], first.sizes[axis] + second.sizes[axis]
     sizes = (*first.sizes[:axis], total, *first.sizes[axis + 1 :])
     lanes = shapes.positions(sizes, axis, shapes.index_dtype(total))

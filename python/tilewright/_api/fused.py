@@ -1,0 +1,201 @@
+"""`tw.fuse`: a Python function of arrays, run as few kernels."""
+
+import functools
+import inspect
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import count
+from types import MethodType
+from typing import Any
+
+from tilewright._builder import Value, places
+from tilewright._builder.tracing import array_rules
+from tilewright._core.errors import Error
+from tilewright._core.sources import ArraySpec, Dependency, constant_key
+from tilewright._frontend.bodies.dependencies import Dependencies
+from tilewright._fusion.libraries import Library, describe, is_array, signature_of
+from tilewright._fusion.programs import Program
+from tilewright._fusion.tracing import FunctionGraph
+from tilewright._runtime import pytorch
+from tilewright._runtime.arrays import Array
+from tilewright._runtime.overlap import overlap
+from tilewright._runtime.reporting import for_the_user
+from tilewright._runtime.traces import insert
+
+
+@dataclass(frozen=True)
+class _Trace:
+    program: Program
+    result: Any
+    """What the function returned, with a `_Output` for each array."""
+    captured: Sequence[Any]
+    captured_signatures: Sequence[Hashable]
+    written: set[int]
+    dependencies: Sequence[Dependency]
+
+    def is_current(self) -> bool:
+        is_alike = [*map(signature_of, self.captured)] == self.captured_signatures
+        return is_alike and all(map(Dependency.holds, self.dependencies))
+
+
+class _Output:
+    pass
+
+
+class Fused:
+    """A function that is traced once for each set of shapes, strides, dtypes and constants."""
+
+    def __init__(self, function: Callable[..., Any], *, merge: bool = True) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self._function, self._merge = function, merge
+        self._name = getattr(function, "__name__", "function").strip("<>") or "function"
+        self._traces: dict[Hashable, _Trace] = {}
+
+    def __repr__(self) -> str:
+        return f"<fused function {self._name}>"
+
+    def __get__(self, instance: object, _: object = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    @functools.cached_property
+    def unfused(self) -> "Fused":
+        """The same function with a kernel for each operation, for debugging."""
+        return Fused(self._function, merge=False)
+
+    def __call__(self, /, *args: Any, graph: bool = False, **kwargs: Any) -> Any:
+        """With `graph`, run nothing, and return the kernels and their calls as text."""
+        return pytorch.uncompiled(Fused._call)(self, args, kwargs, graph)
+
+    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any], wants_text: bool) -> Any:
+        with for_the_user():
+            if isinstance(outer := array_rules(), FunctionGraph) and not wants_text:
+                return self._run_in(outer, args, kwargs)
+            inputs: list[Any] = []
+            key = _flatten(args, inputs), _flatten(kwargs, inputs) if kwargs else None
+            trace = self._traces.get(key)
+            if trace is None or not trace.is_current():
+                trace = insert(self._traces, key, self._trace(args, kwargs, inputs))
+            if wants_text:
+                return trace.program.text
+            inputs += trace.captured
+            _check(inputs, trace.written)
+            written = [inputs[index] for index in trace.written]
+            outputs = iter(trace.program(inputs))
+            pytorch.mark_written(written)
+            return _map(lambda x: _owner(next(outputs)) if x is _Output else x, trace.result)
+
+    def _trace(self, args: tuple[Any, ...], kwargs: dict[str, Any], inputs: list[Any]) -> _Trace:
+        outputs: list[Value] = []
+        names = (f"arg{number}" for number in count())
+
+        def enter(leaf: Any) -> Any:
+            return graph.input(next(names), leaf) if _is_input(leaf) else leaf
+
+        def leave(leaf: Any) -> Any:
+            leaf = graph.capture(leaf) if is_array(leaf) else leaf
+            if not isinstance(leaf, Value):
+                return leaf
+            if leaf.is_weak and leaf.number is not None:
+                return leaf.number
+            outputs.append(leaf)
+            return _Output
+
+        locate = functools.partial(places.of_stack, places.users_frame())
+        with FunctionGraph(self._name, locate) as graph:
+            result = _map(leave, self._run_in(graph, *_map(enter, (args, kwargs))))
+            graph.finish(outputs)
+        library = Library.of([*filter(is_array, inputs), *graph.captured])
+        program = Program(graph, library, merge=self._merge)
+        captured = graph.captured, [*map(signature_of, graph.captured)]
+        return _Trace(program, result, *captured, graph.written, [*graph.dependencies])
+
+    def _run_in(self, graph: FunctionGraph, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        signature = inspect.signature(self._function)
+        try:
+            signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise Error(
+                f"{self._name}: {error}", remedy=f"call it as {self._name}{signature}"
+            ) from None
+        try:
+            result = self._function(*args, **kwargs)
+        except Error as error:
+            raise error.at(places.of_traceback(error.__traceback__)) from None
+        outside = _Surroundings()
+        _map(outside.read_whole, [self._function, args, kwargs])
+        graph.dependencies |= dict.fromkeys(outside)
+        return result
+
+
+class _Surroundings(Dependencies):
+    """What a function may read besides its arrays. A graph reads those afresh in each run."""
+
+    def read_whole(self, value: object) -> None:
+        self.read_opaque(self.watch(value))
+
+    def watch(self, value: Any) -> Any:
+        is_library = str(
+            getattr(value, "__module__", None) or getattr(value, "__name__", "")
+        ).startswith("tilewright.")
+        return value if is_library else super().watch(value)
+
+
+def fuse(function: Callable[..., Any]) -> Fused:
+    """Trace `function`, which computes on arrays, and run it as few kernels.
+
+    Inside it, arrays take Python's operators, indexing, the functions of `tilewright.language`
+    and `tilewright.ein`, kernels and other fused functions. Arguments and results may be nested in
+    tuples, lists and dicts. Floats are run-time values, and any other argument is a constant.
+    """
+    with for_the_user():
+        if not callable(function):
+            raise Error(f"tw.fuse takes a function, not {type(function).__name__}")
+    return Fused(function)
+
+
+def _is_input(leaf: object) -> bool:
+    return isinstance(leaf, float) or is_array(leaf)
+
+
+def _flatten(tree: Any, inputs: list[Any]) -> Hashable:
+    """Collect the arrays and floats, and give a key for all the rest."""
+    if isinstance(tree, tuple | list):
+        return type(tree), *[_flatten(item, inputs) for item in tree]
+    if isinstance(tree, dict):
+        return type(tree), *[(key, _flatten(item, inputs)) for key, item in tree.items()]
+    if not _is_input(tree):
+        return constant_key(tree)
+    inputs.append(tree)
+    return float if isinstance(tree, float) else signature_of(tree)
+
+
+def _map(function: Callable[[Any], Any], tree: Any) -> Any:
+    if isinstance(tree, dict):
+        return {key: _map(function, item) for key, item in tree.items()}
+    if not isinstance(tree, tuple | list):
+        return function(tree)
+    items = [_map(function, item) for item in tree]
+    return getattr(type(tree), "_make", type(tree))(items)
+
+
+def _check(inputs: Sequence[Any], written: set[int]) -> None:
+    for value in inputs:
+        if isinstance(value, ArraySpec):
+            raise Error("a spec has no data to run on", remedy="pass graph=True")
+        if getattr(value, "requires_grad", False) and pytorch.wants_gradient(value):
+            raise Error(
+                "a fused function has no gradient, but a tensor requires one",
+                remedy='use torch.no_grad(), or torch.compile(backend="tilewright")',
+            )
+    for index in written:
+        if any(overlap(describe(inputs[index]), other) for other in _others(inputs, index)):
+            message = "the function writes an array that overlaps another of its arguments"
+            raise Error(message, remedy="pass a copy of one of them")
+
+
+def _others(inputs: Sequence[Any], index: int) -> Iterator[Array]:
+    return (describe(value) for n, value in enumerate(inputs) if n != index and is_array(value))
+
+
+def _owner(result: Any) -> Any:
+    return result.owner if isinstance(result, Array) else result

@@ -1,0 +1,1 @@
+"""Graphs of array operations: traced from Python or from PyTorch, fused, and run."""

@@ -1,0 +1,141 @@
+"""Operations on the whole arrays of a graph that would be costly, or mean less, on tiles."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import tilewright._builder as build
+from tilewright._builder import Value, shapes
+from tilewright._builder.arranging import expand_key, plan_subscript
+from tilewright._builder.promotion import promote_dtypes
+from tilewright._builder.values import apply, define, type_of
+from tilewright._core import dtypes, geometry
+from tilewright._core.errors import Error
+from tilewright._core.mlir import ir
+from tilewright._dialects import tile
+from tilewright._fusion.graphs import Graph, Layout
+
+MAX_SELECTED_PIECES = 4
+
+
+def restride(value: Value, shape: Sequence[int], strides: Sequence[int], offset: int = 0) -> Value:
+    """Lane `i` is lane `offset + sum(i * strides)` of `value`, in row-major order."""
+    layout = {"offset": offset, "strides": list(strides)}
+    return apply("tile.restride", [shapes.strong(value)], sizes=tuple(shape), **layout)
+
+
+def subscript(value: Value, key: object) -> Value:
+    """`value[key]`, as in NumPy, except that the indices cannot be masks."""
+    entries: list[Any] = [
+        build.as_value(entry) if hasattr(entry, "__dlpack__") else entry
+        for entry in expand_key(key, value.ndim)
+    ]
+    picks = {n: e for n, e in enumerate(entries) if isinstance(e, Value) and e.number is None}
+    if not picks:
+        return _slice(value, tuple(entries))
+    picks |= {n: build.as_value(e) for n, e in enumerate(entries) if not _is_range(e)}
+    sliced = _slice(value, tuple(slice(None) if n in picks else e for n, e in enumerate(entries)))
+    return index(sliced, picks)
+
+
+def _is_range(entry: object) -> bool:
+    return entry is None or isinstance(entry, slice)
+
+
+def _slice(value: Value, key: tuple[object, ...]) -> Value:
+    layout = geometry.Layout.of(value.sizes)
+    for step in plan_subscript(key, value.sizes, build.as_size):
+        layout = layout.then(step)
+    shape: Any = layout.levels[0]
+    if all(entry is None or entry == slice(None) for entry in key):
+        return shapes.reshape(value, shape)
+
+    def number(axis: int | None) -> int:
+        at, _ = layout.locate((tuple(int(a == axis) for a in range(len(shape))),))
+        return int(sum(i * step for i, step in zip(at, tile.row_major(value.shape), strict=True)))
+
+    return restride(
+        value, shape, [number(a) - number(None) for a in range(len(shape))], number(None)
+    )
+
+
+def index(value: Value, picks: dict[int, Value], *, wraps: bool = True) -> Value:
+    """Index some axes by arrays. Their shape goes where NumPy puts it."""
+    picked = shapes.broadcast_sizes(*(pick.sizes for pick in picks.values()))
+    start = min(picks) if max(picks) - min(picks) + 1 == len(picks) else 0
+    whole = [size for axis, size in enumerate(value.sizes) if axis not in picks]
+    shape = (*whole[:start], *picked, *whole[start:])
+    places = iter([*range(start), *range(start + len(picked), len(shape))])
+    trailing = (1,) * (len(whole) - start)
+    indices = []
+    for axis, size in enumerate(value.shape):
+        if axis in picks:
+            pick = _checked(picks[axis], size, wraps=wraps)
+            indices.append(shapes.reshape(pick, (*pick.sizes, *trailing)))
+        else:
+            indices.append(shapes.positions(shape, next(places)))
+    return take(value, indices)
+
+
+def gather(value: Value, picks: Value, axis: int) -> Value:
+    """As NumPy's `take_along_axis`, on an array that may be longer than `picks` on any axis."""
+    indices = [shapes.positions(picks.sizes, a) for a in range(value.ndim)]
+    indices[axis] = _checked(picks, value.shape[axis], wraps=False)
+    return take(value, indices)
+
+
+def take(value: Value, indices: Sequence[Value]) -> Value:
+    """The elements at `indices`: an int64 array for each axis, always in range."""
+    graph, indices = Graph.current(), shapes.broadcast(*indices)
+    operands = [graph.in_memory(value), *(index.handle for index in indices)]
+    segments, shape = ir.DenseI32ArrayAttr.get([1, len(indices), 0, 0]), indices[0].sizes
+    types = [type_of(value.dtype, shape)]
+    load = graph.emit("tile.load", types, operands, operandSegmentSizes=segments)
+    return define(load.result, value.dtype, shape)
+
+
+def _checked(picks: Value, size: int, *, wraps: bool) -> Value:
+    if not picks.dtype.is_integer:
+        remedy = "choose with tl.where" if picks.dtype == dtypes.bool_ else None
+        raise Error(f"indices must be integers, not {picks.dtype}", remedy=remedy)
+    picks = build.cast(picks, dtypes.int64)
+    is_inside = (picks >= (-size if wraps else 0)) & (picks < size)
+    build.require(is_inside, f"an index is out of range for an axis of size {size}")
+    return build.where(picks < 0, picks + size, picks) if wraps else picks
+
+
+def concatenate(pieces: Sequence[Value], axis: int) -> Value:
+    """A few pieces of one size are chosen by coordinate. Others are written into one array."""
+    if len({(*piece.sizes[:axis], *piece.sizes[axis + 1 :]) for piece in pieces}) > 1:
+        shown = " and ".join(str(list(piece.sizes)) for piece in pieces)
+        raise Error(f"cannot concatenate the shapes {shown} along axis {axis}")
+    pieces = [piece for piece in pieces if piece.sizes[axis]] or pieces[:1]
+    first, lengths = pieces[0], [piece.shape[axis] for piece in pieces]
+    shape = (*first.shape[:axis], sum(lengths), *first.shape[axis + 1 :])
+    if len(set(lengths)) == 1 and len(pieces) <= MAX_SELECTED_PIECES:
+        *earlier, result = (shapes.unsqueeze(piece, axis) for piece in pieces)
+        numbers = shapes.positions((len(pieces), *first.sizes[axis:]), 0)
+        for number, piece in enumerate(earlier):
+            result = build.where(numbers == number, piece, result)
+        return shapes.reshape(result, shape)
+    graph, layout = Graph.current(), Layout.packed(shape, first.dtype)
+    array, start = graph.buffer(layout), 0
+    for piece in pieces:
+        part = layout._replace(shape=piece.shape)
+        graph.store(graph.window(array, part, start * layout.strides[axis]), piece)
+        start += piece.shape[axis]
+    return graph.load(array)
+
+
+def dot(lhs: Value, rhs: Value, precision: str | None = None) -> Value:
+    """In at least 32 bits. The matrices of a batch that share `rhs` count as one tall matrix."""
+    if lhs.ndim > 2 and rhs.ndim == 2 and lhs.sizes[-1] == rhs.sizes[0]:
+        tall = shapes.reshape(lhs, (math.prod(lhs.shape[:-1]), lhs.sizes[-1]))
+        return shapes.reshape(dot(tall, rhs, precision), (*lhs.sizes[:-1], rhs.sizes[1]))
+    return build.dot(lhs, rhs, None, precision)
+
+
+def matmul(lhs: Value, rhs: Value) -> Value:
+    """`lhs @ rhs`, rounded once to the type of the operands. Of fp8 it is f32."""
+    product, dtype = dot(lhs, rhs), promote_dtypes(lhs.dtype, rhs.dtype)
+    return product if dtype.is_float and dtype.bits == 8 else product.to(dtype)

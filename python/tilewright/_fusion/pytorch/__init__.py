@@ -1,0 +1,1 @@
+"""The `torch.compile` backend. Unlike the rest of the package, it imports PyTorch at once."""
