@@ -2,7 +2,7 @@
 
 import inspect
 import numbers
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from inspect import Parameter
 from typing import Any, NamedTuple
 
@@ -28,7 +28,7 @@ class Matched(NamedTuple):
 
 
 def output_keyword(position: int) -> str:
-    """The launcher does not look for arrays inside a tuple, so `out=(a, b)` becomes two of these."""
+    """The launcher looks for no array inside a tuple, so `out=(a, b)` becomes two of these."""
     return f"out[{position}]"
 
 
@@ -42,9 +42,13 @@ def number_dtype(value: object) -> DType | None:
 
 
 class Parameters:
-    def __init__(self, name: str, body: Callable[..., Any], expression: Expression) -> None:
+    def __init__(
+        self, name: str, body: Callable[..., Any], expression: Expression, derived: Collection[str]
+    ) -> None:
         self.name, self.expression = name, expression
         listed = list(inspect.signature(body).parameters.values())
+        self.derived = [parameter.name for parameter in listed if parameter.name in derived]
+        listed = [parameter for parameter in listed if parameter.name not in derived]
         count = len(expression.inputs)
         positional = [p for p in listed if p.kind <= Parameter.POSITIONAL_OR_KEYWORD]
         self.inputs = positional[:count]
@@ -78,7 +82,7 @@ class Parameters:
         outputs, out_dtypes = self._outputs(rest)
         sizes = {name: argument.value for name, argument in rest.items()}
         inputs = {p.name: given.get(p.name) or self._default(p) for p in self.inputs}
-        keywords: dict[str, Argument | None] = {}
+        keywords: dict[str, Argument | None] = dict.fromkeys(self.derived)
         for name, parameter in self.keywords.items():
             is_axis = bool(self.expression.named(name))
             keywords[name] = given.get(name)

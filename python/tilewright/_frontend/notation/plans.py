@@ -31,12 +31,14 @@ class Source(NamedTuple):
 
 
 class Keyword(NamedTuple):
-    """A parameter of the body. With neither field, it gets the size of the axis of its name."""
+    """A parameter of the body. With no field set, it gets the size of the axis of its name."""
 
     dtype: DType | None = None
     """Of a run-time number."""
     constant: Hashable = None
     """The `constant_key` of any other value."""
+    axes: tuple[str, ...] | None = None
+    """It gets a tuple of their sizes."""
 
 
 @dataclass(frozen=True)

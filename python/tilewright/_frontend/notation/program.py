@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import tilewright.language as tl
 from tilewright import _builder as build
 from tilewright._builder import Place, SizeMismatch, Value, View, shapes
-from tilewright._builder.promotion import promote_dtypes
+from tilewright._builder.casts import coerce
+from tilewright._builder.promotion import promote, promote_dtypes
 from tilewright._builder.values import Sizes, define, type_of
 from tilewright._core import dtypes, symbolic
 from tilewright._core.dtypes import DType
@@ -18,6 +19,7 @@ from tilewright._core.mlir import ir
 from tilewright._core.sources import Trace
 from tilewright._core.symbolic import Size
 from tilewright._dialects import tile
+from tilewright._dialects.attributes import get_attribute
 from tilewright._dialects.types import shape_of
 from tilewright._frontend import bodies
 from tilewright._frontend.notation import tidying, views
@@ -111,6 +113,8 @@ class Program(bodies.Conventions):
             elif keyword.constant is not None:
                 value = self.plan.arguments[name].value
                 self.keywords[name] = self.evaluator.dependencies.watch(value)
+            elif keyword.axes is not None:
+                self.keywords[name] = tuple(build.from_size(self.sizes[a]) for a in keyword.axes)
             else:
                 self.keywords[name] = build.from_size(self.sizes[name])
         for name, source in sources.items():
@@ -146,9 +150,9 @@ class Program(bodies.Conventions):
             return self.arrays.get(operand.name), False
         seen, frame = self.seen_sizes(piece), self.frame
         reach = {*frame.fixed, *(name for run in frame.runs for name in run)}
-        if any(name not in reach and self.sizes[name] != 1 for name in piece.hidden.values()):
+        for name in (n for n in piece.hidden.values() if n not in reach and self.sizes[n] != 1):
             assert operand.dtype is not None
-            op = build.current().emit(_OUT_OF_REACH, [type_of(operand.dtype, seen)])
+            op = build.current().emit(_OUT_OF_REACH, [type_of(operand.dtype, seen)], axis=name)
             return define(op.result, operand.dtype, seen), False
         place, runs = self.place_of(operand, piece)
         if not runs:
@@ -192,7 +196,7 @@ class Program(bodies.Conventions):
 
     def fit(self, value: Value, output: Operand, piece: Piece) -> Value:
         """A result with the axes of its output. Those of size 1 may come and go."""
-        sizes = self.seen_sizes(piece)
+        sizes, value = self.seen_sizes(piece), coerce(value, self.arrays[output.name].dtype)
         if [n for n in value.sizes if n != 1] == [n for n in sizes if n != 1]:
             return shapes.reshape(value, sizes)
         try:
@@ -209,11 +213,12 @@ class Program(bodies.Conventions):
         passed = [o.dtype for o in self.plan.inputs if o.kind == "array" and o.dtype]
         floats = [dtype for dtype in passed if dtype.is_float]
 
-        def dtype_of(value: Value) -> DType:
+        def with_final_type(value: Value) -> Value:
             is_kept = not (floats and value.dtype.is_float) or any(c is value for c in self._casts)
-            return value.dtype if is_kept else reduce(promote_dtypes, floats)
+            return value if is_kept else Value(reduce(promote_dtypes, floats))
 
-        self._declare_operand(output, output.dtype or reduce(promote_dtypes, map(dtype_of, values)))
+        typed = [with_final_type(value) for value in values]
+        self._declare_operand(output, output.dtype or promote(typed, is_tile=True)[0])
         self._check_sizes(output)
 
     def _results(self, returned: object) -> list[list[Value]]:
@@ -225,7 +230,7 @@ class Program(bodies.Conventions):
             elif item is not None:
                 yield item
 
-        values = [shapes.strong(build.as_value(leaf)) for leaf in flattened(returned)]
+        values = [build.as_value(leaf) for leaf in flattened(returned)]
         if len(values) != (wanted := sum(len(output.pieces) for output in self.plan.outputs)):
             message = f"the body returns {len(values)} results, but the expression has {wanted}"
             raise self.expression.error(message, *(n for o in self.plan.outputs for n in o.term))
@@ -309,16 +314,28 @@ class Program(bodies.Conventions):
                 raise error.at(tidying.spans_of(op))
 
     def _check_reach(self, round: Round, block: ir.Block) -> None:
-        if any(op.name == _OUT_OF_REACH for op in walk(block.operations)):
-            axes = [a for o, p in round.stores for a in self.plan.outputs[o].pieces[p].axes]
-            message = "this result depends on a part of an input whose axes it does not have"
-            raise self.expression.error(message, *axes)
+        """Nothing that is left of a program may have a tiled axis that its stores lack."""
+        stored = [self.plan.outputs[output].pieces[piece] for output, piece in round.stores]
+        lacking = {name for name, axis in self.axes.items() if not axis.is_bracketed}
+        lacking -= {axis.name for piece in stored for axis in axes_of(piece.axes)}
+        lacking -= {name for run in round.runs for name in run}
+        for op in walk(block.operations):
+            names = [name for result in op.results for name in shape_of(result.type)]
+            missing = [get_attribute(op, "axis")] if op.name == _OUT_OF_REACH else []
+            for name in (*missing, *lacking.intersection(names)):
+                raise left_out(self.expression, self.axes[name])
 
     def _unpaired(self, mismatch: SizeMismatch) -> Error:
         names = sorted(symbolic.variables(mismatch.lhs) | symbolic.variables(mismatch.rhs))
         message = f"{mismatch.message}: that pairs axis {mismatch.lhs} with {mismatch.rhs}"
         remedy = "line the axes up with `x[:, None]`, keep_dims or tl.trans, or give them one name"
         return self.expression.error(message, *self.expression.named(*names), remedy=remedy)
+
+
+def left_out(expression: Expression, axis: Axis) -> Error:
+    message = f"axis {axis.written} is not in brackets, so a result cannot leave it out"
+    remedy = f"add it to the result, or to reduce it, write [{axis.written}]"
+    return expression.error(message, *expression.named(axis.written), remedy=remedy)
 
 
 def _define(name: str, size: Size) -> None:

@@ -24,6 +24,7 @@ from tilewright._frontend.notation.syntax import (
     axes_of,
     extent_of,
     nodes_of,
+    rewrite,
 )
 
 Shapes: TypeAlias = Mapping[int, tuple[str, tuple[int, ...]]]
@@ -62,14 +63,17 @@ def solve(
         if len(term) > MAX_RANK or len(axes_of(term)) > MAX_AXES:
             message = f"an array can have at most {MAX_RANK} axes, made of {MAX_AXES} in all"
             raise expression.error(message, extent_of(written))
-    return Solution(terms, _Sizes(expression, terms).solve(shapes, given, merge))
+    solver = _Sizes(expression, terms)
+    sizes = solver.solve(shapes, given, merge)
+    kept = (rewrite(term, lambda a: () if a.name in solver.merged else (a,)) for term in terms)
+    return Solution(tuple(kept), sizes)
 
 
 def _checked(expression: Expression, name: str, value: object) -> int | tuple[int, ...]:
     if not (axes := [axis for axis in expression.named(name) if axis.value is None]):
         raise expression.error(f"there is no axis or parameter named '{name}'")
     value = value.tolist() if isinstance(value, np.ndarray) else value
-    sizes = list(value) if isinstance(value, tuple | list) else [value]
+    sizes: list[Any] = list(value) if isinstance(value, tuple | list) else [value]
     for size in sizes:
         is_integer = isinstance(size, numbers.Integral) and not isinstance(size, bool)
         if not (is_integer and 0 <= size <= MAX_SIZE):
@@ -80,13 +84,13 @@ def _checked(expression: Expression, name: str, value: object) -> int | tuple[in
 
 
 class _Counts:
-    """Ellipses that share an axis repeat equally often."""
+    """Ellipses that share an axis, or a place in the text, repeat equally often."""
 
     def __init__(self, expression: Expression) -> None:
         self.expression = expression
         nodes = [node for term in expression.terms for node in nodes_of(term)]
         self.names = {
-            node: {axis.name for axis in axes_of(node.items) if axis.value is None}
+            node: {f"@{node.extent}", *(a.name for a in axes_of(node.items) if a.value is None)}
             for node in nodes
             if isinstance(node, Repeat)
         }
@@ -182,6 +186,7 @@ class _Sizes:
         self.axes = {axis.name: axis for term in terms for axis in axes_of(term)}
         self.sizes = {name: a.value for name, a in self.axes.items() if a.value is not None}
         self.origins: dict[str, str] = {}
+        self.merged: set[str] = set()
 
     def solve(self, shapes: Shapes, given: Mapping[str, Any], merge: bool) -> dict[str, int]:
         for name, axis in self.axes.items():
@@ -253,12 +258,13 @@ class _Sizes:
             uses = {names.count(first), names.count(second), pairs.count((first, second))}
             if is_unknown and len(uses) == 1:
                 self.sizes[second] = 1
+                self.merged.add(second)
                 return True
         return False
 
     def _neighbours(self) -> Iterator[tuple[str, str]]:
         for group in (n for term in self.terms for n in nodes_of(term) if isinstance(n, Group)):
-            items = [n for n in group.items if self.sizes.get(getattr(n, "name", "")) != 1]
+            items = [n for n in group.items if getattr(n, "name", None) not in self.merged]
             for a, b in pairwise(items):
                 if isinstance(a, Axis) and isinstance(b, Axis) and a.is_bracketed == b.is_bracketed:
                     yield a.name, b.name

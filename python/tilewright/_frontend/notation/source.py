@@ -18,7 +18,7 @@ from tilewright._frontend.notation import operands, plans
 from tilewright._frontend.notation.operands import MAX_PIECES, Operand, Piece, Seen
 from tilewright._frontend.notation.parameters import Matched, Parameters, number_dtype
 from tilewright._frontend.notation.plans import Keyword, Plan, Round
-from tilewright._frontend.notation.program import Program
+from tilewright._frontend.notation.program import Program, left_out
 from tilewright._frontend.notation.solving import Solution, size_of, solve
 from tilewright._frontend.notation.syntax import Axis, Expression, Group, Sum, axes_of, nodes_of
 
@@ -39,7 +39,14 @@ class NotationSource:
     merges_axes = False
     """See `solve`."""
 
-    def __init__(self, expression: Expression, body: Callable[..., Any]) -> None:
+    def __init__(
+        self,
+        expression: Expression,
+        body: Callable[..., Any],
+        name: str | None = None,
+        derived: Collection[str] = (),
+    ) -> None:
+        """`derived` names parameters of the body that `keyword` fills, and no caller."""
         function = body
         while isinstance(function, partial) or hasattr(function, "__func__"):
             function = function.func if isinstance(function, partial) else function.__func__
@@ -47,9 +54,9 @@ class NotationSource:
             raise Error(f"a kernel's body must be a Python function, not {function!r}")
         definition = bodies.definition_of(function)
         self.expression, self.body = expression, body
-        self.name, self.place = definition.name, definition.span(definition.node)
+        self.name, self.place = name or definition.name, definition.span(definition.node)
         self.check_expression()
-        self.parameters = Parameters(self.name, body, self.expression)
+        self.parameters = Parameters(self.name, body, expression, derived)
         self._traced: dict[Plan, _Traced] = {}
 
     def check_expression(self) -> None:
@@ -62,9 +69,7 @@ class NotationSource:
             written = {axis.name for axis in axes_of(output)}
             for axis in _tiled_axes(expression):
                 if axis.name not in written:
-                    message = f"axis {axis.written} is not in brackets, so every result needs it"
-                    remedy = f"to reduce it, write [{axis.written}]"
-                    raise expression.error(message, *expression.named(axis.written), remedy=remedy)
+                    raise left_out(expression, axis)
 
     def bind(self, args: Sequence[Argument], kwargs: Mapping[str, Argument]) -> Binding:
         plan = self.plan(args, kwargs)
@@ -92,7 +97,7 @@ class NotationSource:
         if len(set(names) | call.keywords.keys()) < len(names) + len(call.keywords):
             raise Error(f"the parameters of {self.name} cannot be named as its results, out0 ...")
         passed = dict(zip(names, [*call.inputs.values(), *call.outputs], strict=True))
-        values = [argument and argument.value for argument in passed.values()]
+        values: list[Any] = [argument and argument.value for argument in passed.values()]
         shapes = {
             position: (f"'{name}'", getattr(value, "shape", ()))
             for position, (name, value) in enumerate(zip(names, values, strict=True))
@@ -108,7 +113,7 @@ class NotationSource:
         hidden = {name for o in present for piece in o.pieces for name in piece.hidden.values()}
         constants = {*self.constant_axes(call, solution), *(hidden - iterated)}
         sources = plans.size_sources(inputs, axes.values(), solution.sizes, constants)
-        keywords = {name: self._keyword(name, a, axes) for name, a in call.keywords.items()}
+        keywords = {name: self.keyword(name, a, solution) for name, a in call.keywords.items()}
         layouts = [
             (p, operands.leaf_strides(o.term, p, _strides(value, o, solution), solution.sizes))
             for o, value in zip(found, values, strict=True)
@@ -143,7 +148,8 @@ class NotationSource:
         return operands.seen_as_written(piece, written, solution.terms[position])
 
     def constant_axes(self, call: Matched, solution: Solution) -> Collection[str]:
-        return self.parameters.constants
+        axes = (axis for term in solution.terms for axis in axes_of(term))
+        return {axis.name for axis in axes if axis.written in self.parameters.constants}
 
     def rounds(
         self, inputs: Sequence[Operand], outputs: Sequence[Operand]
@@ -199,12 +205,11 @@ class NotationSource:
         is_empty = is_divided and 0 in solution.shape(position)
         return Operand(name, "array", dtype, term, tuple(pieces), is_empty)
 
-    def _keyword(self, name: str, argument: Argument | None, axes: Mapping[str, Axis]) -> Keyword:
-        if argument is None and name not in axes:
-            message = f"the parameter '{name}' is named after an axis that has no one size"
-            raise self.expression.error(message, *self.expression.named(name))
+    def keyword(self, name: str, argument: Argument | None, solution: Solution) -> Keyword:
         if argument is None:
-            return Keyword()
+            found = {a.name: a for t in solution.terms for a in axes_of(t) if a.written == name}
+            is_one_axis = name in found and found[name].stem is None
+            return Keyword(axes=None if is_one_axis else tuple(found))
         if isinstance(argument.value, ArraySpec):
             remedy = "give it axes in the expression, and a place among the first parameters"
             raise Error(f"'{name}' cannot be an array", remedy=remedy)

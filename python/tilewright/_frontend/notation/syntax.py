@@ -1,7 +1,7 @@
 """The notation's text as a tree."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
@@ -23,11 +23,16 @@ _CLOSERS = {"(": ")", "[": "]"}
 class Axis:
     name: str
     extent: Extent
-    is_bracketed: bool
+    bracket: int | None
+    """Where the bracket around it opens."""
     value: int | None = None
     """Of a numeral."""
     stem: str | None = None
     """The name as it was written, if this is one of an ellipsis's repetitions."""
+
+    @property
+    def is_bracketed(self) -> bool:
+        return self.bracket is not None
 
     @property
     def written(self) -> str:
@@ -104,6 +109,29 @@ def extent_of(term: Term) -> Extent:
     return (term[0].extent[0], term[-1].extent[1]) if term else (0, 0)
 
 
+def spell(term: Term, name: Callable[[Axis], str] = lambda axis: axis.written) -> str:
+    """The text of a term, but for its brackets."""
+
+    def of_node(node: Node) -> str:
+        if isinstance(node, Axis):
+            return name(node)
+        text = (" + " if isinstance(node, Sum) else " ").join(map(of_node, node.items))
+        return f"{text}..." if isinstance(node, Repeat) else f"({text})"
+
+    return " ".join(map(of_node, term))
+
+
+def rewrite(term: Term, change: Callable[[Axis], Term]) -> Term:
+    """`term`, with each axis replaced by any number of nodes."""
+    nodes: list[Node] = []
+    for node in term:
+        if isinstance(node, Axis):
+            nodes += change(node)
+        else:
+            nodes.append(replace(node, items=rewrite(node.items, change)))
+    return tuple(nodes)
+
+
 def parse(text: object) -> Expression:
     if not isinstance(text, str):
         remedy = 'pass one such as "m [k], [k] n -> m n"'
@@ -128,8 +156,12 @@ class _Parser:
         self.fail = Expression(text).error
         self.tokens = [(match[0], match.span()) for match in _TOKEN.finditer(text)]
         self.tokens = [("", (len(text), len(text) + 1)), *reversed(self.tokens)]
-        self.open: list[str] = []
-        """The parentheses and brackets around the next token."""
+        self.open: list[tuple[str, int]] = []
+        """The parentheses and brackets around the next token, and their places."""
+
+    @property
+    def bracket(self) -> int | None:
+        return next((start for opener, start in self.open if opener == "["), None)
 
     @property
     def next(self) -> str:
@@ -162,7 +194,7 @@ class _Parser:
         start, parts = self.tokens[-1][1][0], [self._sequence()]
         while self.next == "+":
             _, plus = self.tokens.pop()
-            if "(" not in self.open[-1:]:
+            if not self.open or self.open[-1][0] != "(":
                 raise self.fail("a '+' needs parentheses around it", plus, remedy="write (a + b)")
             parts.append(self._sequence())
             if any(not term for part in parts[-2:] for side in part for term in side):
@@ -171,7 +203,7 @@ class _Parser:
             return parts[0]
         extent = start, self.tokens[-1][1][0]
         return [
-            [(Sum(tuple(map(_as_one, terms)), extent, "[" in self.open),) for terms in side]
+            [(Sum(tuple(map(_as_one, terms)), extent, self.bracket is not None),) for terms in side]
             for side in self._align(parts, extent)
         ]
 
@@ -186,7 +218,7 @@ class _Parser:
         start = self.tokens[-1][1][0]
         if self.next == "...":
             extent = self.tokens.pop()[1]
-            sides: _Sides = [[(Repeat((Axis(ANONYMOUS, extent, "[" in self.open),), extent),)]]
+            sides: _Sides = [[(Repeat((Axis(ANONYMOUS, extent, self.bracket),), extent),)]]
             end = extent[1]
         else:
             sides, end = self._enclosed() if self.next in _CLOSERS else self._axis()
@@ -205,7 +237,7 @@ class _Parser:
         if len(self.open) == MAX_EXPRESSION_DEPTH:
             message = f"parentheses and brackets can nest at most {MAX_EXPRESSION_DEPTH} deep"
             raise self.fail(message, (start, start + 1))
-        self.open.append(opener)
+        self.open.append((opener, start))
         sides = self._sides()
         self.open.pop()
         if self.next != _CLOSERS[opener]:
@@ -217,7 +249,7 @@ class _Parser:
 
     def _axis(self) -> tuple[_Sides, int]:
         token, extent = self.tokens.pop()
-        axis = Axis(token, extent, "[" in self.open)
+        axis = Axis(token, extent, self.bracket)
         if token.isascii() and token.isdecimal():
             if (value := int(token)) > MAX_SIZE:
                 raise self.fail(f"an axis can have at most {MAX_SIZE} elements", axis)
@@ -247,5 +279,5 @@ def _as_one(term: Term) -> Node:
 
 
 def _enclose(term: Term, extent: Extent) -> Node:
-    node = _as_one(term)
-    return node if isinstance(node, Axis) else replace(node, extent=extent)
+    is_sum = len(term) == 1 and isinstance(term[0], Sum)
+    return replace(term[0], extent=extent) if is_sum else Group(term, extent)

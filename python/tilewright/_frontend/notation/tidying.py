@@ -43,7 +43,7 @@ def spans_of(op: ir.OpView) -> tuple[Span, ...]:
 def remove_unused(block: ir.Block) -> None:
     """An axis that only unused values have would still be looped over."""
     for op in reversed(list(walk(block.operations))):
-        has_effect = not len(op.results) or op.name.startswith("scf.")
+        has_effect = not len(op.results) or op.name.startswith(("scf.", "tile.atomic"))
         if not has_effect and not any(any(True for _ in result.uses) for result in op.results):
             op.erase()
 

@@ -1,0 +1,158 @@
+# mypy: ignore-errors
+"""What each operation does at one position along the axes that are not in brackets.
+
+An array arrives as one axis that flattens those in brackets, and `lengths` has their sizes.
+"""
+
+import tilewright.language as tl
+from tilewright._builder.promotion import promote, widened
+
+
+def identity(*x):
+    parts = [part for array in x for part in (array if isinstance(array, tuple) else [array])]
+    return [part if part.is_weak else part.to(part.dtype) for part in parts]
+
+
+def dot(x, y):
+    dtype, _ = promote([x, y], is_tile=True)
+    if x.ndim == 2:
+        return tl.dot(x.to(dtype), y.to(dtype))
+    return tl.sum(x.to(widened(dtype)) * y.to(widened(dtype)))
+
+
+REDUCTIONS = {
+    "sum": lambda x: tl.sum(x),
+    "mean": lambda x: tl.mean(x),
+    "var": lambda x: tl.var(x),
+    "std": lambda x: tl.std(x),
+    "prod": lambda x: tl.prod(x),
+    "count_nonzero": lambda x: tl.sum(x != 0, dtype=tl.int64),
+    "any": lambda x: tl.any(x),
+    "all": lambda x: tl.all(x),
+    "max": lambda x: tl.max(x),
+    "min": lambda x: tl.min(x),
+    "logsumexp": lambda x: tl.logsumexp(x),
+}
+
+
+def _fold(function, values):
+    result = values[0]
+    for value in values[1:]:
+        result = function(result, value)
+    return result
+
+
+def _floating(x):
+    return x if x.is_weak else x.to(widened(x.dtype) if x.dtype.is_float else tl.float32)
+
+
+def _logaddexp(x, y):
+    x, y = _floating(x), _floating(y)
+    distance = tl.where(x == y, 0, tl.abs(x - y))  # Also of two equal infinities.
+    return tl.maximum(x, y) + tl.log1p(tl.exp(-distance))
+
+
+ELEMENTWISE = {
+    "add": lambda *x: _fold(tl.add, x),
+    "subtract": lambda x, y: x - y,
+    "multiply": lambda *x: _fold(tl.mul, x),
+    "true_divide": lambda x, y: x / y,
+    "floor_divide": lambda x, y: x // y,
+    "divide": lambda x, y: x / y,
+    "logical_and": lambda *x: _fold(tl.minimum, [value != 0 for value in x]),
+    "logical_or": lambda *x: _fold(tl.maximum, [value != 0 for value in x]),
+    "where": lambda mask, x, y: tl.where(mask != 0, x, y),
+    "maximum": lambda *x: _fold(tl.maximum, x),
+    "minimum": lambda *x: _fold(tl.minimum, x),
+    "less": lambda x, y: x < y,
+    "less_equal": lambda x, y: x <= y,
+    "greater": lambda x, y: x > y,
+    "greater_equal": lambda x, y: x >= y,
+    "equal": lambda x, y: x == y,
+    "not_equal": lambda x, y: x != y,
+    "logaddexp": lambda *x: _fold(_logaddexp, x),
+}
+
+
+def _log_softmax(x):
+    shifted = _floating(x) - tl.max(_floating(x))
+    return shifted - tl.log(tl.sum(tl.exp(shifted)))
+
+
+def _unravel(position, lengths):
+    coordinates = []
+    for length in reversed(lengths[1:]):
+        coordinates.append(position % max(length, 1))
+        position = position // max(length, 1)
+    return [position, *reversed(coordinates)][: len(lengths)]
+
+
+def _ravel(coordinates, lengths):
+    position = 0
+    for coordinate, length in zip(coordinates, lengths, strict=True):
+        position = position * length + coordinate
+    return position
+
+
+def _roll(x, *, shift, lengths):
+    shifts = shift if isinstance(shift, tuple | list) else [shift] * len(lengths)
+    assert len(shifts) == len(lengths), "`shift` needs one integer for each axis in brackets"
+    sources = []
+    for at, steps, length in zip(
+        _unravel(tl.arange(len(x)), lengths), shifts, lengths, strict=True
+    ):
+        assert isinstance(steps, int), "`shift` must be an integer, or a tuple of them"
+        source = at - steps % max(length, 1)
+        sources.append(tl.where(source < 0, source + length, source))
+    return tl.gather(x, _ravel(sources, lengths), 0)
+
+
+ALONG_AXES = {
+    "softmax": lambda x: tl.softmax(x),
+    "log_softmax": _log_softmax,
+    "sort": lambda x: tl.sort(x),
+    "argsort": lambda x: tl.argsort(x),
+    "flip": lambda x: tl.flip(x),
+    "roll": _roll,
+}
+
+
+def _coordinates(position, lengths):
+    coordinates = _unravel(position, lengths)
+    result = coordinates[0]
+    for axis in tl.static_range(1, len(lengths)):
+        result = tl.where(tl.arange(len(lengths)) == axis, coordinates[axis], result)
+    return result
+
+
+def _nonempty(x):
+    assert len(x) > 0, "an empty axis has no extreme"
+    return x
+
+
+SEARCHES = {
+    "argmax": lambda x, *, lengths: _coordinates(tl.argmax(_nonempty(x)), lengths),
+    "argmin": lambda x, *, lengths: _coordinates(tl.argmin(_nonempty(x)), lengths),
+}
+
+
+def _position(arrays, lengths):
+    given = [c for x in arrays for c in ([x[i] for i in range(len(x))] if x.ndim else [x])]
+    coordinates = []
+    for coordinate, length in zip(given, lengths, strict=True):
+        assert coordinate.dtype.is_integer, "coordinates must be integers"
+        at = coordinate.to(tl.int64)
+        if coordinate.dtype.kind == "int":
+            at = tl.where(at < 0, at + length, at)
+        assert (at >= 0) & (at < length), "a coordinate is out of range"
+        coordinates.append(at)
+    return _ravel(coordinates, lengths)
+
+
+def get_at(x, *index, lengths):
+    return tl.gather(x, _position(index, lengths), 0).to(x.dtype)
+
+
+def update_at(x, *rest, lengths):
+    """Where an update goes, and its value."""
+    return _position(rest[:-1], lengths), rest[-1]

@@ -1,0 +1,136 @@
+"""Operations as functions. Each keeps a kernel for every expression that it has seen."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, TypeAlias
+
+from tilewright._api.notation import WholeAxisKernel
+from tilewright._core.errors import Error
+from tilewright._core.mlir import ir
+from tilewright._dialects.context import mlir_context
+from tilewright._frontend.notation.parameters import RESERVED
+from tilewright._frontend.notation.syntax import (
+    Axis,
+    Expression,
+    Node,
+    Repeat,
+    Term,
+    axes_of,
+    nodes_of,
+    parse,
+    rewrite,
+)
+from tilewright._runtime import pytorch
+from tilewright._runtime.kernel import Kernel
+from tilewright._runtime.passed import Passed
+from tilewright._runtime.reporting import for_the_user
+from tilewright._runtime.traces import insert, print_ir
+from tilewright.ein import _bodies
+from tilewright.ein._sources import Dot, Operation, check_pairs, with_implied_brackets
+
+Function: TypeAlias = Callable[..., Any]
+
+
+def operation(name: str, source: type[Operation], body: Function, doc: str) -> Function:
+    return cached(name, partial(kernel_of, name, source, body), doc)
+
+
+def kernel_of(name: str, source: type[Operation], body: Function, expression: Expression) -> Kernel:
+    return WholeAxisKernel(source(name, expression, body))
+
+
+def cached(name: str, compile: Callable[[Expression], Function], doc: str) -> Function:
+    kernels: dict[str, Function] = {}
+
+    def make(description: str) -> Function:
+        return insert(kernels, description, compile(parse(description)))
+
+    def function(description: str, /, *arrays: Any, graph: bool = False, **keywords: Any) -> Any:
+        try:
+            kernel = kernels.get(description) if isinstance(description, str) else None
+            kernel = pytorch.uncompiled(make)(description) if kernel is None else kernel
+            return _text(kernel, arrays, keywords) if graph else kernel(*arrays, **keywords)
+        except Error as error:
+            error.spans = ()  # Its place may be in a body of ours.
+            with for_the_user():
+                raise
+
+    return named(function, name, doc)
+
+
+def named(function: Function, name: str, doc: str) -> Function:
+    function.__name__ = function.__qualname__ = name
+    function.__module__, function.__doc__ = "tilewright.ein", doc
+    return function
+
+
+def compile_dot(expression: Expression) -> Function:
+    if len(expression.inputs) > 2 and expression.outputs is not None:
+        return _Chain(with_implied_brackets(expression))
+    return kernel_of("dot", Dot, _bodies.dot, expression)
+
+
+class _Chain:
+    """A dot of many arrays, two at a time from the left."""
+
+    def __init__(self, expression: Expression) -> None:
+        check_pairs(expression)
+        self.expression, self.steps = expression, list[tuple[Expression, Kernel]]()
+        (result, *rest), outputs = expression.inputs, expression.outputs or ()
+        for number, term in enumerate(rest, 1):
+            later = {axis.name for other in (*rest[number:], *outputs) for axis in axes_of(other)}
+            inputs = tuple(_unbracketed(own, later) for own in (result, term))
+            result = _kept((*result, *term), later)
+            own = (_unbracketed(result, later),) if rest[number:] else outputs
+            step = replace(expression, inputs=inputs, outputs=own)
+            self.steps.append((step, kernel_of("dot", Dot, _bodies.dot, step)))
+
+    def __call__(self, /, *arrays: Any, **keywords: Any) -> Any:
+        return self.run(lambda kernel, *args, **kwargs: kernel(*args, **kwargs), arrays, keywords)
+
+    def run(self, call: Function, arrays: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+        if len(arrays) != (count := len(self.expression.inputs)):
+            raise self.expression.error(f"the expression has {count} inputs, not {len(arrays)}")
+        result = arrays[0]
+        for number, (step, kernel) in enumerate(self.steps, 1):
+            own = {
+                name: value
+                for name, value in keywords.items()
+                if (number == count - 1 and name in RESERVED)
+                or (name not in RESERVED and (step.named(name) or not self.expression.named(name)))
+            }
+            result = call(kernel, result, arrays[number], **own)
+        return result
+
+
+def _unbracketed(term: Term, names: set[str]) -> Term:
+    return rewrite(
+        term, lambda axis: (replace(axis, bracket=None) if axis.name in names else axis,)
+    )
+
+
+def _kept(term: Term, names: set[str]) -> Term:
+    """Each of these axes once, as an axis of an array."""
+    kept: dict[str, Node] = {}
+    for node in nodes_of(term):
+        for axis in axes_of([node]) if isinstance(node, Axis | Repeat) else ():
+            alone = replace(node, items=(axis,)) if isinstance(node, Repeat) else axis
+            kept |= {axis.name: alone} if axis.name in names and axis.name not in kept else {}
+    return tuple(kept.values())
+
+
+def _text(compiled: Function, arrays: Sequence[Any], keywords: Mapping[str, Any]) -> str:
+    texts = []
+
+    def describe(kernel: Any, /, *args: Any, **kwargs: Any) -> Any:
+        call = kernel._call(Passed.of(args, kwargs))
+        with mlir_context():
+            texts.append(print_ir(ir.Module.parse(call.traced.inlined.text), locations=False))
+        return call.binding.select({index: array.spec for index, array in call.arrays.items()})
+
+    if isinstance(compiled, _Chain):
+        compiled.run(describe, arrays, keywords)
+    else:
+        describe(compiled, *arrays, **keywords)
+    return "\n".join(texts)
