@@ -58,8 +58,7 @@ def widened(dtype: DType) -> DType:
 
 
 def integer_range(dtype: DType) -> tuple[int, int]:
-    low = -(2 ** (dtype.bits - 1)) if dtype.kind == "int" else 0
-    return low, low + 2**dtype.bits - 1
+    return dtype.get_int_min_value(), dtype.get_int_max_value()
 
 
 def fits(number: float, dtype: DType) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import numbers
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
@@ -107,6 +108,22 @@ class Operand:
     def T(self) -> Value:  # noqa: N802
         """With the last two axes swapped."""
         return build.transpose(self)
+
+    @property
+    def numel(self) -> Any:
+        """How many lanes it has, overhang included."""
+        return math.prod(self.shape)
+
+    @property
+    def type(self) -> Any:
+        """Triton's other way to the dtype, as in `x.type.element_ty`."""
+        return self.dtype
+
+    def logical_and(self, other: ValueLike) -> Value:
+        return self.to(dtypes.bool_) & build.cast(other, dtypes.bool_)
+
+    def logical_or(self, other: ValueLike) -> Value:
+        return self.to(dtypes.bool_) | build.cast(other, dtypes.bool_)
 
     def __bool__(self) -> bool:
         return bool(self._known("use the builder's `branch`, `tl.where`, or `&`, `|` and `~`"))

@@ -1,11 +1,17 @@
 """Element types."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 
 from tilewright._core.errors import Error
+
+
+def _is_one_of(*names: str) -> Callable[[Any], bool]:
+    """A method that says whether a dtype has one of these names or kinds."""
+    return lambda dtype: dtype.name in names or dtype.kind in names
 
 
 @dataclass(frozen=True, repr=False)
@@ -31,8 +37,8 @@ class DType:
             return np.dtype(self.name)
         import ml_dtypes  # Only when needed, because version 0.7 takes most of a second to load.
 
-        scalar: type[np.generic] = getattr(ml_dtypes, self.name)
-        return np.dtype(scalar)
+        element: type[np.generic] = getattr(ml_dtypes, self.name)
+        return np.dtype(element)
 
     @property
     def is_float(self) -> bool:
@@ -41,6 +47,42 @@ class DType:
     @property
     def is_integer(self) -> bool:
         return self.kind in ("int", "uint")
+
+    # The rest is what kernels that come from Triton ask. There a bool is an unsigned integer.
+
+    is_floating = _is_one_of("float")
+    is_standard_floating = _is_one_of("float16", "bfloat16", "float32", "float64")
+    is_fp8 = _is_one_of("float8_e4m3fn", "float8_e5m2")
+    is_fp8e4nv, is_fp8e5 = _is_one_of("float8_e4m3fn"), _is_one_of("float8_e5m2")
+    is_fp16, is_bf16 = _is_one_of("float16"), _is_one_of("bfloat16")
+    is_fp32, is_fp64 = _is_one_of("float32"), _is_one_of("float64")
+    is_int = _is_one_of("bool", "int", "uint")
+    is_int_signed, is_int_unsigned = _is_one_of("int"), _is_one_of("bool", "uint")
+    is_bool = is_int1 = _is_one_of("bool")
+    is_int8, is_uint8 = _is_one_of("int8"), _is_one_of("uint8")
+    is_int16, is_uint16 = _is_one_of("int16"), _is_one_of("uint16")
+    is_int32, is_uint32 = _is_one_of("int32"), _is_one_of("uint32")
+    is_int64, is_uint64 = _is_one_of("int64"), _is_one_of("uint64")
+
+    @property
+    def primitive_bitwidth(self) -> int:
+        return self.bits
+
+    int_bitwidth = primitive_bitwidth
+
+    @property
+    def scalar(self) -> Self:
+        return self
+
+    element_ty = scalar
+
+    def get_int_min_value(self) -> int:
+        if self.is_float:
+            raise Error(f"{self} is not an integer type")
+        return -(1 << self.bits - 1) if self.kind == "int" else 0
+
+    def get_int_max_value(self) -> int:
+        return self.get_int_min_value() + (1 << self.bits) - 1
 
 
 bool_ = DType("bool", "bool", 1, "i1")

@@ -24,7 +24,7 @@ from tilewright._core.dtypes import (
     uint64,
 )
 from tilewright._core.dtypes import bool_ as int1
-from tilewright.language import libdevice
+from tilewright.language import extra, libdevice
 from tilewright.language._assembly import (
     approx_tanh,
     elementwise_inline_asm,
@@ -188,6 +188,7 @@ __all__ = [
     "dtype",
     "elementwise_inline_asm",
     "expand_dims",
+    "extra",
     "fdiv",
     "fill",
     "flip",

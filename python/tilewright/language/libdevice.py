@@ -64,16 +64,31 @@ def _operator(symbol: str) -> Callable[[ValueLike, ValueLike], Value]:
     return lambda x, y: binary(symbol, x, y)
 
 
-def _to_integer(rounding: str) -> Callable[[ValueLike], Value]:
-    return lambda x: MATH[rounding](x).to(dtypes.int64)
+def _to_integer(rounding: str, dtype: dtypes.DType = dtypes.int64) -> Callable[[ValueLike], Value]:
+    return lambda x: MATH[rounding](x).to(dtype)
 
 
+def _reread(source: dtypes.DType, target: dtypes.DType) -> Callable[[ValueLike], Value]:
+    return lambda x: as_value(x).to(source).to(target, bitcast=True)
+
+
+_SAME_BITS = {
+    "double_as_longlong": (dtypes.float64, dtypes.int64),
+    "float_as_int": (dtypes.float32, dtypes.int32),
+    "float_as_uint": (dtypes.float32, dtypes.uint32),
+    "int_as_float": (dtypes.int32, dtypes.float32),
+    "longlong_as_double": (dtypes.int64, dtypes.float64),
+    "uint_as_float": (dtypes.uint32, dtypes.float32),
+}
+_ROUNDINGS = {"rd": "floor", "rn": "rint", "ru": "ceil", "rz": "trunc"}
 _FAST = ("cos", "exp", "exp10", "log", "log10", "log2", "pow", "sin", "tan", "tanh")
 
 _FUNCTIONS: dict[str, Callable[..., Value]] = {
     **MATH,
     **{f"fast_{name}f": MATH[name] for name in _FAST},
     **{f"{name}_rn": MATH[name] for name in ("fma", "rsqrt", "sqrt")},
+    **{f"float2int_{mode}": _to_integer(name, dtypes.int32) for mode, name in _ROUNDINGS.items()},
+    **{name: _reread(*types) for name, types in _SAME_BITS.items()},
     "abs": _lanes.abs,
     "add_rn": _operator("+"),
     "clz": _clz,
