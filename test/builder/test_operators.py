@@ -211,3 +211,14 @@ def test_broadcasting(backend, rng):
     x, row, column = (rng.integers(-9, 9, shape, np.int32) for shape in ((2, 3, 5), (5,), (3, 1)))
     cases = [(lambda a, r, c: a * r + c, x * row + column), (lambda a, r, c: c - r, column - row)]
     check(backend, cases, x, row, column)
+
+
+def test_integers_are_compared_with_the_exact_python_float(backend):
+    x = np.array([1, 2**24, 2**24 + 1, 2**30], np.int32)
+    cases = [
+        (lambda a, _: a == 2.0**24 + 1, [False, False, True, False]),
+        (lambda a, _: a > 1 - 1e-12, [True] * 4),
+        (lambda a, _: a > 1.5, [False, True, True, True]),
+        (lambda a, limit: a < limit, [True] * 4),
+    ]
+    check(backend, cases, x, 2**30 + 0.5)

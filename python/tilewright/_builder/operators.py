@@ -229,7 +229,7 @@ def compare(relation: str, left: object, right: object) -> Value:
             return as_value(outcomes.pop())
     dtype, is_weak = promote((lhs, rhs))
     if dtype.is_float:
-        dtype, name = computable(dtype), "cmpf"
+        dtype, name = _comparable(dtype, (lhs, rhs)), "cmpf"
         predicate = arith.CmpFPredicate["UNE" if relation == "ne" else f"O{relation.upper()}"]
     else:
         dtype, name = _working_dtype(dtype, (lhs, rhs), is_narrow=False), "cmpi"
@@ -238,6 +238,14 @@ def compare(relation: str, left: object, right: object) -> Value:
     operands = broadcast(coerce(lhs, dtype), coerce(rhs, dtype))
     result = apply(f"arith.{name}", operands, dtypes.bool_, predicate=int(predicate))
     return replace(result, is_weak=is_weak)
+
+
+def _comparable(dtype: DType, operands: Sequence[Value]) -> DType:
+    """Integers meet a weak float in f64, unless f32 is sure to give the same answer."""
+    if any(x.dtype.is_float and not x.is_weak for x in operands):
+        return computable(dtype)
+    floats = (x.number for x in operands if x.dtype.is_float)
+    return dtype if all(n is not None and fits(n, dtype) for n in floats) else dtypes.float64
 
 
 def where(condition: object, if_true: object, if_false: object) -> Value:
