@@ -184,3 +184,15 @@ def test_nothing_works_outside_the_block():
     for stale in (x, tile):
         with refused("belongs to a kernel that has ended", "stale + 1"), tw.Builder():
             stale + 1
+
+
+def test_a_loop_that_would_pass_the_op_limit_is_refused_early():
+    turns = []
+
+    def body(turn, x):
+        turns.append(turn)
+        return x * x
+
+    with refused("more than 50,000 ops", "b.loop"), tw.Builder() as b:
+        b.loop(0, 10**6, body, b.scalar("x", float), unroll=True)
+    assert len(turns) < 100

@@ -25,7 +25,7 @@ from tilewright._builder.sizes import (
     extent_of,
     from_size,
 )
-from tilewright._builder.tracing import Tracer, current, helper
+from tilewright._builder.tracing import Pace, TooLongError, Tracer, current, helper
 from tilewright._builder.values import Operand, Value, as_value, is_runtime
 from tilewright._builder.views import Place, Selection, View
 
@@ -34,10 +34,12 @@ __all__ = [
     "Arrangeable",
     "JoinError",
     "Operand",
+    "Pace",
     "Place",
     "Range",
     "Selection",
     "SizeMismatch",
+    "TooLongError",
     "Tracer",
     "Unrolled",
     "Value",

@@ -22,7 +22,7 @@ from tilewright._builder.joining import (
 from tilewright._builder.operators import with_overhang_of
 from tilewright._builder.shapes import broadcast_to
 from tilewright._builder.sizes import as_size, emit_size, from_size, name_scalar
-from tilewright._builder.tracing import Scope, current
+from tilewright._builder.tracing import Pace, Scope, current
 from tilewright._builder.values import Value, apply, as_value, define
 from tilewright._core import dtypes, symbolic
 from tilewright._core.errors import Error
@@ -181,8 +181,11 @@ class Unrolled:
 def unroll(turns: Range, body: Callable[[Any, State], State], state: State) -> State:
     """`for_loop` over constant bounds, with the body repeated for each turn."""
     variables = [*map(Unrolled, leaves(state))]
-    for turn in turns:
+    tracer, steps = current(), iter(turns)
+    pace = Pace(-((int(turns.start) - int(turns.stop)) // int(turns.step)), tracer.op_count)
+    for turn in steps:
         state = body(turn, state)
+        tracer.expect_ops(pace.ahead(tracer.op_count))
         if len(values := list(leaves(state))) != len(variables):
             raise JoinError(f"a turn takes {len(variables)} values, but gives {len(values)}")
         state = with_leaves(state, map(Unrolled.advance, variables, values))

@@ -19,6 +19,28 @@ from tilewright._dialects.declare import create
 from tilewright._dialects.locations import to_location, to_spans
 
 _current: ContextVar["Tracer"] = ContextVar("tracer")
+_SAMPLED_TURNS = 64
+"""The first turns of a loop are often special, so it takes this many to judge the rest by."""
+
+
+class TooLongError(Error):
+    """Unrolling or calling has passed a limit, so to unroll more would not help."""
+
+
+class Pace:
+    """Foresees from the turns of an unrolled loop so far how much all the others will take."""
+
+    def __init__(self, turns: int, total: int) -> None:
+        self._turns, self._total = turns, total
+        self._done, self._cheapest = 0, MAX_OPS
+
+    def ahead(self, total: int) -> int:
+        """Note that a turn has ended with the count at `total`."""
+        self._cheapest = min(self._cheapest, total - self._total)
+        self._done, self._total = self._done + 1, total
+        if self._done < _SAMPLED_TURNS:
+            return 0
+        return self._cheapest * max(self._turns - self._done, 0)
 
 
 def current() -> "Tracer":
@@ -107,7 +129,7 @@ class Tracer:
         self._outside_grids: Sequence[Span] | None = None
         self._has_grid = False
         self._calls: list[int] = []
-        self._op_count = 0
+        self.op_count = 0
         self._exits = ExitStack()
 
     def __enter__(self) -> Self:
@@ -177,13 +199,16 @@ class Tracer:
         self._on_host.add(argument := self._function.arguments[-1])
         return argument
 
+    def expect_ops(self, ahead: int) -> None:
+        if self.op_count + ahead > MAX_OPS:
+            message = f"the kernel has more than {MAX_OPS:,} ops"
+            raise TooLongError(message, remedy="use a run-time loop instead of an unrolled one")
+
     @contextmanager
     def building(self, *, on_host: bool = False) -> Iterator[None]:
         """Set MLIR's insertion point and location for one op."""
-        self._op_count += 1
-        if self._op_count > MAX_OPS:
-            message = f"the kernel has more than {MAX_OPS:,} ops"
-            raise Error(message, remedy="use a run-time loop instead of an unrolled one")
+        self.op_count += 1
+        self.expect_ops(0)
         spans = self.locate()
         if self._calls and not on_host:  # `tile-inline` adds the calls that lead here.
             spans = spans[: max(len(spans) - self._calls[-1], 1)]

@@ -9,7 +9,7 @@ MAX_TILE_ELEMENTS = 2**18
 MAX_CALL_DEPTH = 64
 """Helpers that call helpers."""
 
-MAX_OPS = 200_000
+MAX_OPS = 50_000
 """Ops in one function once its helpers are inlined."""
 
 MAX_EXPRESSION_LENGTH = 1000

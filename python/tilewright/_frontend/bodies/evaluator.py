@@ -8,7 +8,7 @@ from types import FunctionType, MethodType
 from typing import Any
 
 import tilewright.language as tl
-from tilewright._builder import UNSET, Place, SizeMismatch, Tracer, helper
+from tilewright._builder import UNSET, Place, SizeMismatch, TooLongError, Tracer, helper
 from tilewright._core.errors import Error, Span
 from tilewright._core.limits import MAX_CALL_DEPTH
 from tilewright._core.sources import Trace
@@ -23,7 +23,6 @@ from tilewright._frontend.bodies.frames import (
     Lessons,
     Origins,
     StartOver,
-    TooLongError,
     for_caller,
     holds_runtime,
     initial_variables,

@@ -12,7 +12,7 @@ from inspect import Signature
 from types import FunctionType
 from typing import Any, TypeAlias
 
-from tilewright._builder import UNSET, is_runtime
+from tilewright._builder import UNSET, TooLongError, is_runtime
 from tilewright._core.errors import Error, Span
 from tilewright._core.limits import MAX_CALL_DEPTH
 from tilewright._core.sources import MISSING
@@ -80,10 +80,6 @@ class Lessons:
 
 class StartOver(BaseException):
     """There is a new lesson, and the IR so far was built without it."""
-
-
-class TooLongError(Error):
-    """Unrolling or calling has passed a limit, so to unroll more would not help."""
 
 
 class Evaluation(ABC):

@@ -11,7 +11,18 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
-from tilewright._builder import Range, Unrolled, for_loop, is_runtime, require, where, while_loop
+from tilewright._builder import (
+    Pace,
+    Range,
+    TooLongError,
+    Unrolled,
+    current,
+    for_loop,
+    is_runtime,
+    require,
+    where,
+    while_loop,
+)
 from tilewright._core.errors import Error
 from tilewright._frontend.bodies import flow
 from tilewright._frontend.bodies.branches import choose, unless_jumped
@@ -24,7 +35,6 @@ from tilewright._frontend.bodies.frames import (
     Jump,
     Loop,
     StartOver,
-    TooLongError,
     Unreadable,
     holds_runtime,
 )
@@ -128,15 +138,14 @@ class _Runner:
 
         carried = _Carried(self.frame, self.live - self.counters)
         turns = len(items[: MAX_STEPS + 1]) if isinstance(items, range) and not self.exits else 0
-        cheapest = MAX_STEPS
-        for done, item in enumerate(items, 1):
-            start = self.evaluation.steps
+        tracer = current()
+        steps, ops = Pace(turns, self.evaluation.steps), Pace(turns, tracer.op_count)
+        for item in items:
             self._unrolled_turn(carried, partial(turn, item))
             if self._has_left():
                 break
-            cheapest = min(cheapest, self.evaluation.steps - start)
-            if done > 1:  # The first turn is often special.
-                self.evaluation.step(ahead=cheapest * max(turns - done, 0))
+            self.evaluation.step(ahead=steps.ahead(self.evaluation.steps))
+            tracer.expect_ops(ops.ahead(tracer.op_count))
         carried.finish()
 
     def _unrolled_turn(self, carried: "_Carried", body: Callable[[], None]) -> None:

@@ -11,4 +11,4 @@
 
 // This would give 2^60 ops, so it has to be refused before anything is copied.
 // RUN: %python %S/Inputs/call_tree.py --depth=60 --calls=2 | not tile-opt --tile-inline 2>&1 | FileCheck %s --check-prefix=WIDE
-// WIDE: <stdin>:{{[0-9]+}}:9: error: inlining this call takes 'f{{[0-9]+}}' past 200,000 ops
+// WIDE: <stdin>:{{[0-9]+}}:9: error: inlining this call takes 'f{{[0-9]+}}' past 50,000 ops
