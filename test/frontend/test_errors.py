@@ -361,6 +361,9 @@ VECTORS = Tensor(1), Tensor(1)
         (lambda: tw.make(lambda x, y: (x, x.tile(y.shape)), copy, VECTORS), "not among"),
         (lambda: tw.make(each(4), print, VECTORS), "must be a Python function"),
         (lambda: tw.make(each(4), copy, VECTORS, num_warps=3), "warps cannot be 3"),
+        (lambda: tw.make(each(4), copy, VECTORS, num_warps=(4, 5)), "warps cannot be 5"),
+        (lambda: tw.make(each(4), copy, VECTORS, num_stages=()), "at least one value"),
+        (lambda: tw.make(each(4), copy, VECTORS, output_dir="."), "kernel.export"),
         (lambda: tw.make(each(4), copy, VECTORS, max_num_configs=0), "positive integer"),
         (lambda: tw.make(each(4), copy, (Tensor(1, jagged_dim=0), Tensor(1))), "jagged"),
         (lambda: tw.jit(copy), "'x' has no view"),
@@ -370,3 +373,15 @@ def test_a_bad_kernel(mistake, message):
     with pytest.raises(tw.Error, match=message) as caught:
         mistake()
     assert caught.value.spans[0].line == mistake.__code__.co_firstlineno
+
+
+def test_a_loop_that_would_pass_the_op_limit_is_refused_early(capsys):
+    def application(x, out):
+        for turn in tl.static_range(2000):
+            tl.static_print(turn)
+            out += tl.sigmoid(x) % 3 + x // 5
+
+    with pytest.raises(tw.Error, match="more than 50,000 ops") as caught:
+        tw.make(each(4), application, VECTORS)(ones(4), ones(4))
+    assert "static_range" in line_of(caught.value)
+    assert len(capsys.readouterr().out.split()) < 100

@@ -247,3 +247,20 @@ def test_a_bad_option_is_refused(options):
 def test_an_unknown_tile_is_refused_with_the_known_ones():
     with pytest.raises(tw.Error, match=r"(?s)no tile 'wraps'.*warps"):
         kernels.increment().configure(wraps=4)(np.zeros(4))
+
+
+def test_several_warps_limit_the_tuner(mock):
+    tuned_increment()(ones())  # Its result must not serve the limited kernel.
+    mock.launches.clear()
+    limited = kernels.increment(block=1024, num_warps=(1, 32)).configure(tuning="full")
+    limited(x := ones())
+    assert sorted(tried(mock)) == [1, 32]
+    assert limited.configure(warps=2).compile(x).config["warps"] == 2
+    assert limited.configure(warps=2).configure(stages=(5, 7)).compile(x).config["stages"] in (5, 7)
+
+
+def test_a_thousand_sizes_cost_a_handful_of_compiles(mock, lowerings):
+    increment = kernels.increment().configure(tuning="quick")
+    for size in (*range(1, 34), *range(34, 1001, 23)):
+        increment(ones(size))
+    assert len(lowerings) <= 3

@@ -22,17 +22,19 @@ def make(
     tensors: Sequence[Tensor],
     caller: str = "torch",
     kernel_name: str | None = None,
-    *,
+    output_dir: object = None,
     num_warps: Setting = None,
     num_stages: Setting = None,
     max_num_configs: int | None = None,
 ) -> Kernel:
     """The kernel that runs `application` once for each tile of `arrangement(*tensors)`.
 
-    One value of `num_warps` or `num_stages` pins it, and several leave it to the tuner, which
+    One value of `num_warps` or `num_stages` pins it, and several limit the tuner to those. It
     tries at most `max_num_configs` configs.
     """
     with for_the_user():
+        if output_dir is not None:
+            raise Error("`make` writes no files", remedy="use `kernel.export`")
         if not isinstance(tensors, Iterable) or isinstance(tensors, Tensor):
             raise Error(f"`tensors` must be a tuple of Tensors, not {tensors!r}")
         sources: list[Tensor] = []
@@ -110,15 +112,10 @@ def _kernel(
 ) -> Kernel:
     with for_the_user():
         if caller != "torch":
-            raise Error(f"`caller` cannot be {caller!r}", remedy="leave it out")
+            raise Error(f"`caller` cannot be {caller!r}", remedy="for C, use `kernel.export`")
         if not (name is None or (isinstance(name, str) and name)):
             raise Error(f"`kernel_name` must be a name, not {name!r}")
         if not (max_configs is None or (isinstance(max_configs, int) and max_configs > 0)):
             raise Error(f"`max_num_configs` must be a positive integer, not {max_configs!r}")
         kernel = Kernel(ArrangedSource(application, views, name), max_candidates=max_configs)
-    return kernel.configure(warps=_pinned(warps), stages=_pinned(stages))
-
-
-def _pinned(setting: Setting) -> int | None:
-    choices = list(setting) if isinstance(setting, Iterable) else [setting]
-    return choices[0] if len(choices) == 1 else None
+    return kernel.configure(warps=warps, stages=stages)

@@ -3,7 +3,7 @@
 import dataclasses
 import numbers
 import os
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -33,6 +33,8 @@ _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
     "tuning": (lambda level: isinstance(level, str) and level in LEVELS, "off, quick or full"),
 }
 _TILE_RULE = _count(MAX_TILE_ELEMENTS)
+_LIMITABLE = ("warps", "stages")
+"""The options that also take several values."""
 
 
 def _checked(name: str, value: Any, rule: tuple[Callable[[Any], bool], str]) -> Any:
@@ -44,11 +46,20 @@ def _checked(name: str, value: Any, rule: tuple[Callable[[Any], bool], str]) -> 
     return value
 
 
+def _values(name: str, setting: Any) -> list[int]:
+    is_several = isinstance(setting, Iterable) and not isinstance(setting, str)
+    if not (values := list(setting) if is_several else [setting]):
+        raise Error(f"{name} needs at least one value")
+    return sorted({_checked(name, value, _RULES[name]) for value in values})
+
+
 @dataclass(frozen=True)
 class Choices:
     pinned: Config = field(default_factory=Config)
     tuning: str | None = None
     max_candidates: int | None = None
+    allowed: Mapping[str, list[int]] = field(default_factory=dict)
+    """For an option that is limited but not pinned, the values that it may take."""
 
     @property
     def level(self) -> str:
@@ -63,10 +74,24 @@ class Choices:
             raise Error(f"tiles cannot be {tiles!r}", remedy="map names to tile sizes")
         tiles = {**tiles, **{name: size for name, size in given.items() if name not in _RULES}}
         tiles = {name: _checked(f"tile '{name}'", n, _TILE_RULE) for name, n in tiles.items()}
+        limits = {name: _values(name, given.pop(name)) for name in _LIMITABLE if name in given}
         fields = {k: _checked(k, given[k], rule) for k, rule in _RULES.items() if k in given}
+        fields |= {name: values[0] if len(values) == 1 else None for name, values in limits.items()}
+        allowed = {name: v for name, v in {**self.allowed, **limits}.items() if len(v) > 1}
         tuning = fields.pop("tuning", self.tuning)
         pinned = dataclasses.replace(self.pinned, tiles={**self.pinned.tiles, **tiles}, **fields)
-        return dataclasses.replace(self, pinned=pinned, tuning=tuning)
+        return dataclasses.replace(self, pinned=pinned, tuning=tuning, allowed=allowed)
+
+    def pinned_near(self, config: Config) -> Config:
+        """`pinned`, with each limited option at the allowed value nearest to that of `config`."""
+
+        def nearest(values: list[int], wanted: int) -> int:
+            return min(values, key=lambda value: max(value / wanted, wanted / value))
+
+        fields: dict[str, Any] = {
+            name: nearest(values, getattr(config, name)) for name, values in self.allowed.items()
+        }
+        return dataclasses.replace(self.pinned, **fields)
 
     def check_names(self, tile_names: Collection[str]) -> None:
         for name in self.pinned.tiles:

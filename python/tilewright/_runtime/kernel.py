@@ -68,6 +68,7 @@ class Kernel(_launcher.Launcher):
 
         The options are tile sizes by name (or as a mapping, `tiles`), `warps`, `stages`, `band`,
         `splits`, `persistent`, `bulk_copies`, `repack`, and `tuning`: "off", "quick" or "full".
+        `warps` and `stages` also take a tuple of the values that the tuner may pick.
         """
         configured = type(self).__new__(type(self))
         vars(configured).update(vars(self))

@@ -43,7 +43,16 @@ def ranked(call: Call, choices: Choices, target: Target) -> list[Config]:
     profile = call.kernel.profile
     choices.check_names(profile.tile_names)
     strides = {index: array.strides for index, array in call.arrays.items()}
-    return profile.configs(call.sizes, target, choices.pinned, strides)
+    configs = profile.configs(call.sizes, target, choices.pinned, strides)
+    if not choices.allowed:
+        return configs
+    # The best tiles depend on the warps and stages, so the model ranks them again for each setting.
+    settings = [choices.pinned_near(config) for config in configs]
+    rankings = {
+        setting: iter(profile.configs(call.sizes, target, setting, strides))
+        for setting in set(settings)
+    }
+    return [config for setting in settings if (config := next(rankings[setting], None))]
 
 
 @dataclass(eq=False)
@@ -147,7 +156,7 @@ class Tuner:
         assert self.device is not None
         kernel, card = self._call.kernel, (self.device.name, self._target.multiprocessors)
         facts = gather_facts(kernel.signature.parameters, self._call.arguments)
-        pinned = as_options(self._choices.pinned)
+        pinned = as_options(self._choices.pinned) | dict(sorted(self._choices.allowed.items()))
         return store.digest(kernel.identity, card, self._call.bucket, facts, pinned)
 
     def _preferences(self) -> Iterator[_Trial]:
