@@ -57,6 +57,9 @@ def in_turns(calls):
     """For each call by name, its median microseconds with the L2 cache flushed."""
     if device() == "cpu":
         return {name: _on_the_host(call) for name, call in calls.items()}
+    torch.cuda.synchronize()  # It raises if an earlier call has spoilt this process.
+    if not calls:
+        return {}
     clocks = {name: _Clock(call) for name, call in calls.items()}
     order = list(clocks.values())
     for clock in order:

@@ -18,8 +18,8 @@ def wide(x: Tile) -> Tile:
 
 
 def expanded(x: Array, shape: Sequence[int], name: str) -> Array:
-    """A view of `x` that is broadcast to `shape`. `None` and numbers stay as they are."""
-    if getattr(x, "shape", shape) == shape:
+    """A view of `x` that is broadcast to `shape`. `None` stays as it is."""
+    if x is None or x.shape == shape:
         return x
     try:
         return x.expand(shape) if hasattr(x, "expand") else np.broadcast_to(x, shape)

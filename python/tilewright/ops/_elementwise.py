@@ -78,8 +78,7 @@ def swiglu(gate: Array, up: Array) -> Array:
     return _swiglu(gate, up)
 
 
-@tw.kernel("..., ... -> ...")
-def _add(x: Tile, y: Tile, *, alpha: float | None) -> Tile:
+def _plus(x: Tile, y: Tile, *, alpha: float | None) -> Tile:
     if alpha is None:
         return x + y
     return x + alpha * (wide(y) if y.dtype.is_float else y)
@@ -99,19 +98,23 @@ def unless_one(factor: float) -> float | None:
     return None if factor == 1 else factor
 
 
+_add, _add_number = tw.kernel("..., ... -> ...")(_plus), tw.kernel("..., -> ...")(_plus)
 _add.backward(lambda grad, *, alpha: (grad, scaled(grad, alpha)))
+_add_number.backward(lambda grad: grad)
 
 
 def add(input: Array, other: Array, *, alpha: float = 1, out: Array = None) -> Array:
     """`input + alpha * other`, with broadcasting. `other` may be a number."""
-    if getattr(other, "shape", input.shape) != input.shape:
+    if not hasattr(other, "shape"):
+        return _add_number(input, other, alpha=unless_one(alpha), out=out)
+    if other.shape != input.shape:
         shape = common_shape(input.shape, other.shape)
         input, other = expanded(input, shape, "input"), expanded(other, shape, "other")
     return _add(input, other, alpha=unless_one(alpha), out=out)
 
 
-def _rotate(x: Tile, cos: Tile, sin: Tile, *, axis: tl.constexpr, direction: int) -> Tile:
-    """`axis` of `x` holds the two coordinates of a point."""
+def _rotate(x: Tile, cos: Tile, sin: Tile, *, interleaved: bool, back: bool) -> Tile:
+    axis, direction = int(interleaved), -1 if back else 1  # That axis has a point's coordinates.
     signs = tl.expand_dims((2 * tl.arange(0, 2) - 1) * direction, 1 - axis).to(tw.float32)
     cos, sin = tl.expand_dims(cos, axis), tl.expand_dims(sin, axis)
     return (wide(x) * cos + wide(tl.flip(x, axis)) * sin * signs).to(x.dtype)
@@ -121,8 +124,8 @@ def _rotation(point: str) -> tw.Kernel:
     kernel = tw.kernel(f"... {point}, ... d, ... d -> ... {point}")(_rotate)
 
     @kernel.backward
-    def _(grad: Array, x: Array, cos: Array, sin: Array, *, axis: int, direction: int) -> Any:
-        return kernel(grad, cos, sin, axis=axis, direction=-direction)
+    def _(grad: Array, x: Array, cos: Array, sin: Array, *, interleaved: bool, back: bool) -> Any:
+        return kernel(grad, cos, sin, interleaved=interleaved, back=not back)
 
     return kernel
 
@@ -142,7 +145,7 @@ def rotary_embedding(input: Array, cos: Array, sin: Array, interleaved: bool = F
     shape = *input.shape[:-1], input.shape[-1] // 2
     cos, sin = expanded(cos, shape, "cos"), expanded(sin, shape, "sin")
     kernel = _rotate_pairs if interleaved else _rotate_halves
-    return kernel(input, cos, sin, axis=int(interleaved), direction=1)
+    return kernel(input, cos, sin, interleaved=bool(interleaved), back=False)
 
 
 @tw.kernel("[n...], -> [n...]")

@@ -18,7 +18,7 @@ def _weight_of(target: Tile, weight: Tile) -> Tile:
 @tw.kernel("b... [c] d..., b... d..., [c] -> b... d..., b... d..., b... d...")
 def _losses(
     x: Tile, target: Tile, weight: Tile, *, ignored: int, smoothing: float | None
-) -> tuple[Tile, Tile, Tile]:
+) -> tuple[Tile, ...]:
     """Also how much each sample counts for in a mean, and its log-sum-exp."""
     assert target.dtype.is_integer, "target must hold class numbers, and not probabilities"
     counts = target != ignored
@@ -44,7 +44,7 @@ def _losses_backward(
     smoothing: float | None,
 ) -> Tile:
     chances = tl.exp(wide(x) - normalizer)
-    slope = tl.where(tl.index("c") == target, chances - 1, chances) * _weight_of(target, weight)
+    slope = (chances + tl.where(tl.index("c") == target, -1.0, 0.0)) * _weight_of(target, weight)
     if smoothing is not None:
         every = chances * tl.size("c") - 1 if weight is None else chances * tl.sum(weight) - weight
         slope = (1 - smoothing) * slope + smoothing / tl.size("c") * every

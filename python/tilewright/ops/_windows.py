@@ -68,7 +68,7 @@ def _arrange_convolution(x: Any, weight: Any, out: Any, bias: Any = None) -> tup
 
 
 def _convolve(x: Tile, weight: Tile, out: Tile, bias: Tile = None) -> None:
-    total = 0
+    total: Tile = 0
     for k in range(x.shape[0]):
         total += tl.dot(weight[k], x[k])
     out = total if bias is None else total + bias  # noqa: F841
@@ -90,14 +90,12 @@ def _largest(x: Tile, out: Tile) -> None:
 
 def _average(x: Tile, out: Tile, divisor: int | None, margin: tuple[int, int]) -> None:
     """With no divisor, it counts the lanes that are at most `margin` outside the image."""
-    count = divisor
-    if divisor is None:
-        inside = True
-        for axis, reach in zip((2, 3), margin, strict=True):
-            at = x.offsets(axis)
-            inside = inside & (at >= -reach) & (at < x.source.shape[axis] + reach)
-        count = tl.sum(tl.broadcast_to(inside, x.shape), 1)
-    out = tl.sum(x, 1) / count  # noqa: F841
+    count: Tile = 1
+    for axis, reach in enumerate(margin):
+        start = out.offsets(2 + axis) * STRIDE[axis] - PADDING[axis][0]
+        stop = tl.minimum(start + WINDOW[axis], x.source.shape[2 + axis] + reach)
+        count *= stop - tl.maximum(start, -reach)
+    out = tl.sum(x, 1) / (divisor or count)
 
 
 _OPTIONS = tw.Tensor(0, constexpr=True), tw.Tensor(0, constexpr=True)
@@ -120,7 +118,8 @@ def _geometry(
     if padding == "same" and strides != (1, 1):
         raise tw.Error("padding='same' needs a stride of 1")
     pads = (0, 0) if isinstance(padding, str) else _pair(padding, "padding", 0)
-    sizes, symbols = [], {}
+    sizes: list[int] = []
+    symbols: dict[str, int] = {}
     for axis, (name, first, last) in enumerate([("y", "top", "bottom"), ("x", "left", "right")]):
         size, step = x.shape[2 + axis], strides[axis]
         reach = dilations[axis] * (window[axis] - 1)

@@ -1,0 +1,127 @@
+"""What the ops take, what they refuse, and dropout, which has no reference."""
+
+import ast
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from torch import ones
+from torch.nn import functional
+
+import tilewright as tw
+from tilewright import ops
+
+attention = ops.scaled_dot_product_attention
+
+
+def test_the_ops_use_only_public_names():
+    for path in Path(ops.__file__).parent.glob("*.py"):
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            if isinstance(node, ast.ImportFrom):
+                assert not node.module.startswith("tilewright._"), path
+            if isinstance(node, ast.Attribute):
+                assert not node.attr.startswith("_"), path
+
+
+def test_numpy_arrays_will_do(backend, rng):
+    x = rng.standard_normal((2, 3, 4, 6), np.float32)
+    np.testing.assert_array_equal(backend.call(ops.add, x, x[0, 0, 0]), x + x[0, 0, 0])
+    np.testing.assert_allclose(backend.call(ops.sum, x, (0, 2)), x.sum((0, 2)), atol=1e-5)
+    pooled = x.reshape(2, 3, 2, 2, 3, 2).max((3, 5))
+    np.testing.assert_array_equal(backend.call(ops.max_pool2d, x, 2), pooled)
+
+
+def test_integers_add_up_exactly(device):
+    x = torch.full((3,), 2**31 - 1, dtype=torch.int32, device=device)
+    assert ops.sum(x).item() == 3 * (2**31 - 1)
+    assert ops.sum(x > 0).dtype == torch.int64
+    assert ops.add(x, x, alpha=-1).tolist() == [0, 0, 0]
+
+
+def test_results_can_go_to_a_given_array(device):
+    x, out = torch.linspace(-3, 3, 16, device=device).view(4, 4), ones(4, 4, device=device)
+    assert ops.mm(x, x, out=out) is out
+    torch.testing.assert_close(out, x @ x)
+    expected = functional.silu(x)
+    assert ops.silu(x, inplace=True) is x
+    torch.testing.assert_close(x, expected)
+
+
+def test_dropout_keeps_the_mean_and_masks_its_gradient(device):
+    torch.manual_seed(0)
+    x = ones(200, 100, device=device, requires_grad=True)
+    y = ops.dropout(x, 0.75)
+    assert y.unique().tolist() == [0, 4]
+    assert abs(y.mean().item() - 1) < 0.05  # Four standard deviations.
+    assert torch.equal(*torch.autograd.grad(y, x, ones(200, 100, device=device)), y)
+
+
+def test_dropout_follows_its_seed(device):
+    x = ones(20, 10, device=device)
+    first, second = ops.dropout(x), ops.dropout(x)
+    assert not torch.equal(first, second)
+    again = []
+    for _ in range(2):
+        torch.manual_seed(5)
+        again.append(ops.dropout(x))
+    assert torch.equal(*again)
+    on_the_host = ops.dropout(np.ones((10, 20), np.float32).T, seed=7)
+    np.testing.assert_array_equal(ops.dropout(x, seed=7).cpu(), on_the_host)
+
+
+def test_dropout_at_its_limits(device):
+    x = ones(50, device=device)
+    assert ops.dropout(x, 0) is x
+    assert ops.dropout(x, training=False) is x
+    assert not ops.dropout(x, 1).any()
+
+
+def test_a_model_of_ops_compiles_to_one_graph(device):
+    def model(library, x, weight, target):
+        x = library.linear(library.layer_norm(x, (8,)), weight)
+        x = library.scaled_dot_product_attention(x, x, x, is_causal=True)
+        return library.cross_entropy(library.softmax(library.gelu(x[0]), -1), target)
+
+    torch.manual_seed(0)
+    args = [torch.randn(s, device=device, requires_grad=True) for s in ((2, 5, 8), (8, 8))]
+    target = torch.arange(5, device=device)
+    found = torch.compile(model, fullgraph=True, backend="aot_eager")(ops, *args, target)
+    expected = model(functional, *args, target)
+    torch.testing.assert_close(found, expected)
+    torch.testing.assert_close(*(torch.autograd.grad(y, args) for y in (found, expected)))
+
+
+IMAGE, CLASSES = ones(1, 4, 5, 5), torch.tensor([0, 1])
+REFUSED = {
+    "does not broadcast to": lambda: ops.add(ones(3), ones(4)),
+    "approximate cannot be 'fast'": lambda: ops.gelu(ones(3), "fast"),
+    "p must be from 0 to 1": lambda: ops.dropout(ones(3), 1.5),
+    "must be even": lambda: ops.rotary_embedding(ones(3), ones(1), ones(1)),
+    "has no dim 2": lambda: ops.softmax(ones(3, 3), 2),
+    "names an axis twice": lambda: ops.sum(ones(3, 3), (1, -1)),
+    "axis n has size 4": lambda: ops.layer_norm(ones(3, 3), (4,)),
+    "axis k has size 3": lambda: ops.mm(ones(2, 3), ones(4, 2)),
+    "input must have rank 3": lambda: ops.bmm(ones(2, 2), ones(2, 2)),
+    "activation cannot be": lambda: ops.linear(ones(2, 2), ones(2, 2), activation="tanh"),
+    "not the number of a class": lambda: ops.cross_entropy(ones(2, 3), CLASSES + 2),
+    "must hold class numbers": lambda: ops.cross_entropy(ones(2, 3), ones(2, 3)),
+    "reduction cannot be": lambda: ops.cross_entropy(ones(2, 3), CLASSES, reduction="max"),
+    "has no dropout": lambda: attention(IMAGE, IMAGE, IMAGE, dropout_p=0.1),
+    "cannot share 3 heads": lambda: attention(IMAGE, *[IMAGE[:, :3]] * 2, enable_gqa=True),
+    "key has shape": lambda: attention(IMAGE, *[IMAGE[:, :2]] * 2),
+    "do not make 3 groups": lambda: ops.conv2d(IMAGE, ones(3, 1, 1, 1), groups=3),
+    "a window of 6 does not fit": lambda: ops.conv2d(IMAGE, ones(1, 4, 6, 1)),
+    "stride must be": lambda: ops.max_pool2d(IMAGE, 2, stride=0),
+    "more than half": lambda: ops.avg_pool2d(IMAGE, 2, padding=2),
+    "has no backward": lambda: ops.max_pool2d(IMAGE.clone().requires_grad_(), 2),
+    "no gradient for 'mask'": lambda: (
+        attention(IMAGE, IMAGE, IMAGE, ones(5, 5, requires_grad=True)).sum().backward()
+    ),
+}
+
+
+@pytest.mark.parametrize("message", REFUSED)
+def test_bad_input_is_refused(message):
+    with pytest.raises(tw.Error, match=message):
+        REFUSED[message]()
