@@ -3,7 +3,7 @@
 from tilewright._core.mlir import arith, func, ir, scf
 from tilewright._dialects import tile
 from tilewright._dialects.constants import constant, constant_value
-from tilewright._dialects.types import element_of, integer, with_element
+from tilewright._dialects.types import element_of, integer, shape_of, with_element
 from tilewright._passes import rewriting
 from tilewright._passes.analysis.ranges import Range, Ranges
 from tilewright._passes.base import Pass
@@ -17,6 +17,7 @@ ORDERED = {
     f"arith.{name}" for name in ("divsi", "floordivsi", "remsi", "minsi", "maxsi", "cmpi", "sitofp")
 }
 """They need all the bits of their operands."""
+UNSIGNED = {"arith.divsi": "arith.divui", "arith.remsi": "arith.remui"}
 
 
 class NarrowIndices(Pass, name="tile-narrow-indices"):
@@ -91,8 +92,13 @@ class _Narrower:
         attributes = {
             name: value for name, value in op.attributes.items() if name != "overflowFlags"
         }
+        name = op.name
+        # Its sign may be lost in 32 bits, and Triton sees runs of lanes only in an unsigned one.
+        if name in UNSIGNED and shape_of(type):
+            is_natural = all(self.ranges.of(operand).low >= 0 for operand in op.operands)
+            name = UNSIGNED[name] if is_natural else name
         with rewriting.before(op):
-            return rewriting.emit(op.name, type, *operands, **attributes)
+            return rewriting.emit(name, type, *operands, **attributes)
 
     def _twin(self, value: ir.Value) -> ir.Value:
         if _is_wide(value) and value not in self.twins:

@@ -130,20 +130,23 @@ class Traces:
 
     def bind(self, passed: Passed) -> tuple[Binding, Traced]:
         values = [value.spec if isinstance(value, Array) else value for value in passed.values]
-        binding = self._binding(passed.replaced(values))
+        # Calls under autograd never stay native, so they come here again and again.
+        key = None
+        if all(isinstance(value, _PLAIN) for value in values):
+            strides = tuple(getattr(value, "strides", None) for value in values)
+            key = passed.keywords, constant_key(values), strides
+        binding = self._bindings.get(key)
+        if binding and (traced := self._traced.get(binding.key)) and traced.is_current():
+            return binding, traced
+        # A binding may rest on a trace, as the type of a result does, so it goes stale with it.
+        bound = passed.replaced([Argument(value, slot) for slot, value in enumerate(values)])
+        binding = self.source.bind(*ragged.gathered(bound))
+        if key is not None:
+            insert(self._bindings, key, binding)
         traced = self._traced.get(binding.key)
         if traced is None or not traced.is_current():
             traced = insert(self._traced, binding.key, Traced(binding))
         return binding, traced
-
-    def _binding(self, passed: Passed) -> Binding:
-        """Calls under autograd never stay native, so they come here again and again."""
-        is_plain = all(isinstance(value, _PLAIN) for value in passed.values)
-        key = (passed.keywords, constant_key(passed.values)) if is_plain else None
-        if (binding := self._bindings.get(key)) is None:
-            bound = passed.replaced([Argument(v, slot) for slot, v in enumerate(passed.values)])
-            binding = self.source.bind(*ragged.gathered(bound))
-        return insert(self._bindings, key, binding) if is_plain else binding
 
 
 def _extent_scalars(kernel: func.FuncOp) -> frozenset[int]:

@@ -26,6 +26,9 @@ class Get(Operation):
         check_coordinates(self.expression, solution, range(len(call.inputs))[self.coordinates])
         return solution
 
+    def seen(self, position: int, piece: Piece, solution: Solution) -> tuple[Seen, ...]:
+        return super().seen(position, piece, solution) if bracketed(piece.axes) else ()
+
     def constant_axes(self, call: Matched, solution: Solution) -> Collection[str]:
         terms = solution.terms[: len(call.inputs)][self.coordinates]
         coordinates = (axis.name for term in terms for axis in bracketed(term))
@@ -39,9 +42,9 @@ class _Setting(Program):
         if not round.stores:
             return super().run(round)
         target = self.plan.inputs[0]
-        value, is_batched = self.load(target, target.pieces[0])
+        loaded = self.load(target, target.pieces[0])
         batch = Batch(self.frame.sizes)
-        value = batch.hide(value) if is_batched else value
+        value = batch.hide(*loaded)
         super().finish(round, batch, self.call(value.to, [value.dtype], {}))
         return batch.block
 
@@ -79,10 +82,6 @@ class Set(Get, AlongAxes):
             raise self.expression.error(message)
         if axes := bracketed(inputs[-1]):
             raise self.expression.error("the updates cannot have brackets", *axes)
-
-    def seen(self, position: int, piece: Piece, solution: Solution) -> tuple[Seen, ...]:
-        is_update = position == len(self.expression.inputs) - 1
-        return () if is_update else super().seen(position, piece, solution)
 
     def rounds(
         self, inputs: Sequence[Operand], outputs: Sequence[Operand]

@@ -4,7 +4,7 @@ The body is traced on tiles that lack those axes. Afterwards, each op that depen
 gets them in front of its own, so one program can work on many rows at once.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -32,74 +32,76 @@ class Unbatchable(BaseException):
 
 
 class Batch:
-    """The ops that the current block gets from now on, and the tiles that have `hidden` axes."""
+    """The ops that the current block gets from now on, and the `hidden` axes that each value has."""
 
     def __init__(self, hidden: Sizes, *, suits_dots: bool = True) -> None:
         self.hidden, self._can_be_rows = hidden, suits_dots and len(hidden) == 1
         self._extents: tuple[Extent, ...] = tuple(map(build.declare_axis, hidden))
         self._start = build.current().emit("tile.barrier")
         self.block = self._start.operation.block
-        self._batched: set[ir.Value] = set()
+        self._axes: dict[ir.Value, frozenset[int]] = {}
         self._given: set[ir.Value] = set()
 
-    def hide(self, value: Value) -> Value:
-        """`value`, which was made earlier and has the hidden axes in front, without them."""
-        if not self.hidden:
+    def hide(self, value: Any, axes: Sequence[int]) -> Any:
+        """`value`, which was made earlier and has these hidden axes in front, without them."""
+        if not axes:
             return value
-        self._batched.add(value.handle)
+        self._axes[value.handle] = frozenset(axes)
         self._given.add(value.handle)
-        ragged = value.ragged - set(self.hidden)
-        return replace(value, sizes=value.sizes[len(self.hidden) :], ragged=ragged)
+        sizes = value.sizes[len(axes) :]
+        return replace(value, sizes=sizes, ragged=value.ragged & {1, *sizes})
 
     def ops(self) -> list[ir.OpView]:
         ops = list(self.block.operations)
         return list(walk(ops[ops.index(self._start) + 1 :]))
 
     def finish(self, results: Sequence[Value]) -> list[Value]:
-        """Rewrite the ops. Gives `results` with the hidden axes in front."""
+        """Rewrite the ops. Gives `results` with all the hidden axes in front."""
         handles, ops = [result.handle for result in results], self.ops()
         self._start.erase()
         while self._spread(ops):
             pass
-        ops = [op for op in ops if not self._batched.isdisjoint(_values_of(op))]
+        ops = [op for op in ops if self._axes_of(_values_of(op))]
         for op in ops:
             self._check(op)
-        for value in self._batched - self._given:
-            value.set_type(with_shape(value.type, (*self._extents, *shape_of(value.type))))
+        for value in self._axes.keys() - self._given:
+            value.set_type(self._type(value, self._axes[value], shape_of(value.type)))
         for op in ops:
             with ir.InsertionPoint(op), op.location:
                 self._rewrite(op)
         return [self._reveal(*pair) for pair in zip(results, handles, strict=True)]
 
+    def _axes_of(self, values: Iterable[ir.Value]) -> frozenset[int]:
+        return frozenset(axis for value in values for axis in self._axes.get(value, ()))
+
+    def _type(self, value: ir.Value, axes: frozenset[int], seen: Sequence[Extent]) -> ir.Type:
+        return with_shape(value.type, (*(self._extents[axis] for axis in sorted(axes)), *seen))
+
     def _reveal(self, value: Value, handle: ir.Value) -> Value:
-        sizes = (*self.hidden, *value.sizes)
-        if handle in self._batched:
-            return replace(value, sizes=sizes)
-        return shapes.spread(value, range(len(self.hidden), len(sizes)), sizes)
+        own, sizes = sorted(self._axes_of([handle])), (*self.hidden, *value.sizes)
+        value = replace(value, sizes=(*(self.hidden[axis] for axis in own), *value.sizes))
+        return shapes.spread(value, [*own, *range(len(self.hidden), len(sizes))], sizes)
 
     def _spread(self, ops: Sequence[ir.OpView]) -> bool:
-        """Whether more values turn out to need the hidden axes."""
-        batched, known = self._batched, len(self._batched)
+        """Whether a value turns out to need more of the hidden axes."""
+        has_grown = False
         for op in ops:
-            if isinstance(op, _CONTROL):
-                for value, joined in _joins(op):
-                    if not batched.isdisjoint((value, *joined)):
-                        batched.update(joined)
-            elif not batched.isdisjoint(op.operands):
-                batched.update(op.results)
-        return len(batched) > known
+            flows = [([v], to) for v, to in _joins(op)] or [(list(op.operands), list(op.results))]
+            for sources, targets in flows:
+                axes = self._axes_of([*sources, *targets])
+                for target in (target for target in targets if self._axes_of([target]) != axes):
+                    self._axes[target], has_grown = axes, True
+        return has_grown
 
     def _check(self, op: ir.OpView) -> None:
-        batched = self._batched
         if isinstance(op, tile.DotOp):
-            if op.rhs in batched or shape_of(op.tile.type)[:-1] != (1,):
+            if op.rhs in self._axes or shape_of(op.tile.type)[:-1] != (1,):
                 raise Unbatchable
             if not self._can_be_rows:
                 raise Unbatchable(but_one=True)
         elif isinstance(op, _CONTROL):
-            decisive = len(op.operands) - len(_joins(op))
-            if not batched.isdisjoint(list(op.operands)[:decisive]):
-                raise Unbatchable
+            if self._axes_of(list(op.operands)[: len(op.operands) - len(_joins(op))]):
+                raise Unbatchable  # The turns of a loop differ from one position to the next.
         elif isinstance(op.parent.opview, tile.CustomCombinerOp) or not (
             op.name.startswith(("arith.", "math."))
             or isinstance(op, (*_LANE_WISE, *_ALONG_AN_AXIS, *_MOVES, tile.AssertOp))
@@ -107,39 +109,32 @@ class Batch:
             raise Unbatchable
 
     def _rewrite(self, op: ir.OpView) -> None:
-        count = len(self.hidden)
-        wanted: Sequence[int] = range(len(op.operands))
+        axes = self._axes_of(op.operands)
+        wanted = dict.fromkeys(range(len(op.operands)), axes)
         if isinstance(op, _CONTROL):
             joins = enumerate(_joins(op), len(op.operands) - len(_joins(op)))
-            wanted = [at for at, (_, joined) in joins if joined[0] in self._batched]
+            wanted = {position: self._axes_of(joined) for position, (_, joined) in joins}
         elif isinstance(op, tile.DotOp):
-            wanted = 0, 2
-        for position in wanted:
-            op.operands[position] = self._lifted(op.operands[position])
+            del wanted[1]
+        for position, own in wanted.items():
+            op.operands[position] = self._lifted(op.operands[position], own)
         if isinstance(op, _ALONG_AN_AXIS):
-            op.attributes["axis"] = to_attribute(op.axis.value + count)
+            op.attributes["axis"] = to_attribute(op.axis.value + len(axes))
         elif isinstance(op, tile.BroadcastOp | tile.TransposeOp):
             name = "axes" if isinstance(op, tile.BroadcastOp) else "order"
-            moved = (axis + count for axis in from_attribute(op.attributes[name]))
-            op.attributes[name] = to_attribute([*range(count), *moved])
+            moved = (axis + len(axes) for axis in from_attribute(op.attributes[name]))
+            op.attributes[name] = to_attribute([*range(len(axes)), *moved])
         elif isinstance(op, tile.DotOp):
-            self._batched.add(_stack_rows(op))
+            self._axes[_stack_rows(op)] = axes
 
-    def _lifted(self, value: ir.Value) -> ir.Value:
-        if value in self._batched:
+    def _lifted(self, value: ir.Value, axes: frozenset[int]) -> ir.Value:
+        if (own := self._axes_of([value])) == axes:
             return value
-        shape = (*self._extents, *shape_of(value.type))
-        axes = list(range(len(self.hidden), len(shape)))
-        return create(tile.BroadcastOp, [with_shape(value.type, shape)], [value], axes=axes).result
-
-
-def batched(
-    hidden: Sizes, function: Callable[..., Sequence[Any]], values: Sequence[Value]
-) -> list[Value]:
-    """`function(*values)` at each position along the leading axes. It may raise `Unbatchable`."""
-    batch = Batch(hidden)
-    results = function(*map(batch.hide, values))
-    return batch.finish([shapes.strong(build.as_value(result)) for result in results])
+        seen = shape_of(value.type)[len(own) :]
+        places = [*map(sorted(axes).index, sorted(own)), *range(len(axes), len(axes) + len(seen))]
+        return create(
+            tile.BroadcastOp, [self._type(value, axes, seen)], [value], axes=places
+        ).result
 
 
 def walk(ops: Iterable[ir.OpView]) -> Iterator[ir.OpView]:
@@ -152,12 +147,13 @@ def walk(ops: Iterable[ir.OpView]) -> Iterator[ir.OpView]:
 
 
 def _values_of(op: ir.OpView) -> list[ir.Value]:
-    joined = [values[0] for _, values in _joins(op)] if isinstance(op, _CONTROL) else []
-    return [*op.operands, *joined]
+    return [*op.operands, *(values[0] for _, values in _joins(op))]
 
 
 def _joins(op: ir.OpView) -> list[tuple[ir.Value, list[ir.Value]]]:
     """Each value that a control op passes on, and the values of the variable that it goes to."""
+    if not isinstance(op, _CONTROL):
+        return []
     owner = op if isinstance(op, scf.ForOp | scf.WhileOp) else op.parent.opview
     count = len(owner.results)
     blocks = [] if isinstance(owner, scf.IfOp) else [r.blocks[0] for r in owner.regions]
@@ -170,6 +166,15 @@ def _stack_rows(dot: tile.DotOp) -> ir.Value:
     """Many dots of one row each, by one matrix, are a single dot."""
 
     def reshaped(value: ir.Value, shape: Sequence[Extent]) -> ir.Value:
+        source = value  # The passes must see that an operand is a load, or a constant.
+        while isinstance(source.owner, tile.BroadcastOp) and shape_of(source.type) != shape:
+            source = source.owner.source
+        if shape_of(source.type) == shape:
+            return source
+        if not shape_of(source.type):
+            return create(
+                tile.BroadcastOp, [with_shape(value.type, shape)], [source], axes=[]
+            ).result
         return create(tile.ReshapeOp, [with_shape(value.type, shape)], [value]).result
 
     lhs, start = (reshaped(v, shape_of(v.type)[::2]) for v in (dot.lhs, dot.accumulator))

@@ -6,7 +6,9 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from tilewright._core.dtypes import DType
+from tilewright._core.limits import SMALL_INDEX
 from tilewright._core.sources import Argument
+from tilewright._core.symbolic import MAX_SIZE
 from tilewright._frontend.notation.operands import Operand, Piece
 from tilewright._frontend.notation.syntax import Axis
 
@@ -28,6 +30,7 @@ class Source(NamedTuple):
     static: int | None = None
     multiple: int = 0
     """Otherwise it is a scalar argument: a positive multiple of this, or with 0, anything."""
+    limit: int = SMALL_INDEX
 
 
 class Keyword(NamedTuple):
@@ -51,6 +54,8 @@ class Round:
     """The hidden axes. Those of one run follow each other in memory, so they act as one."""
     rows: str | None
     """One that is long enough to be the rows of a dot."""
+    multiple: int = 1
+    """A power of two that divides the size of the last run, but not that of its last axis."""
 
 
 @dataclass(frozen=True)
@@ -80,7 +85,8 @@ def size_sources(
         if size and (is_small_numeral or axis.name in constants):
             sources[axis.name] = Source(static=size)
         elif axis.name not in read:
-            sources[axis.name] = Source(multiple=size and math.gcd(size, VECTOR_LANES))
+            limit = SMALL_INDEX if size <= SMALL_INDEX else MAX_SIZE
+            sources[axis.name] = Source(None, size and math.gcd(size, VECTOR_LANES), limit)
     return sources
 
 
@@ -109,3 +115,16 @@ def coalesce(
         else:
             runs.append((name,))
     return tuple(runs)
+
+
+def hidden_multiple(
+    runs: Sequence[Sequence[str]],
+    layouts: Sequence[tuple[Piece, Sequence[int]]],
+    sizes: Mapping[str, int],
+) -> int:
+    """See `Round.multiple`. The passes know what divides each axis, but a 7 by 16 tells them less."""
+    if len(runs) != 1 or any(piece.seen for piece, _ in layouts):
+        return 1
+    own = [sizes[name] for name in runs[0]]
+    multiple = math.gcd(math.prod(own), VECTOR_LANES)
+    return multiple if all(own) and multiple >= 4 and own[-1] % min(multiple, 8) else 1

@@ -42,6 +42,8 @@ class Frame(NamedTuple):
     """The others, which are the leading axes of its tiles."""
     sizes: Sizes
     """Of each run."""
+    multiple: int = 1
+    """What divides the last of them, though it divides no one axis."""
 
 
 class Program(bodies.Conventions):
@@ -92,6 +94,8 @@ class Program(bodies.Conventions):
             with build.grid([self.sizes[name] for name in grid]) as position:
                 fixed = dict(zip(grid, position, strict=True))
                 self.frame = Frame(fixed, runs, tuple(map(self._label_run, runs)))
+                if runs[-1:] == round.runs[-1:] and round.multiple > 1:
+                    self.frame = self.frame._replace(multiple=round.multiple)
                 block = self.run(round)
                 tidying.gather_from_memory(block)
                 tidying.remove_unused(block)
@@ -128,7 +132,7 @@ class Program(bodies.Conventions):
         """Build one program, and give its block."""
         loaded = [[self.load(o, piece) for piece in o.pieces] for o in self.plan.inputs]
         batch = Batch(self.frame.sizes, suits_dots=self.frame.runs == self._runs(round, 1))
-        parts = [[batch.hide(v) if is_own else v for v, is_own in pieces] for pieces in loaded]
+        parts = [[batch.hide(*piece) for piece in pieces] for pieces in loaded]
         arguments = [tuple(values) if len(values) > 1 else values[0] for values in parts]
         returned = self.evaluator.call(self.body, arguments, self.keywords)
         self._check_axes(batch.ops())
@@ -144,30 +148,29 @@ class Program(bodies.Conventions):
         for (output, p, _), value in zip(places, batch.finish(fitted), strict=True):
             self.store(output, output.pieces[p], value)
 
-    def load(self, operand: Operand, piece: Piece) -> tuple[Any, bool]:
-        """What the body gets for a piece, and whether that has the hidden axes in front."""
+    def load(self, operand: Operand, piece: Piece) -> tuple[Any, Sequence[int]]:
+        """What the body gets for a piece, and the runs that it has in front."""
         if operand.kind != "array":
-            return self.arrays.get(operand.name), False
+            return self.arrays.get(operand.name), ()
         seen, frame = self.seen_sizes(piece), self.frame
         reach = {*frame.fixed, *(name for run in frame.runs for name in run)}
         for name in (n for n in piece.hidden.values() if n not in reach and self.sizes[n] != 1):
             assert operand.dtype is not None
             op = build.current().emit(_OUT_OF_REACH, [type_of(operand.dtype, seen)], axis=name)
-            return define(op.result, operand.dtype, seen), False
+            return define(op.result, operand.dtype, seen), ()
         place, runs = self.place_of(operand, piece)
-        if not runs:
-            return place.load(), False
-        sizes = (*frame.sizes, *seen)
-        return shapes.spread(
-            place.load(), [*runs, *range(len(frame.runs), len(sizes))], sizes
-        ), True
+        return place.load(), runs
 
     def store(self, output: Operand, piece: Piece, value: Value) -> None:
         self.place_of(output, piece)[0].store(value)
 
+    def array_of(self, operand: Operand) -> View:
+        array: View = self.arrays[operand.name]
+        return array
+
     def place_of(self, operand: Operand, piece: Piece) -> tuple[Place, list[int]]:
         """A piece with the runs that it has and then the body's axes, and which runs those are."""
-        view = views.piece_view(self.arrays[operand.name], operand, piece, self.sizes)
+        view = views.piece_view(self.array_of(operand), operand, piece, self.sizes)
         hidden, frame = piece.hidden, self.frame
         first = {name: at for at, name in reversed(hidden.items())}
         runs = [number for number, run in enumerate(frame.runs) if run[0] in first]
@@ -185,6 +188,8 @@ class Program(bodies.Conventions):
                 else:
                     fixed[position] = frame.fixed.get(leaf.name, 0)
         view = views.arrange(view, groups, [sizes[label] for label in labels], fixed)
+        if frame.multiple > 1 and len(frame.runs) - 1 in runs:
+            view = views.in_multiples(view, len(runs) - 1, frame.multiple)
         return views.diagonal(view, labels, sizes), runs
 
     def seen_sizes(self, piece: Piece) -> Sizes:
@@ -275,9 +280,9 @@ class Program(bodies.Conventions):
         passed = build.scalar(f"{name}_size" if is_taken else name, dtypes.int64)
         passed, step = replace(passed, symbolic=None), source.multiple or 1
         # So that the passes know its bounds and what divides it.
-        size = tl.minimum(tl.maximum(passed, source.multiple), symbolic.MAX_SIZE)
+        size = tl.minimum(tl.maximum(passed, source.multiple), source.limit)
         size = size // step * step if step > 1 else size
-        message = f"{name} must be a {'positive ' * bool(source.multiple)}multiple of {step}"
+        message = f"{name} must be a multiple of {step} from {source.multiple} to {source.limit}"
         build.require(size == passed, message, at_launch=True)
         tracer = build.current()
         tracer.variables[name] = lambda: size.handle

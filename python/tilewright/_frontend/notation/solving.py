@@ -57,8 +57,7 @@ def solve(
 ) -> Solution:
     """With `merge`, axes that only ever stand together, as `(a b)`, need no sizes of their own."""
     given = {name: _checked(expression, name, value) for name, value in keywords.items()}
-    counts = _Counts(expression).solve(shapes, given, merge)
-    terms = tuple(_expand(term, counts) for term in expression.terms)
+    terms = expand(expression, shapes, keywords, merge=merge)
     for term, written in zip(terms, expression.terms, strict=True):
         if len(term) > MAX_RANK or len(axes_of(term)) > MAX_AXES:
             message = f"an array can have at most {MAX_RANK} axes, made of {MAX_AXES} in all"
@@ -67,6 +66,15 @@ def solve(
     sizes = solver.solve(shapes, given, merge)
     kept = (rewrite(term, lambda a: () if a.name in solver.merged else (a,)) for term in terms)
     return Solution(tuple(kept), sizes)
+
+
+def expand(
+    expression: Expression, shapes: Shapes, keywords: Mapping[str, object], *, merge: bool = False
+) -> tuple[Term, ...]:
+    """The terms with no ellipses. Of the shapes, only the ranks count."""
+    given = {name: _checked(expression, name, value) for name, value in keywords.items()}
+    counts = _Counts(expression).solve(shapes, given, merge)
+    return tuple(_expand(term, counts) for term in expression.terms)
 
 
 def _checked(expression: Expression, name: str, value: object) -> int | tuple[int, ...]:

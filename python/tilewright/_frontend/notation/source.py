@@ -1,7 +1,7 @@
 """An expression and a body, as the source of a kernel."""
 
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from types import FunctionType
@@ -12,9 +12,9 @@ import numpy as np
 from tilewright._core import dtypes
 from tilewright._core.dtypes import DType
 from tilewright._core.errors import Error
-from tilewright._core.sources import Argument, ArraySpec, Binding, Trace, constant_key
+from tilewright._core.sources import Argument, ArraySpec, Binding, JaggedSpec, Trace, constant_key
 from tilewright._frontend import bodies
-from tilewright._frontend.notation import operands, plans
+from tilewright._frontend.notation import operands, plans, ragged
 from tilewright._frontend.notation.operands import MAX_PIECES, Operand, Piece, Seen
 from tilewright._frontend.notation.parameters import Matched, Parameters, number_dtype
 from tilewright._frontend.notation.plans import Keyword, Plan, Round
@@ -57,7 +57,7 @@ class NotationSource:
         self.name, self.place = name or definition.name, definition.span(definition.node)
         self.check_expression()
         self.parameters = Parameters(self.name, body, expression, derived)
-        self._traced: dict[Plan, _Traced] = {}
+        self._traced: dict[Hashable, _Traced] = {}
 
     def check_expression(self) -> None:
         expression = self.expression
@@ -72,12 +72,22 @@ class NotationSource:
                     raise left_out(expression, axis)
 
     def bind(self, args: Sequence[Argument], kwargs: Mapping[str, Argument]) -> Binding:
+        if any(isinstance(argument.value, JaggedSpec) for argument in (*args, *kwargs.values())):
+            return ragged.bind(self, args, kwargs)
         plan = self.plan(args, kwargs)
-        traced = self._traced.get(plan)
+        return self.binding(plan, self.traced(plan, self.program))
+
+    def traced(self, plan: Plan, kind: type[Program], *more: Hashable) -> _Traced:
+        """`more` is what else that kind of program takes."""
+        traced = self._traced.get((plan, *more))
         if traced is None or not all(each.holds() for each in traced.trace.dependencies):
             if len(self._traced) >= MAX_TRACES:
                 self._traced.clear()
-            traced = self._traced[plan] = self._trace(plan)
+            program = kind(self.expression, self.body, self.place, plan, *more)
+            traced = self._traced[plan, *more] = self._trace(program)
+        return traced
+
+    def binding(self, plan: Plan, traced: _Traced) -> Binding:
         passed = dict(plan.arguments)
         for output in plan.outputs:
             shape = tuple(size_of(node, plan.sizes) for node in output.term)
@@ -92,11 +102,8 @@ class NotationSource:
 
     def plan(self, args: Sequence[Argument], kwargs: Mapping[str, Argument]) -> Plan:
         call = self.parameters.match(args, kwargs)
-        count = len(call.outputs)
-        names = [*call.inputs, *(f"out{n}" if count > 1 else "out" for n in range(count))]
-        if len(set(names) | call.keywords.keys()) < len(names) + len(call.keywords):
-            raise Error(f"the parameters of {self.name} cannot be named as its results, out0 ...")
-        passed = dict(zip(names, [*call.inputs.values(), *call.outputs], strict=True))
+        passed, count = self.operands_of(call), len(call.outputs)
+        names = list(passed)
         values: list[Any] = [argument and argument.value for argument in passed.values()]
         shapes = {
             position: (f"'{name}'", getattr(value, "shape", ()))
@@ -130,8 +137,20 @@ class NotationSource:
             {name: given for name, given in (passed | call.keywords).items() if given},
         )
 
+    def operands_of(self, call: Matched) -> dict[str, Argument | None]:
+        """The inputs and then the outputs, by name."""
+        count = len(call.outputs)
+        names = [*call.inputs, *(f"out{n}" if count > 1 else "out" for n in range(count))]
+        if len(set(names) | call.keywords.keys()) < len(names) + len(call.keywords):
+            raise Error(f"the parameters of {self.name} cannot be named as its results, out0 ...")
+        return dict(zip(names, [*call.inputs.values(), *call.outputs], strict=True))
+
     def solve(self, call: Matched, shapes: Mapping[int, tuple[str, tuple[int, ...]]]) -> Solution:
-        """An input that is `None` has no axes."""
+        expression, sizes = self.present(call)
+        return solve(expression, shapes, sizes, merge=self.merges_axes)
+
+    def present(self, call: Matched) -> tuple[Expression, dict[str, Any]]:
+        """The expression and the given sizes, in which an input that is `None` has no axes."""
         inputs = zip(self.expression.inputs, call.inputs.values(), strict=True)
         terms = tuple(() if argument.value is None else term for term, argument in inputs)
         expression = replace(self.expression, inputs=terms)
@@ -140,7 +159,7 @@ class NotationSource:
             for name, size in call.sizes.items()
             if expression.named(name) or not self.expression.named(name)
         }
-        return solve(expression, shapes, sizes, merge=self.merges_axes)
+        return expression, sizes
 
     def seen(self, position: int, piece: Piece, solution: Solution) -> tuple[Seen, ...]:
         """The axes that the body sees of one piece of the array at `position`."""
@@ -168,8 +187,8 @@ class NotationSource:
                 stores.append((position, number))
         return list(rounds.values())
 
-    def _trace(self, plan: Plan) -> _Traced:
-        program = self.program(self.expression, self.body, self.place, plan)
+    def _trace(self, program: Program) -> _Traced:
+        plan = program.plan
         trace = program.trace(self.name)
         found = {output.name: program.arrays[output.name].dtype for output in plan.outputs}
         return _Traced(trace, program.declared, found)
@@ -253,4 +272,4 @@ def _round(
 ) -> Round:
     runs = plans.coalesce(hidden, layouts, sizes)
     rows = next((name for name in reversed(hidden) if sizes[name] >= plans.MIN_DOT_ROWS), None)
-    return Round(tuple(stores), runs, rows)
+    return Round(tuple(stores), runs, rows, plans.hidden_multiple(runs, layouts, sizes))

@@ -37,13 +37,24 @@ def arrange(
     if order != sorted(order):
         view = view.permute([*map(sorted(order).index, order)])
     for axis, group in enumerate(groups):
-        if len(group) > 1:
-            view = _then(view, geometry.Flatten(axis, axis + len(group)), {axis: sizes[axis]})
-        elif not group:
+        # Pair by pair from the inside, so that the divisions cancel between axes that are packed.
+        for outer in reversed(range(axis, axis + len(group) - 1)):
+            known = {axis: sizes[axis]} if outer == axis else {}
+            view = _then(view, geometry.Flatten(outer, outer + 2), known)
+        if not group:
             view = view.unsqueeze(axis)
     if view.layout.levels[0] != tuple(sizes):
         view = _then(view, geometry.Permute(tuple(range(view.ndim))), dict(enumerate(sizes)))
     return view
+
+
+def in_multiples(view: View, axis: int, multiple: int) -> View:
+    """The same view, in which the passes can see that `multiple` divides the size of `axis`."""
+    size = view.layout.levels[0][axis]
+    message = f"the number of elements must be a multiple of {multiple}"
+    build.require(build.from_size(size) % multiple == 0, message, at_launch=True)
+    view = _split(view, axis, symbolic.floor_div(size, multiple), multiple)
+    return _then(view, geometry.Flatten(axis, axis + 2), {axis: size})
 
 
 def diagonal(view: View, labels: Sequence[int], sizes: Sequence[Size]) -> Place:

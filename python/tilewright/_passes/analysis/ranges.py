@@ -141,6 +141,8 @@ _BY_OPERANDS: dict[str, Callable[..., Range | None]] = {
     "arith.floordivsi": _floor_divide,
     "arith.divsi": lambda a, b: _floor_divide(a, b) if a.low >= 0 else None,
     "arith.remsi": _remainder,
+    "arith.divui": lambda a, b: _floor_divide(a, b) if min(a.low, b.low) >= 0 else None,
+    "arith.remui": lambda a, b: _remainder(a, b) if min(a.low, b.low) >= 0 else None,
     "arith.minsi": _either(min, min),
     "arith.maxsi": _either(max, max),
     "arith.andi": _and,
