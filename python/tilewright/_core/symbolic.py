@@ -246,6 +246,8 @@ def evaluate(
 
 
 def substitute(size: Size, replacements: dict[str, Size]) -> Size:
+    if not isinstance(size, Expr):
+        return size
     result: Size = evaluate(size, lambda unknown: replacements.get(unknown.name, _atom(unknown)))
     return result
 

@@ -4,9 +4,13 @@ import ast
 import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import TypeAlias
 
 Names: TypeAlias = frozenset[str]
+
+_REMEMBERED_NODES = 1024
+"""Liveness asks about a statement twice for each loop around it."""
 
 
 def jumps_in(block: Sequence[ast.stmt]) -> set[type[ast.stmt]]:
@@ -56,6 +60,7 @@ def sink_tails(block: Sequence[ast.stmt]) -> list[ast.stmt]:
     return result
 
 
+@lru_cache(maxsize=_REMEMBERED_NODES)
 def names_read(node: ast.AST) -> Names:
     """The variables that `node` may read, also from the functions that it defines."""
     names = set()
@@ -66,6 +71,7 @@ def names_read(node: ast.AST) -> Names:
     return frozenset(names)
 
 
+@lru_cache(maxsize=_REMEMBERED_NODES)
 def names_bound(*nodes: ast.AST) -> Names:
     """The variables of the enclosing function that `nodes` may set."""
     return frozenset(name for node in nodes for name in _bindings(node))
