@@ -1,6 +1,6 @@
 """Tilewright: a compiler for tile-level GPU programs."""
 
-from tilewright import cache, language, tuning
+from tilewright import cache, jagged, language, tuning
 from tilewright._api.arranged import eval, jit, make, subs
 from tilewright._api.builder import Builder
 from tilewright._api.notation import kernel
@@ -54,6 +54,7 @@ __all__ = [
     "int16",
     "int32",
     "int64",
+    "jagged",
     "jit",
     "kernel",
     "language",

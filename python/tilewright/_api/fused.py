@@ -19,6 +19,7 @@ from tilewright._fusion.tracing import FunctionGraph
 from tilewright._runtime import pytorch
 from tilewright._runtime.arrays import Array
 from tilewright._runtime.overlap import overlap
+from tilewright._runtime.ragged import as_jagged, is_jagged
 from tilewright._runtime.reporting import for_the_user
 from tilewright._runtime.traces import insert
 
@@ -163,6 +164,10 @@ def _flatten(tree: Any, inputs: list[Any]) -> Hashable:
         return type(tree), *[_flatten(item, inputs) for item in tree]
     if isinstance(tree, dict):
         return type(tree), *[(key, _flatten(item, inputs)) for key, item in tree.items()]
+    if is_jagged(tree):
+        array = as_jagged(tree)
+        array._check_on_host()
+        return type(tree), array.dim, _flatten((array.values, array.offsets, array.lengths), inputs)
     if not _is_input(tree):
         return constant_key(tree)
     inputs.append(tree)
@@ -172,6 +177,10 @@ def _flatten(tree: Any, inputs: list[Any]) -> Hashable:
 def _map(function: Callable[[Any], Any], tree: Any) -> Any:
     if isinstance(tree, dict):
         return {key: _map(function, item) for key, item in tree.items()}
+    if is_jagged(tree):
+        array = as_jagged(tree)
+        values, offsets, lengths = _map(function, (array.values, array.offsets, array.lengths))
+        return array._trusted(values, offsets, lengths, array.dim)
     if not isinstance(tree, tuple | list):
         return function(tree)
     items = [_map(function, item) for item in tree]

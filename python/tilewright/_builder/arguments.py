@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from tilewright._builder.casts import cast
-from tilewright._builder.sizes import as_size
+from tilewright._builder.sizes import as_size, emit_size
 from tilewright._builder.tracing import current
 from tilewright._builder.values import Value, ValueLike
 from tilewright._builder.views import Array, View
@@ -44,6 +44,16 @@ def array(
             tracer.shape_variables.add(str(size))
     sizes = [*map(as_size, sizes)]
     return View(Array(name, dtype, other, handle, tracer.root), Layout.of(sizes))
+
+
+def scratch(name: str, shape: Sequence[Size], dtype: DType) -> View:
+    """An array through which one grid passes values to a later one. It starts with any contents."""
+    tracer, sizes = current(), [*map(emit_size, shape)]
+    if not all(map(tracer.hoist, sizes)):
+        raise Error("the size of a scratch array must follow from shapes and integer arguments")
+    type = tile.ViewType.of(dtype, [shape])
+    handle = tracer.emit(tile.AllocOp, [type], sizes, on_host=True).result
+    return View(Array(name, dtype, None, handle, tracer.root), Layout.of(shape))
 
 
 def scalar(name: str, dtype: DType, *, weak: bool = False) -> Value:

@@ -12,7 +12,7 @@ from tilewright._builder.casts import cast
 from tilewright._builder.checks import require
 from tilewright._builder.combining import reduce
 from tilewright._builder.control import while_loop
-from tilewright._builder.operators import binary, fill
+from tilewright._builder.operators import binary, fill, where
 from tilewright._builder.sizes import as_size, emit_size, from_size
 from tilewright._builder.tracing import current
 from tilewright._builder.values import Value, ValueLike, as_value
@@ -93,29 +93,45 @@ class Rows:
         tracer.ragged_axes[name] = describe
         return define_size(name, length)
 
-    def programs(self, share: Size) -> Size:
-        """Enough to give every row one for each `share` of its length, whatever the offsets."""
-        programs: Size = symbolic.floor_div(self.total, share) + self.count
-        return programs * minimum(self.count, 1)  # type: ignore[no-any-return]
 
-    def first_program(self, row: Any, share: Size) -> Value:
-        """Of those `programs`, the first that belongs to `row`, a scalar or a tile."""
-        start = binary("min", binary("max", read(self.offsets, row), 0), from_size(self.total))
-        return start // from_size(share) + row
+@dataclass(frozen=True)
+class Shares:
+    """Programs for rows: at least one for each `size` of a row's length, whatever the offsets.
 
-    def find(self, program: Value, share: Size) -> Value:
-        """The row that one of those `programs` belongs to."""
-        rows = as_value(from_size(self.count))
+    It is the scheme of `tile-tiling`, for kernels that lay out their own grid.
+    """
+
+    rows: Rows
+    size: Size
+
+    @property
+    def programs(self) -> Size:
+        most = symbolic.floor_div(self.rows.total, self.size) + self.rows.count
+        programs: Size = most * minimum(self.rows.count, 1)
+        return programs
+
+    def first(self, row: Any) -> Value:
+        """The first program of `row`, a scalar or a tile."""
+        start = binary("max", read(self.rows.offsets, row), 0)
+        first = binary("min", start, from_size(self.rows.total)) // from_size(self.size) + row
+        return where(row > 0, first, 0)
+
+    def of(self, program: Value) -> tuple[Value, Value, Size]:
+        """A program's row, its number among the row's programs, and how many those are."""
+        rows, programs = as_value(from_size(self.rows.count)), from_size(self.programs)
 
         def narrow(state: tuple[Any, Any]) -> tuple[Any, Any]:
             low, span = state
             step = (span + SEARCH_WAYS - 1) // SEARCH_WAYS
-            probes = low + (shapes.iota(SEARCH_WAYS, dtypes.int64) + 1) * step
-            votes = (probes < rows) & (self.first_program(probes, share) <= program)
+            probes = low + (shapes.iota(SEARCH_WAYS) + 1) * step
+            votes = (probes < rows) & (self.first(probes) <= program)
             return low + reduce("+", cast(votes, dtypes.int32), (0,)) * step, step
 
         low, _ = while_loop(lambda state: state[1] > 1, narrow, (cast(0, dtypes.int64), rows))
-        return binary("max", binary("min", low, rows - 1), 0)
+        row = as_value(from_size(_clamped(as_size(low), maximum(self.rows.count - 1, 0))))
+        first, after = self.first(row), where(row + 1 < rows, self.first(row + 1), programs)
+        number, sharers = (_clamped(as_size(p - first), self.programs) for p in (program, after))
+        return row, as_value(from_size(number)), maximum(sharers, 1)
 
 
 class RaggedArray:

@@ -35,6 +35,8 @@ class Array:
     other: ValueLike | None
     handle: ir.Value
     scope: Scope
+    hidden_steps: int = 0
+    """Of a jagged array, how many steps lead from its values to what its user sees."""
 
 
 class Place(Operand):
@@ -97,13 +99,25 @@ class View(Arrangeable, Place):
     @property
     def source(self) -> "View":
         """The whole array."""
-        return View(self.array, Layout.of(self.layout.source_shape))
+        history, steps = self.layout.history, self.array.hidden_steps
+        levels = history[steps][2] if history[steps:] else self.layout.levels
+        return View(self.array, Layout(levels, history[:steps]))
+
+    def as_source(self) -> "View":
+        """This view of a jagged array's values, as the array that its own views start from."""
+        array = dataclasses.replace(self.array, hidden_steps=len(self.layout.history))
+        return View(array, self.layout)
 
     def stride(self, axis: int) -> Value:
         """The distance in elements between neighbours along an axis of the array."""
-        if self.layout.history:
+        if self.layout.history[self.array.hidden_steps :]:
             raise Error("only an array has strides", remedy="use `.source.stride(axis)`")
-        tracer, position, array = current(), as_axis(axis, self.ndim), self.handle
+        # The values of a jagged array have no batch axis.
+        position = as_axis(axis, self.ndim) - bool(self.array.hidden_steps)
+        return self._stride(position) if position >= 0 else as_value(0)
+
+    def _stride(self, position: int) -> Value:
+        tracer, array = current(), self.array.handle
         emit = partial(tracer.emit, "tile.stride", [integer(64)], [array], on_host=True)
         handle = tracer.once((array, position), lambda: emit(axis=position).result)
         return Value(dtypes.int64, is_weak=True, definition=(handle, tracer.root))
@@ -116,10 +130,12 @@ class View(Arrangeable, Place):
         """
         *outer, inner = self.layout.levels
         lanes = _lanes(inner)
-        coordinates, _ = self.layout.locate((*((0,) * len(level) for level in outer), lanes))
+        steps = self.layout.history[0 if axis is None else self.array.hidden_steps :]
+        indices = (*((0,) * len(level) for level in outer), lanes)
+        coordinates, _ = Layout(self.layout.levels, steps).locate(indices)
         sizes, source = tuple(map(as_extent, inner)), self.source
         if axis is None:
-            parts = (_at(c, lanes, sizes) * source.stride(a) for a, c in enumerate(coordinates))
+            parts = (_at(c, lanes, sizes) * self._stride(a) for a, c in enumerate(coordinates))
             return shapes.broadcast_to(cast(sum(parts, as_value(0)), dtypes.int64), sizes)
         coordinate = coordinates[as_axis(axis, source.ndim)]
         kept = _varying(coordinate, lanes)

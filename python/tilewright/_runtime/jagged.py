@@ -1,7 +1,7 @@
 """`tw.Jagged`: a batch of arrays that differ in the length of one axis."""
 
 import numbers
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -12,17 +12,14 @@ from tilewright._core.errors import Error
 from tilewright._runtime import pytorch
 from tilewright._runtime.reporting import for_the_user
 
+OPERATIONS: dict[str, Callable[..., Any]] = {}
+"""What the operators do. `tilewright.jagged`, which is built on this module, fills it in."""
+
 
 def _library(name: str, *, is_reflected: bool = False) -> Callable[["Jagged", Any], Any]:
-    """A method that is a function of `tilewright.jagged`, which is built on this module."""
-
-    def method(self: "Jagged", other: Any) -> Any:
-        import tilewright
-
-        operands = (other, self) if is_reflected else (self, other)
-        return getattr(tilewright.jagged, name)(*operands)
-
-    return method
+    if is_reflected:
+        return lambda self, other: OPERATIONS[name](other, self)
+    return lambda self, other: OPERATIONS[name](self, other)
 
 
 class Jagged:
@@ -102,7 +99,9 @@ class Jagged:
         offsets = self._offsets
         if offsets.shape[0] == len(self):  # PyTorch wants an end, even with lengths.
             offsets = torch.cat([offsets, offsets.new_full((1,), self._total)])
-        return torch.nested.nested_tensor_from_jagged(self._values, offsets, self._lengths, self._dim)
+        return torch.nested.nested_tensor_from_jagged(
+            self._values, offsets, self._lengths, self._dim
+        )
 
     def check(self) -> Self:
         """Raise `tw.Error` if the offsets fall or pass the end. This waits for their device."""
@@ -112,7 +111,7 @@ class Jagged:
                 self._values.check()
         return self
 
-    __getitem__ = _library("_subscript")
+    __getitem__ = _library("subscript")
     __add__, __radd__ = _library("add"), _library("add", is_reflected=True)
     __sub__, __rsub__ = _library("subtract"), _library("subtract", is_reflected=True)
     __mul__, __rmul__ = _library("multiply"), _library("multiply", is_reflected=True)
@@ -125,21 +124,19 @@ class Jagged:
     def __iter__(self) -> Any:
         return (self[row] for row in range(len(self)))
 
-    def __tilewright_call__(self, kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        from tilewright._runtime.ragged import call
-
-        return call(kernel, args, kwargs)
-
     @property
     def _total(self) -> int:
         return int(self._values.shape[self._dim - 1])
 
     def _like(self, values: Any, dim: int) -> Self:
         """`with_values`, for values that are known to fit."""
-        other = object.__new__(type(self))
-        other._values, other._dim = values, dim
-        other._offsets, other._lengths = self._offsets, self._lengths
-        return other
+        return self._trusted(values, self._offsets, self._lengths, dim)
+
+    @classmethod
+    def _trusted(cls, values: Any, offsets: Any, lengths: Any = None, dim: int = 1) -> Self:
+        made = object.__new__(cls)
+        made._values, made._offsets, made._lengths, made._dim = values, offsets, lengths, dim
+        return made
 
     def _check_form(self) -> None:
         values, dim = self._values, self._dim

@@ -122,11 +122,11 @@ class Kernel(_launcher.Launcher):
 
     def _miss(self, /, *args: Any, **kwargs: Any) -> Any:
         """A call for which the native launcher has no plan, or whose plan's guards fail."""
+        if any(map(ragged.is_jagged, (*args, *kwargs.values()))):
+            return ragged.call(self, args, kwargs)
         for value in (*args, *kwargs.values()):
             if hasattr(type(value), "__tilewright_call__"):  # It stands for arrays.
                 return value.__tilewright_call__(self, args, kwargs)
-            if pytorch.is_nested(value):
-                return ragged.call(self, args, kwargs)
         with for_the_user():
             return pytorch.uncompiled(Kernel._run)(self, Passed.of(args, kwargs))
 

@@ -50,7 +50,9 @@ def call(kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
                 results[position] = passed.values[slot]
                 continue
             result = jagged[slot]._like(results[position], dim)
-            results[position] = result if passed.values[slot] is jagged[slot] else result.to_nested()
+            results[position] = (
+                result if passed.values[slot] is jagged[slot] else result.to_nested()
+            )
     return tuple(results) if isinstance(returned, tuple) else results[0]
 
 
@@ -102,10 +104,13 @@ def _ragged_results(traces: Any, plain: Passed) -> Sequence[tuple[int, int] | No
 
 
 def _rank(value: Any) -> Hashable:
-    return len(shape) if type(shape := getattr(value, "shape", value)) is tuple else getattr(value, "ndim", type(value))
+    shape = getattr(value, "shape", value)
+    return len(shape) if isinstance(shape, tuple | list) else type(value)
 
 
 def _spec(value: Any) -> Any:
-    if isinstance(value, type | np.generic) or not (hasattr(value, "shape") and hasattr(value, "dtype")):
+    if isinstance(value, type | np.generic) or not (
+        hasattr(value, "shape") and hasattr(value, "dtype")
+    ):
         return value
     return ArraySpec(tuple(value.shape), as_dtype(value.dtype))

@@ -181,4 +181,6 @@ class ModuleSource:
             raise Error(f"'{name}' must {'not ' * bool(value.lengths)}have lengths")
         if value.dim != 1:
             raise Error(f"the ragged axis of '{name}' must be axis 1, not {value.dim}")
-        return dict(zip((f"{name}.offsets", f"{name}.lengths"), value.index_arguments, strict=False))
+        return dict(
+            zip((f"{name}.offsets", f"{name}.lengths"), value.index_arguments, strict=False)
+        )

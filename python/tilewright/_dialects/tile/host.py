@@ -72,7 +72,7 @@ class AxisOp(TileOp, name="axis", traits=[Writes]):
 class RaggedOp(TileOp, name="ragged", traits=[Writes]):
     """Say that the whole axis `label` is as long as row `row` of `rows` ragged ones.
 
-    Row `i` begins at `starts[i]`, and ends no later than the next begins, or than `total`.
+    Row `i` lies between `starts[i]`, or 0 for the first, and the next start, or `total`.
     `tile-tiling` sizes its tiles for the mean row. If the axis is parallel and `row` is a position
     in the grid, it gives each tile of each row a program.
 

@@ -13,7 +13,7 @@ from tilewright._core import dtypes, symbolic
 from tilewright._core.dtypes import DType
 from tilewright._core.errors import Error
 from tilewright._core.geometry import Layout, Shape
-from tilewright._core.sources import Argument, ArraySpec
+from tilewright._core.sources import Argument, ArraySpec, JaggedSpec
 from tilewright._core.symbolic import Variable
 from tilewright._core.symbols import BlockSize
 from tilewright._frontend.arranged import tensor
@@ -47,6 +47,8 @@ class Input:
                 message = f"'{self.name}' must have dtype {declared}, not {value.dtype}"
                 raise Error(message, remedy="cast it before the call")
             return value.dtype
+        if isinstance(value, JaggedSpec):
+            raise Error(f"'{self.name}' cannot be jagged", remedy="give its Tensor a jagged_dim")
         kind = type(value).__name__
         if rank:
             raise Error(f"'{self.name}' must be an array of rank {rank}, not {kind}")
@@ -79,8 +81,6 @@ class Parameters:
         for name, view in zip(_names(application, len(views)), views, strict=True):
             if not isinstance(view, Tensor):
                 raise Error(f"the view of '{name}' must be a Tensor, not {type(view).__name__}")
-            if view.source.jagged_dim is not None:
-                raise Error(f"'{name}' has a jagged axis, which arranged kernels do not support")
             source = inputs.setdefault(tensor.identity(view), Input(name, tensor.twin(view.source)))
             self.views.append(Arranged(name, source, tensor.moves_of(view), tensor.layout_of(view)))
         self.inputs = list(inputs.values())

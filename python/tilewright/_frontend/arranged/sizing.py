@@ -16,6 +16,9 @@ from tilewright._frontend.arranged.parameters import Arranged, Input, Parameters
 Axes: TypeAlias = tuple[int | None, ...]
 """For each axis of a view's outermost level, the grid's axis, or `None` if its size is 1."""
 
+RAGGED = "the length of a row of "
+"""Starts the name of the variable that a ragged size is, where the others are numbers."""
+
 
 class Sizing:
     """Checks a call. A trace depends on it only through `key`."""
@@ -114,7 +117,7 @@ class Sizing:
             for name, value in self.values.items()
             # An empty axis has no static tile. A tile's axis of size 1 may have to broadcast.
             if name not in self.labels
-            or (name in declared and value)
+            or (name in declared and value and isinstance(value, int))
             or (name in spanned and value == 1)
         }
 
@@ -131,6 +134,9 @@ class Sizing:
             pairs = dict(zip(*axes, strict=True))
         for axis, other in pairs.items():
             first, second = view.layout.levels[0][axis], self.leader.layout.levels[0][other]
+            if _is_ragged(mine[axis]) or _is_ragged(theirs[other]):
+                self._merge_alike(first, second)
+                continue  # The shorter view has overhang.
             if not _always_equal(mine[axis], theirs[other]):
                 return None
             # Counts of the same tuned tile must not agree merely because the arrays are small.
@@ -170,8 +176,12 @@ def is_symbol(size: Size) -> bool:
     return symbolic.variables(size) == {str(size)}
 
 
+def _is_ragged(size: Size) -> bool:
+    return any(name.startswith(RAGGED) for name in symbolic.variables(size))
+
+
 def check_bounds(variable: Variable, value: Any) -> None:
-    if not isinstance(variable, Parameter):
+    if not isinstance(variable, Parameter) or isinstance(value, symbolic.Expr):
         return
     if not variable.low <= value <= variable.high:
         bounds = f"between {variable.low} and {variable.high}"

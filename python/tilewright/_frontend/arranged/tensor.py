@@ -112,6 +112,8 @@ class Tensor(Arrangeable):
         self.name = name or f"tensor_{self._origin}"
         self.source, self.other, self.constexpr, self.value = self, other, constexpr, value
         self.jagged_dim = None if jagged_dim is None else as_axis(jagged_dim, len(declared))
+        if self.jagged_dim == 0:
+            raise Error("axis 0 of a jagged tensor is its batch, so it cannot be the jagged_dim")
         constants = declarations.constant_axes(shape_options, len(declared))
         self._extents: Shape = tuple(
             as_expression(Parameter(f"tensor_{self._origin}.size({axis})", constexpr=constant))

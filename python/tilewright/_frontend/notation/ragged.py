@@ -125,16 +125,22 @@ def _form(
                 raise expression.error(f"the {role} of '{name}' must be one named axis", node)
         if _name(first) != _name(batch):
             raise expression.error("jagged arrays must share their batch axis", batch, first)
-        cuts[name] = Cut(str(_name(own)), spec.dim, owners.setdefault(spec.rows, name), spec.indices)
+        cuts[name] = Cut(
+            str(_name(own)), spec.dim, owners.setdefault(spec.rows, name), spec.indices
+        )
     assert isinstance(batch, Axis)
     if batch.is_bracketed:
         remedy = "to combine all rows, use the values"
-        raise expression.error("the batch of a jagged array cannot be in brackets", batch, remedy=remedy)
+        raise expression.error(
+            "the batch of a jagged array cannot be in brackets", batch, remedy=remedy
+        )
     special = {batch.name, *(cut.axis for cut in cuts.values())}
     for name, term in terms.items():
         for axis in (axis for axis in axes_of(term) if axis.name in special):
             if axis not in term or [a.name for a in axes_of(term)].count(axis.name) > 1:
-                message = f"axis {axis.written} must be an axis of '{name}' by itself, and only once"
+                message = (
+                    f"axis {axis.written} must be an axis of '{name}' by itself, and only once"
+                )
                 raise expression.error(f"{message}, as it belongs to a jagged array", axis)
             if name in cuts and axis.name not in (batch.name, cuts[name].axis):
                 raise expression.error(f"'{name}' cannot have a second ragged axis", axis)
@@ -177,7 +183,7 @@ def _by_rows(expression: Expression, plan: Plan, batch: str, names: set[str]) ->
         groups = (g for run in round.runs for g in groupby(run, lambda a: a * (a in special)))
         runs = [(batch,), *(tuple(run) for key, run in groups if key != batch)]
         rows = next((run[0] for run in runs if run[0] in names), round.rows)
-        return replace(round, runs=tuple(runs), rows=None if rows == batch else rows)
+        return replace(round, runs=tuple(runs), rows=None if rows == batch else rows, multiple=1)
 
     special = {batch, *names}
     sources = tuple(pair for pair in plan.sources if pair[0] not in special)
@@ -190,7 +196,9 @@ def _ragged_program(program: type[Program]) -> type[Program]:
 
 
 class RaggedProgram(Program):
-    def __init__(self, expression: Expression, body: Any, place: Any, plan: Plan, form: Form) -> None:
+    def __init__(
+        self, expression: Expression, body: Any, place: Any, plan: Plan, form: Form
+    ) -> None:
         super().__init__(expression, body, place, plan)
         self.batch, self.cuts = form.batch, dict(form.cuts)
         self.ragged = {cut.axis for cut in self.cuts.values()}
@@ -202,7 +210,9 @@ class RaggedProgram(Program):
         for name, cut in self.cuts.items():
             if cut.owner == name:
                 total = symbolic.variable(f"{name}.total")
-                self.rows[name] = Rows.declare(name, cut.indices, symbolic.variable(self.batch), total)
+                self.rows[name] = Rows.declare(
+                    name, cut.indices, symbolic.variable(self.batch), total
+                )
                 parts = ("offsets", "lengths") if cut.indices[1] else ("offsets",)
                 self.declared += [("operand", f"{name}.{part}") for part in parts]
         super().declare()
@@ -217,7 +227,9 @@ class RaggedProgram(Program):
     def run(self, round: Round) -> ir.Block:
         self._row = self.frame.fixed[self.batch]
         self.frame = self.frame._replace(fixed={**self.frame.fixed, self.batch: build.as_value(0)})
-        self._places: dict[str, Row] = {name: rows.at(self._row) for name, rows in self.rows.items()}
+        self._places: dict[str, Row] = {
+            name: rows.at(self._row) for name, rows in self.rows.items()
+        }
         leaders: dict[str, str] = {}
         for name, (axis, _, owner, _) in self.cuts.items():
             if axis not in leaders:
@@ -248,7 +260,8 @@ class RaggedProgram(Program):
 
     def _declare_operand(self, operand: Operand, dtype: DType) -> None:
         if operand.kind != "array":
-            return super()._declare_operand(operand, dtype)
+            super()._declare_operand(operand, dtype)
+            return
         self.declared.append(("operand", operand.name))
         cut, labels = self.cuts.get(operand.name), []
         for node in operand.term[bool(cut) :]:

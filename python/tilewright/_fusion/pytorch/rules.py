@@ -20,7 +20,7 @@ from tilewright._core import dtypes
 from tilewright._core.dtypes import DType, as_dtype
 from tilewright._core.errors import Error
 from tilewright._core.functions import FUNCTIONS
-from tilewright._fusion import arrays
+from tilewright._fusion import arrays, ragged
 from tilewright._passes.fuse.groups import ONE_TILE
 
 aten, prims = torch.ops.aten, torch.ops.prims
@@ -406,3 +406,29 @@ for _name in (
 ):
     _op = getattr(aten, f"_scaled_dot_product_{_name}").default
     rule(_op)(partial(_attention, _op))
+
+
+# Jagged arrays. Both ops take the offsets of nested ragged axes, outermost first.
+
+
+@rule(aten._jagged_to_padded_dense_forward)
+def _to_padded(
+    _: Result,
+    values: Value,
+    offsets: Sequence[Value],
+    max_lengths: Sequence[int],
+    padding_value: float = 0,
+) -> Value:
+    for starts, length in reversed([*zip(offsets, max_lengths, strict=True)]):
+        values = ragged.to_padded(values, starts, None, 1, length, padding_value)
+    return values
+
+
+@rule(aten._padded_dense_to_jagged_forward)
+def _from_padded(
+    result: Result, dense: Value, offsets: Sequence[Value], *_: Any, **__: Any
+) -> Value:
+    totals = [*(starts.shape[0] - 1 for starts in offsets[1:]), result.shape[0]]
+    for starts, total in zip(offsets, totals, strict=True):
+        dense = ragged.from_padded(dense, starts, total)
+    return dense

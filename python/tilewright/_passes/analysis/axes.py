@@ -17,6 +17,9 @@ from tilewright._passes.analysis.reductions import count_passes, ended_axis, sca
 from tilewright._passes.analysis.symbols import Symbols
 from tilewright._passes.rewriting import is_on_host, is_removable, is_used, next_op, walk
 
+LOADED_SIZE = 1024
+"""Stands for a size that each program works out for itself."""
+
 
 @dataclass
 class Axis:
@@ -38,7 +41,9 @@ class Axis:
     def expected_size(self) -> Size:
         """What the host can say of its size. A ragged axis that must fit one tile may hold all."""
         if self.ragged is None:
-            return self.size
+            is_loaded = any(name.startswith("%") for name in symbolic.variables(self.size))
+            least = min(symbolic.interval(self.size)[1], LOADED_SIZE) if is_loaded else 0
+            return symbolic.maximum(self.size, least)  # type: ignore[no-any-return]
         rows, total = self.ragged
         return total if self.why_whole and not self.is_parallel else symbolic.ceil_div(total, rows)
 

@@ -1,8 +1,8 @@
 """A grid over ragged rows as a grid over their tiles, which the host sizes without reading them.
 
-The tiles of row `r` get the programs from `starts[r] // tile + r` on. That number rises with `r`,
-and by at least the row's count of tiles. So `total // tile + rows` programs cover every row, at
-most one for each row is idle, and a program can search for its row.
+The tiles of row `r` get the programs from `starts[r] // tile + r` on, and those of row 0 from 0 on.
+That number rises with `r`, and by at least the row's count of tiles. So `total // tile + rows`
+programs cover every row, few of them are idle, and a program can search for its row.
 """
 
 from collections.abc import Collection, Mapping
@@ -45,19 +45,18 @@ def _spread(op: tile.RaggedOp, length: ir.Value, size: int) -> ir.Value:
     uses = [(use.owner, use.operand_number) for use in position.uses]
     with ir.InsertionPoint.at_block_begin(grid.program), op.location:
         row = _search(op, position, size)
-        turn = _apply("subi", position, _first_program(op, row, size))
+        first = _apply("muli", _first_program(op, row, size), _apply("minsi", row, 1))
+        turn = _apply("maxsi", _apply("subi", position, first), 0)
+        turn = _apply("minsi", turn, _apply("floordivsi", op.total, size))
     for user, number in uses:
         user.operands[number] = row
     ops = list(grid.program.operations)
     with rewriting.before(op):
-        has_begun = building.compare("sge", turn, building.filled(turn, 0))
-        is_inside = building.compare("slt", _apply("muli", turn, size), length)
-        busy = scf.IfOp(_apply("andi", has_begun, is_inside))
+        busy = scf.IfOp(building.compare("slt", _apply("muli", turn, size), length))
     rewriting.move_ops(ops[ops.index(op) + 1 :], busy.then_block)
     with ir.InsertionPoint(busy.then_block), op.location:
         scf.YieldOp([])
-    with ir.InsertionPoint.after(turn.owner), op.location:
-        return _apply("minsi", _apply("maxsi", turn, 0), _apply("floordivsi", op.total, size))
+    return turn
 
 
 def _search(op: tile.RaggedOp, program: ir.Value, size: int) -> ir.Value:
@@ -76,19 +75,20 @@ def _search(op: tile.RaggedOp, program: ir.Value, size: int) -> ir.Value:
         is_row = building.compare("slt", probes, building.broadcast(op.rows, probes))
         firsts = _first_program(op, probes, size)
         is_passed = building.compare("sle", firsts, building.broadcast(program, probes))
-        votes = emit("arith.extui", tile_type([WAYS], integer(32)), _apply("andi", is_row, is_passed))
+        votes = emit(
+            "arith.extui", tile_type([WAYS], integer(32)), _apply("andi", is_row, is_passed)
+        )
         passed = emit("arith.extsi", i64, building.reduce("addi", votes, 0))
         scf.YieldOp([_apply("addi", low, _apply("muli", passed, step)), step])
     return _apply("maxsi", _apply("minsi", loop.results[0], _apply("subi", op.rows, 1)), 0)
 
 
 def _first_program(op: tile.RaggedOp, row: ir.Value, size: int) -> ir.Value:
-    element = scalar_type(op.starts.type.dtype)
-    type = with_element(row.type, element)
+    type = with_element(row.type, scalar_type(op.starts.type.dtype))
     segments = ir.DenseI32ArrayAttr.get([1, 1, 0, 0])
     start = create("tile.load", [type], [op.starts, row], operandSegmentSizes=segments).result
     # A row that does not exist starts at 0, and leaves the program no overhang to carry.
-    start = create(tile.FillOp, [type], [start, building.filled(element, 0)]).result
+    start = create(tile.FillOp, [type], [start, building.filled(type, 0)]).result
     start = start if type == row.type else emit("arith.extsi", row.type, start)
     start = _apply("minsi", _apply("maxsi", start, 0), op.total)
     return _apply("addi", _apply("floordivsi", start, size), row)

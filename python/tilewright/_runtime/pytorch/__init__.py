@@ -31,6 +31,15 @@ def is_symbolic(value: Any) -> bool:
     return is_tensor(value) and (value.is_meta or _torch()._subclasses.fake_tensor.is_fake(value))
 
 
+def is_capturing(value: Any) -> bool:
+    """Whether work on the tensor `value` is now being recorded in a CUDA graph."""
+    return is_tensor(value) and bool(value.is_cuda and _torch().cuda.is_current_stream_capturing())
+
+
+def stream_of(tensor: Any) -> int | None:
+    return int(_torch().cuda.current_stream(tensor.device).cuda_stream) if tensor.is_cuda else None
+
+
 def is_compiling() -> bool:
     """Whether `torch.compile` is reading the caller's code, rather than Python running it."""
     return "torch" in sys.modules and bool(sys.modules["torch"].compiler.is_dynamo_compiling())

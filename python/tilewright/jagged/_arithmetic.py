@@ -1,0 +1,152 @@
+"""Elementwise operations and matmuls. Each spells an expression for `ein`."""
+
+import numbers
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any
+
+from tilewright import ein
+from tilewright._core.errors import Error
+from tilewright._runtime.jagged import Jagged
+from tilewright.jagged._calls import expect_jagged, operator, public
+from tilewright.jagged._conversions import clear_gaps, to_padded
+from tilewright.jagged._gradients import differentiable
+
+Shape = tuple[int | None, ...]
+Slope = Callable[[Jagged, Any, Any, Jagged], Jagged]
+"""From the result's gradient, the operands and the result: one operand's, before any sum."""
+
+
+def _elementwise(
+    name: str, operation: Callable[..., Any], *slopes: Slope
+) -> Callable[[Any, Any], Any]:
+    def forward(a: Any, b: Any) -> Any:
+        return _apply(operation, a, b)
+
+    def backward(gradient: Jagged, result: Jagged, a: Any, b: Any) -> list[Any]:
+        def of(operand: Any, slope: Slope) -> Any:
+            return lambda: gradient_of(operand, slope(gradient, a, b, result), gradient)
+
+        return [*map(of, (a, b), slopes)]
+
+    def function(a: Any, b: Any) -> Any:
+        return differentiable(forward, backward, a, b)
+
+    function.__name__ = function.__qualname__ = name
+    function.__doc__ = "Of jagged arrays, dense ones and numbers, which broadcast as if padded."
+    return operator(public(function))
+
+
+def _share(wins: Callable[..., Any], gradient: Jagged, own: Any, other: Any) -> Jagged:
+    """As in PyTorch, a tie splits the gradient."""
+    tied = _apply(ein.where, _apply(ein.equal, own, other), gradient / 2, 0)
+    share: Jagged = _apply(ein.where, _apply(wins, own, other), gradient, tied)
+    return share
+
+
+add = _elementwise("add", ein.add, lambda g, *_: g, lambda g, *_: g)
+subtract = _elementwise("subtract", ein.subtract, lambda g, *_: g, lambda g, *_: -g)
+multiply = _elementwise("multiply", ein.multiply, lambda g, a, b, _: g * b, lambda g, a, *_: g * a)
+divide = _elementwise(
+    "divide", ein.true_divide, lambda g, a, b, _: g / b, lambda g, a, b, y: -g * y / b
+)
+maximum = _elementwise(
+    "maximum",
+    ein.maximum,
+    lambda g, a, b, _: _share(ein.greater, g, a, b),
+    lambda g, a, b, _: _share(ein.greater, g, b, a),
+)
+minimum = _elementwise(
+    "minimum",
+    ein.minimum,
+    lambda g, a, b, _: _share(ein.less, g, a, b),
+    lambda g, a, b, _: _share(ein.less, g, b, a),
+)
+
+
+@operator
+@public
+def matmul(a: Any, b: Any) -> Any:
+    """For each row, a product of matrices. `a` is jagged, and has three axes.
+
+    | `a` | `b` | result |
+    | --- | --- | --- |
+    | (batch, ragged, k) | dense (batch, k, m) or (k, m) | jagged (batch, ragged, m) |
+    | (batch, k, ragged) or (batch, ragged, k) | jagged (batch, ragged, m) | dense (batch, k, m) |
+    """
+    a, rank = expect_jagged(a, "a"), len(getattr(b, "shape", ()))
+    lhs = "b n k" if a.dim == 1 else "b k n"
+    if isinstance(b, Jagged):
+        is_valid, rhs, product = rank == 3 and b.dim == 1, "b n m", "b k m"
+    else:
+        is_valid, rhs, product = rank in (2, 3) and a.dim == 1, "b k m"[6 - 2 * rank :], "b n m"
+    if a.ndim != 3 or not is_valid:
+        raise Error(f"cannot multiply the shapes {a.shape} and {tuple(getattr(b, 'shape', ()))}")
+
+    def backward(gradient: Any, _: Any, a: Jagged, b: Any) -> list[Any]:
+        def of_b() -> Any:
+            whole = ein.dot(f"{lhs}, {product} -> {'b k m' if rank == 2 else rhs}", a, gradient)
+            return (
+                gradient_of(b, whole, gradient)
+                if isinstance(b, Jagged)
+                else whole.sum_to_size(b.shape)
+            )
+
+        return [
+            lambda: gradient_of(a, ein.dot(f"{product}, {rhs} -> {lhs}", gradient, b), gradient),
+            of_b,
+        ]
+
+    return differentiable(lambda a, b: ein.dot(f"{lhs}, {rhs} -> {product}", a, b), backward, a, b)
+
+
+def gradient_of(operand: Any, whole: Jagged, incoming: Any) -> Any:
+    """Sum `whole` over what `operand` was broadcast along. Values of no row get a gradient of 0."""
+    if not isinstance(operand, Jagged):
+        shape = (1,) * (whole.ndim - operand.ndim) + tuple(operand.shape)
+        if shape[whole.dim] != 1:
+            return to_padded(whole, shape[whole.dim]).sum_to_size(operand.shape)
+        from tilewright.jagged._reductions import sum
+
+        return sum(whole).unsqueeze(whole.dim).sum_to_size(operand.shape)
+    shape = [whole._total if size is None else size for size in operand.shape[1:]]
+    whole = whole._like(whole.values.sum_to_size(shape), whole.dim)
+    has_its_rows = whole.offsets is operand.offsets and whole.lengths is operand.lengths
+    is_fresh = not isinstance(incoming, Jagged) or not whole.values.is_set_to(incoming.values)
+    if has_its_rows and is_fresh and whole._total == operand._total:
+        clear_gaps(whole)
+        return whole
+    zeros = operand._like(whole.values.new_zeros(operand.values.shape), operand.dim)
+    return ein.id("b... -> b...", whole, out=zeros)
+
+
+def _apply(operation: Callable[..., Any], *operands: Any) -> Any:
+    for operand in operands:
+        if not (isinstance(operand, numbers.Real) or hasattr(operand, "shape")):
+            raise Error(f"expected an array or a number, not {type(operand).__name__}")
+    return operation(_expression(*(tuple(getattr(x, "shape", ())) for x in operands)), *operands)
+
+
+@lru_cache(maxsize=1024)
+def _expression(*shapes: Shape) -> str:
+    """Axes line up from the last, and those of size 1 stretch."""
+    ragged = {(len(shape), shape.index(None)) for shape in shapes if None in shape}
+    if not ragged:
+        raise Error("one of the operands must be jagged", remedy="pass tw.Jagged(values, offsets)")
+    (rank, dim), *others = ragged
+    if others or any(len(shape) > rank for shape in shapes):
+        shown = " and ".join(map(str, shapes))
+        raise Error(
+            f"cannot broadcast {shown}: the batch and the ragged axis must keep their places"
+        )
+    names = ["b" if axis == 0 else "n" if axis == dim else f"d{axis}" for axis in range(rank)]
+
+    def term(shape: Sequence[int | None]) -> list[str]:
+        pairs = zip(names[rank - len(shape) :], shape, strict=True)
+        return [
+            name if size != 1 or (name == "b" and None in shape) else "1" for name, size in pairs
+        ]
+
+    terms = [*map(term, shapes)]
+    result = [name if any(name in own for own in terms) else "1" for name in names]
+    return f"{', '.join(map(' '.join, terms))} -> {' '.join(result)}"

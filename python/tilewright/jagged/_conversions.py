@@ -1,0 +1,158 @@
+"""Between jagged arrays and padded ones."""
+
+import numbers
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tilewright import _builder as build
+from tilewright._builder import Value, View, ragged
+from tilewright._builder.ragged import Row, Rows
+from tilewright._builder.tracing import array_rules
+from tilewright._core import dtypes, geometry, symbolic
+from tilewright._core.errors import Error
+from tilewright._core.sources import ArraySpec, JaggedSpec
+from tilewright._core.symbolic import Size
+from tilewright._fusion import ragged as fused
+from tilewright._runtime import pytorch
+from tilewright._runtime.jagged import Jagged, check_indices, check_rows, is_on_host, to_host
+from tilewright.jagged._calls import as_count, declare, expect_jagged, public, sizes, written
+from tilewright.jagged._gradients import differentiable
+
+
+@public
+def to_padded(x: Any, max_length: int | Sequence[int], padding_value: float = 0) -> Any:
+    """A dense array, in which short rows are padded and long ones are cut.
+
+    Nested ragged axes take a length each, outermost first.
+    """
+    first, *inner = _each(max_length) or [None]
+    x, length = expect_jagged(x), as_count(first, "max_length")
+    fill: Any = padding_value
+    fill = fill.item() if isinstance(fill, np.generic) else fill
+    if not isinstance(fill, numbers.Real | Value):
+        raise Error(f"'padding_value' must be a number, not {type(fill).__name__}")
+    if isinstance(x.values, Jagged) != bool(inner):
+        axes = x.shape.count(None)
+        raise Error(
+            f"'max_length' needs one length for each ragged axis, of which there are {axes}"
+        )
+    if inner:
+        x = x._like(to_padded(x.values, inner, fill), 1)
+    if array_rules():
+        return fused.to_padded(x.values, x.offsets, x.lengths, x.dim, length, fill)
+    fill = int(fill) if isinstance(fill, bool) else fill
+    return differentiable(
+        lambda x: _pad(x, fill, length=length),
+        lambda gradient, _, x: [lambda: unpadded(gradient, x)],
+        x,
+    )
+
+
+@public
+def from_padded(dense: Any, offsets: Any, total: int | None = None) -> Jagged:
+    """The rows of `dense`, cut to the lengths that `offsets` give. Past its end they hold 0.
+
+    `total` is the length of the new values. Without it, this waits to read the last offset.
+    Nested ragged axes take a list of offsets, outermost first.
+    """
+    first, *inner = _each(offsets) or [None]
+    for vector in (first, *inner):
+        check_indices(vector, "offsets")
+        if not vector.shape[0]:
+            raise Error("the offsets are empty", remedy="a batch of no rows has the offsets [0]")
+    shape = getattr(dense, "shape", ())
+    if len(shape) < 2 + len(inner) or None in shape:
+        raise Error(f"'dense' must be a dense array with at least {2 + len(inner)} axes")
+    if shape[0] != first.shape[0] - 1:
+        raise Error(f"'dense' has {shape[0]} rows, but the offsets have {first.shape[0] - 1}")
+    if inner:
+        outer = from_padded(dense, first, inner[0].shape[0] - 1)
+        return outer._like(from_padded(outer.values, inner, total), 1)
+    total = as_count(last_offset(first) if total is None else total, "total")
+    if array_rules():
+        return Jagged(fused.from_padded(dense, first, total), first)
+    if is_on_host(first):
+        check_rows(first, None, total)
+    result: Jagged = differentiable(
+        lambda dense: Jagged._trusted(_unpad(dense, first, None, total=total, dim=(1,)), first),
+        lambda gradient, *_: [lambda: _pad(gradient, 0, length=shape[1])],
+        dense,
+    )
+    return result
+
+
+def unpadded(dense: Any, like: Jagged) -> Jagged:
+    """`from_padded` to the rows of `like`."""
+    values = _unpad(dense, like.offsets, like.lengths, total=like._total, dim=(like.dim,))
+    return like._like(values, like.dim)
+
+
+def last_offset(offsets: Any) -> int:
+    if isinstance(offsets, Value) or pytorch.is_capturing(offsets):
+        raise Error("the offsets cannot be read here", remedy="pass `total`")
+    return int(to_host(offsets[-1:])[0])
+
+
+def _each(value: Any) -> list[Any]:
+    is_list = isinstance(value, tuple | list)
+    return list(value) if is_list else [value]
+
+
+@written(lambda x, _, length: [ArraySpec(x.dense(length).shape, x.values.dtype)])
+def _pad(spec: JaggedSpec, number: float) -> None:
+    x, axis = declare("x", spec), spec.dim - 1
+    fill = build.scalar(
+        "padding_value", dtypes.int64 if isinstance(number, int) else dtypes.float64, weak=True
+    )
+    shape = [None, *sizes(x.values.ndim - 1)]
+    shape.insert(spec.dim, length := symbolic.variable("length"))
+    out = build.array("out", shape, spec.values.dtype)
+    with build.grid(out.shape[:1]) as (row,):
+        out[row] = ragged.resized(x.rows.at(row).of(x.values, axis), axis, length).load(other=fill)
+
+
+def _unpadded(dense: ArraySpec, *_: object, total: int, dim: tuple[int]) -> list[ArraySpec]:
+    return [ArraySpec((*dense.shape[1 : dim[0]], total, *dense.shape[dim[0] + 1 :]), dense.dtype)]
+
+
+@written(_unpadded)
+def _unpad(spec: ArraySpec, offsets: ArraySpec, lengths: ArraySpec | None, dim: tuple[int]) -> None:
+    axis, total, others = dim[0] - 1, symbolic.variable("total"), sizes(len(spec.shape) - 2)
+    dense = build.array("dense", [None, *others[:axis], None, *others[axis:]], spec.dtype)
+    rows = Rows.declare("out", (offsets.dtype, lengths and lengths.dtype), None, total)
+    out = build.array("out", [*others[:axis], total, *others[axis:]], spec.dtype)
+
+    def write(row: Value, room: View, before: Size, length: Size) -> None:
+        kept = Row(0, length, dense.sizes[dim[0]]).of(dense[row], axis)
+        shift = tuple(before if a == axis else 0 for a in range(out.ndim))
+        moved = kept._then(geometry.Pad(shift, (0,) * out.ndim))
+        room.store(ragged.resized(moved, axis, room.sizes[axis]))
+
+    _with_gaps(rows, out, axis, write)
+
+
+@written(lambda x: [])
+def clear_gaps(spec: JaggedSpec) -> None:
+    """Zero the values that belong to no row."""
+    x, axis = declare("x", spec), spec.dim - 1
+
+    def write(row: Value, room: View, before: Size, length: Size) -> None:
+        at = build.shapes.positions(room.sizes, axis) - build.from_size(before)
+        room.store(0, mask=(at < 0) | (at >= build.from_size(length)))
+
+    _with_gaps(x.rows, x.values, axis, write)
+
+
+def _with_gaps(rows: Rows, values: View, axis: int, write: Any) -> None:
+    """Cover all the values: each row's room has the gap after it, and the first's that before."""
+    rooms = Rows(rows.offsets, None, symbolic.maximum(rows.count, 1), rows.total)
+    with build.grid([rooms.count]) as (row,):
+        place, total = rows.at(row), build.from_size(rows.total)
+        first = build.where(row == 0, 0, build.from_size(place.first))
+        is_last = row == build.from_size(rooms.count) - 1
+        last = build.where(is_last, total, ragged.read(rows.offsets, row + 1))
+        room = Row(build.as_size(first), build.as_size(last), rows.total)
+        view = room.of(values, axis, rooms.name_length("n", row, room.length))
+        write(row, view, symbolic.maximum(place.start - room.start, 0), place.length)

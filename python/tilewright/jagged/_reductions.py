@@ -1,0 +1,223 @@
+"""Along the ragged axis. A long row is cut into pieces, which programs take side by side."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, NamedTuple
+
+import tilewright.language as tl
+from tilewright import _builder as build
+from tilewright._api.notation import kernel
+from tilewright._builder import Value, View
+from tilewright._builder.arguments import scratch
+from tilewright._builder.ragged import RaggedArray, Row, Shares
+from tilewright._core import dtypes, symbolic
+from tilewright._core.dtypes import DType
+from tilewright._core.errors import Error
+from tilewright._core.sources import ArraySpec, JaggedSpec
+from tilewright._core.symbolic import Size
+from tilewright._runtime.jagged import Jagged
+from tilewright.jagged._arithmetic import gradient_of
+from tilewright.jagged._calls import declare, expect_jagged, public, sizes, written
+from tilewright.jagged._conversions import unpadded
+from tilewright.jagged._gradients import differentiable
+
+SHORTEST_PIECE = 1024
+MOST_PIECES = 256
+"""Of the total length. So no program has much more than its multiprocessor's share."""
+PARTIALS_AT_ONCE = 32
+
+
+@public
+def sum(x: Any) -> Any:
+    """Of each row. Integers and bools give int64."""
+
+    def backward(gradient: Any, _: Any, x: Jagged) -> list[Any]:
+        return [lambda: _repeated(gradient, x)]
+
+    return differentiable(lambda x: _reduce(x, how="sum"), backward, expect_jagged(x))
+
+
+@public
+def mean(x: Any) -> Any:
+    """Of each row, and NaN for an empty one. Integers and bools give float32."""
+
+    def backward(gradient: Any, _: Any, x: Jagged) -> list[Any]:
+        lengths = x.offsets.diff() if x.lengths is None else x.lengths
+        return [lambda: _repeated((gradient.movedim(0, -1) / lengths).movedim(-1, 0), x)]
+
+    return differentiable(lambda x: _reduce(x, how="mean"), backward, expect_jagged(x))
+
+
+@public
+def max(x: Any) -> Any:
+    """Of each row. An empty one gives -inf, or the least integer."""
+    return _reduce(expect_jagged(x), how="max")
+
+
+@public
+def min(x: Any) -> Any:
+    """Of each row. An empty one gives inf, or the greatest integer."""
+    return _reduce(expect_jagged(x), how="min")
+
+
+@public
+def softmax(x: Any) -> Any:
+    """Along the ragged axis."""
+
+    def backward(gradient: Jagged, y: Jagged, x: Jagged) -> list[Any]:
+        others = " ".join(f"d{axis}" for axis in range(x.dim - 1))
+        return [
+            lambda: gradient_of(x, _softmax_gradient(f"b {others} [n] e...")(gradient, y), gradient)
+        ]
+
+    return differentiable(lambda x: x._like(_softmax(x), x.dim), backward, expect_jagged(x))
+
+
+@cache
+def _softmax_gradient(term: str) -> Any:
+    axis = term.split().index("[n]")
+
+    @kernel(f"{term}, {term} -> {term}")
+    def softmax_gradient(gradient: Any, y: Any) -> Any:
+        y = y if y.dtype == tl.float64 else y.to(tl.float32)
+        return y * (gradient - tl.sum(gradient * y, axis, keep_dims=True))
+
+    return softmax_gradient
+
+
+def _repeated(dense: Any, like: Jagged) -> Jagged:
+    shape = [like._total if size is None else size for size in like.shape]
+    return unpadded(dense.unsqueeze(like.dim).expand(shape), like)
+
+
+class _Piece(NamedTuple):
+    """A program's part of a row. Its `program` is its place among the partial results."""
+
+    program: Value
+    row: Value
+    whole: Row
+    part: Row
+
+
+class _Pieces:
+    def __init__(self, x: RaggedArray, axis: int) -> None:
+        self.rows, self.axis = x.rows, axis
+        share = symbolic.floor_div(x.rows.total, MOST_PIECES)
+        self.size: Size = symbolic.maximum(share, SHORTEST_PIECE)
+        self.shares = Shares(x.rows, self.size)
+        self.others = sizes(x.values.ndim - 1)
+
+    def partials(self, name: str, dtype: DType) -> View:
+        return scratch(name, [self.shares.programs, *self.others], dtype)
+
+    @contextmanager
+    def each(self) -> Iterator[_Piece]:
+        with build.grid([self.shares.programs]) as (program,):
+            row, number, _ = self.shares.of(program)
+            whole = self.rows.at(row)
+            first = whole.start + build.as_size(number) * self.size
+            last = symbolic.minimum(first + self.size, whole.start + whole.length)
+            part = Row(first, last, self.rows.total)
+            self.rows.name_length("n", row, part.length)
+            yield _Piece(program, row, whole, part)
+
+    def view(self, values: View, piece: _Piece) -> View:
+        """With the ragged axis first."""
+        view = piece.part.of(values, self.axis, symbolic.variable("n"))
+        return view.permute([self.axis, *(a for a in range(view.ndim) if a != self.axis)])
+
+    def fold(
+        self, how: str, row: Value, whole: Row, read: Callable[..., Value], *partials: View
+    ) -> Value:
+        """Combine what `read` makes of the partial results of a row. Even an empty one has one."""
+        first = build.as_size(self.shares.first(row))
+        count = symbolic.maximum(symbolic.ceil_div(whole.length, self.size), 1)
+        own = Row(
+            symbolic.minimum(symbolic.maximum(first, 0), self.shares.programs),
+            0,
+            self.shares.programs,
+        )
+        own = own._replace(last=own.first + count)
+        tiles = [own.of(p, 0).tile((PARTIALS_AT_ONCE, *[-1] * len(self.others))) for p in partials]
+
+        def turn(index: Any) -> Value:
+            loaded = (view[(index, *[0] * len(self.others))].load() for view in tiles)
+            return build.reduce(how, read(*loaded), [0])
+
+        turns = symbolic.ceil_div(count, PARTIALS_AT_ONCE)
+        result: Value = build.for_loop(
+            1, turns, 1, lambda i, so_far: build.binary(how, so_far, turn(i)), turn(0)
+        )
+        return result
+
+
+def _types(dtype: DType, how: str) -> tuple[DType, DType]:
+    """Of the partial results, and of the result."""
+    if how in ("max", "min"):
+        return dtype, dtype
+    if dtype.is_float:
+        return dtypes.float64 if dtype == dtypes.float64 else dtypes.float32, dtype
+    return (dtypes.int64, dtypes.int64) if how == "sum" else (dtypes.float64, dtypes.float32)
+
+
+def _reduced(x: JaggedSpec, how: str) -> list[ArraySpec]:
+    shape = x.dense(0).shape
+    return [ArraySpec(shape[: x.dim] + shape[x.dim + 1 :], _types(x.values.dtype, how)[1])]
+
+
+@written(_reduced)
+def _reduce(spec: JaggedSpec, how: str) -> None:
+    x, symbol = declare("x", spec), how if how in ("max", "min") else "+"
+    pieces, (wide, dtype) = _Pieces(x, spec.dim - 1), _types(spec.values.dtype, how)
+    out, partials = (
+        build.array("out", [None, *pieces.others], dtype),
+        pieces.partials("partials", wide),
+    )
+    with pieces.each() as piece:
+        partials[piece.program] = build.reduce(
+            symbol, pieces.view(x.values, piece).load().to(wide), [0]
+        )
+    with build.grid([x.rows.count]) as (row,):
+        whole = x.rows.at(row)
+        result = pieces.fold(symbol, row, whole, lambda partial: partial, partials)
+        out[row] = result / build.from_size(whole.length) if how == "mean" else result
+
+
+@written(lambda x: [ArraySpec(x.values.shape, x.values.dtype)])
+def _softmax(spec: JaggedSpec) -> None:
+    """A row of one piece is finished in the first grid, while the cache still has it."""
+    if not (dtype := spec.values.dtype).is_float:
+        raise Error(f"softmax takes floats, not {dtype}")
+    x, wide = declare("x", spec), _types(dtype, "sum")[0]
+    out, pieces = build.array("out", x.values.sizes, dtype), _Pieces(x, spec.dim - 1)
+    peaks, sums = pieces.partials("peaks", wide), pieces.partials("sums", wide)
+
+    def finish(piece: _Piece, peak: Value, total: Value) -> None:
+        logits = pieces.view(x.values, piece).load().to(wide)
+        pieces.view(out, piece).store(tl.exp(logits - peak) * (1 / total))
+
+    def is_cut(piece: _Piece) -> Value:
+        return build.as_value(build.from_size(piece.whole.length)) > build.from_size(pieces.size)
+
+    with pieces.each() as piece:
+        logits = pieces.view(x.values, piece).load().to(wide)
+        peak = tl.max(logits, 0)
+        total = tl.sum(tl.exp(logits - peak), 0)
+
+        def keep() -> None:
+            peaks[piece.program], sums[piece.program] = peak, total
+
+        build.branch(is_cut(piece), keep, lambda: finish(piece, peak, total))
+
+    with pieces.each() as piece:
+
+        def join() -> None:
+            peak = pieces.fold("max", piece.row, piece.whole, lambda own: own, peaks)
+
+            def rescaled(own: Value, total: Value) -> Value:
+                return tl.where(own == -float("inf"), 0, total * tl.exp(own - peak))
+
+            finish(piece, peak, pieces.fold("+", piece.row, piece.whole, rescaled, peaks, sums))
+
+        build.branch(is_cut(piece), join, lambda: None)
