@@ -241,3 +241,46 @@ def test_keywords_specialise_unless_they_are_numbers(capsys):
     assert_array_equal(scaled(x, factor=1.0, power=2, negate=True), [-9, -9])
     assert_array_equal(scaled(np.ones((2, 4)), factor=2.0), [8, 8])
     assert capsys.readouterr().out.splitlines() == ["3 1 False", "3 2 True", "4 1 False"]
+
+
+def test_a_flat_axis_is_vectorised_whatever_its_last_factor(backend, rng):
+    x, y = rng.standard_normal((2, 16, 5, 3)).astype(np.float16)
+    assert_array_equal(backend.run(add, x, y), x + y)
+    large = tw.spec((4096, 4096, 3), tw.float16)
+    assert "ld.global.b16" not in add.compile(large, large).ptx
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_every_layout_has_wide_accesses(layout):
+    x = np.empty((16, 64, 1024), np.float16)
+    y = (
+        np.empty((16, 64, 1032), np.float16)[..., :1024]
+        if layout == "sliced"
+        else LAYOUTS[layout](x)
+    )
+    assert "ld.global.b16" not in add.configure(warps=2).compile(x, y).ptx
+
+
+def test_short_rows_share_a_program():
+    compiled = norm.compile(tw.spec((64, 4096, 32), tw.float16), tw.spec(32, tw.float16))
+    assert compiled.config["tiles"]["b"] >= 8
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_attention_is_one_loop_of_bulk_copies(causal):
+    q = tw.spec((4, 16, 4096, 64), tw.float16)
+    compiled = attention.compile(q, q, q, scale=0.125, causal=causal)
+    assert compiled.stages["tile-tiling"].count("scf.for") == 1
+    assert "tile.load" not in compiled.stages["tile-schedule"].replace("bulk_load", "")
+    assert len(compiled.cubins) == 1
+
+
+def test_sizes_do_not_specialise(capsys):
+    @tw.kernel("b... (h [d]) -> b... h")
+    def traced(x):
+        tl.static_print("traced")
+        return tl.sum(x, 1)
+
+    for size in range(1, 40):
+        assert_array_equal(traced(np.ones((size, 2, 3 * size)), h=3), np.full((size, 2, 3), size))
+    assert capsys.readouterr().out.count("traced") <= 6

@@ -16,12 +16,12 @@ class WholeAxisKernel(Kernel):
     """A kernel that also takes a tuple of arrays, as `out`."""
 
     def _miss(self, /, *args: Any, **kwargs: Any) -> Any:
-        if isinstance(kwargs.get("out"), tuple | list):
+        if _has_many_outputs(kwargs):
             return self(*args, **_spread_outputs(kwargs))
         return super()._miss(*args, **kwargs)
 
     def _call(self, passed: Passed) -> Call:
-        if isinstance(passed.kwargs.get("out"), tuple | list):
+        if _has_many_outputs(passed.kwargs):
             passed = Passed.of(passed.args, _spread_outputs(passed.kwargs))
         return super()._call(passed)
 
@@ -40,6 +40,10 @@ def kernel(expression: str) -> Callable[[Callable[..., Any]], Kernel]:
             return WholeAxisKernel(NotationSource(parsed, body))
 
     return decorate
+
+
+def _has_many_outputs(kwargs: Mapping[str, Any]) -> bool:
+    return isinstance(out := kwargs.get("out"), tuple | list) and len(out) > 0
 
 
 def _spread_outputs(kwargs: Mapping[str, Any]) -> dict[str, Any]:

@@ -40,16 +40,32 @@ def kernel_of(name: str, source: type[Operation], body: Function, expression: Ex
     return WholeAxisKernel(source(name, expression, body))
 
 
-def cached(name: str, compile: Callable[[Expression], Function], doc: str) -> Function:
-    kernels: dict[str, Function] = {}
+class Table(dict[str, Function]):
+    """One operation's kernels, by expression."""
 
-    def make(description: str) -> Function:
-        return insert(kernels, description, compile(parse(description)))
+    def __init__(self, compile: Callable[[Expression], Function]) -> None:
+        self.compile = compile
+
+    def __missing__(self, description: str) -> Function:
+        return insert(self, description, self.compile(parse(description)))
+
+
+TABLES: list[Table] = []
+
+
+def cached(name: str, compile: Callable[[Expression], Function], doc: str) -> Function:
+    number = len(TABLES)
+    TABLES.append(kernels := Table(compile))
 
     def function(description: str, /, *arrays: Any, graph: bool = False, **keywords: Any) -> Any:
+        if pytorch.is_compiling() and not graph:
+            from tilewright.ein._dynamo import call
+
+            return call(number, description, arrays, keywords)
         try:
-            kernel = kernels.get(description) if isinstance(description, str) else None
-            kernel = pytorch.uncompiled(make)(description) if kernel is None else kernel
+            if not isinstance(description, str):
+                parse(description)  # It says what is wrong.
+            kernel = kernels[description]
             return _text(kernel, arrays, keywords) if graph else kernel(*arrays, **keywords)
         except Error as error:
             error.spans = ()  # Its place may be in a body of ours.
