@@ -6,6 +6,7 @@ import torch
 import tilewright as tw
 from support.arrays import clone
 from support.stages import check_every_pass
+from tilewright._runtime.passed import Passed
 
 TOLERANCES = {torch.float64: 1e-12, torch.float32: 2e-5, torch.float16: 3e-3, torch.bfloat16: 2e-2}
 
@@ -54,14 +55,16 @@ def compare(device):
 
 @pytest.fixture
 def every_pass(device, monkeypatch):
-    """In the interpreter, each kernel that an op calls must keep its result through each pass."""
+    """In the interpreter, the kernels of an op must also survive each pass in small tiles."""
     miss = tw.Kernel._miss
 
     def checking(kernel, /, *args, **kwargs):
         tensors = [x for x in args if isinstance(x, torch.Tensor)]
         if not (torch.is_grad_enabled() and any(x.requires_grad for x in tensors)):
             arrays = [x.detach().numpy() if isinstance(x, torch.Tensor) else x for x in args]
-            check_every_pass(*kernel._specialize(*clone(arrays), **kwargs))
+            names = kernel._call(Passed.of(arrays, kwargs)).kernel.profile.tile_names
+            small = kernel.configure(tiles=dict.fromkeys(names, 16))
+            check_every_pass(*small._specialize(*clone(arrays), **kwargs))
         return miss(kernel, *args, **kwargs)
 
     if device == "cpu":

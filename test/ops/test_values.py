@@ -8,6 +8,7 @@ import torch
 from torch import randn
 from torch.nn import functional
 
+import tilewright as tw
 from tilewright import ops
 
 DTYPES = [torch.float16, torch.bfloat16, torch.float32]
@@ -244,3 +245,19 @@ def test_conv2d_options(compare, shape, filters, options):
 )
 def test_pooling_options(compare, name, options):
     compare(*pair(name), randn(3, 8, 11), **options, gradients=False)
+
+
+def test_a_second_call_needs_no_planning(gpu, monkeypatch):
+    def moved(x):
+        return x.cuda() if isinstance(x, torch.Tensor) else x
+
+    calls = [partial(ops.dropout, randn(9).cuda())]
+    for name, make in TYPICAL.items():
+        args, kwargs = make()
+        kwargs = {key: moved(x) for key, x in kwargs.items()}
+        calls.append(partial(getattr(ops, name), *map(moved, args), **kwargs))
+    for call in calls:
+        call()
+    monkeypatch.setattr(tw.Kernel, "_miss", lambda kernel, *_, **__: pytest.fail(repr(kernel)))
+    for call in calls:
+        call()

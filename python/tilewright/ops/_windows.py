@@ -81,7 +81,7 @@ _conv2d_with_bias = tw.make(_arrange_convolution, _convolve, (*_IMAGES, tw.Tenso
 
 def _arrange_pooling(x: Any, out: Any, *options: Any) -> tuple[Any, ...]:
     rows = _windows(x, 1, WINDOW).flatten(end_dim=4).flatten(start_dim=1)
-    return rows.tile((BLOCK_M, -1)).squeeze(1), out.flatten().tile((BLOCK_M,)), *options
+    return rows.tile((-1, -1)), out.flatten().tile((-1,)), *options
 
 
 def _largest(x: Tile, out: Tile) -> None:
