@@ -6,6 +6,7 @@ has a name, which the tensor's encoding holds: `tensor<?x64xf32, ["m", unit]>`.
 
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import dropwhile
 from typing import Any, TypeAlias
 
 from tilewright._core import dtypes
@@ -64,6 +65,10 @@ def with_element(type: ir.Type, element: ir.Type) -> ir.Type:
 
 def with_shape(type: ir.Type, shape: Sequence[Extent]) -> ir.Type:
     return tile_type(shape, element_of(type))
+
+
+def without_leading_ones(type: ir.Type) -> ir.Type:
+    return with_shape(type, [*dropwhile(lambda extent: extent == 1, shape_of(type))])
 
 
 @lru_cache(maxsize=4096)

@@ -102,6 +102,8 @@ class Choices:
 
 def as_options(config: Config) -> dict[str, Any]:
     """The keywords with which `configure` pins `config`. Residence follows from the sizes."""
-    fields = {name: value for name, value in vars(config).items() if name != "resident"}
+    fields = {
+        name: value for name, value in vars(config).items() if name not in ("resident", "even")
+    }
     fields["tiles"] = dict(sorted(config.tiles.items()))
     return {name: value for name, value in fields.items() if value is not None}

@@ -8,7 +8,8 @@ from tilewright._runtime.traces import Inlined, insert
 def recall(kernel: Inlined, key: str) -> Config | None:
     if key not in kernel.picks and (entry := store.read("choice", key)):
         fields = entry[0]["config"]
-        insert(kernel.picks, key, Config(**{**fields, "resident": tuple(fields["resident"])}))
+        tuples = {name: tuple(value) for name, value in fields.items() if isinstance(value, list)}
+        insert(kernel.picks, key, Config(**fields | tuples))
     return kernel.picks.get(key)
 
 

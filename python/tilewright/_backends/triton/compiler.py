@@ -7,7 +7,7 @@ from typing import Any
 from tilewright._backends.triton.failures import explain, has_failed, kernel_spans
 from tilewright._backends.triton.pool import run_in_worker
 from tilewright._backends.triton.records import Binary, DeviceSource, OutOfResources, TensorMap
-from tilewright._backends.triton.spelling import respell
+from tilewright._backends.triton.spelling import barrier, respell
 from tilewright._backends.triton.toolchain import triton_version
 from tilewright._core.errors import Error
 from tilewright._core.limits import MAX_COMPILE_SECONDS
@@ -54,6 +54,7 @@ def compile_device(source: DeviceSource, target: Target) -> Binary:
     """Compile in a worker process. Any number of threads may call this at once."""
     request = {
         "text": respell(source.text, triton_version()),
+        "barrier": barrier(triton_version()),
         "capability": target.capability,
         "options": {"num_warps": source.warps, "num_stages": source.stages},
         "shared_memory": target.shared_memory,

@@ -50,6 +50,10 @@ _RULES: list[tuple[Version, Version, str, Replacement]] = [
 """The first and the last version that each rewrite is for, its pattern and its replacement."""
 
 
+def barrier(version: Version) -> str:
+    return "gpu.barrier" if version <= (3, 6) else "ttg.barrier local"
+
+
 def respell(text: str, version: Version) -> str:
     strings: list[str] = []
 

@@ -7,6 +7,7 @@ Whatever native code prints goes to standard error, which is a file that the par
 import json
 import os
 import resource
+import runpy
 import select
 import signal
 import sys
@@ -14,6 +15,7 @@ import tempfile
 import time
 import traceback
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -50,6 +52,11 @@ def _parse(text: str, backend: Any) -> Any:
     return module
 
 
+@cache
+def _prefetch_early() -> Any:
+    return runpy.run_path(str(Path(__file__).with_name("prefetch.py")))["prefetch_early"]
+
+
 def _compile(request: dict[str, Any]) -> Iterator[dict[str, Any]]:
     """Run the stages one by one. `triton.compile` would skip the first."""
     from triton.backends.compiler import Language
@@ -62,6 +69,10 @@ def _compile(request: dict[str, Any]) -> Iterator[dict[str, Any]]:
     module, metadata = _parse(request["text"], backend), dict(vars(options))
     for name, stage in stages.items():
         module = stage(module, metadata)
+        if name == "ttgir":
+            text = str(module)
+            earlier = _prefetch_early()(text, options.num_stages, request["barrier"])
+            module = module if earlier == text else _parse(earlier, backend)
         if name == "ptx":
             # `ptxas` refuses anything but ASCII, even a path in a comment.
             module = module.encode("ascii", "backslashreplace").decode()

@@ -111,6 +111,8 @@ class Config(_Record):
     """The tile size of each whole axis, and the value of each block size."""
     resident: tuple[str, ...] = ()
     """The whole axes that are known to fit their tile, and so need no loop."""
+    even: tuple[str, ...] = ()
+    """The whole axes that are known to be multiples of their tile, and so have no overhang."""
     warps: int | None = None
     """How many warps run each program."""
     stages: int | None = None
@@ -129,6 +131,10 @@ class Config(_Record):
     def __hash__(self) -> int:
         return hash((*sorted(self.tiles.items()), *list(vars(self).values())[1:]))
 
+    def for_any_sizes(self) -> "Config":
+        """Without what holds only for the sizes of one launch."""
+        return dataclasses.replace(self, resident=(), even=())
+
     @classmethod
     def of(cls, function: func.FuncOp) -> "Config":
         return cls._parse(function, "tile.config", get_attribute(function, "tile.config", {}))
@@ -137,7 +143,7 @@ class Config(_Record):
         counts = [count for count in (self.stages, self.band, self.splits) if count is not None]
         return (
             all(map(_is_positive, (*self.tiles.values(), *counts)))
-            and all(name in self.tiles for name in self.resident)
+            and all(name in self.tiles for name in self.resident + self.even)
             and self.warps in (None, 1, 2, 4, 8, 16, 32)
         )
 

@@ -22,7 +22,14 @@ from tilewright._dialects.tile.dialect import (
     expect_tiles,
     expect_view,
 )
-from tilewright._dialects.types import element_of, integer, scalar_type, shape_of, with_element
+from tilewright._dialects.types import (
+    element_of,
+    integer,
+    scalar_type,
+    shape_of,
+    with_element,
+    without_leading_ones,
+)
 
 EVICTION_POLICIES = ("evict_first", "evict_last")
 LOAD_CACHE_MODIFIERS = (".ca", ".cg", ".cv")
@@ -162,7 +169,9 @@ class BulkOp(TileOp):
         expect(isinstance(self.descriptor.type, DescriptorType), "expects a descriptor")
         expect_tiles(self.tile)
         box = self.descriptor.type.tile_type
-        expect(self.tile.type == box, f"moves the descriptor's box, {box}")
+        is_store = isinstance(self, BulkStoreOp)
+        allowed = (box, without_leading_ones(box)) if is_store else (box,)
+        expect(self.tile.type in allowed, f"moves the descriptor's box, {box}")
         expect(len(self.corner) == len(shape_of(box)), "needs one coordinate for each axis")
 
 
@@ -175,7 +184,10 @@ class BulkLoadOp(BulkOp, name="bulk_load", traits=[Reads]):
 
 
 class BulkStoreOp(BulkOp, name="bulk_store", traits=[Writes]):
-    """Write the box that starts at `corner`, except what lies outside the array."""
+    """Write the box that starts at `corner`, except what lies outside the array.
+
+    The tile may leave out the box's leading axes of size 1.
+    """
 
     descriptor: Operand
     tile: Operand

@@ -20,7 +20,13 @@ from tilewright._dialects.tt.dialect import (
     expect_tensors,
 )
 from tilewright._dialects.tt.function import I32
-from tilewright._dialects.types import element_of, integer, shape_of, with_element
+from tilewright._dialects.types import (
+    element_of,
+    integer,
+    shape_of,
+    with_element,
+    without_leading_ones,
+)
 
 CACHE_MODIFIERS = {"none": 1, "ca": 2, "cg": 3, "wb": 4, "cs": 5, "wt": 6, "cv": 7}
 EVICTION_POLICIES = {"evict_normal": 1, "evict_first": 2, "evict_last": 3}
@@ -127,8 +133,9 @@ class DescriptorOp(TritonOp):
     def check(self) -> None:
         expect_tensors(self.tile)
         expect(isinstance(self.descriptor.type, DescriptorType), "expects a descriptor")
-        expect(self.tile.type == self.descriptor.type.tile_type, "moves its descriptor's box")
-        expect(len(self.corner) == len(shape_of(self.tile.type)), "needs a coordinate per axis")
+        box = self.descriptor.type.tile_type
+        expect(self.tile.type in (box, without_leading_ones(box)), "moves its descriptor's box")
+        expect(len(self.corner) == len(shape_of(box)), "needs a coordinate per axis")
 
 
 class DescriptorLoadOp(DescriptorOp, name="descriptor_load", traits=[Reads]):

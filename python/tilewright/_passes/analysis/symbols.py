@@ -171,6 +171,13 @@ class Symbols:
             match atoms:
                 case (Application("div", top, int(bottom)),) if factor < 0 == factor % bottom:
                     return [rest + factor // bottom * top]
+        for (atoms, factor), rest in others.items():
+            match atoms:
+                case (Application("div", top, int(bottom)),) if factor == 1:
+                    # Rounding up gives no less than rounding down, which may cancel a term.
+                    lower = rest + symbolic.floor_div(top - (bottom - 1), bottom)
+                    if len(symbolic.terms(lower)) < len(others):
+                        return [lower]
         return []
 
     def _derive(self, lanes: Lanes, depth: int) -> "Size | None":

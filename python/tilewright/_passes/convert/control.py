@@ -2,22 +2,34 @@
 
 from tilewright._core.errors import Error
 from tilewright._core.mlir import ir
-from tilewright._dialects import tt
+from tilewright._dialects import tile, tt
 from tilewright._dialects.attributes import get_attribute
 from tilewright._dialects.declare import create
 from tilewright._dialects.types import dtype_of
 from tilewright._passes.convert.casts import widen
 from tilewright._passes.convert.lowering import Lowering, rule
-from tilewright._passes.convert.ops import resize, width_of
+from tilewright._passes.convert.ops import apply, resize, width_of
+from tilewright._passes.rewriting import walk
 
 _INTEGER_OPS = "addi subi muli andi ori xori maxsi minsi maxui minui cmpi extsi extui trunci"
 _FLOAT_OPS = "addf subf mulf maximumf minimumf maxnumf minnumf cmpf"
 _REGISTER_BITS = 32
 
 
+@rule("scf.for")
+def _for(
+    lowering: Lowering, op: ir.OpView, start: ir.Value, stop: ir.Value, *rest: ir.Value
+) -> ir.OpResultList:
+    least = lowering.ranges.of(op.upperBound).low
+    if least > lowering.ranges.of(op.lowerBound).high and walk(op, tile.DotOp):
+        # If LLVM keeps a way around the loop, ptxas may run its `wgmma`s one at a time.
+        stop = apply("arith.maxsi", stop, least)
+    return _unchanged(lowering, op, start, stop, *rest)
+
+
 @rule(*(f"arith.{name}" for name in f"{_INTEGER_OPS} {_FLOAT_OPS} select".split()))
 @rule("math.absf", "math.absi")
-@rule("scf.for", "scf.while", "scf.if", "scf.condition", "scf.yield")
+@rule("scf.while", "scf.if", "scf.condition", "scf.yield")
 def _unchanged(lowering: Lowering, op: ir.OpView, *operands: ir.Value) -> ir.OpResultList:
     attributes = dict(op.attributes.items())
     copy = ir.Operation.create(

@@ -55,13 +55,14 @@ class Profile:
         search = Search(self._space, sizes, strides, target, pinned)
         configs = list(dict.fromkeys(islice(search.configs(), MAX_CONFIGS)))
         best = search.cycles.min()
-        if best > 2 * LAUNCH or len(configs) == 1:
+        if best > 3 * LAUNCH or len(configs) == 1:
             return configs
         # Small launches share one config where that costs little, so that few variants compile.
         raised = {name: max(size, SMALL_SIZE) for name, size in sizes.items()}
         raised |= {name: sizes[name] for name in self._space.exact_sizes & sizes.keys()}
         shared = next(Search(self._space, raised, strides, target, pinned).configs())
-        again = Search(self._space, sizes, strides, target, replace(shared, resident=()))
+        shared = replace(shared, even=pinned.even)
+        again = Search(self._space, sizes, strides, target, shared.for_any_sizes())
         is_valid = set(shared.resident) <= set(next(again.configs()).resident)
         if not is_valid or again.cycles.min() > best + LAUNCH / 2:
             return configs

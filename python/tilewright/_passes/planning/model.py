@@ -36,6 +36,13 @@ SHARED_BYTES = 128
 LANES = 128
 TENSOR_FLOPS = 4096
 
+LAST_RAGGED_TILE = 0.75
+"""What a row's last tile adds to its count. It is over a half, as most rows are short."""
+LONGEST_ROW = 4
+"""Over the mean."""
+ROW_SEARCH = 150
+"""Instructions with which a program finds its row."""
+
 CACHE = 24 * 2**20
 REGISTERS = 2**16
 MAX_THREAD_REGISTERS = 255
@@ -68,6 +75,8 @@ class Problem:
     splittable: str | None
     strides: Mapping[int, Sequence[int]]
     target: Target
+    ragged: frozenset[str] = frozenset()
+    """The axes whose sizes are the mean of rows that differ."""
 
 
 def power_of_two_above(size: Column) -> Column:
@@ -97,6 +106,9 @@ class Estimate:
             label: np.maximum(np.ceil(problem.sizes[label] / candidates.tiles[label]), 1)
             for label in work.labels
         }
+        self._ragged = problem.ragged.intersection(work.labels)
+        for label in self._ragged:
+            self._counts[label] = problem.sizes[label] / candidates.tiles[label] + LAST_RAGGED_TILE
         if problem.splittable in self._counts:
             self._counts[problem.splittable] = np.ceil(
                 self._counts[problem.splittable] / candidates.splits
@@ -133,6 +145,8 @@ class Estimate:
         )
         # The card fills and drains more evenly with short programs, which also compile sooner.
         total += np.minimum(self._lone_cycles, 4 * LATENCY) / 4 + 4 * self._registers
+        # The longest row may be among the last to start.
+        total += LONGEST_ROW / 2 * self._lone_cycles * bool(self._ragged - self.problem.parallel)
         total += np.where(self.candidates.repack, self._repacking_cycles, 0)
         total += np.where(self.candidates.splits > 1, self._joining_cycles(programs), 0)
         total += np.where(persistent & (in_turn == 1), LAUNCH, 0)
@@ -162,7 +176,7 @@ class Estimate:
             totals = sum(np.minimum(self._counts[axis] - 1, 1) for axis, _ in self.work.endings)
             return 20 + (1.25 + 0.75 * totals) * _most(tiles) / self.threads
         words = sum(
-            self._lanes(dot.shape[:1]) * self._lanes(dot.shape[1:3], 16) * max(dot.itemsize / 4, 1)
+            self._lanes(dot.shape[:1]) * self._lanes(dot.shape[1:3], 16) * dot.registers
             + (0 if dot.on_tensor_cores else self._operand_bytes(dot))
             for dot in self.work.products
         )
@@ -211,6 +225,9 @@ class Estimate:
         shared = (rows * across + columns * np.maximum(rows / 64, 1)) * depth * dot.itemsize
         shared = shared + self._operand_bytes(dot) / batch / 2
         idle = np.maximum(warps * 16 * 16 / (rows * columns), 1) * np.maximum(4 / warps, 1)
+        if len(self.work.products) > 1:
+            # Triton keeps the rows of chained dots in their warps, so spare warps repeat work.
+            idle = idle * np.where(by_groups, across, 1)
         return _slowest(flops / rate * idle, batch * shared / SHARED_BYTES) + TURN
 
     def _operand_bytes(self, dot: Product) -> Column:
@@ -246,8 +263,12 @@ class Estimate:
         def each_thread(site: Site) -> Column:
             return np.maximum(self._lanes(site.shape) / self.threads, 1)
 
-        instructions = 40 + sum(
-            cost * self._turns(site) * each_thread(site) for site, cost in self.work.arithmetic
+        instructions = (
+            40
+            + ROW_SEARCH * bool(self._ragged)
+            + sum(
+                cost * self._turns(site) * each_thread(site) for site, cost in self.work.arithmetic
+            )
         )
         for site, axis in self.work.reductions:
             results = each_thread(site) / np.maximum(self._lanes([site.shape[axis]]) / 32, 1)
@@ -267,6 +288,7 @@ class Estimate:
             self._turns(site) if self.work.products else self.problem.value(site.turns)
             for site, _ in self.work.reductions
         )
+        meetings = meetings * (1 if self.work.products else 1 + self.candidates.warps / 2)
         # Few warps cannot hide the latency of their own instructions.
         issuing = self._instruction_cycles * (1 + 4 / self.candidates.warps)
         working = self._tensor_cycles + issuing + REDUCTION_LATENCY * meetings
@@ -278,8 +300,10 @@ class Estimate:
 
         flowing = _slowest(working, sum(of(loading, True)) / LONE_L2_BYTES)
         # A buffer is filled, and then read, before it can be filled again.
-        refilling = (_most(of(waiting, True)) + flowing) / np.maximum(self.candidates.stages - 1, 1)
+        ahead = self.candidates.stages - (1 if len(self.work.products) < 2 else 0.5)
+        refilling = (_most(of(waiting, True)) + flowing) / np.maximum(ahead, 1)
         stalled = _most(of(waiting, False)) + sum(of(loading, False)) / LONE_L2_BYTES
+        stalled += LATENCY * bool(self._ragged) * (1 + bool(self._ragged & self.problem.parallel))
         return np.maximum(flowing, refilling) + stalled + self._storing_cycles
 
     @cached_property
@@ -341,6 +365,8 @@ class Estimate:
     def _data_lanes(self, extent: Extent) -> Column:
         if isinstance(extent, int):
             return extent
+        if extent in self._ragged:
+            return np.maximum(self.problem.sizes[extent] / self._counts[extent], 1)
         return np.clip(self.problem.sizes[extent], 1, self.candidates.tiles[extent])
 
 

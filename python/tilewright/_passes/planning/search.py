@@ -74,7 +74,10 @@ class Search:
         tiles = self._tiles()
         lengths = {label: self._value(axis.expected_size) for label, axis in space.axes.items()}
         parallel = frozenset(label for label, axis in space.axes.items() if axis.is_parallel)
-        problem = model.Problem(self._value, lengths, parallel, space.splittable, strides, target)
+        ragged = frozenset(label for label, axis in space.axes.items() if axis.ragged)
+        problem = model.Problem(
+            self._value, lengths, parallel, space.splittable, strides, target, ragged
+        )
         candidates = model.Candidates(tiles, **self._columns("schedule"))
         estimates = (model.Estimate(work, problem, candidates).cycles for work in space.programs)
         self.cycles = sum(estimates, np.zeros(self._rows))
@@ -88,6 +91,13 @@ class Search:
             for label, axis in self.space.axes.items()
             if not (axis.is_parallel or axis.is_fixed)
         }
+        # Where dots are nested, the code for a last, ragged turn would cost registers in all turns.
+        nested = {a: self.space.axes[a].size for a in fits if a in self.space.nested_axes}
+        lengths = {
+            label: np.broadcast_to(self._value(size), self._rows)
+            for label, size in nested.items()
+            if self._is_known(size)
+        }
         for row in self._varied_order():
             resident = tuple(
                 label
@@ -96,8 +106,19 @@ class Search:
                 or (label in fits and (fits[label][row] or axis.why_whole))
             )
             chosen = {name: int(column[row]) for name, column in tiles.items()}
+            even = tuple(
+                label
+                for label, length in lengths.items()
+                if label not in resident and length[row] % chosen[label] == 0
+            )
             schedule = {name: c[row].item() for name, c in self._columns("schedule").items()}
-            yield replace(self.pinned, tiles=chosen, resident=resident, **schedule)
+            yield replace(
+                self.pinned,
+                tiles=chosen,
+                resident=resident,
+                even=even or self.pinned.even,
+                **schedule,
+            )
 
     def _varied_order(self) -> list[int]:
         order = np.argsort(self.cycles, kind="stable")[: 8 * MAX_CONFIGS]
@@ -137,11 +158,12 @@ class Search:
 
     def _choose_schedules(self, strides: Mapping[int, Sequence[int]]) -> None:
         dots = max(len(work.products) for work in self.space.programs)
+        has_partial_sums = any(d.registers > 1 for w in self.space.programs for d in w.products)
         moves = [move for work in self.space.programs for move in work.transfers]
         choices: dict[str, Sequence[int]] = {
             "warps": (4, 8, 2) if dots else (4, 8, 2, 16, 1, 32),
             "stages": ((3, 4, 5, 6, 8) if dots == 1 else (2, 3)) if dots else (1,),
-            "persistent": (False, True) if dots == 1 else (False,),
+            "persistent": (False, True) if dots == 1 and not has_partial_sums else (False,),
             "repack": (False, True)
             if any(model.can_repack(m, strides) for m in moves)
             else (False,),
@@ -160,7 +182,7 @@ class Search:
         parallel = [counts[a] for a in work.labels if self.space.axes[a].is_parallel]
         programs = np.maximum(math.prod([*parallel, *map(self._value, work.counts)]), 1)
         tables = [self.table]
-        for per_multiprocessor in (1, 2, 4) if work.products else (2, 4, 8):
+        for per_multiprocessor in (1, 2, 4) if work.products else (4, 8, 16):
             wanted = per_multiprocessor * self.target.multiprocessors // programs
             splits = np.broadcast_to(np.minimum(wanted, counts[label] // 2), self._rows)
             splits = np.minimum(splits, MAX_SPLITS).astype(np.int64)

@@ -51,6 +51,8 @@ class Product(Site):
 
     itemsize: int
     on_tensor_cores: bool
+    registers: int
+    """For each lane of its result. An fp8 dot keeps a partial sum beside the accumulator."""
 
 
 @dataclass(frozen=True)
@@ -160,4 +162,5 @@ def _product(op: tile.DotOp, turns: Size) -> Product:
         turns,
         dtype.itemsize,
         is_narrow or (dtype.bits == 32 and get_attribute(op, "precision", "ieee") != "ieee"),
+        2 if dtype.bits == 64 or (dtype.bits == 8 and dtype.is_float) else 1,
     )

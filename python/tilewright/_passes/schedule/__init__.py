@@ -11,6 +11,7 @@ from tilewright._passes import rewriting
 from tilewright._passes.base import Pass
 from tilewright._passes.schedule.grids import linearize
 from tilewright._passes.schedule.peeling import peel_loops
+from tilewright._passes.schedule.sinking import sink_past_dot_loops
 
 DEFAULT_WARPS = 4
 DEFAULT_STAGES = 3
@@ -40,6 +41,7 @@ class Schedule(Pass, name="tile-schedule"):
         peel_loops(kernel)
         for grid in rewriting.walk(kernel, tile.GridOp):
             if "stages" not in grid.attributes:
+                sink_past_dot_loops(grid)
                 warps = get_attribute(grid, "warps", config.warps or DEFAULT_WARPS)
                 scheduled = linearize(kernel, grid, config)
                 scheduled.attributes["warps"] = to_attribute(warps)

@@ -48,7 +48,8 @@ def _peel(loop: scf.ForOp, answers: list[bool | None], symbols: Symbols) -> None
     end = symbolic.maximum(first_turn_from(reduce(symbolic.minimum, ends, stop)), begin)
     first, last = emit.scalar(begin), emit.scalar(end)
     if begins:
-        _unpipeline_if_short(_split_off(loop, first), begins, start)
+        # This one stays pipelined, or ptxas would run all the kernel's `wgmma`s one at a time.
+        _split_off(loop, first)
     main = _split_off(loop, last) if ends else loop
     if ends:
         _unpipeline_if_short(loop, ends, stop)

@@ -72,7 +72,7 @@ class Tiling(Pass, name="tile-tiling"):
             share = split(kernel, shared, config.splits, running, axes, tiles)
             rewriting.remove_dead_code(kernel)
         turns = spread_rows(kernel, axes, tiles, config.resident)
-        cutter = Cutter(kernel, axes, tiles, config.resident)
+        cutter = Cutter(kernel, axes, tiles, config)
         Tiler(cutter, running, share, turns).tile_block(kernel.entry_block, {})
         rewriting.erase(cutter.obsolete)
         rewriting.remove_dead_code(kernel)
@@ -134,11 +134,15 @@ def _separate_host(kernel: func.FuncOp) -> None:
 
 def _make_running(kernel: func.FuncOp, streamed: set[str]) -> list[Running]:
     rewriting.remove_dead_code(kernel)
-    sizes = {op.label.value: op.size for op in rewriting.walk(kernel, tile.AxisOp)}
-    running = []
+    declarations, running = rewriting.walk(kernel, tile.AxisOp), []
     for found in rescalings(kernel):
         label = ended_axis(found.peak)
         if label in streamed and streamed.isdisjoint(labels_of(found.peak.results)):
-            running.append(make_running(found, sizes[label]))
+            # Each grid may have its own size for a label.
+            around = [op.operation.block for op in (found.peak, *rewriting.ancestors(found.peak))]
+            own = (
+                a for a in declarations if a.label.value == label and a.operation.block in around
+            )
+            running.append(make_running(found, next(own).size))
     rewriting.remove_dead_code(kernel)
     return running

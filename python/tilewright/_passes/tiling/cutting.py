@@ -1,7 +1,7 @@
 """One op on whole axes as the same op on one tile of each."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tilewright._core import geometry, symbolic
@@ -29,10 +29,10 @@ class Cutter:
         kernel: func.FuncOp,
         axes: Mapping[str, Axis],
         tiles: Mapping[str, int],
-        resident: Collection[str],
+        config: tile.Config,
     ) -> None:
-        self.axes, self.tiles = axes, tiles
-        divided = {a for a in axes if a not in resident and not axes[a].is_fixed}
+        self.axes, self.tiles, self.even = axes, tiles, config.even
+        divided = {a for a in axes if a not in config.resident and not axes[a].is_fixed}
         self.parallel = {label for label in divided if axes[label].is_parallel}
         self.streamed = divided - self.parallel
         self.symbols = Symbols(kernel)

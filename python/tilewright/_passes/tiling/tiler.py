@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from tilewright._core import symbolic
 from tilewright._core.mlir import ir
 from tilewright._core.symbolic import Size
 from tilewright._dialects import tile
@@ -76,13 +77,19 @@ class Tiler:
         size = cutter.sizes[label] = cutter.symbols.size(op.size)
         cutter.obsolete.append(op)
         limit = cutter.tiles[label]
-        if label not in cutter.parallel | cutter.streamed and not cutter.symbols.proves(
-            size, limit
-        ):
-            emit = cutter.emitter(op)
-            fits = emit.compare("sle", emit.size(size), emit.size(limit)).value
+        if label in cutter.even:
+            whole = cutter.sizes[label] = symbolic.floor_div(size, limit) * limit
+            self._require(op, size, whole, f"{label} must be a multiple of {limit}")
+        if label not in cutter.parallel | cutter.streamed:
+            self._require(op, size, limit, f"{label} must be at most {limit}")
+
+    def _require(self, op: tile.AxisOp, lhs: Size, rhs: Size, message: str) -> None:
+        """Check that `lhs <= rhs`, unless that is certain."""
+        if not self.cutter.symbols.proves(lhs, rhs):
+            emit = self.cutter.emitter(op)
+            holds = emit.compare("sle", emit.size(lhs), emit.size(rhs)).value
             with rewriting.before(op):
-                create(tile.AssertOp, [], [fits], message=f"{label} must be at most {limit}")
+                create(tile.AssertOp, [], [holds], message=message)
 
     def _tile_grid(self, grid: tile.GridOp) -> None:
         """Add the parallel axes to the grid, in the order in which it writes them."""

@@ -73,7 +73,7 @@ def lower(op: tile.AccessOp, access: Access, emit: Emitter) -> bool:
             rewriting.replace(op, [value])
         else:
             value = _reshaped(op.tile, [emit.shape[axis] for axis in sorted(lanes)])
-            value = _reshaped(_transposed(value, [*map(sorted(lanes).index, lanes)]), box)
+            value = _transposed(value, [*map(sorted(lanes).index, lanes)])
             create(tile.BulkStoreOp, [], [descriptor, value, *coordinates])
     return True
 

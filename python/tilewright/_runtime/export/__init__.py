@@ -92,5 +92,5 @@ def _general(kernel: Inlined, example: Specialization, choices: Choices) -> Vari
         return variant
 
     with suppress(OutOfResources):
-        return compiled(dataclasses.replace(example.config, resident=()))
+        return compiled(example.config.for_any_sizes())
     return compiled(choices.pinned)

@@ -1,0 +1,71 @@
+"""What keeps the tensor cores busy, as seen in the code that Triton and ptxas make."""
+
+import math
+import re
+import subprocess
+
+import numpy as np
+import pytest
+from triton import knobs
+
+import tilewright as tw
+import tilewright.language as tl
+
+
+@tw.kernel("b... m [d], b... [n d], b... [n e] -> b... m [e]")
+def attention(q, k, v, *, scale, window=None):
+    scores = tl.dot(q, tl.trans(k)) * scale
+    if window is not None:
+        behind = tl.index("m")[:, None] - tl.index("n")
+        scores = tl.where((behind >= 0) & (behind < window), scores, -math.inf)
+    return tl.dot(tl.softmax(scores, axis=-1).to(v.dtype), v)
+
+
+@tw.kernel("b... m [k], b... [k] n, n -> b... m n")
+def linear(x, weight, bias):
+    return tl.dot(x, weight) + bias
+
+
+def half(*shape):
+    return tw.spec(shape, tw.float16)
+
+
+def ptxas_notes(compiled, folder):
+    (folder / "kernel.ptx").write_text(compiled.ptx)
+    command = [knobs.nvidia.ptxas.path, "-v", "-arch=sm_90a", "kernel.ptx"]
+    return subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True).stderr
+
+
+@pytest.mark.parametrize("persistent", [False, True])
+def test_an_epilogue_costs_the_loop_nothing(persistent, tmp_path):
+    kernel = linear.configure(m=128, n=256, k=64, warps=8, stages=3, persistent=persistent)
+    compiled = kernel.compile(half(4, 2048, 2048), half(4, 2048, 2048), half(2048))
+    scheduled = compiled.stages["tile-schedule"]
+    assert scheduled.index("tile.dot") < scheduled.index('"tile.load"')
+    assert compiled.spills == 0
+    assert "serialized" not in ptxas_notes(compiled, tmp_path)
+
+
+@pytest.mark.parametrize(("keys", "loops"), [(1024, 1), (1000, 2)])
+def test_whole_tiles_of_keys_need_no_last_turn(keys, loops):
+    kernel = attention.configure(m=64, n=64, warps=4, stages=2, splits=1, persistent=False)
+    compiled = kernel.compile(half(8, 1024, 64), *[half(8, keys, 64)] * 2, scale=0.125)
+    assert compiled.stages["ttir"].count("scf.for") == loops
+    turn = compiled.stages["ttgir"].partition("scf.for")[2].partition("scf.yield")[0]
+    steps = re.findall(r"ttng\.(warp_group_dot|async_tma_copy)[ _](?!wait)", turn)
+    assert steps == ["warp_group_dot", "async_tma_copy", "async_tma_copy", "warp_group_dot"]
+
+
+@pytest.mark.parametrize(("keys", "window"), [(512, None), (500, None), (512, 200)])
+@pytest.mark.parametrize(("rows", "warps", "stages"), [(64, 4, 2), (128, 8, 3)])
+def test_early_copies_keep_the_result(gpu, keys, window, rows, warps, stages):
+    """Many programs at once, so that a buffer which is refilled too soon would show."""
+    q, k, v = (gpu.randn(600, n, 64, device="cuda").half() for n in (256, keys, keys))
+    kernel = attention.configure(m=rows, n=64, warps=warps, stages=stages, splits=1)
+    scores = q.double() @ k.double().mT / 8
+    if window:
+        behind = np.subtract(*np.ogrid[:256, :keys])
+        scores[:, gpu.from_numpy((behind < 0) | (behind >= window))] = -math.inf
+    expected = scores.softmax(-1) @ v.double()
+    out = kernel(q, k, v, scale=0.125, window=window)
+    gpu.testing.assert_close(out.double(), expected, atol=4e-3, rtol=0)
