@@ -135,7 +135,8 @@ def measure(row, groups, tiny, limits):
             results = _with_poisoned_outputs(name, call)
             error = max(_error(*pair) for pair in zip(results, expected, strict=True))
             contenders[name], calls[name] = {"error": error}, call
-            entry["floor_us"] = _floor(row, tiny, inputs, results, limits)
+            given = call.args[-1:] if row.backward else ()  # The gradient of the result.
+            entry["floor_us"] = _floor(row, tiny, inputs, [*results, *given], limits)
         except Exception as error:
             contenders[name] = failure(error)
         contenders[name]["setup_s"] = time.perf_counter() - start

@@ -20,6 +20,7 @@ def _kernel(arrange, application, config, *tensors):
             return Tensor(tensor)
         return Tensor(len(tensor), shape_options=[size and {"constexpr": True} for size in tensor])
 
+    Tensor.num_instances = 0  # The count gets into the code, and so into Triton's cache key.
     *tiles, warps, stages = config
     arrangement = functools.partial(arrange, tiles)
     declared = [declare(tensor) for tensor in tensors]

@@ -92,7 +92,7 @@ def read(kind: Kind, key: str) -> tuple[dict[str, Any], list[bytes]] | None:
 
 def read_all(kind: Kind) -> Iterator[dict[str, Any]]:
     """The fields of each entry that this build of the compiler wrote."""
-    for path, _, _ in _files():
+    for path in (path for path, match, _ in _files() if match["kind"] == kind):
         if (entry := _load(path)) and path == _path(kind, entry[0].get("key", "")):
             yield entry[0]
 
