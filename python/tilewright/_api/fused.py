@@ -158,7 +158,7 @@ def _is_input(leaf: object) -> bool:
     return isinstance(leaf, float) or is_array(leaf)
 
 
-def _flatten(tree: Any, inputs: list[Any]) -> Hashable:
+def _flatten(tree: Any, inputs: list[Any]) -> Any:
     """Collect the arrays and floats, and give a key for all the rest."""
     if isinstance(tree, tuple | list):
         return type(tree), *[_flatten(item, inputs) for item in tree]

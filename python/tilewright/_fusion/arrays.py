@@ -14,14 +14,15 @@ from tilewright._core.errors import Error
 from tilewright._core.mlir import ir
 from tilewright._dialects import tile
 from tilewright._fusion.graphs import Graph, Layout
+from tilewright._passes.fuse.origins import VIEWS
 
 MAX_SELECTED_PIECES = 4
 
 
 def restride(value: Value, shape: Sequence[int], strides: Sequence[int], offset: int = 0) -> Value:
     """Lane `i` is lane `offset + sum(i * strides)` of `value`, in row-major order."""
-    layout = {"offset": offset, "strides": list(strides)}
-    return apply("tile.restride", [shapes.strong(value)], sizes=tuple(shape), **layout)
+    source = shapes.strong(value)
+    return apply("tile.restride", [source], sizes=tuple(shape), offset=offset, strides=strides)
 
 
 def subscript(value: Value, key: object) -> Value:
@@ -84,13 +85,18 @@ def gather(value: Value, picks: Value, axis: int) -> Value:
     return take(value, indices)
 
 
-def take(value: Value, indices: Sequence[Value]) -> Value:
-    """The elements at `indices`: an int64 array for each axis, always in range."""
-    graph, indices = Graph.current(), shapes.broadcast(*indices)
-    operands = [graph.in_memory(value), *(index.handle for index in indices)]
-    segments, shape = ir.DenseI32ArrayAttr.get([1, len(indices), 0, 0]), indices[0].sizes
-    types = [type_of(value.dtype, shape)]
-    load = graph.emit("tile.load", types, operands, operandSegmentSizes=segments)
+def take(
+    value: Value, indices: Sequence[Value], mask: Value | None = None, other: object = 0
+) -> Value:
+    """The elements at `indices`: an int64 array for each axis, in range wherever `mask` holds."""
+    graph, extras = Graph.current(), [] if mask is None else [mask, build.cast(other, value.dtype)]
+    operands = shapes.broadcast(*indices, *extras)
+    handles = [graph.in_memory(value), *(operand.handle for operand in operands)]
+    segments = ir.DenseI32ArrayAttr.get([1, len(indices), *[len(extras) // 2] * 2])
+    shape = operands[0].sizes
+    load = graph.emit(
+        "tile.load", [type_of(value.dtype, shape)], handles, operandSegmentSizes=segments
+    )
     return define(load.result, value.dtype, shape)
 
 
@@ -99,9 +105,18 @@ def _checked(picks: Value, size: int, *, wraps: bool) -> Value:
         remedy = "choose with tl.where" if picks.dtype == dtypes.bool_ else None
         raise Error(f"indices must be integers, not {picks.dtype}", remedy=remedy)
     picks = build.cast(picks, dtypes.int64)
+    if (largest := _largest_coordinate(picks.handle)) is not None and largest < size:
+        return picks
     is_inside = (picks >= (-size if wraps else 0)) & (picks < size)
     build.require(is_inside, f"an index is out of range for an axis of size {size}")
     return build.where(picks < 0, picks + size, picks) if wraps else picks
+
+
+def _largest_coordinate(handle: ir.Value) -> int | None:
+    """Of indices that only count along an axis, and so need no check."""
+    while isinstance(handle.owner, VIEWS):
+        handle = handle.owner.source
+    return tile.array_shape(handle.type)[0] - 1 if isinstance(handle.owner, tile.IotaOp) else None
 
 
 def concatenate(pieces: Sequence[Value], axis: int) -> Value:

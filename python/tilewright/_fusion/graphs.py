@@ -67,7 +67,7 @@ class Graph(build.Tracer):
         return self.emit(tile.BufferOp, [_type(layout)], strides=layout.strides).result
 
     def window(self, array: ir.Value, layout: Layout, offset: int) -> ir.Value:
-        place = {"shape": layout.shape, "offset": offset, "strides": layout.strides}
+        place: dict[str, Any] = {"shape": layout.shape, "offset": offset, "strides": layout.strides}
         return self.emit(tile.WindowOp, [_type(layout)], [array], **place).result
 
     def load(self, array: ir.Value) -> Value:

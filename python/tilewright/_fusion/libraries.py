@@ -1,7 +1,7 @@
 """Describing, making and re-viewing the arrays of a call, in their own library."""
 
 import sys
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -31,7 +31,7 @@ def layout_of(value: object) -> Layout:
     return Layout(array.shape, array.strides, array.dtype)
 
 
-def signature_of(value: Any) -> Hashable:
+def signature_of(value: Any) -> tuple[Any, ...]:
     """All about an array that a graph is specialised on."""
     if isinstance(value, np.ndarray):
         return value.shape, value.strides, value.dtype
@@ -81,8 +81,8 @@ class Library:
 
 class Torch(Library):
     def __init__(self, place: Any) -> None:
-        self.like, self.place, self._torch = None, place, sys.modules["torch"]
-        self.device = place.index if place.type == "cuda" else None
+        self.place, self._torch = place, sys.modules["torch"]
+        super().__init__(describe(self._torch.empty(1, device=place)))
 
     def allocator(self, layout: Layout) -> Callable[[], Any]:
         options = {"dtype": getattr(self._torch, layout.dtype.name), "device": self.place}

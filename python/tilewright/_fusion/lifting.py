@@ -23,11 +23,10 @@ from tilewright._dialects.types import dtype_of, integer, shape_of
 from tilewright._fusion import arrays
 from tilewright._passes import rewriting
 from tilewright._passes.analysis.symbols import Symbols
+from tilewright._passes.fuse.reading import is_fusible
 from tilewright._runtime.signature import only_kernel
 
 _DESCRIPTIONS = (tile.ViewOp, tile.AxisOp, tile.GridOp, func.ReturnOp)
-_SHAPES = (tile.BroadcastOp, tile.TransposeOp, tile.ReshapeOp)
-_LIFTED = (*_SHAPES, tile.IotaOp, tile.DotOp, tile.CombinerOp, tile.AssertOp)
 
 
 class NotLiftable(Exception):  # noqa: N818
@@ -112,16 +111,14 @@ class Lifted:
                 pass
             case _ if len(op.results) == 1 and (number := self._number(op)) is not None:
                 self._numbers[op.result] = number
-            case _ if isinstance(op, _LIFTED) or (
-                rewriting.is_elementwise(op) and len(op.results) == 1
-            ):
+            case _ if is_fusible(op):
                 self._ops.append((op, None))
             case _:
                 raise NotLiftable
 
     def _number(self, op: ir.OpView) -> Any:
         """The value of a scalar that follows from the sizes."""
-        known = [self._numbers.get(operand) for operand in op.operands]
+        known: list[Any] = [self._numbers.get(operand) for operand in op.operands]
         if isinstance(op, arith.ConstantOp):
             return None if shape_of(op.result.type) else constant_value(op.result)
         if op.result.type == integer(64):
@@ -205,7 +202,8 @@ class Lifted:
             case tile.IotaOp():
                 return shapes.broadcast_to(shapes.iota(shape[-1], dtype), shape)
             case tile.DotOp():
-                return build.dot(*operands[:2], operands[2], get_attribute(op, "precision"))
+                lhs, rhs, start = operands
+                return build.dot(lhs, rhs, start, get_attribute(op, "precision"))
             case tile.BroadcastOp() | tile.TransposeOp():
                 name = "axes" if isinstance(op, tile.BroadcastOp) else "order"
                 attributes[name] = [

@@ -16,7 +16,9 @@ from tilewright._dialects.constants import constant_value
 from tilewright._dialects.context import mlir_context
 from tilewright._fusion.graphs import External, Graph, Layout
 from tilewright._fusion.libraries import Library
-from tilewright._passes.fuse import FAMILY, Fuse, layouts
+from tilewright._passes.fuse import Fuse
+from tilewright._passes.fuse.calls import FAMILY
+from tilewright._passes.fuse.reading import declared_strides
 from tilewright._passes.manager import run_passes
 from tilewright._runtime.arrays import Array
 from tilewright._runtime.choices import Choices
@@ -25,6 +27,7 @@ from tilewright._runtime.passed import Passed
 from tilewright._runtime.signature import ModuleSource
 from tilewright._runtime.traces import insert, print_ir
 from tilewright._runtime.tuner import Tuner
+from tilewright._runtime.variants import Candidate
 
 MAX_WORKERS = 16
 QUICK_CANDIDATES = 4
@@ -74,8 +77,7 @@ class Program:
     def _translate(self, graph: Graph) -> None:
         functions = {op.name.value: op for op in graph.module.body.operations}
         main, kernels = functions[graph.name], dict[str, Kernel]()
-        ops = list(main.entry_block.operations)
-        arrays = dict(layouts(main, ops, functions))
+        arrays = dict(declared_strides(main, functions))
         self._slots = {value: slot for slot, value in enumerate(arrays)}
         self._spare = [None] * (len(arrays) - len(main.arguments))
         self._layouts = {
@@ -83,7 +85,7 @@ class Program:
             for array, strides in arrays.items()
             if isinstance(array.type, tile.ViewType)
         }
-        for op in ops:
+        for op in main.entry_block.operations:
             match op:
                 case tile.BufferOp():
                     allocate = self._library.allocator(self._layouts[op.array])
@@ -118,7 +120,7 @@ class Program:
 
     def _call(self, function: External, op: func.CallOp) -> Callable[[Slots], None]:
         readers = [*map(self._reader, op.operands)]
-        layouts = map(self._layouts.get, op.results)
+        layouts = [self._layouts[value] if _has_window(value) else None for value in op.results]
         conformers = [layout and self._library.conformer(layout) for layout in layouts]
         targets = list(zip(map(self._slots.__getitem__, op.results), conformers, strict=True))
 
@@ -139,7 +141,7 @@ class Program:
         finally:
             pool.shutdown(wait=False)
 
-    def _candidates(self, workers: int) -> Iterator[Any]:
+    def _candidates(self, workers: int) -> Iterator[Candidate]:
         for launch in dict.fromkeys(self.launches):
             with suppress(Error):  # The launch will meet it again.
                 call = launch.kernel._call(Passed(launch.stand_ins(self._library.device), ()))
@@ -167,9 +169,13 @@ def _assignment(slot: int, make: Callable[[], Any]) -> Callable[[Slots], None]:
     return assign
 
 
-def _layout(array: ir.Value, strides: tuple[int, ...] | None) -> Layout:
+def _layout(array: ir.Value, strides: tuple[int, ...]) -> Layout:
     layout = Layout.packed(array.type.levels[0], array.type.dtype)
-    return layout if strides is None else layout._replace(strides=strides)
+    return layout._replace(strides=strides or layout.strides)
+
+
+def _has_window(value: ir.Value) -> bool:
+    return any(isinstance(use.owner.opview, tile.WindowOp) for use in value.uses)
 
 
 def _window(op: tile.WindowOp) -> tuple[Layout, int]:

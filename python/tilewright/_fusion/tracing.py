@@ -91,7 +91,7 @@ class FunctionGraph(Graph):
         slots = [argument.slot for argument in call.binding.arguments]
         if any(isinstance(v, Value) and slot not in slots for slot, v in enumerate(passed.values)):
             raise Error(
-                f"{kernel._traces.source.name} needs a compile-time value where it got a traced one",
+                f"{call.kernel.signature.name} got a traced value for a compile-time one",
                 remedy="a fused function takes floats at run time, so make this one a constant",
             )
         arguments = [
@@ -191,7 +191,7 @@ def _stand_in(value: Any) -> Any:
 
 
 def _is_view(handle: ir.Value) -> bool:
-    """Whether a value shows part of another array. A filled one, which repeats a scalar, does not."""
+    """Whether a value shows another array. One that repeats a scalar does not."""
     op = handle.owner
     return isinstance(op, VIEWS) and bool(shape_of(op.source.type))
 

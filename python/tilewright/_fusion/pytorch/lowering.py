@@ -146,7 +146,8 @@ class Lowering:
                 kind = f"{tensor.fake.dtype} of rank {tensor.fake.ndim} on {tensor.fake.device}"
                 raise Error(f"it has a tensor of {kind}, which its kernels cannot take")
         if op not in RULES:
-            return self._view(op, given, _tensors(results))
+            self._view(op, given, _tensors(results))
+            return
         (args, kwargs), first = _map(self._value, given), _tensors(results)[:1]
         layout = first[0].layout if first else None
         values = RULES[op](layout and Result(layout.shape, layout.dtype), *args, **kwargs)

@@ -295,7 +295,7 @@ def _reduction(
     return function(result.operand(x) if is_summed else x, _axes(x, dim), keep_dims=keepdim)
 
 
-for _function, _ops in {
+_REDUCTIONS: dict[Callable[..., Any], Sequence[Any]] = {
     tl.sum: (aten.sum.default, aten.sum.dim_IntList),
     tl.prod: (aten.prod.default, aten.prod.dim_int),
     tl.mean: (aten.mean.default, aten.mean.dim),
@@ -306,7 +306,8 @@ for _function, _ops in {
     tl.argmin: (aten.argmin.default,),
     partial(tl.max, return_indices=True): (aten.max.dim,),
     partial(tl.min, return_indices=True): (aten.min.dim,),
-}.items():
+}
+for _function, _ops in _REDUCTIONS.items():
     rule(*_ops)(partial(_reduction, _function))
 
 
@@ -328,7 +329,7 @@ def _softmax(result: Result, x: Value, axis: int, _: bool) -> Value:
 
 
 @rule(aten._log_softmax)
-def _log_softmax(result: Result, x: Value, axis: int, _: bool) -> Value:
+def _log_softmax(result: Result, x: Value, axis: int, _: bool) -> Any:
     x, axes = result.operand(x), _axes(x, axis)
     shifted = x - tl.max(x, axes, keep_dims=True)
     return shifted - tl.log(tl.sum(tl.exp(shifted), axes, keep_dims=True))

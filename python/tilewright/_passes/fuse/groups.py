@@ -6,7 +6,17 @@ from typing import NamedTuple
 
 from tilewright._core.mlir import ir
 from tilewright._dialects import tile
-from tilewright._passes.fuse.indices import Axis, Index, Linear, axes_of, is_one_to_one, volume
+from tilewright._dialects.types import dtype_of
+from tilewright._passes.fuse.indices import (
+    Axis,
+    Index,
+    Linear,
+    axes_of,
+    combine,
+    current,
+    is_one_to_one,
+    volume,
+)
 from tilewright._passes.fuse.origins import Reduction
 
 MAX_WEIGHT = 192
@@ -25,7 +35,7 @@ class Memory:
     """An array of the graph. One that the pass makes has no `array` until a kernel writes it."""
 
     type: ir.Type
-    array: ir.Value | None = None
+    array: ir.Value = None
     start: int = 0
 
 
@@ -34,11 +44,31 @@ class Access(NamedTuple):
     address: Linear
 
 
+class Place(NamedTuple):
+    """Where the elements of a value lie."""
+
+    memory: Memory
+    strides: tuple[int, ...]
+    offset: int = 0
+
+    @staticmethod
+    def new(value: ir.Value) -> "Place":
+        shape = tile.array_shape(value.type)
+        return Place(Memory(tile.ViewType.of(dtype_of(value.type), [shape])), tile.row_major(shape))
+
+    def access(self, at: Index) -> Access:
+        return Access(self.memory, combine(at, self.strides, self.offset))
+
+
 class Element(NamedTuple):
     """A value of the graph, at a position that depends on a kernel's axes."""
 
     value: ir.Value
     at: Index
+
+    @property
+    def current(self) -> "Element":
+        return Element(self.value, current(self.at))
 
 
 class Step(NamedTuple):
@@ -58,7 +88,6 @@ class Group:
     at: Index
     """The position in that op's result."""
     steps: list[Step] = field(default_factory=list)
-    """Last first."""
     stores: list[tuple[Element, Access]] = field(default_factory=list)
     check: tuple[Element, tile.AssertOp] | None = None
     weight: int = 0
@@ -84,6 +113,22 @@ class Group:
     def is_attention(self) -> bool:
         """Whether its dot takes a softmax, which is computed in the same loop."""
         return bool(self.dots) and self.rows is not None
+
+    @property
+    def results(self) -> list[Element]:
+        return [self.check[0]] if self.check else [element for element, _ in self.stores]
+
+    def in_order(self) -> list[Step]:
+        """The steps, depth first. Equal groups agree on it, however the graph had their ops."""
+        waiting = {step.result.current: step for step in self.steps}
+        ordered: list[Step] = []
+        pending: list[Element | Step] = [*reversed(self.results)]
+        while pending:
+            if isinstance(item := pending.pop(), Step):
+                ordered.append(item)
+            elif step := waiting.pop(item.current, None):
+                pending += [step, *reversed(step.operands)]
+        return ordered
 
     def takes_elementwise(self, at: Index, *, is_cheap: bool) -> bool:
         axes = axes_of(*at)

@@ -15,10 +15,9 @@ from tilewright._dialects.attributes import get_attribute
 from tilewright._dialects.constants import constant_value
 from tilewright._dialects.locations import to_spans
 from tilewright._dialects.types import dtype_of
-from tilewright._passes.fuse.groups import Access, Element, Group, Memory, Step
-from tilewright._passes.fuse.indices import Axis, Linear, axes_of, current, in_order
+from tilewright._passes.fuse.groups import Access, Element, Group, Memory, Place, Step
+from tilewright._passes.fuse.indices import Axis, Linear, axes_of, in_order
 from tilewright._passes.fuse.origins import VIEWS
-from tilewright._passes.fuse.partition import Place
 
 _NAMES = {"addf": "sum", "addi": "sum", "maximumf": "max", "minimumf": "min"}
 
@@ -83,8 +82,8 @@ class KernelWriter:
         self._parameters: dict[Any, Any] = {}
         self._loads: dict[Access, Tile] = {}
         self._spans: Sequence[Span] = ()
-        steps = group.steps[::-1]
-        self._locate(group.stores[0][0].value if group.check is None else group.check[0].value)
+        steps = group.in_order()
+        self._locate(group.results[0].value)
         with build.Tracer(_name(steps), locate=lambda: self._spans) as tracer:
             self._declare(group, steps)
             counts = [self.axes.variables[axis] for axis in self.axes.grid]
@@ -140,13 +139,13 @@ class KernelWriter:
             build.require(self._tile(condition).value, op.message.value)
 
     def _run(self, step: Step) -> None:
-        value, at = step.result
+        value = step.result.value
         if step.access is None and step.operands and isinstance(value.owner, VIEWS):
             found = self._tile(step.operands[0])
         else:
             self._locate(value)
             found = self._load(step.access, value) if step.access else self._compute(step)
-        self._tiles[Element(value, current(at))] = found
+        self._tiles[step.result.current] = found
 
     def _load(self, access: Access, value: ir.Value) -> Tile:
         if (key := _current(access)) not in self._loads:
@@ -216,7 +215,7 @@ class KernelWriter:
         return view[key] if any(isinstance(entry, Value) for entry in key) else view
 
     def _tile(self, element: Element) -> Tile:
-        return self._tiles[Element(element.value, current(element.at))]
+        return self._tiles[element.current]
 
     def _spread(self, element: Element, axes: Sequence[Axis]) -> Value:
         value, own = self._tile(element)

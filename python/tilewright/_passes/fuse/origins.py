@@ -68,6 +68,12 @@ def is_plain_load(op: ir.OpView) -> bool:
     return isinstance(op, tile.LoadOp) and len(op.operands) == 1
 
 
+def keeps_order(op: ir.OpView | ir.Block) -> bool:
+    """Whether `op` gives the lanes of its source in the same row-major order."""
+    is_view = isinstance(op, tile.ReshapeOp | tile.BroadcastOp)
+    return is_view and _lanes(op.source) == _lanes(op.result)
+
+
 def tile_operands(op: ir.OpView) -> list[ir.Value]:
     return list(op.operands)[isinstance(op, tile.LoadOp) :]
 

@@ -12,14 +12,13 @@ from typing import NamedTuple
 from tilewright._core.mlir import ir
 from tilewright._dialects import tile
 from tilewright._dialects.attributes import from_attribute
-from tilewright._dialects.types import dtype_of
 from tilewright._passes.fuse.groups import (
     MAX_WEIGHT,
     ONE_TILE,
     Access,
     Element,
     Group,
-    Memory,
+    Place,
     Step,
 )
 from tilewright._passes.fuse.indices import (
@@ -40,24 +39,9 @@ from tilewright._passes.fuse.origins import (
     Origin,
     Reduction,
     is_plain_load,
+    keeps_order,
     tile_operands,
 )
-
-
-class Place(NamedTuple):
-    """Where the elements of a value lie."""
-
-    memory: Memory
-    strides: tuple[int, ...]
-    offset: int = 0
-
-    @staticmethod
-    def new(value: ir.Value) -> "Place":
-        shape = tile.array_shape(value.type)
-        return Place(Memory(tile.ViewType.of(dtype_of(value.type), [shape])), tile.row_major(shape))
-
-    def access(self, at: Index) -> Access:
-        return Access(self.memory, combine(at, self.strides, self.offset))
 
 
 class Demand(NamedTuple):
@@ -91,8 +75,8 @@ class Partition:
         self._assign(None, argument, 0)
 
     def _give_home(self, value: ir.Value, place: Place, deadline: int) -> None:
-        self._homes[value].append(place)
-        self._deadlines[value] = deadline
+        self._homes[value] += [place] * (place not in self._homes[value])
+        self._deadlines[value] = min(deadline, self._deadlines.get(value, deadline))
 
     def _start(self, shape: tuple[int, ...], strides: tuple[int, ...], position: int) -> Group:
         self.groups.append(Group.over(shape, strides, position))
@@ -107,8 +91,10 @@ class Partition:
                 group.steps.append(Step(Element(value, at)))
             return
         if not homes and self._is_repeatable(op, value):
-            demands = [demand for demand in demands if not self._join(op, value, *demand)]
-        elif demands and self.merges:
+            for demand in demands:
+                self._join(op, value, *demand)
+            return
+        if demands and self.merges:
             first = min(demands, key=lambda demand: demand.group.position)
             if self._can_host(op, value, first, demands, homes) and self._join(op, value, *first):
                 host, demands = first, [demand for demand in demands if demand is not first]
@@ -118,8 +104,8 @@ class Partition:
         if host is None:
             group = self._start(shape, homes[0].strides, position)
             host = Demand(group, group.at)
-            if not self._join(op, value, *host):
-                self._read_flat(op, group)
+            has_joined = self._join(op, value, *host)
+            assert has_joined, "a new group takes any op"
         host.group.stores += [(Element(value, host.at), home.access(host.at)) for home in homes]
         for group, at in demands:
             group.steps.append(Step(Element(value, at), access=homes[0].access(at)))
@@ -139,7 +125,7 @@ class Partition:
         homes: Sequence[Place],
     ) -> bool:
         (group, at), origin = demand, self.origins[value]
-        is_late = bool(homes) and group.position > self._deadlines[value]
+        is_late = bool(homes) and group.position >= self._deadlines[value]
         if is_late or group.weight >= MAX_WEIGHT or sum(d.group is group for d in demands) > 1:
             return False
         # Rather than part a dot or a reduction from what follows it, start their group here.
@@ -176,12 +162,12 @@ class Partition:
                 return Step(result, access=self.places[op.array].access(at))
             case tile.BroadcastOp():
                 sizes = zip(from_attribute(op.axes), tile.array_shape(op.source.type), strict=True)
-                source: Index | None = tuple(at[a] if n != 1 else Linear() for a, n in sizes)
+                source = tuple(at[a] if n != 1 else Linear() for a, n in sizes)
             case tile.TransposeOp():
                 order = from_attribute(op.order)
                 source = tuple(at[order.index(axis)] for axis in range(len(at)))
             case tile.ReshapeOp() | tile.RestrideOp():
-                source = unravel(_flat_position(op, at), tile.array_shape(op.source.type))
+                return self._regrouped(op, result, group)
             case tile.ReduceOp():
                 return _reduction(op, result, group)
             case tile.ScanOp():
@@ -193,7 +179,24 @@ class Partition:
                     Element(v, at if tile.array_shape(v.type) else ()) for v in tile_operands(op)
                 )
                 return Step(result, tuple(operands))
-        return None if source is None else Step(result, (Element(op.source, source),))
+        return Step(result, (Element(op.source, source),))
+
+    def _regrouped(self, op: ir.OpView, result: Element, group: Group) -> Step:
+        if isinstance(op, tile.RestrideOp):
+            flat = combine(result.at, from_attribute(op.strides), op.offset.value)
+        else:
+            flat = combine(result.at, tile.row_major(tile.array_shape(op.result.type)))
+        source = op.source
+        while keeps_order(source.owner):
+            source = source.owner.source
+        shape = tile.array_shape(source.type)
+        if (at := unravel(flat, shape)) is not None:
+            return Step(result, (Element(source, at),))
+        # No split makes the coordinates linear, but the address in row-major memory is.
+        packed = [home for home in self._homes[source] if home.strides == tile.row_major(shape)]
+        home = packed[0] if packed else Place.new(source)
+        self._give_home(source, home, group.position)
+        return Step(result, access=Access(home.memory, combine((flat,), (1,), home.offset)))
 
     def _dot(self, op: tile.DotOp, result: Element, group: Group) -> Step | None:
         *batch, rows, columns = result.at
@@ -214,18 +217,6 @@ class Partition:
                 group.rows, group.along = (*batch, own), depth
         group.dots.append(step)
         return step
-
-    def _read_flat(self, op: ir.OpView, group: Group) -> None:
-        """A reshape that no split makes linear is still so in row-major memory."""
-        self._give_home(op.source, place := Place.new(op.source), group.position)
-        access = Access(place.memory, _flat_position(op, group.at))
-        group.steps.append(Step(Element(op.result, group.at), access=access))
-
-
-def _flat_position(op: ir.OpView, at: Index) -> Linear:
-    if isinstance(op, tile.RestrideOp):
-        return combine(at, from_attribute(op.strides), op.offset.value)
-    return combine(at, tile.row_major(tile.array_shape(op.result.type)))
 
 
 def _reduction(op: tile.ReduceOp, result: Element, group: Group) -> Step | None:
