@@ -52,3 +52,29 @@ def test_conversions_and_logical_methods(backend):
         (lambda a: (a > 1).logical_or(a), [True, False, True, True]),
     ]
     check(backend, cases, x, once=True)
+
+
+@pytest.mark.parametrize("library", ["numpy", "torch", "triton.language"])
+def test_a_branch_on_another_library_s_dtype(library):
+    theirs = pytest.importorskip(library)
+
+    def application(x):
+        x = (x.dtype == theirs.float16) + 2 * (theirs.int32 != x.dtype) + x.to(theirs.int8)
+
+    for dtype, expected in ((np.float16, 3), (np.int32, 0), (np.float32, 2)):
+        x = np.zeros(1, dtype)
+        tiled(application, [x])(x)
+        assert x == expected
+
+
+def test_a_helper_may_keep_triton_s_decorator():
+    @pytest.importorskip("triton").jit
+    def cube(x):
+        return x * x * x
+
+    def application(x):
+        x = cube(x)
+
+    x = np.arange(3.0)
+    tiled(application, [x])(x)
+    assert x.tolist() == [0, 1, 8]

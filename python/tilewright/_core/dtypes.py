@@ -14,7 +14,7 @@ def _is_one_of(*names: str) -> Callable[[Any], bool]:
     return lambda dtype: dtype.name in names or dtype.kind in names
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, eq=False)
 class DType:
     """The type of an array's or a tile's elements. It is named as in NumPy and PyTorch."""
 
@@ -26,6 +26,17 @@ class DType:
 
     def __repr__(self) -> str:
         return self.name
+
+    def __eq__(self, other: object) -> bool:
+        """Another library's dtype is equal too, or a branch on it would silently never run."""
+        if isinstance(other, DType):
+            return self.name == other.name
+        is_dtype = type(other).__name__ == "dtype" or isinstance(other, np.dtype)
+        is_scalar_type = isinstance(other, type) and issubclass(other, np.generic)
+        return (is_dtype or is_scalar_type) and _name_of(other) == self.name
+
+    def __hash__(self) -> int:
+        return hash(self.name)
 
     @property
     def itemsize(self) -> int:
@@ -105,12 +116,21 @@ ALL = tuple(value for value in dict(globals()).values() if isinstance(value, DTy
 BY_NAME = {dtype.name: dtype for dtype in ALL}
 BY_SPELLING = {dtype.spelling: dtype for dtype in ALL}
 
+_ALIASES = {"fp16": "float16", "bf16": "bfloat16", "fp32": "float32", "fp64": "float64"}
+_ALIASES |= {"int1": "bool", "fp8e4nv": "float8_e4m3fn", "fp8e5": "float8_e5m2"}
+_ALIASES |= {f"{dtype.kind[0]}{dtype.bits}": dtype.name for dtype in ALL if dtype.is_integer}
+"""Triton's names and NineToothed's."""
+
+
+def _name_of(value: object) -> str:
+    name = np.dtype(value).name if isinstance(value, type) else str(value).removeprefix("torch.")
+    return _ALIASES.get(name, name)
+
 
 def as_dtype(value: object) -> DType:
     """The element type that `value` means: one of ours, NumPy's or PyTorch's, or a name."""
     if isinstance(value, DType):
         return value
-    name = np.dtype(value).name if isinstance(value, type) else str(value).removeprefix("torch.")
-    if name not in BY_NAME:
+    if (name := _name_of(value)) not in BY_NAME:
         raise Error(f"unsupported dtype {value}", remedy=f"use one of {', '.join(BY_NAME)}")
     return BY_NAME[name]

@@ -12,14 +12,9 @@ from tilewright._core.symbolic import Size
 from tilewright._core.symbols import as_size
 
 _SHAPE_OPTIONS = ("constexpr", "lower_bound", "upper_bound", "power_of_two")
-_SHORT_NAMES = {"fp16": dtypes.float16, "bf16": dtypes.bfloat16}
-_SHORT_NAMES |= {"fp32": dtypes.float32, "fp64": dtypes.float64}
-_SHORT_NAMES |= {f"{d.kind[0]}{d.bits}": d for d in dtypes.ALL if d.is_integer}
 
 
 def element_type(dtype: object) -> DType | None:
-    if isinstance(dtype, str) and dtype in _SHORT_NAMES:
-        return _SHORT_NAMES[dtype]
     return None if dtype is None else dtypes.as_dtype(dtype)
 
 

@@ -83,6 +83,8 @@ class Evaluator(Evaluation):
         if isinstance(function, partial):
             args, kwargs = [*function.args, *args], {**function.keywords, **kwargs}
             return self.call(function.func, args, kwargs, origins)
+        if home(function) == "triton.runtime.jit" and hasattr(function, "fn"):  # A `@triton.jit`.
+            return self.call(function.fn, args, kwargs, origins)
         if isinstance(function, MethodType) and _is_written_in_python(function.__func__):
             return self.call(function.__func__, [function.__self__, *args], kwargs, origins)
         if _is_written_in_python(type(function).__call__):

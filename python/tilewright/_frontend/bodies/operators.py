@@ -79,11 +79,11 @@ def _equal(lhs: Any, rhs: Any) -> Any:
         side is None or isinstance(side, str | tuple | list) for side in (lhs, rhs)
     ):
         return False
-    return lhs == rhs
+    return rhs == lhs if isinstance(rhs, dtypes.DType) else lhs == rhs  # Triton's would not ask.
 
 
 def _unequal(lhs: Any, rhs: Any) -> Any:
-    is_plain = not isinstance(lhs, tuple | list) and rhs is not None and not isinstance(rhs, str)
+    is_plain = not isinstance(lhs, tuple | list) and not isinstance(rhs, str | dtypes.DType | None)
     return lhs != rhs if is_plain else negation(_equal(lhs, rhs))
 
 
