@@ -1,5 +1,7 @@
 """Where a kernel's text comes from, and that a stale kernel never runs."""
 
+import array
+import collections
 import importlib
 import linecache
 import os
@@ -169,3 +171,34 @@ def test_equal_constants_of_different_kinds_get_their_own_kernels(backend):
         for constant in (0.0, -0.0, 0):
             backend.run_once(kernel, out, constant)
             assert out.item() == 10 * len(repr(captured)) + len(repr(constant))
+
+
+@pytest.mark.parametrize("make", [collections.deque, bytearray, lambda x: array.array("i", x)])
+def test_a_changed_item_of_another_kind_of_sequence_is_seen(make):
+    terms = make([1, 2])
+
+    def application(out):
+        out = sum(terms)
+
+    kernel = tiled(application, [out := np.zeros(1)])
+    for terms[0] in (1, 5):
+        kernel(out)
+        assert out == terms[0] + 2
+
+
+def test_a_changed_slot_that_only_python_reads_is_seen():
+    class Factor:
+        __slots__ = ("unset", "value")
+
+        def __mul__(self, other):
+            return self.value * other
+
+    factor = Factor()
+
+    def application(out):
+        out = factor * 2
+
+    kernel = tiled(application, [out := np.zeros(1)])
+    for factor.value in (1, 5):
+        kernel(out)
+        assert out == 2 * factor.value

@@ -3,9 +3,18 @@
 import builtins
 import enum
 import sys
-from collections.abc import Callable, Hashable, Iterator
+from array import array
+from collections import deque
+from collections.abc import Callable, Hashable, ItemsView, Iterator, KeysView, ValuesView
 from functools import partial
-from types import BuiltinFunctionType, CellType, FunctionType, MethodType, ModuleType
+from types import (
+    BuiltinFunctionType,
+    CellType,
+    FunctionType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+)
 from typing import Any, Literal
 
 import numpy as np
@@ -16,6 +25,8 @@ from tilewright._frontend.bodies.source import nested_code
 CONTAINERS = (list, dict, set)
 
 _CONSTANTS = (type(None), int, float, complex, str, bytes, range, np.generic, np.dtype)
+_SEQUENCES = (array, bytearray, deque, memoryview, KeysView, ValuesView, ItemsView)
+"""These can change, and the launcher cannot compare their contents by itself."""
 _LIBRARIES = sys.stdlib_module_names | {"ml_dtypes", "numpy", "torch", "triton"}
 _OUR_STAGES = ("tilewright._", "tilewright.language")
 
@@ -54,6 +65,11 @@ def elements(value: object) -> Iterator[Any]:
     """What a tuple or a built-in container holds."""
     if isinstance(value, (tuple, frozenset, *CONTAINERS)):
         yield from value.values() if isinstance(value, dict) else value
+
+
+def _slots(cls: type) -> list[str]:
+    members = (vars(base).items() for base in cls.__mro__ if "__slots__" in vars(base))
+    return [name for items in members for name, m in items if isinstance(m, MemberDescriptorType)]
 
 
 class Dependencies:
@@ -118,7 +134,10 @@ class Dependencies:
             reached += self._read_members(value)
         elif is_array(value):
             self._read_computed(lambda: getattr(value, "_version", None))
+        elif isinstance(value, _SEQUENCES):
+            reached += self.watch(self._read_computed(partial(tuple, value)))
         elif not isinstance(value, ModuleType):
+            reached += [self._read("attribute", value, name) for name in _slots(type(value))]
             reached += self.watch(getattr(value, "__dict__", {})).values()
             reached.append(self.watch(type(value)))
         for held in reached:
