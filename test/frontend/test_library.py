@@ -339,25 +339,62 @@ def attention_arrangement(
     return query, key, value, *cache, mask, output, with_mask
 
 
-@pytest.mark.parametrize("with_cache", [False, True])
-def test_grouped_query_attention(backend, rng, with_cache):
+def attention_kernel(with_cache):
     options = (None, None, {"constexpr": True, "upper_bound": 16})
     query, key, value, mask, output = (Tensor(3, shape_options=options) for _ in range(5))
     for tensor in (query, key, value, output):
         tensor.shape = (*tensor.shape[:-1], 16)
     tensors = query, key, value, Tensor(3), Tensor(3), mask, output, Tensor(0, constexpr=True)
     arrangement = functools.partial(attention_arrangement, with_cache=with_cache)
-    kernel = ninetoothed.make(arrangement, attend_with_cache if with_cache else attend, tensors)
+    return ninetoothed.make(arrangement, attend_with_cache if with_cache else attend, tensors)
 
-    q, (k, v) = normal(rng, 4, 1, 16) / 4, normal(rng, 2, 2, 21, 16)
-    weights = np.exp(q @ k.repeat(2, 0).swapaxes(1, 2))
+
+@pytest.mark.parametrize(
+    ("with_cache", "with_mask", "queries"), [(False, False, 1), (True, False, 1), (True, True, 35)]
+)
+def test_grouped_query_attention(backend, rng, with_cache, with_mask, queries):
+    q, (k, v) = normal(rng, 4, queries, 16) / 4, normal(rng, 2, 2, 21, 16)
+    allowed = rng.random((queries, 21)) < (0.7 if with_mask else 1)
+    allowed[:, [0, -1]] = True
+    mask = np.broadcast_to(np.where(allowed, 0, -np.inf).astype(np.float32), (4, queries, 21))
+    weights = np.exp(q @ k.repeat(2, 0).swapaxes(1, 2)) * allowed
     expected = weights @ v.repeat(2, 0) / weights.sum(2, keepdims=True)
-    out, unused_mask, newest = np.empty_like(q), np.empty((4, 1, 21), np.float32), k[:, -1:].copy()
+    out, newest = np.empty_like(q), k[:, -1:].copy()
     if with_cache:
         k[:, -1:] = 0
-    backend.run_once(kernel, q, k, v, *[newest, k[:, -1:]] * with_cache, unused_mask, out, False)
+    kernel = attention_kernel(with_cache).configure(block0=16)
+    with ninetoothed.check_writes():
+        backend.run_once(kernel, q, k, v, *[newest, k[:, -1:]] * with_cache, mask, out, with_mask)
     np.testing.assert_array_equal(k[:, -1:], newest)
     np.testing.assert_allclose(out, expected, atol=1e-5)
+
+
+def test_a_mask_that_differs_within_a_group_of_heads_is_refused(rng):
+    q, k, mask = normal(rng, 4, 3, 16), normal(rng, 2, 5, 16), normal(rng, 4, 3, 5)
+    kernel, out = attention_kernel(with_cache=False), np.empty_like(q)
+    kernel(q, k, k, np.broadcast_to(mask[0], mask.shape), out, True)
+    with pytest.raises(ninetoothed.Error, match="grids disagree"):
+        kernel(q, k, k, mask, out, True)
+
+
+def store_a_result(x, new, slot):
+    slot = x
+
+
+def store_a_sum(x, new, slot):
+    slot = new + 1
+
+
+def swap(x, new, slot):
+    slot, new = new, slot
+
+
+@pytest.mark.parametrize("application", [store_a_result, store_a_sum, swap])
+def test_views_with_too_few_tiles_can_only_be_copied(application):
+    tensors = Tensor(1), Tensor(1), Tensor(1)
+    kernel = ninetoothed.make(functools.partial(flat, block_size=4), application, tensors)
+    with pytest.raises(ninetoothed.Error, match="grids disagree"):
+        kernel(np.ones(8), np.ones(4), np.ones(4))
 
 
 def test_embedding_bags_through_the_source(backend, rng):

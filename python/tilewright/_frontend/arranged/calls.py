@@ -1,7 +1,6 @@
 """One call of an arranged kernel, and its trace."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from tilewright import _builder as build
@@ -9,13 +8,14 @@ from tilewright._builder import SizeMismatch, View
 from tilewright._core import symbolic
 from tilewright._core.dtypes import DType
 from tilewright._core.errors import Error
-from tilewright._core.geometry import Index, Layout
+from tilewright._core.geometry import Layout
 from tilewright._core.sources import Argument, ArraySpec, Trace, constant_key
 from tilewright._core.symbolic import Size
 from tilewright._core.symbols import BlockSize, Symbol, as_expression
 from tilewright._frontend import bodies
 from tilewright._frontend.arranged.contraction import contracted_extents
 from tilewright._frontend.arranged.parameters import Arranged, Input
+from tilewright._frontend.arranged.programs import Program
 from tilewright._frontend.arranged.sizing import Sizing, check_bounds, is_symbol
 from tilewright._frontend.arranged.tensor import Move
 
@@ -122,6 +122,9 @@ class Call(bodies.Conventions):
             evaluator.place = equation.spans[0]
             build.equate(equation.lhs, equation.rhs, equation.message)
         evaluator.place = self.source.place
+        for input, axis in self.sizing.repeated:
+            message = f"the grids disagree, unless axis {axis} of '{input.name}' has stride 0"
+            build.require(inputs[input].stride(axis) == 0, message, at_launch=True)
         return views
 
     def _apply(
@@ -131,9 +134,9 @@ class Call(bodies.Conventions):
         views: Mapping[Arranged, View],
         position: Sequence[Any],
     ) -> None:
-        values = inputs | self.constants
+        values, program = inputs | self.constants, Program(self.sizing, position)
         arguments = [
-            self._tile(view, views[view], position) if view in views else values[view.input]
+            program.tile(view, views[view]) if view in views else values[view.input]
             for view in self.source.parameters.views
         ]
         evaluator.dependencies.watch(tuple(self.constants.values()))
@@ -150,25 +153,6 @@ class Call(bodies.Conventions):
 
     def _shape(self, input: Input, sizes: dict[str, Size]) -> list[Size]:
         return [symbolic.substitute(size, sizes) for size in input.sizes]
-
-    def _tile(self, arranged: Arranged, view: View, position: Sequence[Any]) -> View:
-        """What one program sees of `view`."""
-        if (axes := self.sizing.axes[arranged]) is not None:
-            tile: View = view[tuple(0 if axis is None else position[axis] for axis in axes)]
-            return tile
-        disagreement = partial(self.sizing.disagreement, arranged)
-
-        class Stray(View):
-            """No program has a tile of it. That is fine for one that is unused, or a table."""
-
-            def check_accessible(self) -> None:
-                raise disagreement()
-
-            def offsets(self, axis: int | None = None) -> Any:
-                raise disagreement()
-
-        layout = view.layout.then(Index((0,) * view.ndim))
-        return Stray(view.array, layout)
 
 
 def _arrange(

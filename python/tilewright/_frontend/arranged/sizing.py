@@ -40,15 +40,22 @@ class Sizing:
         ranks = {view: (len(view.layout.levels) > 1, bool(view.input.sizes)) for view in self.views}
         self.leader = max(self.views, key=ranks.__getitem__, default=None)
         """The view whose outermost level is the grid: the first that has tiles, if any has."""
+        self._strides = {input: array.strides for input, array in arrays.items()}
+        self.repeated: dict[tuple[Input, int], None] = {}
+        """The axes of arrays that agree with the grid only because their stride is 0."""
         self.axes = {view: self._align(view) for view in self.views}
         """`None` for a view that disagrees with the grid."""
+        strays = (view for view in self.views if self.axes[view] is None)
+        self.copy_axes = {view: self._align(view, stretch=True) for view in strays}
+        """For such a view, its axes if it disagrees only where it has a single tile."""
         middles = [n for view in self.views for level in view.layout.levels[1:-1] for n in level]
         for first, second in itertools.combinations(dict.fromkeys(middles), 2):
             self._merge_alike(first, second)
 
     @property
     def key(self) -> tuple[Any, ...]:
-        return *self.replacements().items(), *self.axes.values()
+        alignments = *self.axes.values(), *self.copy_axes.values(), *self.repeated
+        return *self.replacements().items(), *alignments
 
     def replacements(self) -> dict[str, Size]:
         """What each symbol becomes in the IR. Sizes that are known to be equal share a label."""
@@ -121,30 +128,44 @@ class Sizing:
             or (name in spanned and value == 1)
         }
 
-    def _align(self, view: Arranged) -> Axes | None:
+    def _align(self, view: Arranged, *, stretch: bool = False) -> Axes | None:
         assert self.leader is not None
         if not view.input.sizes and not view.moves:
             return ()  # Every program sees an array of rank 0, as it does a scalar.
         mine, theirs = (self._layouts[v].levels[0] for v in (view, self.leader))
-        pairs: Mapping[int, int] = {axis: axis for axis in range(len(mine))}
+        pairs = {axis: axis for axis in range(len(mine))}
         if len(mine) != len(theirs):
             axes = _long_axes(mine), _long_axes(theirs)
             if len(axes[0]) != len(axes[1]):
                 return None
             pairs = dict(zip(*axes, strict=True))
-        for axis, other in pairs.items():
+        for axis, other in list(pairs.items()):
             first, second = view.layout.levels[0][axis], self.leader.layout.levels[0][other]
             if _is_ragged(mine[axis]) or _is_ragged(theirs[other]):
                 self._merge_alike(first, second)
                 continue  # The shorter view has overhang.
+            are_alike = _renaming(first, second) is not None
             if not _always_equal(mine[axis], theirs[other]):
+                if (stretch and mine[axis] == 1) or (not are_alike and self._repeats(view, first)):
+                    del pairs[axis]
+                    continue
                 return None
             # Counts of the same tuned tile must not agree merely because the arrays are small.
-            are_alike = _renaming(first, second) is not None
             if are_alike and self._with_unit_blocks(first) != self._with_unit_blocks(second):
                 return None
             self._merge_alike(first, second)
         return tuple(None if n == 1 else pairs.get(a) for a, n in enumerate(view.layout.levels[0]))
+
+    def _repeats(self, view: Arranged, count: Size) -> bool:
+        """Whether `count` is the size of a broadcast axis, along which any tile is as good."""
+        strides = self._strides[view.input]
+        axes = [axis for axis, size in enumerate(view.input.sizes) if size == count]
+        if not axes or not strides or any(strides[axis] for axis in axes):
+            return False
+        if not symbolic.is_at_most(2, symbolic.substitute(count, self.values)):
+            return False
+        self.repeated |= dict.fromkeys((view.input, axis) for axis in axes)
+        return True
 
     def _with_unit_blocks(self, size: Size) -> Size:
         """`size` in this call, if every block size were 1."""
