@@ -1,6 +1,5 @@
 """Export to C: a header and a source that launch a kernel with only the CUDA driver."""
 
-import dataclasses
 import math
 import os
 import re
