@@ -69,5 +69,6 @@ class Profile:
         return list(dict.fromkeys([shared, *configs]))
 
     def complete(self, pinned: Config, target: Target) -> Config:
-        """`pinned`, with what it leaves open chosen for large sizes."""
+        """`pinned`, with what it leaves open chosen for large sizes, which need no split."""
+        pinned = replace(pinned, splits=pinned.splits or 1)
         return next(Search(self._space, {}, {}, target, pinned).configs())
