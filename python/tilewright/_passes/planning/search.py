@@ -15,8 +15,14 @@ from tilewright._core.symbolic import Size, Variable
 from tilewright._core.targets import Target
 from tilewright._dialects.tile import Config
 from tilewright._passes.analysis.axes import Axis, must_fit
-from tilewright._passes.planning import model
-from tilewright._passes.planning.model import Column, power_of_two_above
+from tilewright._passes.planning.footprint import (
+    Candidates,
+    Column,
+    Problem,
+    can_repack,
+    power_of_two_above,
+)
+from tilewright._passes.planning.model import Estimate
 from tilewright._passes.planning.workload import Workload
 
 TYPICAL_SIZE = 4096
@@ -75,11 +81,9 @@ class Search:
         lengths = {label: self._value(axis.expected_size) for label, axis in space.axes.items()}
         parallel = frozenset(label for label, axis in space.axes.items() if axis.is_parallel)
         ragged = frozenset(label for label, axis in space.axes.items() if axis.ragged)
-        problem = model.Problem(
-            self._value, lengths, parallel, space.splittable, strides, target, ragged
-        )
-        candidates = model.Candidates(tiles, **self._columns("schedule"))
-        estimates = (model.Estimate(work, problem, candidates).cycles for work in space.programs)
+        problem = Problem(self._value, lengths, parallel, space.splittable, strides, target, ragged)
+        candidates = Candidates(tiles, **self._columns("schedule"))
+        estimates = (Estimate(work, problem, candidates).cycles for work in space.programs)
         self.cycles = sum(estimates, np.zeros(self._rows))
 
     def configs(self) -> Iterator[Config]:
@@ -141,7 +145,8 @@ class Search:
                 raise Error(f"the block size {name} cannot be {size}", remedy=remedy)
             powers = [2**bit for bit in range(32) if 2**bit in choices]
             self._extend(("block", name), [size] if size else powers or [choices[0], choices[-1]])
-        lengths = {a: np.max(self._value(self.space.axes[a].size)) for a in self.space.nested_axes}
+        nested = [self.space.axes[label] for label in self.space.nested_axes]
+        lengths = {a.label: np.inf if a.ragged else np.max(self._value(a.size)) for a in nested}
         inner = sorted(lengths, key=lambda label: (lengths[label], label))[:-1]
         # The last axes are the likeliest to be contiguous, so they get their choice first.
         for label, axis in reversed(list(self.space.axes.items())):
@@ -164,9 +169,7 @@ class Search:
             "warps": (4, 8, 2) if dots else (4, 8, 2, 16, 1, 32),
             "stages": ((3, 4, 5, 6, 8) if dots == 1 else (2, 3)) if dots else (1,),
             "persistent": (False, True) if dots == 1 and not has_partial_sums else (False,),
-            "repack": (False, True)
-            if any(model.can_repack(m, strides) for m in moves)
-            else (False,),
+            "repack": (False, True) if any(can_repack(m, strides) for m in moves) else (False,),
             "splits": (1,),
         }
         for name, values in choices.items():
