@@ -1,10 +1,10 @@
 """Tilewright: a compiler for tile-level GPU programs."""
 
-from tilewright import cache, jagged, language, tuning
+from tilewright import cache, ein, jagged, language, tuning
 from tilewright._api.arranged import eval, jit, make, subs
 from tilewright._api.builder import Builder
-from tilewright._api.notation import kernel
 from tilewright._api.fused import fuse
+from tilewright._api.notation import kernel
 from tilewright._backends.interpreter import check_writes
 from tilewright._core.dtypes import (
     bfloat16,
@@ -43,6 +43,7 @@ __all__ = [
     "bool",
     "cache",
     "check_writes",
+    "ein",
     "eval",
     "float8_e4m3fn",
     "float8_e5m2",

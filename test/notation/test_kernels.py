@@ -284,3 +284,22 @@ def test_sizes_do_not_specialise(capsys):
     for size in range(1, 40):
         assert_array_equal(traced(np.ones((size, 2, 3 * size)), h=3), np.full((size, 2, 3), size))
     assert capsys.readouterr().out.count("traced") <= 6
+
+
+def test_slices_of_one_length_pair_up(backend, rng):
+    kernel = tw.kernel("b... [n] -> b...")(lambda x: tl.sum(tl.abs(x[1:] - x[:-1])))
+    x = rng.integers(0, 9, (3, 40))
+    assert_array_equal(backend.run(kernel, x), abs(np.diff(x)).sum(1))
+
+
+def test_each_value_gets_only_the_hidden_axes_that_it_needs(backend, rng):
+    @tw.kernel("a... [n], b... [n] -> a... b... [n]")
+    def mixed(x, y):
+        carried, total = y, 0
+        for _ in range(tl.size("n")):
+            carried, total = carried + total, tl.max(x)
+        return tl.cumsum(carried, 0)
+
+    x, y = rng.integers(0, 9, (3, 5)), rng.integers(0, 9, (2, 5))
+    expected = (y + 4 * x.max(1)[:, None, None]).cumsum(2)
+    assert_array_equal(backend.run(mixed, x, y, a=(3,)), expected)

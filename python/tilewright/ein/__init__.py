@@ -4,8 +4,6 @@ An operation takes an expression, its arrays, and by keyword any sizes that the 
 `out=` and `out_dtype=` are as for any kernel, and `graph=True` gives the program as text instead.
 """
 
-from typing import Any
-
 from tilewright.ein import _bodies, _calls, _indexing, _sources
 from tilewright.ein._calls import Function as _Function
 from tilewright.ein._shapes import matches, solve_axes, solve_shapes
@@ -13,15 +11,9 @@ from tilewright.ein._shapes import matches, solve_axes, solve_shapes
 
 def _reduction(name: str, what: str) -> _Function:
     doc = f"{what} over the axes in brackets. With `keepdims`, each bracket leaves an axis of 1."
-    dropping, keeping = (
-        _calls.operation(name, source, _bodies.REDUCTIONS[name], doc)
-        for source in (_sources.Reduction, _sources.KeepingReduction)
-    )
-
-    def function(description: str, /, *arrays: Any, keepdims: bool = False, **keywords: Any) -> Any:
-        return (keeping if keepdims else dropping)(description, *arrays, **keywords)
-
-    return _calls.named(function, name, doc)
+    body = _bodies.REDUCTIONS[name]
+    keeping = _calls.operation(name, _sources.KeepingReduction, body, doc)
+    return _calls.operation(name, _sources.Reduction, body, doc, keeping)
 
 
 def _elementwise(name: str, what: str) -> _Function:

@@ -1,26 +1,28 @@
-# mypy: ignore-errors
 """What each operation does at one position along the axes that are not in brackets.
 
 An array arrives as one axis that flattens those in brackets, and `lengths` has their sizes.
 """
 
+from collections.abc import Sequence
+from typing import Any
+
 import tilewright.language as tl
 from tilewright._builder.promotion import promote, widened
 
 
-def identity(*x):
+def identity(*x: Any) -> Any:
     parts = [part for array in x for part in (array if isinstance(array, tuple) else [array])]
     return [part if part.is_weak else part.to(part.dtype) for part in parts]
 
 
-def dot(x, y):
+def dot(x: Any, y: Any) -> Any:
     dtype, _ = promote([x, y], is_tile=True)
     if x.ndim == 2:
         return tl.dot(x.to(dtype), y.to(dtype))
     return tl.sum(x.to(widened(dtype)) * y.to(widened(dtype)))
 
 
-REDUCTIONS = {
+REDUCTIONS: dict[str, Any] = {
     "sum": lambda x: tl.sum(x),
     "mean": lambda x: tl.mean(x),
     "var": lambda x: tl.var(x),
@@ -35,24 +37,24 @@ REDUCTIONS = {
 }
 
 
-def _fold(function, values):
+def _fold(function: Any, values: Sequence[Any]) -> Any:
     result = values[0]
     for value in values[1:]:
         result = function(result, value)
     return result
 
 
-def _floating(x):
+def _floating(x: Any) -> Any:
     return x if x.is_weak else x.to(widened(x.dtype) if x.dtype.is_float else tl.float32)
 
 
-def _logaddexp(x, y):
+def _logaddexp(x: Any, y: Any) -> Any:
     x, y = _floating(x), _floating(y)
     distance = tl.where(x == y, 0, tl.abs(x - y))  # Also of two equal infinities.
     return tl.maximum(x, y) + tl.log1p(tl.exp(-distance))
 
 
-ELEMENTWISE = {
+ELEMENTWISE: dict[str, Any] = {
     "add": lambda *x: _fold(tl.add, x),
     "subtract": lambda x, y: x - y,
     "multiply": lambda *x: _fold(tl.mul, x),
@@ -74,12 +76,12 @@ ELEMENTWISE = {
 }
 
 
-def _log_softmax(x):
+def _log_softmax(x: Any) -> Any:
     shifted = _floating(x) - tl.max(_floating(x))
     return shifted - tl.log(tl.sum(tl.exp(shifted)))
 
 
-def _unravel(position, lengths):
+def _unravel(position: Any, lengths: Sequence[Any]) -> Any:
     coordinates = []
     for length in reversed(lengths[1:]):
         coordinates.append(position % max(length, 1))
@@ -87,14 +89,14 @@ def _unravel(position, lengths):
     return [position, *reversed(coordinates)][: len(lengths)]
 
 
-def _ravel(coordinates, lengths):
+def _ravel(coordinates: Sequence[Any], lengths: Sequence[Any]) -> Any:
     position = 0
     for coordinate, length in zip(coordinates, lengths, strict=True):
         position = position * length + coordinate
     return position
 
 
-def _roll(x, *, shift, lengths):
+def _roll(x: Any, *, shift: Any, lengths: Sequence[Any]) -> Any:
     shifts = shift if isinstance(shift, tuple | list) else [shift] * len(lengths)
     assert len(shifts) == len(lengths), "`shift` needs one integer for each axis in brackets"
     sources = []
@@ -107,7 +109,7 @@ def _roll(x, *, shift, lengths):
     return tl.gather(x, _ravel(sources, lengths), 0)
 
 
-ALONG_AXES = {
+ALONG_AXES: dict[str, Any] = {
     "softmax": lambda x: tl.softmax(x),
     "log_softmax": _log_softmax,
     "sort": lambda x: tl.sort(x),
@@ -117,7 +119,7 @@ ALONG_AXES = {
 }
 
 
-def _coordinates(position, lengths):
+def _coordinates(position: Any, lengths: Sequence[Any]) -> Any:
     coordinates = _unravel(position, lengths)
     result = coordinates[0]
     for axis in tl.static_range(1, len(lengths)):
@@ -125,18 +127,18 @@ def _coordinates(position, lengths):
     return result
 
 
-def _nonempty(x):
+def _nonempty(x: Any) -> Any:
     assert len(x) > 0, "an empty axis has no extreme"
     return x
 
 
-SEARCHES = {
+SEARCHES: dict[str, Any] = {
     "argmax": lambda x, *, lengths: _coordinates(tl.argmax(_nonempty(x)), lengths),
     "argmin": lambda x, *, lengths: _coordinates(tl.argmin(_nonempty(x)), lengths),
 }
 
 
-def _position(arrays, lengths):
+def _position(arrays: Sequence[Any], lengths: Sequence[Any]) -> Any:
     given = [c for x in arrays for c in ([x[i] for i in range(len(x))] if x.ndim else [x])]
     coordinates = []
     for coordinate, length in zip(given, lengths, strict=True):
@@ -149,10 +151,10 @@ def _position(arrays, lengths):
     return _ravel(coordinates, lengths)
 
 
-def get_at(x, *index, lengths):
+def get_at(x: Any, *index: Any, lengths: Sequence[Any]) -> Any:
     return tl.gather(x, _position(index, lengths), 0).to(x.dtype)
 
 
-def update_at(x, *rest, lengths):
+def update_at(x: Any, *rest: Any, lengths: Sequence[Any]) -> Any:
     """Where an update goes, and its value."""
     return _position(rest[:-1], lengths), rest[-1]

@@ -32,8 +32,10 @@ from tilewright.ein._sources import Dot, Operation, check_pairs, with_implied_br
 Function: TypeAlias = Callable[..., Any]
 
 
-def operation(name: str, source: type[Operation], body: Function, doc: str) -> Function:
-    return cached(name, partial(kernel_of, name, source, body), doc)
+def operation(
+    name: str, source: type[Operation], body: Function, doc: str, keeping: Function | None = None
+) -> Function:
+    return cached(name, partial(kernel_of, name, source, body), doc, keeping)
 
 
 def kernel_of(name: str, source: type[Operation], body: Function, expression: Expression) -> Kernel:
@@ -53,11 +55,16 @@ class Table(dict[str, Function]):
 TABLES: list[Table] = []
 
 
-def cached(name: str, compile: Callable[[Expression], Function], doc: str) -> Function:
+def cached(
+    name: str, compile: Callable[[Expression], Function], doc: str, keeping: Function | None = None
+) -> Function:
+    """`keeping` takes the calls with `keepdims=True`."""
     number = len(TABLES)
     TABLES.append(kernels := Table(compile))
 
     def function(description: str, /, *arrays: Any, graph: bool = False, **keywords: Any) -> Any:
+        if keeping and keywords.pop("keepdims", False):
+            return keeping(description, *arrays, graph=graph, **keywords)
         if pytorch.is_compiling() and not graph:
             from tilewright.ein._dynamo import call
 
@@ -72,10 +79,6 @@ def cached(name: str, compile: Callable[[Expression], Function], doc: str) -> Fu
             with for_the_user():
                 raise
 
-    return named(function, name, doc)
-
-
-def named(function: Function, name: str, doc: str) -> Function:
     function.__name__ = function.__qualname__ = name
     function.__module__, function.__doc__ = "tilewright.ein", doc
     return function

@@ -32,7 +32,7 @@ class Unbatchable(BaseException):
 
 
 class Batch:
-    """The ops that the current block gets from now on, and the `hidden` axes that each value has."""
+    """The ops that the current block gets from now on, and the hidden axes of each value."""
 
     def __init__(self, hidden: Sizes, *, suits_dots: bool = True) -> None:
         self.hidden, self._can_be_rows = hidden, suits_dots and len(hidden) == 1

@@ -15,6 +15,9 @@ from tilewright._frontend.notation.syntax import Axis
 MAX_STATIC_NUMERAL = 64
 """A larger one is a size like any other, so that the compiler can cut its axis up."""
 
+MAX_STATIC_LANES = 2**13
+"""So are the largest of several, once their product passes this."""
+
 MAX_RUNS = 4
 """Axes that a tile gets in front of those that the body sees."""
 
@@ -78,10 +81,10 @@ def size_sources(
     constants: Collection[str],
 ) -> dict[str, Source]:
     read = {getattr(n, "name", None) for o in inputs if o.kind == "array" for n in o.term}
-    sources = {}
-    for axis in axes:
-        size = sizes[axis.name]
-        is_small_numeral = axis.value is not None and size <= MAX_STATIC_NUMERAL
+    sources, lanes = {}, 1
+    for axis in sorted(axes, key=lambda axis: axis.value or 0):
+        size, lanes = sizes[axis.name], lanes * (axis.value or 1)
+        is_small_numeral = 0 < (axis.value or 0) <= MAX_STATIC_NUMERAL and lanes <= MAX_STATIC_LANES
         if size and (is_small_numeral or axis.name in constants):
             sources[axis.name] = Source(static=size)
         elif axis.name not in read:
@@ -122,7 +125,7 @@ def hidden_multiple(
     layouts: Sequence[tuple[Piece, Sequence[int]]],
     sizes: Mapping[str, int],
 ) -> int:
-    """See `Round.multiple`. The passes know what divides each axis, but a 7 by 16 tells them less."""
+    """See `Round.multiple`. Rows of 3 have no wide access, but 16 of them together do."""
     if len(runs) != 1 or any(piece.seen for piece, _ in layouts):
         return 1
     own = [sizes[name] for name in runs[0]]

@@ -56,6 +56,7 @@ class Program(bodies.Conventions):
         self.most_runs = MAX_RUNS
         """How many runs may be axes of tiles. The rest become axes of the grid."""
         self.frame = Frame({}, (), ())
+        self._equations: dict[tuple[Size, Size], str] = {}
 
     def trace(self, name: str) -> Trace:
         while True:
@@ -64,7 +65,10 @@ class Program(bodies.Conventions):
             except Unbatchable as refusal:
                 self.most_runs = int(refusal.but_one and self.most_runs > 1)
             except SizeMismatch as mismatch:
-                raise self._unpaired(mismatch).at(mismatch.spans or [self.place]) from None
+                pair = mismatch.lhs, mismatch.rhs
+                if pair in self._equations or not _seem_equal(*pair):
+                    raise self._unpaired(mismatch).at(mismatch.spans or [self.place]) from None
+                self._equations[pair] = mismatch.message
             except Error as error:
                 raise error.at([self.place]) from None
 
@@ -88,6 +92,8 @@ class Program(bodies.Conventions):
         self._labels: dict[str, Size] = {}
         self._casts: list[Value] = []
         self.declare()
+        for (lhs, rhs), message in self._equations.items():
+            build.equate(lhs, rhs, message)
         for round in self.plan.rounds:
             runs = self._runs(round, self.most_runs)
             grid = [name for run in round.runs for name in run if all(name not in r for r in runs)]
@@ -341,6 +347,14 @@ def left_out(expression: Expression, axis: Axis) -> Error:
     message = f"axis {axis.written} is not in brackets, so a result cannot leave it out"
     remedy = f"add it to the result, or to reduce it, write [{axis.written}]"
     return expression.error(message, *expression.named(axis.written), remedy=remedy)
+
+
+def _seem_equal(lhs: Size, rhs: Size) -> bool:
+    """As the lengths of `x[1:]` and `x[:-1]` do. Each launch checks that they are."""
+    names = symbolic.variables(lhs)
+    if len(names) != 1 or names != symbolic.variables(rhs):
+        return False
+    return all(symbolic.substitute(lhs - rhs, dict.fromkeys(names, n)) == 0 for n in (999, 1000))
 
 
 def _define(name: str, size: Size) -> None:

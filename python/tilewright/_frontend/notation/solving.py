@@ -85,7 +85,8 @@ def _checked(expression: Expression, name: str, value: object) -> int | tuple[in
     for size in sizes:
         is_integer = isinstance(size, numbers.Integral) and not isinstance(size, bool)
         if not (is_integer and 0 <= size <= MAX_SIZE):
-            shown = "that" if is_integer and abs(size) > 2**64 else repr(size)
+            is_short = isinstance(size, float) or (is_integer and abs(size) < 2**64)
+            shown = size if is_short else "an array" if hasattr(size, "shape") else "that"
             message = f"the size of {name} must be an integer from 0 to {MAX_SIZE}, not {shown}"
             raise expression.error(message, *axes)
     return tuple(map(int, sizes)) if isinstance(value, tuple | list) else int(sizes[0])
@@ -128,11 +129,11 @@ class _Counts:
 
     def _kin(self, repeat: Repeat) -> list[Repeat]:
         """`repeat`, and all that must repeat as often."""
-        found = [repeat]
-        for known in found:
-            names = self.names[known]
-            found += [r for r, own in self.names.items() if own & names and r not in found]
-        return found
+        names, known = set(self.names[repeat]), 0
+        while len(names) > known:
+            known = len(names)
+            names = names.union(*(own for own in self.names.values() if own & names))
+        return [other for other, own in self.names.items() if own & names]
 
     def _fix_by_keyword(self, name: str, count: int) -> None:
         repeat = next((repeat for repeat, names in self.names.items() if name in names), None)
