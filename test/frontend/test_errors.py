@@ -366,6 +366,8 @@ VECTORS = Tensor(1), Tensor(1)
         (lambda: tw.make(each(4), copy, VECTORS, output_dir="."), "kernel.export"),
         (lambda: tw.make(each(4), copy, VECTORS, max_num_configs=0), "positive integer"),
         (lambda: tw.make(each(4), copy, (Tensor(1, jagged_dim=0), Tensor(1))), "jagged"),
+        (lambda: tw.spec((-1,), tw.float32), "no array has shape"),
+        (lambda: tw.tuning.load(__file__ + ".missing"), "cannot read"),
         (lambda: tw.jit(copy), "'x' has no view"),
     ],
 )

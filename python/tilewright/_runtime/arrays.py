@@ -18,6 +18,7 @@ from tilewright._core.errors import Error
 from tilewright._core.limits import MAX_RANK
 from tilewright._core.sources import MISSING, ArraySpec
 from tilewright._runtime import _launcher
+from tilewright._runtime.reporting import for_the_user
 
 _DLPACK_KINDS = {"int": 0, "uint": 1, "float": 2, "bool": 6}
 _DLPACK_FORMATS = {dtypes.bfloat16: 4, dtypes.float8_e4m3fn: 10, dtypes.float8_e5m2: 12}
@@ -120,6 +121,7 @@ def packed_strides(shape: Sequence[int]) -> tuple[int, ...]:
     return tuple(math.prod(max(n, 1) for n in shape[axis + 1 :]) for axis in range(len(shape)))
 
 
+@for_the_user()
 def spec(shape: int | Iterable[int], dtype: object) -> ArraySpec:
     """Stands in for a contiguous, aligned array in `kernel.compile`."""
     try:

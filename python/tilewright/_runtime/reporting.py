@@ -5,7 +5,7 @@ import sys
 import time
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ContextDecorator, contextmanager
 from itertools import count, islice
 from types import FrameType
 from typing import Self
@@ -15,7 +15,7 @@ from tilewright._core.errors import Error, Span
 _NOT_THE_USER = ("tilewright", "torch", "contextlib")
 
 
-class for_the_user:  # noqa: N801 (it is used like a function, as `suppress` is)
+class for_the_user(ContextDecorator):  # noqa: N801 (it is used like a function)
     """Gives an `Error` the caller's line if it has no place, and drops our frames from it."""
 
     def __enter__(self) -> None:

@@ -9,6 +9,7 @@ from typing import Any, Self, get_origin
 from tilewright._core.errors import Error, Span
 from tilewright._runtime import store
 from tilewright._runtime.choices import LEVELS, Choices
+from tilewright._runtime.reporting import for_the_user
 
 _FORMAT, _VERSION = "tilewright-tuning", 1
 
@@ -66,6 +67,7 @@ def results() -> list[Result]:
     return sorted(known, key=lambda result: (result.name, result.card, result.key))
 
 
+@for_the_user()
 def save(path: str | os.PathLike[str]) -> int:
     """Write `results()` to a text file, and give their number."""
     entries = [asdict(result) for result in results()]
@@ -77,6 +79,7 @@ def save(path: str | os.PathLike[str]) -> int:
     return len(entries)
 
 
+@for_the_user()
 def load(path: str | os.PathLike[str]) -> int:
     """Use the results in a file that `save` wrote, at every level, and give their number."""
     try:
