@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from functools import partial
 
 from tilewright._builder.casts import cast
-from tilewright._builder.sizes import as_size, emit_size
+from tilewright._builder.checks import require
+from tilewright._builder.sizes import as_size, emit_size, from_size
 from tilewright._builder.tracing import current
-from tilewright._builder.values import Value, ValueLike
+from tilewright._builder.values import Value, ValueLike, define
 from tilewright._builder.views import Array, View
 from tilewright._core import dtypes, symbolic
 from tilewright._core.dtypes import DType
@@ -42,6 +43,10 @@ def array(
         if not isinstance(size, int) and str(size) not in tracer.shape_variables:
             tracer.variables[str(size)] = partial(read, axis)
             tracer.shape_variables.add(str(size))
+        if str(size) in tracer.batches:
+            own = define(read(axis), dtypes.int64)
+            message = f"axis {axis} of '{name}' must have an entry for each of the {size} rows"
+            require(own == from_size(size), message, at_launch=True)
     sizes = [*map(as_size, sizes)]
     return View(Array(name, dtype, other, handle, tracer.root), Layout.of(sizes))
 

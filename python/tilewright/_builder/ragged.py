@@ -64,7 +64,7 @@ class Rows:
     def declare(cls, name: str, indices: Indices, batch: "Size | None", total: Size) -> Self:
         """Add the arguments `name.offsets` and `name.lengths`, and bind or check `batch`."""
         tracer, offsets = current(), array(f"{name}.offsets", [None], indices[0])
-        lengths = indices[1] and array(f"{name}.lengths", [None], indices[1])
+        lengths = array(f"{name}.lengths", [None], indices[1]) if indices[1] else None
         count = maximum(offsets.sizes[0] - 1, 0) if lengths is None else lengths.sizes[0]
         if batch is None:
             return cls(offsets, lengths, count, total)
@@ -73,6 +73,7 @@ class Rows:
             require(has_batch, f"'{name}' must have {batch} rows", at_launch=True)
         else:
             define_size(str(batch), count)
+            tracer.batches.add(str(batch))
         return cls(offsets, lengths, batch, total)
 
     def at(self, row: Any) -> Row:

@@ -61,7 +61,7 @@ class JaggedSpec:
 
     @property
     def indices(self) -> tuple[DType, DType | None]:
-        return self.offsets.value.dtype, self.lengths and self.lengths.value.dtype
+        return self.offsets.value.dtype, self.lengths.value.dtype if self.lengths else None
 
     @property
     def index_arguments(self) -> list[Argument]:

@@ -4,7 +4,7 @@ Each jagged array leaves its values in its slot. Its offsets and lengths follow 
 more keyword says what belongs together.
 """
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -103,7 +103,7 @@ def _ragged_results(traces: Any, plain: Passed) -> Sequence[tuple[int, int] | No
     return forms
 
 
-def _rank(value: Any) -> Hashable:
+def _rank(value: Any) -> object:
     shape = getattr(value, "shape", value)
     return len(shape) if isinstance(shape, tuple | list) else type(value)
 

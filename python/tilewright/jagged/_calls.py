@@ -2,7 +2,7 @@
 
 import functools
 import numbers
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 from tilewright import _builder as build
@@ -25,7 +25,7 @@ def public(function: Callable[_P, _R]) -> Callable[_P, _R]:
 
     def run(args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         try:
-            result = function(*map(as_jagged, args), **{k: as_jagged(v) for k, v in kwargs.items()})  # type: ignore[call-arg]
+            result = function(*map(as_jagged, args), **{k: as_jagged(v) for k, v in kwargs.items()})
         except Error as error:
             error.spans = ()  # Its place may be in a kernel of ours.
             with for_the_user():
@@ -106,7 +106,7 @@ class _Written:
         return Binding(key, trace, arguments, count if len(results) == 1 else tuple(results))
 
 
-def _form(value: object) -> Hashable:
+def _form(value: object) -> object:
     if isinstance(value, JaggedSpec):
         return _form(value.values), value.dim, value.indices
     return (value.dtype, len(value.shape)) if isinstance(value, ArraySpec) else type(value)

@@ -1,6 +1,5 @@
 """Between jagged arrays and padded ones."""
 
-import numbers
 from collections.abc import Sequence
 from typing import Any
 
@@ -31,7 +30,7 @@ def to_padded(x: Any, max_length: int | Sequence[int], padding_value: float = 0)
     x, length = expect_jagged(x), as_count(first, "max_length")
     fill: Any = padding_value
     fill = fill.item() if isinstance(fill, np.generic) else fill
-    if not isinstance(fill, numbers.Real | Value):
+    if not isinstance(fill, int | float | Value):
         raise Error(f"'padding_value' must be a number, not {type(fill).__name__}")
     if isinstance(x.values, Jagged) != bool(inner):
         axes = x.shape.count(None)
@@ -39,7 +38,7 @@ def to_padded(x: Any, max_length: int | Sequence[int], padding_value: float = 0)
             f"'max_length' needs one length for each ragged axis, of which there are {axes}"
         )
     if inner:
-        x = x._like(to_padded(x.values, inner, fill), 1)
+        x = x._like(to_padded(x.values, inner, padding_value), 1)
     if array_rules():
         return fused.to_padded(x.values, x.offsets, x.lengths, x.dim, length, fill)
     fill = int(fill) if isinstance(fill, bool) else fill
@@ -62,7 +61,7 @@ def from_padded(dense: Any, offsets: Any, total: int | None = None) -> Jagged:
         check_indices(vector, "offsets")
         if not vector.shape[0]:
             raise Error("the offsets are empty", remedy="a batch of no rows has the offsets [0]")
-    shape = getattr(dense, "shape", ())
+    shape: Sequence[Any] = getattr(dense, "shape", ())
     if len(shape) < 2 + len(inner) or None in shape:
         raise Error(f"'dense' must be a dense array with at least {2 + len(inner)} axes")
     if shape[0] != first.shape[0] - 1:
@@ -121,7 +120,7 @@ def _unpadded(dense: ArraySpec, *_: object, total: int, dim: tuple[int]) -> list
 def _unpad(spec: ArraySpec, offsets: ArraySpec, lengths: ArraySpec | None, dim: tuple[int]) -> None:
     axis, total, others = dim[0] - 1, symbolic.variable("total"), sizes(len(spec.shape) - 2)
     dense = build.array("dense", [None, *others[:axis], None, *others[axis:]], spec.dtype)
-    rows = Rows.declare("out", (offsets.dtype, lengths and lengths.dtype), None, total)
+    rows = Rows.declare("out", (offsets.dtype, lengths.dtype if lengths else None), None, total)
     out = build.array("out", [*others[:axis], total, *others[axis:]], spec.dtype)
 
     def write(row: Value, room: View, before: Size, length: Size) -> None:

@@ -93,3 +93,11 @@ func.func @nested_grids(%n: i64) {
   }) : (i64) -> ()
   return
 }
+
+// -----
+
+func.func @float_offsets(%offsets: !tile.view<f32, [[4]]>, %n: i64) {
+  // expected-error @below {{needs a vector of i32 or i64 starts}}
+  "tile.ragged"(%offsets, %n, %n, %n) {label = "n"} : (!tile.view<f32, [[4]]>, i64, i64, i64) -> ()
+  return
+}

@@ -47,3 +47,10 @@ func.func @scratch(%m: i64, %n: i64) {
   %pointer = "tile.address"(%scratch) : (!array) -> !tile.pointer<f16>
   return
 }
+
+// CHECK-LABEL: func.func @rows
+func.func @rows(%offsets: !tile.view<i32, [["?"]]>, %row: i64, %batch: i64, %total: i64) {
+  // CHECK-NEXT: "tile.ragged"(%arg0, %arg1, %arg2, %arg3) {label = "n"}
+  "tile.ragged"(%offsets, %row, %batch, %total) {label = "n"} : (!tile.view<i32, [["?"]]>, i64, i64, i64) -> ()
+  return
+}

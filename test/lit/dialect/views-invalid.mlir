@@ -156,3 +156,19 @@ func.func @nested_positions(%a: !tile.view<f32, [[4]]>) {
   %0 = "tile.index"(%a) {positions = [[0]]} : (!tile.view<f32, [[4]]>) -> !tile.view<f32, [[]]>
   return
 }
+
+// -----
+
+func.func @segment_without_an_end(%x: !tile.view<f32, [[10]]>) {
+  // expected-error @below {{needs two bounds}}
+  %0 = "tile.segment"(%x) {axis = 0, start = 2, stop} : (!tile.view<f32, [[10]]>) -> !tile.view<f32, [[8]]>
+  return
+}
+
+// -----
+
+func.func @segment_is_clamped(%x: !tile.view<f32, [[10]]>) {
+  // expected-error @below {{gives [[10]]}}
+  %0 = "tile.segment"(%x) {axis = 0, start = -2, stop = 12} : (!tile.view<f32, [[10]]>) -> !tile.view<f32, [[14]]>
+  return
+}

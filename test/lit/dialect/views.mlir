@@ -48,3 +48,11 @@ func.func @dynamic(%x: !tile.view<ui8, [["n"]]>, %n: i64) {
       : (!tile.view<ui8, [["?"], ["block"]]>, i64) -> !tile.view<ui8, [["block"]]>
   return
 }
+
+// CHECK-LABEL: func.func @row
+func.func @row(%values: !tile.view<f32, [["total", 8]]>, %start: i64, %stop: i64) {
+  // CHECK-NEXT: "tile.segment"(%arg0, %arg1, %arg2) {axis = 0 : i64, start = "?", stop = "?"}
+  %row = "tile.segment"(%values, %start, %stop) {axis = 0, start = "?", stop = "?"}
+      : (!tile.view<f32, [["total", 8]]>, i64, i64) -> !tile.view<f32, [["n", 8]]>
+  return
+}

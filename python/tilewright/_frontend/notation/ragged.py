@@ -80,7 +80,8 @@ def bind(
     plan = _by_rows(expression, plan, form.batch, names)
     traced = source.traced(plan, _ragged_program(source.program), form)
 
-    arguments, results = dict(plan.arguments) | {n: a for n, a in passed.items() if a}, []
+    arguments = dict(plan.arguments) | {name: a for name, a in passed.items() if a}
+    results: list[Any] = []
     for name, argument in jagged.items():
         parts = (f"{name}.offsets", f"{name}.lengths")
         arguments |= zip(parts, argument.value.index_arguments, strict=False)
@@ -180,12 +181,12 @@ def _by_rows(expression: Expression, plan: Plan, batch: str, names: set[str]) ->
             raise left_out(expression, axis)
 
     def separated(round: Round) -> Round:
-        groups = (g for run in round.runs for g in groupby(run, lambda a: a * (a in special)))
+        groups = (group for run in round.runs for group in groupby(run, special.get))
         runs = [(batch,), *(tuple(run) for key, run in groups if key != batch)]
         rows = next((run[0] for run in runs if run[0] in names), round.rows)
         return replace(round, runs=tuple(runs), rows=None if rows == batch else rows, multiple=1)
 
-    special = {batch, *names}
+    special = {name: name for name in (batch, *names)}
     sources = tuple(pair for pair in plan.sources if pair[0] not in special)
     return replace(plan, sources=sources, rounds=tuple(map(separated, plan.rounds)))
 
