@@ -77,6 +77,7 @@ CASES = {
     "batch of a jagged array cannot be in brackets": lambda: ein.sum("[b n] d", X),
     "cannot reduce axis b": lambda: over_the_batch(X),
     "ragged axis of .* must be one named axis": lambda: ein.id("b (n 2) d -> b n 2 d", X),
+    "no one size to solve for": lambda: ein.matches("b n d", X),
     "by itself": lambda: ein.id("b n d -> (b n) d", X),
     "is ragged, so it has no one size": lambda: ein.id("b n d -> b n d", X, n=3),
     "batch of the jagged arrays first": lambda: ein.id("b n d -> n b d", X),

@@ -155,6 +155,27 @@ def test_a_compiled_function_sees_each_new_jagged_array(device):
 
 
 @torch.no_grad()
+def test_thousands_of_skewed_rows_and_a_very_long_one(device):
+    batch, longest = (3000, 60_000) if device == "cuda" else (40, 1500)
+    lengths = (200 * torch.rand(batch) ** 4).long()
+    lengths[batch // 3] = longest
+    offsets = torch.nn.functional.pad(lengths.cumsum(0), (1, 0)).int().to(device)
+    x, bias = tw.Jagged(random(device, int(offsets[-1]), 24), offsets), random(device, batch, 1, 24)
+    rows, weights = rows_of(x), random(device, batch, 24, 16)
+    back = jagged.from_padded(jagged.to_padded(x, 100), offsets)
+    for found, expected in (
+        (x + bias, map(torch.add, rows, bias)),
+        (x @ weights, map(torch.matmul, rows, weights)),
+        (jagged.softmax(x) * longest, (row.softmax(0) * longest for row in rows)),
+        (back, (torch.cat([row[:100], 0 * row[100:]]) for row in rows)),
+    ):
+        torch.testing.assert_close(found.values, torch.cat([*expected]), rtol=1e-4, atol=1e-4)
+    sums = torch.stack([row.double().sum(0) for row in rows]).float()
+    for found in (jagged.sum(x), ein.sum("b [n] d", x)):
+        torch.testing.assert_close(found, sums, rtol=1e-4, atol=1e-2)
+
+
+@torch.no_grad()
 def test_a_cuda_graph_follows_the_offsets(gpu):
     x, dense = packed("cuda", 8), random("cuda", 5, 31, 8)
 

@@ -105,6 +105,14 @@ def test_ein_operations(backend, rng):
     np.testing.assert_allclose(sums.T, [row.sum((0, 1)) for row in rows], atol=1e-5)
 
 
+def test_coordinates_count_from_the_start_of_a_row(backend):
+    x, places = tw.Jagged(np.arange(5.0), np.array([0, 2, 5])), np.array([1, 1])
+    assert call(backend, ein.get_at, "b [n], b -> b", x, places).tolist() == [1, 3]
+    assert call(backend, ein.argmax, "b [n] -> b", x).tolist() == [1, 2]
+    added = call(backend, ein.add_at, "b [n], b, b -> b [n]", x, places, np.array([10.0, 20]))
+    assert added.values.tolist() == [0, 11, 2, 23, 4]
+
+
 def test_a_jagged_array_as_out(backend, rng):
     x = random_jagged(rng, skewed(rng, 5, 9), 2)
     out, per_row = with_gaps(rng, x), rng.random((5, 2), np.float32)

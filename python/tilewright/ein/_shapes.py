@@ -13,6 +13,7 @@ from tilewright._frontend.notation.syntax import (
     nodes_of,
     parse,
 )
+from tilewright._runtime.ragged import is_jagged
 from tilewright._runtime.reporting import for_the_user
 
 
@@ -64,6 +65,8 @@ def _parsed(description: str, arrays: Sequence[Any]) -> Expression:
     for array in arrays:
         if not (array is None or isinstance(array, int | float) or hasattr(array, "shape")):
             raise Error(f"expected an array, not {type(array).__name__}")
+        if is_jagged(array):
+            raise Error("a ragged axis has no one size to solve for", remedy="pass the values")
     return expression
 
 

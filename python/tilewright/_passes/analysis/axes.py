@@ -196,8 +196,8 @@ def _restrict(axes: dict[str, Axis], program: ir.OpView, symbols: Symbols) -> No
             axis.why_whole = axis.why_whole or (reason, to_spans(op.location))
             axis.is_parallel &= is_lane_wise
     for op in walk(program, tile.ScanOp):
-        if label := scanned_axis(op):
-            _restrict_scanned(axes[label], op, [axes[other] for other in labels_of(op.results)])
+        if scanned := scanned_axis(op):
+            _restrict_scanned(axes[scanned], op, [axes[other] for other in labels_of(op.results)])
 
 
 def _restrict_scanned(axis: Axis, op: tile.ScanOp, spanned: list[Axis]) -> None:
