@@ -132,7 +132,7 @@ class Estimate(Footprint):
         def each_thread(site: Site) -> Column:
             return np.maximum(self._lanes(site.shape) / self.threads, 1)
 
-        instructions = (
+        instructions: Column = (
             40
             + ROW_SEARCH * bool(self._ragged)
             + sum(
