@@ -100,15 +100,32 @@ def test_a_dense_layer_is_one_launch(device):
 
 @pytest.mark.parametrize("masking", ["causal", "mask"])
 def test_attention_is_one_launch(device, masking):
-    q, k, v = (torch.randn(2, heads, 40, 16, device=device).half() for heads in (4, 2, 2))
+    q, k, v = (torch.randn(2, heads, 48, 16, device=device).half() for heads in (4, 2, 2))
     if masking == "causal":
         options = {"is_causal": True, "enable_gqa": True}
     else:
-        q, mask = q[:, :2], torch.randn(2, 1, 40, 40, device=device).half()
+        q, mask = q[:, :2], torch.randn(2, 1, 48, 48, device=device).half()
         mask[0, 0, :, :9] = -torch.inf
         options = {"attn_mask": mask}
     report = check(lambda: F.scaled_dot_product_attention(q, k, v, **options), atol=4e-3, rtol=0)
     assert (report.launches, report.in_pytorch) == (1, {})
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("cudnn", (None, False, 0.0, True)),
+        ("efficient", (None, False, 0.0, True)),
+        ("flash", (0.0, True)),
+    ],
+)
+def test_each_of_the_attention_ops_of_cuda_has_a_rule(name, options):
+    op = getattr(torch.ops.aten, f"_scaled_dot_product_{name}_attention")
+    q, k, v = torch.randn(3, 1, 2, 24, 8)
+    torch.compiler.reset()
+    result = compiled(lambda: op(q, k, v, *options, scale=0.3)[0])()
+    expected = F.scaled_dot_product_attention(q, k, v, is_causal=True, scale=0.3)
+    torch.testing.assert_close(result, expected)
 
 
 def test_a_wholly_masked_row_of_attention_is_zero():

@@ -8,6 +8,7 @@ import pytest
 import tilewright as tw
 import tilewright.language as tl
 from support.graphs import launches, programs
+from support.notation import FAMILIES, random_case
 from tilewright import ein
 
 BLOCK = tw.block_size()
@@ -102,6 +103,27 @@ def test_a_whole_axis_kernel_joins_its_neighbours(backend, rng):
     assert len(launches(fused, a, b, 0.5)) == 1
     expected = (a @ b * 0.5).transpose(1, 0, 2).reshape(5, 15) + 1
     np.testing.assert_allclose(backend.call(fused, a, b, 0.5), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_a_random_expression_agrees_with_einx(name):
+    einx, case = pytest.importorskip("einx"), random_case(name, 3)
+    expected = getattr(einx, name)(case.description, *map(np.array, case.arrays), **case.keywords)
+    fused = tw.fuse(lambda *arrays: getattr(ein, name)(case.description, *arrays, **case.keywords))
+    result = fused(*map(np.asarray, case.arrays))
+    assert result.shape == np.shape(expected)
+    np.testing.assert_allclose(result, expected, rtol=1e-5, atol=1e-6)
+
+
+def test_regrouping_flipping_and_splitting_are_views(backend, x):
+    @tw.fuse
+    def function(x):
+        _, right = ein.id("a (b + c) -> a b, a c", ein.flip("a [b]", x * 2), b=2)
+        return ein.sum("(a [k]) c -> c a", right, k=2)
+
+    assert len(launches(function, x)) == 1
+    expected = (x * 2)[:, ::-1][:, 2:].reshape(2, 2, 4).sum(1).T
+    np.testing.assert_array_equal(backend.call(function, x), expected)
 
 
 def test_other_kernels_stay_launches_of_their_own(backend, rng):

@@ -54,7 +54,8 @@ class RandomGraph:
                 self._choose(makers)(at, self._values[at].shape)
             else:
                 self._input(self._choose(self.SIZES, 2))
-        self._outputs = [*self._rng.integers(len(self._values), size=2), len(self._values) - 1]
+        computed = [at for at, (function, _) in enumerate(self._steps) if function] or [0]
+        self._outputs = [*self._choose(computed, 2), computed[-1]]
         self.expected = [self._values[at] for at in self._outputs]
 
     def __call__(self, *inputs):
@@ -159,7 +160,11 @@ class RandomGraph:
     def _make_gather(self, at, shape):
         if shape:
             picks = self._rng.integers(-shape[0], shape[0], 5)
-            self._add(lambda x: x[picks], None, at)
+            self.inputs.append(picks)
+            self._steps.append((None, ()))
+            self._values.append(picks)
+            self._add(lambda x, i: x[i], None, at, len(self._values) - 1)
+            self._values[-2] = np.empty(0)  # No other step takes it.
 
     def _make_mask(self, at, shape):
         if shape:

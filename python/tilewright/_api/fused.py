@@ -5,15 +5,15 @@ import inspect
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
-from types import MethodType
+from types import FunctionType, MethodType
 from typing import Any
 
 from tilewright._builder import Value, places
 from tilewright._builder.tracing import array_rules
 from tilewright._core.errors import Error
 from tilewright._core.sources import ArraySpec, Dependency, constant_key
-from tilewright._frontend.bodies.dependencies import Dependencies
-from tilewright._fusion.libraries import Library, describe, is_array, signature_of
+from tilewright._frontend.bodies.dependencies import Dependencies, home
+from tilewright._fusion.libraries import Library, describe, is_array, quick_signer, signature_of
 from tilewright._fusion.programs import Program
 from tilewright._fusion.tracing import FunctionGraph
 from tilewright._runtime import pytorch
@@ -80,9 +80,11 @@ class Fused:
                 return trace.program.text
             inputs += trace.captured
             _check(inputs, trace.written)
-            written = [inputs[index] for index in trace.written]
+            if trace.written:
+                pytorch.mark_written(inputs[index] for index in trace.written)
             outputs = iter(trace.program(inputs))
-            pytorch.mark_written(written)
+            if trace.result is _Output:
+                return _owner(next(outputs))
             return _map(lambda x: _owner(next(outputs)) if x is _Output else x, trace.result)
 
     def _trace(self, args: tuple[Any, ...], kwargs: dict[str, Any], inputs: list[Any]) -> _Trace:
@@ -122,22 +124,27 @@ class Fused:
             result = self._function(*args, **kwargs)
         except Error as error:
             raise error.at(places.of_traceback(error.__traceback__)) from None
-        outside = _Surroundings()
-        _map(outside.read_whole, [self._function, args, kwargs])
+        outside = _Surroundings(self._function)
+        _map(outside.read_whole, [args, kwargs])
         graph.dependencies |= dict.fromkeys(outside)
         return result
 
 
 class _Surroundings(Dependencies):
-    """What a function may read besides its arrays. A graph reads those afresh in each run."""
+    """What a function may read besides its arguments. It does not look into installed libraries."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__()
+        self._package = home(function).partition(".")[0]
+        self.read_whole(function)
 
     def read_whole(self, value: object) -> None:
         self.read_opaque(self.watch(value))
 
     def watch(self, value: Any) -> Any:
-        is_library = str(
-            getattr(value, "__module__", None) or getattr(value, "__name__", "")
-        ).startswith("tilewright.")
+        package = home(value).partition(".")[0]
+        is_installed = isinstance(value, FunctionType) and "-packages" in value.__code__.co_filename
+        is_library = package == "tilewright" or (is_installed and package != self._package)
         return value if is_library else super().watch(value)
 
 
@@ -160,6 +167,9 @@ def _is_input(leaf: object) -> bool:
 
 def _flatten(tree: Any, inputs: list[Any]) -> Any:
     """Collect the arrays and floats, and give a key for all the rest."""
+    if (sign := quick_signer(type(tree))) and not getattr(tree, "is_nested", False):
+        inputs.append(tree)
+        return sign(tree)
     if isinstance(tree, tuple | list):
         return type(tree), *[_flatten(item, inputs) for item in tree]
     if isinstance(tree, dict):

@@ -2,7 +2,8 @@
 
 import sys
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -21,24 +22,37 @@ def is_array(value: object) -> bool:
 
 
 def describe(value: Any) -> Array:
-    return (
-        Array.standing_for(value) if isinstance(value, ArraySpec) else interchange.read_array(value)
-    )
+    if isinstance(value, ArraySpec):
+        return Array.standing_for(value)
+    return interchange.read_array(value.detach() if pytorch.is_tensor(value) else value)
 
 
 def layout_of(value: object) -> Layout:
-    array = describe(value.detach() if pytorch.is_tensor(value) else value)  # type: ignore[attr-defined]
+    array = describe(value)
     return Layout(array.shape, array.strides, array.dtype)
 
 
 def signature_of(value: Any) -> tuple[Any, ...]:
     """All about an array that a graph is specialised on."""
-    if isinstance(value, np.ndarray):
-        return value.shape, value.strides, value.dtype
-    if pytorch.is_tensor(value):
-        return value.shape, value.stride(), value.dtype, value.device, value.is_neg()
+    if sign := quick_signer(type(value)):
+        return sign(value)
     array = describe(value)
     return type(value), array.shape, array.strides, array.dtype, array.device
+
+
+@cache
+def quick_signer(kind: type) -> Callable[[Any], tuple[Any, ...]] | None:
+    """`signature_of` for the commonest types, which need no `describe`."""
+    torch = sys.modules.get("torch")
+    if torch and kind in (torch.Tensor, torch.nn.Parameter):
+        return lambda tensor: (
+            tensor.shape,
+            tensor.stride(),
+            tensor.dtype,
+            tensor.device,
+            tensor.is_neg(),
+        )
+    return attrgetter("shape", "strides", "dtype") if kind is np.ndarray else None
 
 
 class Library:

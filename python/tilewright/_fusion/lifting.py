@@ -5,41 +5,34 @@ Its views become restrides. Its grid becomes one more axis, in front of every va
 
 import math
 import operator
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import tilewright._builder as build
 from tilewright._builder import Value, shapes
 from tilewright._builder.values import apply
-from tilewright._core import symbolic
-from tilewright._core.geometry import Layout
+from tilewright._core import geometry, symbolic
 from tilewright._core.mlir import arith, func, ir
-from tilewright._core.symbolic import Size, Variable
+from tilewright._core.symbolic import Size
 from tilewright._dialects import tile
 from tilewright._dialects.attributes import from_attribute, get_attribute
-from tilewright._dialects.constants import constant_value
+from tilewright._dialects.constants import constant, constant_value
 from tilewright._dialects.locations import error_at
 from tilewright._dialects.types import dtype_of, integer, shape_of
-from tilewright._fusion import arrays
+from tilewright._fusion import routes
+from tilewright._fusion.routes import NotLiftable, Route, Stride
 from tilewright._passes import rewriting
 from tilewright._passes.analysis.symbols import Symbols
 from tilewright._passes.fuse.reading import is_fusible
 from tilewright._runtime.signature import only_kernel
 
-_DESCRIPTIONS = (tile.ViewOp, tile.AxisOp, tile.GridOp, func.ReturnOp)
 
-
-class NotLiftable(Exception):  # noqa: N818
-    """The kernel does something that only a launch of its own can."""
-
-
-class _Access(NamedTuple):
-    """In row-major elements of an argument, along the grid's axes and then the tile's."""
-
-    argument: int
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    offset: int
+class _Step(NamedTuple):
+    op: ir.OpView
+    counts: tuple[int, ...]
+    """Of the grid that it is in, or that it is."""
+    route: Route | None = None
 
 
 class Lifted:
@@ -47,21 +40,27 @@ class Lifted:
         """`sizes` has the arrays' sizes by label, and the integer arguments by name."""
         self._module = ir.Module.parse(text)
         self._kernel = only_kernel(self._module)
+        for argument in self._kernel.arguments:
+            name = tile.argument_attributes(argument).get("tile.name")
+            if isinstance(argument.type, ir.IntegerType) and name in sizes:
+                with rewriting.before(self._kernel.entry_block.operations[0]):
+                    argument.replace_all_uses_with(constant(argument.type, sizes[name]))
         self._symbols = Symbols(self._kernel)
-        self._known: dict[str, Size] = {f"${name}": size for name, size in sizes.items()}
-        self._known |= sizes
+        self._known: dict[str, Size] = dict(sizes)
         self._extents: dict[str, int] = {}
         self._numbers: dict[ir.Value, Any] = {}
-        self._counts: tuple[int, ...] = ()
-        self._position: Sequence[ir.Value] = ()
-        self._ops: list[tuple[ir.OpView, _Access | None]] = []
-        if len(rewriting.walk(self._kernel, tile.GridOp)) > 1:
-            raise NotLiftable
-        for op in rewriting.walk(self._kernel):
-            self._study(op)
-        stored = [a.argument for op, a in self._ops if a and isinstance(op, tile.StoreOp)]
-        loaded = {a.argument for op, a in self._ops if a and isinstance(op, tile.LoadOp)}
-        if len(stored) != len(set(stored) - loaded):
+        self._steps: list[_Step] = []
+        for op in self._kernel.entry_block.operations:
+            counts = self._enter(op) if isinstance(op, tile.GridOp) else ()
+            for inner in op.program.operations if isinstance(op, tile.GridOp) else [op]:
+                self._study(inner, counts)
+        stores, loaded = defaultdict(list), set()
+        for op, _, route in self._steps:
+            if route and isinstance(op, tile.StoreOp):
+                stores[route.argument].append(route)
+            elif route:
+                loaded.add(route.argument)
+        if loaded & stores.keys() or not all(map(routes.fill_their_array, stores.values())):
             raise NotLiftable
 
     def __call__(self, arguments: Sequence[Any]) -> dict[int, Value]:
@@ -70,65 +69,64 @@ class Lifted:
         for parameter, argument in zip(self._kernel.arguments, arguments, strict=True):
             if not isinstance(parameter.type, tile.ViewType):
                 values[parameter] = build.cast(argument, dtype_of(parameter.type))
-        batch = (math.prod(self._counts),)
-        for axis, position in enumerate(self._position):
-            at = shapes.broadcast_to(shapes.positions(self._counts, axis), self._counts)
-            values[position] = shapes.reshape(at, batch)
-        outputs = {}
-        for op, access in self._ops:
-            if access is None:
-                operands = [self._batched(values[value], value) for value in op.operands]
-                values |= dict.fromkeys(op.results, self._compute(op, operands))
+        written = defaultdict(list)
+        for op, counts, route in self._steps:
+            if isinstance(op, tile.GridOp):
+                for axis, position in enumerate(op.program.arguments):
+                    at = shapes.broadcast_to(shapes.positions(counts, axis), counts)
+                    values[position] = shapes.reshape(at, (math.prod(counts),))
+            elif route is None:
+                operands = [
+                    shapes.broadcast_to(values[v], self._shape(v, counts)) for v in op.operands
+                ]
+                values |= dict.fromkeys(op.results, self._compute(op, operands, counts))
             elif isinstance(op, tile.LoadOp):
-                loaded = arrays.restride(arguments[access.argument], *access[1:])
-                loaded = build.bitcast(loaded, dtype_of(op.tile.type))
-                values[op.tile] = shapes.reshape(loaded, self._shape(op.tile))
-            else:
-                value = shapes.reshape(self._batched(values[op.tile], op.tile), access.shape)
-                array = self._kernel.arguments[access.argument]
-                value = shapes.transpose(value, _outermost_first(access))
-                outputs[access.argument] = build.bitcast(
-                    shapes.reshape(value, self._array_shape(array)), array.type.dtype
+                loaded = build.bitcast(
+                    route.read(arguments[route.argument]), dtype_of(op.tile.type)
                 )
-        return outputs
+                values[op.tile] = shapes.reshape(loaded, self._shape(op.tile, counts))
+            else:
+                value = shapes.broadcast_to(values[op.tile], self._shape(op.tile, counts))
+                written[route.argument].append((route, build.bitcast(value, op.array.type.dtype)))
+        return {argument: routes.assemble(pieces) for argument, pieces in written.items()}
 
-    def _study(self, op: ir.OpView) -> None:
+    def _enter(self, grid: tile.GridOp) -> tuple[int, ...]:
+        counts = tuple(map(self._integer, grid.operands))
+        for axis, position in enumerate(grid.program.arguments):
+            self._known[str(self._symbols.size(position))] = routes.counter(axis, counts[axis])
+        self._steps.append(_Step(grid, counts))
+        return counts
+
+    def _study(self, op: ir.OpView, counts: tuple[int, ...]) -> None:
         match op:
+            case tile.ViewOp() | func.ReturnOp():
+                pass
             case tile.AxisOp():
                 self._extents[op.label.value] = self._integer(op.size)
-            case tile.GridOp():
-                self._counts = tuple(map(self._integer, op.operands))
-                self._position = list(op.program.arguments)
-                for axis, position in enumerate(self._position):
-                    counter = _counter(axis, self._counts[axis])
-                    self._known[str(self._symbols.size(position))] = counter
             case tile.LoadOp() | tile.StoreOp():
-                self._ops.append((op, self._access(op)))
+                self._steps.append(_Step(op, counts, self._route(op, counts)))
             case tile.AssertOp() if op.condition in self._numbers:
                 if not self._numbers[op.condition]:
                     raise error_at(op, op.message.value)
-            case _ if isinstance(op, _DESCRIPTIONS):
-                pass
             case _ if len(op.results) == 1 and (number := self._number(op)) is not None:
                 self._numbers[op.result] = number
             case _ if is_fusible(op):
-                self._ops.append((op, None))
+                self._steps.append(_Step(op, counts))
             case _:
                 raise NotLiftable
 
     def _number(self, op: ir.OpView) -> Any:
         """The value of a scalar that follows from the sizes."""
-        known: list[Any] = [self._numbers.get(operand) for operand in op.operands]
         if isinstance(op, arith.ConstantOp):
             return None if shape_of(op.result.type) else constant_value(op.result)
         if op.result.type == integer(64):
             return size if isinstance(size := self._size(op.result), int) else None
         if isinstance(op, arith.CmpIOp) and op.lhs.type == integer(64):
-            known = [self._size(operand) for operand in op.operands]
+            sides = [self._size(operand) for operand in op.operands]
             test = getattr(operator, arith.CmpIPredicate(op.predicate.value).name.lstrip("s"), None)
-            return test(*known) if test and {*map(type, known)} == {int} else None
-        if isinstance(op, arith.AndIOp) and None not in known:
-            return known[0] & known[1]
+            return test(*sides) if test and {*map(type, sides)} == {int} else None
+        if isinstance(op, arith.AndIOp) and all(value in self._numbers for value in op.operands):
+            return self._numbers[op.lhs] & self._numbers[op.rhs]
         return None
 
     def _size(self, value: ir.Value) -> Size:
@@ -139,63 +137,45 @@ class Lifted:
             raise NotLiftable
         return size
 
-    def _array_shape(self, array: ir.Value) -> Any:
-        sizes = self._symbols.view(array)[1].levels[0]
-        return tuple(symbolic.substitute(size, self._known) for size in sizes)
-
-    def _layout(self, view: ir.Value) -> tuple[ir.Value, Layout]:
-        if isinstance(view.owner, ir.Block):
-            return view, Layout.of(self._array_shape(view))
-        array, layout = self._layout(view.owner.source)
-        step = view.owner.as_step([*map(self._size, view.owner.parameters)])
-        return array, layout.then(step, view.owner.level)
-
-    def _access(self, op: tile.AccessOp) -> _Access:
-        array, layout = self._layout(op.array)
-        lanes = self._shape(op.tile)[bool(self._counts) :]
-        if (
-            op.indices
-            or op.mask is not None
-            or "volatile" in op.attributes
-            or lanes != layout.levels[0]
-        ):
+    def _route(self, op: tile.AccessOp, counts: tuple[int, ...]) -> Route:
+        array, symbolic_layout = self._symbols.view(op.array)
+        shape: Any = [symbolic.substitute(n, self._known) for n in symbolic_layout.source_shape]
+        if op.mask is not None or "volatile" in op.attributes or {*map(type, shape)} - {int}:
             raise NotLiftable
-        shape = (*self._counts, *lanes)
-        counters = [_counter(*axis) for axis in enumerate(shape)]
-        at, bounds = layout.locate((tuple(counters[len(self._counts) :]),))
-        if not all(
-            symbolic.is_at_most(0, b.index) and symbolic.is_at_most(b.index + 1, b.size)
-            for b in bounds
-        ):
-            raise NotLiftable
-        steps = tile.row_major(whole := self._array_shape(array))
-        flat = symbolic.recombine(sum(i * step for i, step in zip(at, steps, strict=True)))
-        strides, offset = [0] * len(shape), 0
-        for term in symbolic.terms(flat):
-            match term:
-                case (), factor:
-                    offset = factor
-                case (Variable(name),), factor if name.startswith("@"):
-                    strides[int(name[1:])] = factor
-                case _:
-                    raise NotLiftable
-        access = _Access(array.arg_number, shape, tuple(strides), offset)
-        if isinstance(op, tile.StoreOp) and not _covers(access, math.prod(whole)):
-            raise NotLiftable
-        return access
+        views, view = [], op.array
+        while view != array:
+            views.append(view.owner)
+            view = view.owner.source
+        layout, strides, is_static = geometry.Layout.of(shape), [], True
+        for view in reversed(views):
+            parameters = [*map(self._size, view.parameters)]
+            step, is_static = (
+                view.as_step(parameters),
+                is_static and {*map(type, parameters)} <= {int},
+            )
+            # A flatten is not affine, but it keeps the row-major order. So start afresh after it.
+            if isinstance(step, geometry.Flatten) and is_static and len(layout.levels) == 1:
+                strides.append(Stride.of(layout, layout.levels[0]))
+                layout = geometry.Layout(step.apply(layout.levels))
+            else:
+                layout = layout.then(step, view.level)
+        lanes = self._shape(op.tile, ())
+        counters = [routes.counter(len(counts) + axis, size) for axis, size in enumerate(lanes)]
+        names = (str(self._symbols.lane(*axis)) for axis in enumerate(shape_of(op.tile.type)))
+        named = dict(zip(names, counters, strict=True))
+        indices = [symbolic.substitute(self._size(index), named) for index in op.indices]
+        strides.append(Stride.of(layout, (*counts, *lanes), indices or counters))
+        return Route(array.arg_number, tuple(shape), strides)
 
-    def _shape(self, value: ir.Value) -> tuple[int, ...]:
+    def _shape(self, value: ir.Value, counts: tuple[int, ...]) -> tuple[int, ...]:
         lanes = (self._extents.get(extent, extent) for extent in shape_of(value.type))
-        return (*[math.prod(self._counts)] * bool(self._counts), *lanes)
+        return (*[math.prod(counts)] * bool(counts), *lanes)
 
-    def _batched(self, value: Value, original: ir.Value) -> Value:
-        return shapes.broadcast_to(value, self._shape(original))
-
-    def _compute(self, op: ir.OpView, operands: Sequence[Value]) -> Any:
+    def _compute(self, op: ir.OpView, operands: Sequence[Value], counts: tuple[int, ...]) -> Any:
         if isinstance(op, tile.AssertOp):
             return build.require(operands[0], op.message.value)
-        shape, dtype = self._shape(op.result), dtype_of(op.result.type)
-        attributes, lead = dict(op.attributes.items()), [0] * bool(self._counts)
+        shape, dtype = self._shape(op.result, counts), dtype_of(op.result.type)
+        attributes, lead = dict(op.attributes.items()), [0] * bool(counts)
         match op:
             case arith.ConstantOp():
                 return shapes.broadcast_to(build.cast(constant_value(op.result), dtype), shape)
@@ -206,25 +186,8 @@ class Lifted:
                 return build.dot(lhs, rhs, start, get_attribute(op, "precision"))
             case tile.BroadcastOp() | tile.TransposeOp():
                 name = "axes" if isinstance(op, tile.BroadcastOp) else "order"
-                attributes[name] = [
-                    *lead,
-                    *(a + len(lead) for a in from_attribute(attributes[name])),
-                ]
+                axes = from_attribute(attributes[name])
+                attributes[name] = [*lead, *(axis + len(lead) for axis in axes)]
             case tile.CombinerOp():
                 attributes["axis"] = op.axis.value + len(lead)
         return apply(op.name, operands, dtype, shape, **attributes)
-
-
-def _counter(axis: int, count: int) -> Size:
-    return symbolic.variable(f"@{axis}", 0, count - 1) if count > 1 else 0
-
-
-def _outermost_first(access: _Access) -> list[int]:
-    return sorted(range(len(access.shape)), key=lambda axis: -access.strides[axis])
-
-
-def _covers(access: _Access, elements: int) -> bool:
-    """Whether a store writes each element of its array once, with no axis reversed."""
-    axes = [axis for axis in _outermost_first(access) if access.shape[axis] > 1]
-    shape, strides = ([of[axis] for axis in axes] for of in (access.shape, access.strides))
-    return math.prod(shape) == elements and tuple(strides) == tile.row_major(shape)

@@ -57,7 +57,8 @@ class Program:
     def __init__(self, graph: Graph, library: Library, *, merge: bool = True) -> None:
         self.launches: list[Launch] = []
         self._library, self._is_warm = library, library.device is None
-        self._steps: list[Callable[[Slots], None]] = []
+        self._steps: list[tuple[Callable[[Slots], None], list[int]]] = []
+        """Each with the slots to clear after it."""
         with mlir_context():
             run_passes(graph.module, [Fuse(merge=merge)])
             self.text = print_ir(graph.module, locations=False)
@@ -68,8 +69,10 @@ class Program:
         if not self._is_warm:
             self._compile_ahead()
         slots += self._spare
-        for step in self._steps:
+        for step, freed in self._steps:
             step(slots)
+            for slot in freed:
+                slots[slot] = None
         results = [read(slots) for read in self._results]
         slots.clear()
         return results
@@ -88,15 +91,14 @@ class Program:
         for op in main.entry_block.operations:
             match op:
                 case tile.BufferOp():
-                    allocate = self._library.allocator(self._layouts[op.array])
-                    self._steps.append(_assignment(self._slots[op.array], allocate))
+                    self._steps.append((self._allocation(op.array), []))
                 case tile.FreeOp():
-                    self._steps.append(_assignment(self._slots[op.array], type(None)))
+                    self._steps[-1][1].append(self._slots[op.array])
                 case func.CallOp() if (name := op.callee.value) in graph.externals:
-                    self._steps.append(self._call(graph.externals[name], op))
+                    self._steps.append((self._call(graph.externals[name], op), []))
                 case func.CallOp():
                     kernels[name] = kernels.get(name) or _kernel(functions[name])
-                    self._steps.append(self._launch(kernels[name], op))
+                    self._steps.append((self._launch(kernels[name], op), []))
                 case func.ReturnOp():
                     self._results = [*map(self._reader, op.operands)]
         del self._slots, self._layouts
@@ -112,6 +114,10 @@ class Program:
             return itemgetter(self._slots[op.array])
         view, slot = self._library.viewer(*window), self._slots[op.array]
         return lambda slots: view(slots[slot])
+
+    def _allocation(self, array: ir.Value) -> Callable[[Slots], None]:
+        slot, allocate = self._slots[array], self._library.allocator(self._layouts[array])
+        return lambda slots: slots.__setitem__(slot, allocate())
 
     def _launch(self, kernel: Kernel, op: func.CallOp) -> Callable[[Slots], None]:
         readers = [*map(self._reader, op.operands)]
@@ -160,13 +166,6 @@ def _kernel(function: func.FuncOp) -> Kernel:
             _kernels, (text, is_full), Kernel(ModuleSource(module), max_candidates=limit)
         )
     return kernel
-
-
-def _assignment(slot: int, make: Callable[[], Any]) -> Callable[[Slots], None]:
-    def assign(slots: Slots) -> None:
-        slots[slot] = make()
-
-    return assign
 
 
 def _layout(array: ir.Value, strides: tuple[int, ...]) -> Layout:

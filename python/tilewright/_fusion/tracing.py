@@ -16,7 +16,8 @@ from tilewright._dialects.types import shape_of
 from tilewright._fusion import arrays
 from tilewright._fusion.graphs import Graph, Layout
 from tilewright._fusion.libraries import is_array, layout_of
-from tilewright._fusion.lifting import Lifted, NotLiftable
+from tilewright._fusion.lifting import Lifted
+from tilewright._fusion.routes import NotLiftable
 from tilewright._passes import rewriting
 from tilewright._passes.fuse.origins import VIEWS
 from tilewright._runtime.calls import Call
@@ -132,13 +133,13 @@ class FunctionGraph(Graph):
         returned = call.binding.results
         indices = [returned] if isinstance(returned, int) else list(returned or ())
         made = [index for index in indices if slots[index] is None]
-        kinds = {slot: type(_stand_in(v)) if v.is_weak else None for slot, v in traced.items()}
+        are_floats = {slot: value.is_weak for slot, value in traced.items()}
         constants = [None if slot in traced else v for slot, v in enumerate(passed.values)]
 
         def run(*operands: Any) -> list[Any]:
             values = list(constants)
-            for (slot, kind), operand in zip(kinds.items(), operands, strict=True):
-                values[slot] = operand if kind is None else kind(operand)
+            for (slot, is_float), operand in zip(are_floats.items(), operands, strict=True):
+                values[slot] = float(operand) if is_float else operand
             results = Passed(values, keywords).to(kernel)
             results = results if isinstance(results, tuple) else (results,)
             return [results[indices.index(index)] for index in made]
@@ -185,9 +186,9 @@ def _stand_in(value: Any) -> Any:
     """What a kernel's front end sees of an argument."""
     if not isinstance(value, Value):
         return value
-    if value.is_weak:
-        return {"float": 1.0, "bool": True}.get(value.dtype.kind, 1)
-    return ArraySpec(value.shape, value.dtype)
+    if value.is_weak and not value.dtype.is_float:
+        raise Error("a kernel's integers and bools cannot depend on a fused function's floats")
+    return 1.0 if value.is_weak else ArraySpec(value.shape, value.dtype)
 
 
 def _is_view(handle: ir.Value) -> bool:

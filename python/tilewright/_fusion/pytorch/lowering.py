@@ -20,9 +20,12 @@ from tilewright._fusion import arrays
 from tilewright._fusion.graphs import Graph, Layout
 from tilewright._fusion.libraries import Torch
 from tilewright._fusion.programs import Program
-from tilewright._fusion.pytorch.rules import RESHAPES, RULES, VIEWS, Result
+from tilewright._fusion.pytorch.rules import RESHAPES, RULES, VIEWS, Result, aten
 
 _FRAME = re.compile(r'File "([^"]+)", line (\d+)')
+_SIZE_QUERIES = {aten.sym_size.int, aten.sym_stride.int, aten.sym_numel.default}
+_CHECKED_ALREADY = {aten._assert_tensor_metadata.default}
+"""Running these on fake tensors is all that they need."""
 
 
 class ShapesUnknown(Exception):  # noqa: N818
@@ -215,12 +218,6 @@ class Lowering:
         if dtype is None or fake.device != self._device or not is_plain:
             return None
         return Layout(tuple(fake.shape), fake.stride(), dtype)
-
-
-aten = torch.ops.aten
-_SIZE_QUERIES = {aten.sym_size.int, aten.sym_stride.int, aten.sym_numel.default}
-_CHECKED_ALREADY = {aten._assert_tensor_metadata.default}
-"""Running these on fake tensors is all that they need."""
 
 
 def _like(tensor: Any, strides: Sequence[int]) -> Any:

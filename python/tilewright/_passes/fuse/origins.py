@@ -7,6 +7,7 @@ from itertools import islice
 
 from tilewright._core.mlir import arith, ir
 from tilewright._dialects import tile
+from tilewright._dialects.attributes import from_attribute
 from tilewright._dialects.types import dtype_of
 from tilewright._passes import rewriting
 from tilewright._passes.planning.workload import SLOW_OPS
@@ -71,6 +72,10 @@ def is_plain_load(op: ir.OpView) -> bool:
 def keeps_order(op: ir.OpView | ir.Block) -> bool:
     """Whether `op` gives the lanes of its source in the same row-major order."""
     is_view = isinstance(op, tile.ReshapeOp | tile.BroadcastOp)
+    if isinstance(op, tile.RestrideOp):
+        shape = tile.array_shape(op.result.type)
+        axes = zip(shape, from_attribute(op.strides), tile.row_major(shape), strict=True)
+        is_view = all(size == 1 or stride == packed for size, stride, packed in axes)
     return is_view and _lanes(op.source) == _lanes(op.result)
 
 

@@ -1,0 +1,16 @@
+"""What each ATen op means, in the language."""
+
+from tilewright._fusion.pytorch.rules import dots, elementwise, movement, reductions
+from tilewright._fusion.pytorch.rules.table import RESHAPES, RULES, VIEWS, Result, aten
+
+__all__ = [
+    "RESHAPES",
+    "RULES",
+    "VIEWS",
+    "Result",
+    "aten",
+    "dots",
+    "elementwise",
+    "movement",
+    "reductions",
+]

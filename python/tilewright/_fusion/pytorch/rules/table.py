@@ -1,0 +1,60 @@
+"""The table of rules. One that raises `Error` leaves its op to PyTorch.
+
+A rule takes the shape and the dtype of the op's first result, and then the op's arguments. What it
+gives is cast and broadcast to fit. As in PyTorch, narrow floats are computed in f32.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import torch
+
+from tilewright._builder import Value, as_value
+from tilewright._builder.promotion import widened
+from tilewright._core.dtypes import DType
+
+aten, prims = torch.ops.aten, torch.ops.prims
+Rule = TypeVar("Rule", bound=Callable[..., Any])
+
+
+class Result(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: DType
+
+    def operand(self, given: Any) -> Value:
+        """`given` in the type in which this result is computed."""
+        value = as_value(given)
+        working = widened(self.dtype) if self.dtype.is_float else self.dtype
+        return (value if value.is_weak else value.to(self.dtype)).to(working)
+
+
+RULES: dict[Any, Callable[..., Any]] = {}
+RESHAPES = {aten.view.default, aten._unsafe_view.default, aten.alias.default, aten.detach.default}
+VIEWS = {
+    *(aten.diagonal, aten.expand, aten.permute, aten.select, aten.slice, aten.split),
+    *(aten.split_with_sizes, aten.squeeze, aten.t, aten.transpose, aten.unbind, aten.unfold),
+    *(aten.unsqueeze, prims.broadcast_in_dim),
+}
+
+
+def rule(*ops: Any) -> Callable[[Rule], Rule]:
+    """For overloads, and for every overload of a packet that takes tensors and writes none."""
+
+    def register(function: Rule) -> Rule:
+        for op in ops:
+            overloads = (
+                [getattr(op, name) for name in op.overloads()] if hasattr(op, "overloads") else [op]
+            )
+            RULES.update({overload: function for overload in overloads if _is_functional(overload)})
+        return function
+
+    return register
+
+
+def _is_functional(op: Any) -> bool:
+    schema = op._schema
+    return not schema.is_mutable and all(str(r.type) == "Tensor" for r in schema.returns[:1])
+
+
+def scaled(x: Value, factor: float) -> Value:
+    return x if factor == 1 else x * factor
