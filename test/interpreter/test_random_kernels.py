@@ -8,16 +8,15 @@ import pytest
 import tilewright as tw
 import tilewright.language as tl
 from support.expressions import random_view
-from support.fuzz import check
-from support.programs import Case
+from support.fuzz import random_case
 from support.views import OVERHANG, PADDING
 
 
 @pytest.mark.parametrize("seed", range(40))
 def test_a_random_kernel(backend, seed):
-    case = Case.random(seed)
+    case = random_case(seed)
     print(case)
-    check(case, backend)
+    case.check(backend)
 
 
 @pytest.mark.parametrize("seed", range(15))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
+import tilewright as tw
 from tilewright._core.dtypes import as_dtype
 from tilewright._runtime.arrays import Array
 
@@ -19,6 +20,9 @@ def map_arrays(function, value):
         return function(value)
     if type(value) in (tuple, list):
         return type(value)(map_arrays(function, item) for item in value)
+    if isinstance(value, tw.Jagged):
+        parts = map_arrays(function, (value.values, value.offsets, value.lengths))
+        return tw.Jagged._trusted(*parts, value.dim)
     if type(value) is dict:
         return {key: map_arrays(function, item) for key, item in value.items()}
     return value
@@ -79,15 +83,19 @@ def clone(value):
 
 
 class Mirror:
-    """The arrays in `value` as PyTorch's tensors on `device`."""
+    """The arrays in `value` as PyTorch's tensors on `device`.
 
-    def __init__(self, value, device):
+    Stores beside an array show in its `margins`. Without them, a sanitizer sees loads past its end.
+    """
+
+    def __init__(self, value, device, margins=True):
         import torch
 
         self._torch, self._device = torch, device
         self._buffers, self._originals = [], []
         for region in regions_of(value):
-            buffer = torch.full((region.room,), CANARY, dtype=torch.uint8, device=device)
+            room = region.room if margins else region.place_in(0).stop
+            buffer = torch.full((room,), CANARY, dtype=torch.uint8, device=device)
             buffer[region.place_in(buffer.data_ptr())] = torch.from_numpy(region.bytes).to(device)
             self._buffers.append((region, buffer))
         self.value = map_arrays(self._move, value)

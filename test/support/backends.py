@@ -21,13 +21,13 @@ class Backend:
 
 
 class Interpreter(Backend):
-    def __init__(self, *, compiles=False):
-        self._compiles = compiles
+    def __init__(self, *, compiles=False, reparses=True):
+        self._compiles, self._reparses = compiles, reparses
 
     def run(self, kernel, /, *args, **kwargs):
         spare_args, spare_kwargs = clone((args, kwargs))
         result = kernel(*args, **kwargs)
-        check_every_pass(*kernel._specialize(*spare_args, **spare_kwargs))
+        check_every_pass(*kernel._specialize(*spare_args, **spare_kwargs), self._reparses)
         if self._compiles:
             kernel.compile(*args, **kwargs)
         return result
@@ -36,11 +36,11 @@ class Interpreter(Backend):
 class Gpu(Backend):
     is_gpu = True
 
-    def __init__(self, device="cuda"):
-        self._device = device
+    def __init__(self, device="cuda", *, margins=True):
+        self._device, self._margins = device, margins
 
     def call(self, function, /, *args, **kwargs):
-        mirror = Mirror((args, kwargs), self._device)
+        mirror = Mirror((args, kwargs), self._device, self._margins)
         moved_args, moved_kwargs = mirror.value
         try:
             return mirror.to_numpy(function(*moved_args, **moved_kwargs))

@@ -11,6 +11,10 @@ from support.views import OVERHANG, random_chain
 from tilewright._core import geometry
 
 WHOLE_AXES = ("m", "n", "k")
+NARROW = {"int32": "int8", "float32": "float16"}
+"""What tensor cores multiply, for each type that they add in."""
+STORED = ("int8", "int16", "int64", "float16", "bfloat16", "float8_e4m3fn", "float64")
+"""Types that hold every input exactly."""
 
 
 @dataclass(frozen=True)
@@ -84,7 +88,7 @@ class Generator:
     def value(self, shape, scope):
         if scope.depth <= 0:
             return self.leaf(shape, scope)
-        makers = [self.leaf, self.shared, self.branch, self.reduction, self.reduction]
+        makers = [self.leaf, self.shared, self.call, self.branch, self.reduction, self.reduction]
         makers += [self.elementwise] * 3 + [self.loop] * 2
         makers += [self.scan, self.gather, self.broadcast, self.reshape] * bool(shape)
         makers += [self.walk] * 2 * (self.has_grid and len(shape) < 3)
@@ -132,6 +136,9 @@ class Generator:
                 return Node(load, shape, (mask,))
             array = self.array((self.choose.randint(1, 5),), (None,), self.dtype)
             return Node(f"{array}[tl.cast({{0}}, tl.int32) + 1].load()", shape, (index,))
+        if 0.6 < roll < 0.7:
+            view = self.view(shape, scope, self.choose.choice(STORED))
+            return Node(f"tl.cast({view}.load(), T)", shape)
         return Node(f"{self.view(shape, scope)}.load()", shape)
 
     def array(self, shape, declared, dtype):
@@ -152,7 +159,7 @@ class Generator:
             return f"{self.array((choose.randint(1, 4),), (None,), dtype)}[{self.position(scope)}]"
         if set(shape) & set(WHOLE_AXES) or choose.random() < 0.6:
             sizes = tuple(self.length(extent) for extent in shape)
-            declared = [n if n in WHOLE_AXES else choose.choice([None, None, None, size])
+            declared = [n if n in WHOLE_AXES else choose.choice([None, None, None, size or None])
                         for n, size in zip(shape, sizes, strict=True)]  # fmt: skip
             view = self.array(sizes, tuple(declared), dtype)
         else:
@@ -214,6 +221,14 @@ class Generator:
         body = self.value(shape, scope.deeper(Node(name, shape)))
         return Node(f"(lambda {name}: {{1}} + {name})({{0}})", shape, (bound, body))
 
+    def call(self, shape, scope):
+        """A helper, which may also use the values and the views around it."""
+        name, argument = self.name("v"), self.value(shape, scope.deeper())
+        body = self.value(shape, scope.deeper(Node(name, shape)))
+        helper = f"b.helper(lambda {name}: {{1}} - {name})"
+        twice = f"(lambda f: f(f({{0}})))({helper})"
+        return Node(self.choose.choice([f"{helper}({{0}})", twice]), shape, (argument, body))
+
     def reduction(self, shape, scope):
         if len(shape) > 2:
             return None
@@ -267,8 +282,7 @@ class Generator:
         shapes = (*shape[:-1], depth), (*shape[:-2], depth, shape[-1])
         if self.choose.random() < 0.5:
             return self.node("tl.dot({0} % 5, {1} - 1)", shape, scope, *shapes)
-        narrow = "int8" if self.dtype == "int32" else "float16"
-        lhs, rhs = (self.view(part, scope, narrow) for part in shapes)
+        lhs, rhs = (self.view(part, scope, NARROW.get(self.dtype)) for part in shapes)
         return self.node(f"tl.dot({lhs}.load(), {rhs}.load(), {{0}})", shape, scope, shape)
 
     def condition(self, scope):
@@ -311,7 +325,7 @@ class Generator:
             return f"{view}[{spell(index)}].load()"
 
         if len(shape) == 2 and choose.random() < 0.7:
-            narrow = "int8" if self.dtype == "int32" else "float16"
+            narrow = NARROW.get(self.dtype, self.dtype)
             lhs, rhs = load((shape[0], step), 1, narrow), load((step, shape[1]), 0, narrow)
             update = f"{state} + tl.dot({lhs}{choose.choice(['', '', ' + 1'])}, {rhs})"
         else:

@@ -1,39 +1,41 @@
-"""Checks many random kernels, and shrinks each one that fails.
+"""Checks many random kernels, and shrinks one of each kind that fails.
 
-cd test && python -m support.fuzz FIRST LAST [--gpu] [--compile]
+cd test && python -m support.fuzz FIRST LAST [--gpu] [--compile] [--jobs N] [--seconds S]
 """
 
 import argparse
+import gc
+import importlib
+import math
+import os
 import re
+import time
 import traceback
+from collections import Counter, defaultdict
 
-import numpy as np
-
+from support import workers
 from support.backends import Gpu, Interpreter
+from support.bodies import Body
 from support.programs import Case
 
+PATIENCE = 60
+"""Seconds for one program, after which it counts as a hang."""
 
-def check(case, backend):
-    """Compare a back end with NumPy if the case has no overhang, and else with the interpreter."""
-    kernel, actual, expected = case.kernel(), case.arguments(), case.arguments()
-    backend.run(kernel, **actual)
-    if not case.has_grid:
-        case.run_with_numpy(expected)
-    else:
-        kernel(**expected)
-    for name in expected:
-        np.testing.assert_allclose(actual[name], expected[name], 2e-5, 1e-4, True, f"wrong {name}")
+
+def random_case(seed):
+    return (Body if seed % 7 == 6 else Case).random(seed)
 
 
 def failure(case, backend):
     """What went wrong, in words that stay the same as a case shrinks, and the whole report."""
     try:
-        check(case, backend)
+        case.check(backend)
     except Exception as error:
         report = "".join(traceback.format_exception(error, limit=-4))
         summary = getattr(error, "message", str(error)).replace("\n", " ")
         culprit = re.search(r"\S+ changed|after \S+:|wrong out", summary)
-        return culprit[0] if culprit else re.sub(r"\d+", "", summary)[:30], report
+        words = culprit[0] if culprit else re.sub(r"\d+", "", summary)[:30]
+        return words or type(error).__name__, report
     return None, ""
 
 
@@ -48,24 +50,67 @@ def shrink(case, backend):
     return case, report
 
 
-def main():
+def parse_options():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("first", type=int, help="the first seed")
-    parser.add_argument("last", type=int, help="the last seed")
-    parser.add_argument("--gpu", action="store_true", help="run on the GPU")
-    parser.add_argument("--compile", action="store_true", help="also compile each to a cubin")
-    options = parser.parse_args()
-    backend = Gpu() if options.gpu else Interpreter(compiles=options.compile)
-    failed = {}
-    for seed in range(options.first, options.last + 1):
-        symptom, _ = failure(case := Case.random(seed), backend)
+    add = parser.add_argument
+    add("first", type=int, help="the first seed")
+    add("last", type=int, help="the last seed")
+    add("--gpu", action="store_true", help="run on the GPU")
+    add("--tight", action="store_true", help="leave no margin after an array, for a sanitizer")
+    add("--compile", action="store_true", help="also compile each to a cubin")
+    add("--jobs", type=int, default=1, help="how many processes, or 0 for only this one")
+    add("--seconds", type=float, default=math.inf, help="when to stop, done or not")
+    add("--no-shrink", action="store_true", help="report failures as they are")
+    return parser.parse_args()
+
+
+def main():
+    options, start = parse_options(), time.monotonic()
+    deadline = start + options.seconds
+    os.environ.setdefault("TILEWRIGHT_TUNING", "off")
+    if options.gpu:
+        importlib.import_module("torch")  # Once, for all workers.
+    gc.freeze()
+    gc.set_threshold(50_000)
+
+    def backend(seed):
+        if options.gpu:
+            return Gpu(margins=not options.tight)
+        return Interpreter(compiles=options.compile, reparses=seed % 10 == 0)
+
+    def check(seed):
+        case = random_case(seed)
+        return case.kind, *failure(case, backend(seed))
+
+    def shrunk(seed):
+        return "\n".join(map(str, shrink(random_case(seed), backend(seed))))
+
+    def results(function, seeds, patience, spoils):
+        if options.jobs:
+            return workers.results(function, seeds, options.jobs, deadline, patience, spoils)
+        return ((seed, function(seed)) for seed in seeds if time.monotonic() < deadline)
+
+    kinds, faults = Counter(), defaultdict(list)
+    seeds = range(options.first, options.last + 1)
+    # A GPU's context is of no use after a bad access.
+    for seed, result in results(check, seeds, PATIENCE, lambda result: options.gpu and result[1]):
+        is_lost = isinstance(result, workers.Lost)
+        kind, symptom, report = (random_case(seed).kind, str(result), "") if is_lost else result
+        kinds[kind] += 1
         if symptom is not None:
-            failed.setdefault(symptom, []).append(seed)
-            if len(failed[symptom]) == 1:
-                print(*shrink(case, backend), sep="\n", flush=True)
-    for symptom, seeds in failed.items():
-        print(f"{symptom}: seeds {seeds}")
-    raise SystemExit(bool(failed))
+            faults[symptom].append(seed)
+            if len(faults[symptom]) == 1:
+                print(f"seed {seed}: {symptom}\n{report}", flush=True)
+    seconds = time.monotonic() - start
+    firsts = [] if options.no_shrink else [failed[0] for failed in faults.values()]
+    for _, report in results(shrunk, firsts, 5 * PATIENCE, lambda _: True):
+        print(report, flush=True)
+
+    print(f"{kinds.total()} of {len(seeds)} programs in {seconds:.0f} s: {dict(kinds)}")
+    print(f"{sum(map(len, faults.values()))} faults of {len(faults)} kinds")
+    for symptom, failed in faults.items():
+        print(f"{len(failed):6} {symptom}: seeds {sorted(failed)[:30]}")
+    raise SystemExit(bool(faults))
 
 
 if __name__ == "__main__":

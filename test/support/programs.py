@@ -1,6 +1,5 @@
 """Random builder kernels with their arguments, and how to shrink one that fails."""
 
-import contextlib
 import operator
 import random
 import re
@@ -12,6 +11,8 @@ import tilewright as tw
 import tilewright.language as tl
 from support import whole_arrays
 from support.expressions import WHOLE_AXES, Generator, Input, Node, Scope, spell
+from support.whole_arrays import View
+from tilewright._core.dtypes import as_dtype
 
 GRID = (2, 2)
 
@@ -27,6 +28,8 @@ class Case:
     writes: tuple[str, ...]
     """For each output, a statement over `OUT` and `VALUE`."""
     options: dict[str, object]
+    rows: tuple[int, ...] | None
+    """The lengths of `n`, if it is ragged. Every array then has a batch axis in front."""
 
     @staticmethod
     def random(seed):
@@ -48,7 +51,11 @@ class Case:
             lengths, tiles = [16, 17, 24, 33, 40, 48], [16, 16, 32, None]
         sizes = {axis: choose.choice(lengths) for axis in WHOLE_AXES}
         sizes["B"] = choose.choice([2, 4, 8])
-        dtype = choose.choice(["int32", "float32"])
+        dtype = choose.choice(["int32", "float32"] * 4 + ["int64", "float64"])
+        rows = None
+        if not has_grid and choose.random() < 0.3:
+            rows = tuple(choose.choices([0, 1, 2, 5, 8, 17, 33], k=choose.choice([0, 1, 2, 3, 4])))
+            sizes["n"] = max(rows, default=0) * (0 not in rows)
         generator = Generator(choose, dtype, extents, sizes, has_grid)
         scope = Scope(choose.choice([1, 2, 2, 2, 3, 3]), counters=("i", "j") if has_grid else ())
         shapes = [generator.shape(choose.choice([0, 1, 1, 2, 2, 2, 3])) for _ in range(2)]
@@ -57,12 +64,35 @@ class Case:
             outputs = [generator.row_statistic()]
         writes = ["OUT.store(VALUE)"] * 4 + ["OUT.store(OUT.load() + VALUE)"]
         writes += ["tl.atomic_add(OUT, VALUE)", "OUT.store(VALUE, OUT.load() > 0)"]
-        options = {axis: choose.choice(tiles) for axis in WHOLE_AXES}
+        # More than a few tiles along an axis would only cost time.
+        lengths = sizes | {"n": max(rows or [sizes["n"]])}
+        options = {
+            axis: choose.choice([n for n in tiles if n is None or 5 * n >= lengths[axis]])
+            for axis in WHOLE_AXES
+        }
         options |= {name: choose.choice([None, True]) for name in ("persistent", "bulk_copies")}
         options |= {"B": sizes["B"], "band": choose.choice([None, None, 2, 3])}
         options |= {"splits": choose.choice([None, None, 2, 3]), "repack": choose.random() < 0.5}
         chosen = tuple(choose.choice(writes) for _ in outputs)
-        return Case(seed, dtype, sizes, has_grid, generator.inputs, tuple(outputs), chosen, options)
+        inputs = generator.inputs
+        return Case(seed, dtype, sizes, has_grid, inputs, tuple(outputs), chosen, options, rows)
+
+    @property
+    def kind(self):
+        return "tiles" if self.has_grid else "whole axes" if self.rows is None else "ragged"
+
+    def check(self, backend):
+        """Compare a back end with NumPy if nothing is overhang, and else with the interpreter."""
+        kernel, actual, expected = self.kernel(), self.arguments(), self.arguments()
+        backend.run(kernel, **actual)
+        if self.has_grid:
+            kernel(**expected)
+        else:
+            self.run_with_numpy(expected)
+        for name in self.parameters:
+            pair = (getattr(arrays[name], "values", arrays[name]) for arrays in (actual, expected))
+            wide = (array.astype(np.float64) for array in pair)
+            np.testing.assert_allclose(*wide, 2e-5, 1e-4, True, f"wrong {name}")
 
     @property
     def source(self):
@@ -99,34 +129,69 @@ class Case:
 
     def __str__(self):
         lines = [f"{name} = {array}" for name, array in self.parameters.items()]
-        return "\n".join([f"seed {self.seed}: {self.options}", *lines, self.source])
+        return "\n".join(
+            [f"seed {self.seed}: {self.options}, rows {self.rows}", *lines, self.source]
+        )
 
     def arguments(self):
-        arrays = {name: _array(name, array, self.seed) for name, array in self.parameters.items()}
+        arrays = {name: self._argument(name, array) for name, array in self.parameters.items()}
         return arrays | {"turns": self.seed % 4}
+
+    def _argument(self, name, array):
+        if self.rows is None:
+            return _array(name, array, self.seed)
+        if "n" not in array.declared:
+            return _array(name, replace(array, shape=(len(self.rows), *array.shape)), self.seed)
+        shape = sum(self.rows), *_beside_n(array, array.shape)
+        offsets = np.cumsum([0, *self.rows], dtype=self._offset_type)
+        return tw.Jagged(_array(name, replace(array, shape=shape), self.seed), offsets)
+
+    @property
+    def _offset_type(self):
+        return "int64" if self.seed % 3 else "int32"
+
+    def _declare(self, b, name, array):
+        if self.rows is not None and "n" in array.declared:
+            shape = "batch", "n", *_beside_n(array, array.declared)
+            return b.jagged(name, shape, array.dtype, offsets=self._offset_type, other=array.other)
+        batch = () if self.rows is None else ("batch",)
+        return b.array(name, (*batch, *array.declared), array.dtype, other=array.other)
 
     def kernel(self):
         with tw.Builder("fuzzed") as b:
-            names = {
-                name: b.array(name, array.declared, array.dtype, other=array.other)
-                for name, array in self.parameters.items()
-            }
-            names |= {
-                "turns": b.scalar("turns", int),
-                "B": tw.Symbol("B", meta=True, lower_bound=2),
-            }
-            with (
-                b.grid(*names["out0"].shape[:2])
-                if self.has_grid
-                else contextlib.nullcontext() as at
-            ):
-                self._execute(b, tl, names | dict(zip("ij", at or (), strict=False)))
-        return _configured(b.kernel, self.options, self.arguments())
+            views = {name: self._declare(b, name, array) for name, array in self.parameters.items()}
+            names = {"turns": b.scalar("turns", int), "B": tw.Symbol("B", meta=True, lower_bound=2)}
+            if self.has_grid:
+                with b.grid(*views["out0"].shape[:2]) as (i, j):
+                    self._execute(b, tl, names | views | {"i": i, "j": j})
+            elif self.rows is None:
+                self._execute(b, tl, names | views)
+            else:
+                with b.grid(views["sizes"].batch) as (row,):
+                    self._execute(b, tl, names | self._rows(views, lambda x: x[row]))
+        return _configured(b.kernel, self.options, self.arguments(), max(self.rows or [0]))
 
     def run_with_numpy(self, arguments):
-        views = {name: whole_arrays.View(arguments[name]) for name in self.parameters}
-        with np.errstate(all="ignore"):
-            self._execute(whole_arrays, whole_arrays, arguments | views)
+        if self.rows is None:
+            programs = [{name: View(arguments[name]) for name in self.parameters}]
+        else:
+            programs = [
+                self._rows(arguments, lambda x, row=row: View(_row(x, row)))
+                for row in range(len(self.rows))
+            ]
+        for views in programs:
+            with np.errstate(all="ignore"):
+                self._execute(whole_arrays, whole_arrays, arguments | views)
+
+    def _rows(self, batches, row_of):
+        """One row of each array, with `n` where the expressions expect it."""
+        views = {name: row_of(batches[name]) for name in self.parameters}
+        for name, array in self.parameters.items():
+            if "n" in array.declared:
+                order = list(range(1, len(array.shape)))
+                order.insert(array.declared.index("n"), 0)
+                views[name] = views[name].permute(order)
+        return views
 
     def _execute(self, b, language, names):
         names |= dict(zip(WHOLE_AXES, names["sizes"].shape, strict=True))
@@ -143,6 +208,16 @@ class Case:
             for simpler in _simpler(value):
                 outputs = (*self.outputs[:number], simpler, *self.outputs[number + 1 :])
                 yield replace(self, outputs=outputs)
+
+
+def _beside_n(array, sizes):
+    return [size for size, name in zip(sizes, array.declared, strict=True) if name != "n"]
+
+
+def _row(x, row):
+    return (
+        x.values[x.offsets[row] : x.offsets[row + 1]] if isinstance(x, tw.Jagged) else x[row, ...]
+    )
 
 
 def _parts(node):
@@ -176,20 +251,23 @@ def _array(name, array, seed):
     }
     size, arrange = sources[array.layout]
     rng = np.random.default_rng([seed, *name.encode()])
-    return arrange(np.array(rng.integers(-3, 5, size), array.dtype))
+    return arrange(np.array(rng.integers(-3, 5, size)).astype(as_dtype(array.dtype).numpy))
 
 
-def _configured(kernel, options, arguments):
+def _configured(kernel, options, arguments, longest_row):
     """The kernel with those `options` that it can take."""
     options = {name: value for name, value in options.items() if value is not None}
     while True:
         configured = kernel.configure(**options)
         try:
-            configured._specialize(**arguments)
+            text, _ = configured._specialize(**arguments)
         except tw.Error as error:
             unwanted = re.search(r"has no tile '(\w)'|axis (\w) has to fit", error.message)
             name = unwanted and (unwanted[1] or unwanted[2])
             if options.pop("splits" if "no reduction" in error.message else name, None) is None:
                 raise
         else:
-            return configured
+            must_fit = re.search(r'resident = \[[^]]*"n"', text)
+            if not must_fit or options.get("n", longest_row) >= longest_row:
+                return configured
+            del options["n"]

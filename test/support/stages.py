@@ -32,36 +32,42 @@ TOLERANCES = {
 """A few roundings of each type, relative to the values."""
 
 
-def print_ir(module):
-    return module.operation.get_asm(enable_debug_info=True)
+def print_ir(module, locations=True):
+    return module.operation.get_asm(enable_debug_info=locations, assume_verified=True)
 
 
 @functools.lru_cache(maxsize=8)
-def stages(text, small_indices=True):
-    """The name and the program of the input, and of each step that changes the module."""
+def stages(text, reparses=True, small_indices=True):
+    """The name and the program of the input, and of each step that changes the module.
+
+    With `reparses`, each pass gets the parsed text of the one before, locations included.
+    """
     with mlir_context():
         module = ir.Module.parse(text)
+        if not reparses:
+            run_passes(module, ["strip-debuginfo"])
+            text = print_ir(module, reparses)
         attributes = next(tile.kernels(module.operation)).attributes
         if not small_indices and tile.SMALL_INDICES in attributes:
             del attributes[tile.SMALL_INDICES]
         found = [("the front end", Program(module))]
         for step in PIPELINE:
             run_passes(module, [step])
-            previous, text = text, print_ir(module)
+            previous, text = text, print_ir(module, reparses)
             if text != previous:
-                module = ir.Module.parse(text)
+                module = ir.Module.parse(text) if reparses else module
                 found.append((step_name(step), Program(module)))
     return found
 
 
-def check_every_pass(text, arguments):
+def check_every_pass(text, arguments, reparses=True):
     """Assert that no pass changes what the module `text` does to copies of `arguments`."""
     types = [name for name in ("bf16", "f16", "tf32", "f32") if re.search(rf'[x<" ]{name}\b', text)]
     tolerance = TOLERANCES[types[0] if types else "f64"]
     try:
-        _check(stages(text), arguments, tolerance)
+        _check(stages(text, reparses), arguments, tolerance)
     except GuardFailed:
-        _check(stages(text, small_indices=False), arguments, tolerance)
+        _check(stages(text, reparses, small_indices=False), arguments, tolerance)
 
 
 def _check(programs, arguments, tolerance):

@@ -10,8 +10,10 @@ from numpy import (  # noqa: F401
     exp2,
     expand_dims,
     float32,
+    float64,
     full,
     int32,
+    int64,
     log,
     maximum,
     minimum,
@@ -53,11 +55,11 @@ def sum(x, axis):
 
 
 def max(x, axis):
-    return np.max(x, axis, initial=-np.inf if x.dtype.kind == "f" else -(2**31))
+    return np.max(x, axis, initial=-np.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min)
 
 
 def min(x, axis):
-    return np.min(x, axis, initial=np.inf if x.dtype.kind == "f" else 2**31 - 1)
+    return np.min(x, axis, initial=np.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).max)
 
 
 def reduce(x, axis, combiner):
@@ -76,8 +78,12 @@ def associative_scan(x, axis, combiner, reverse):
 
 
 def dot(lhs, rhs, accumulator=0):
-    wide = float32 if lhs.dtype.kind == "f" else int32
+    wide = np.promote_types(lhs.dtype, float32 if lhs.dtype.kind == "f" else int32)
     return lhs.astype(wide) @ rhs.astype(wide) + accumulator
+
+
+def helper(function):
+    return function
 
 
 def branch(condition, then, otherwise):
