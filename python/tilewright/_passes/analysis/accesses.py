@@ -6,7 +6,7 @@ from tilewright._core import geometry, symbolic
 from tilewright._core.mlir import func, ir
 from tilewright._dialects import tile
 from tilewright._dialects.types import shape_of
-from tilewright._passes.analysis.symbols import Lanes, Symbols
+from tilewright._passes.analysis.symbols import Symbols
 from tilewright._passes.rewriting import is_on_host, walk
 
 _ON_THE_WAY = ("tile.transpose", "tile.reshape", "arith.extf", "arith.sitofp")
@@ -18,6 +18,10 @@ def array_of(op: tile.AccessOp) -> int:
     while not tile.is_array(view):
         view = view.owner.operands[0]
     return tile.array_number(view)
+
+
+def has_hint(op: tile.AccessOp) -> bool:
+    return any(name in op.attributes for name in ("cache_modifier", "eviction_policy", "volatile"))
 
 
 def is_write(op: tile.AccessOp) -> bool:
@@ -58,23 +62,24 @@ def touch_same_lanes(symbols: Symbols, ops: Sequence[tile.AccessOp]) -> bool:
 def keeps_elements_in_lanes(symbols: Symbols, op: tile.AccessOp) -> bool:
     """Whether an element that `op` reaches twice, in two turns of a loop, is in the same lane."""
     _, layout = symbols.view(op.array)
-    return not op.indices and all(_is_one_to_one(step, symbols) for step, _, _ in layout.history)
-
-
-def _is_one_to_one(step: geometry.Step, symbols: Symbols) -> bool:
-    match step:
-        case geometry.Index():
-            return True
-        case geometry.Expand():
-            return False
-        case geometry.Tile(shape, strides, dilation):
-            pairs = zip(shape, strides, strict=True)
-            if set(dilation) - {1} or any(by not in (geometry.WHOLE, size) for size, by in pairs):
-                return False
-    fields = [field if isinstance(field, tuple) else (field,) for field in vars(step).values()]
+    steps = [step for step, _, _ in layout.history if not isinstance(step, geometry.Index)]
+    fields = [f if isinstance(f, tuple) else (f,) for step in steps for f in vars(step).values()]
     sizes = [size for field in fields for size in field if size is not None]
-    meanings = (symbols.meanings[name] for size in sizes for name in symbolic.variables(size))
-    return all(is_on_host(meaning.value) for meaning in meanings if isinstance(meaning, Lanes))
+    return (
+        not op.indices
+        and has_disjoint_tiles(layout)
+        and not any(isinstance(step, geometry.Expand) for step in steps)
+        and all(is_on_host(value) for size in sizes for value in symbols.values_in(size))
+    )
+
+
+def has_disjoint_tiles(layout: geometry.Layout) -> bool:
+    return all(
+        dilation == 1 and stride in (geometry.WHOLE, size)
+        for step, _, _ in layout.history
+        if isinstance(step, geometry.Tile)
+        for size, stride, dilation in zip(step.shape, step.strides, step.dilation, strict=True)
+    )
 
 
 def can_share_memory(kernel: func.FuncOp, first: int, second: int) -> bool:

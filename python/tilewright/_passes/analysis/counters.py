@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from tilewright._core import symbolic
-from tilewright._core.mlir import arith, ir, scf
+from tilewright._core.mlir import arith, scf
 from tilewright._core.symbolic import Size, Variable
 from tilewright._dialects.types import element_of, integer, shape_of
-from tilewright._passes.analysis.symbols import Lane, Lanes, Symbols
+from tilewright._passes.analysis.symbols import Lane, Symbols
 from tilewright._passes.rewriting import is_defined_in
 
 FAR = 2**56
@@ -60,7 +60,6 @@ def threshold(
 
 
 def _is_steady(term: Size, loop: scf.ForOp, symbols: Symbols) -> bool:
-    meanings = [symbols.meanings[name] for name in symbolic.variables(term)]
-    values: list[ir.Value] = [meaning.value for meaning in meanings if isinstance(meaning, Lanes)]
+    values = symbols.values_in(term)
     is_scalar = not symbols.axes(term) and not any(shape_of(value.type) for value in values)
     return is_scalar and not any(is_defined_in(value, loop) for value in values)

@@ -148,6 +148,11 @@ class Symbols:
                     found |= {a for a, n in zip(axes, shape_of(value.type), strict=True) if n != 1}
         return tuple(sorted(found))
 
+    def values_in(self, size: Size) -> list[ir.Value]:
+        """The values that `size` is computed from, apart from sizes, strides and lanes."""
+        meanings = (self.meanings[name] for name in symbolic.variables(size))
+        return [meaning.value for meaning in meanings if isinstance(meaning, Lanes)]
+
     def split(self, size: Size) -> tuple[Size, Size]:
         """`size` as a scalar plus a part that varies from lane to lane."""
         terms = symbolic.terms(size)

@@ -97,7 +97,8 @@ class Footprint:
             totals = sum(np.minimum(self._counts[axis] - 1, 1) for axis, _ in self.work.endings)
             return 20 + (1.25 + 0.75 * totals) * most(tiles) / self.threads
         words = sum(
-            self._lanes(dot.shape[:1]) * self._lanes(dot.shape[1:3], 16) * dot.registers
+            self._lanes(dot.shape[:1]) * self._lanes(dot.shape[1:3], 16) * max(dot.itemsize / 4, 1)
+            + dot.has_partial_sums * self._lanes(dot.shape[2:3]) * 8 * self.candidates.warps
             + (0 if dot.on_tensor_cores else self._operand_bytes(dot))
             for dot in self.work.products
         )

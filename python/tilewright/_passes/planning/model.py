@@ -160,6 +160,10 @@ class Estimate(Footprint):
         meetings = meetings * (1 if self.work.products else 1 + self.candidates.warps / 2)
         # Few warps cannot hide the latency of their own instructions.
         issuing = self._instruction_cycles * (1 + 4 / self.candidates.warps)
+        # Tensor cores idle while a partial sum is added, unless another program has work for them.
+        issuing += sum(
+            self._turns(d) * LATENCY / 3 for d in self.work.products if d.has_partial_sums
+        )
         working = self._tensor_cycles + issuing + REDUCTION_LATENCY * meetings
         loading = {m: self._moved_bytes(m) * self._passes(m) * self._straddling(m) for m in loads}
         waiting = {m: LATENCY * self._turns(m) * self._passes(m) for m in loads}

@@ -163,7 +163,7 @@ class Search:
 
     def _choose_schedules(self, strides: Mapping[int, Sequence[int]]) -> None:
         dots = max(len(work.products) for work in self.space.programs)
-        has_partial_sums = any(d.registers > 1 for w in self.space.programs for d in w.products)
+        has_partial_sums = any(d.has_partial_sums for w in self.space.programs for d in w.products)
         moves = [move for work in self.space.programs for move in work.transfers]
         choices: dict[str, Sequence[int]] = {
             "warps": (4, 8, 2) if dots else (4, 8, 2, 16, 1, 32),

@@ -51,8 +51,8 @@ class Product(Site):
 
     itemsize: int
     on_tensor_cores: bool
-    registers: int
-    """For each lane of its result. An fp8 dot keeps a partial sum beside the accumulator."""
+    has_partial_sums: bool
+    """An fp8 dot adds each turn's product to its accumulator in a second step."""
 
 
 @dataclass(frozen=True)
@@ -162,5 +162,5 @@ def _product(op: tile.DotOp, turns: Size) -> Product:
         turns,
         dtype.itemsize,
         is_narrow or (dtype.bits == 32 and get_attribute(op, "precision", "ieee") != "ieee"),
-        2 if dtype.bits == 64 or (dtype.bits == 8 and dtype.is_float) else 1,
+        dtype.bits == 8 and dtype.is_float,
     )

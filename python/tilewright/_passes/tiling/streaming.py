@@ -10,6 +10,7 @@ from tilewright._core.symbolic import Size
 from tilewright._dialects import tile
 from tilewright._dialects.types import element_of, integer, shape_of, with_element
 from tilewright._passes import building, rewriting
+from tilewright._passes.analysis.accesses import keeps_elements_in_lanes
 from tilewright._passes.analysis.reductions import ended_axis, scanned_axis
 from tilewright._passes.building import apply, broadcast
 from tilewright._passes.tiling.cutting import Cutter, Values
@@ -54,11 +55,16 @@ class Streamer:
         self.cutter = cutter
         self.shares: dict[str, tuple[Size, int]] = {}
         """For an axis that programs share: this program's number, and how many there are."""
+        self._walked: set[str] = set()
 
     def perform(self, op: ir.OpView, scope: Scope) -> None:
         """Emit an op that has an effect, for every tile."""
         if pending := [a for a in self.cutter.streams(op.operands) if a not in scope.positions]:
-            with self._loop(pending[0], scope) as inner:
+            # After an earlier pass, the end of the axis is what the cache still holds.
+            is_free = isinstance(op, tile.StoreOp) and keeps_elements_in_lanes(
+                self.cutter.symbols, op
+            )
+            with self._loop(pending[0], scope, is_free and pending[0] in self._walked) as inner:
                 self.perform(op, inner)
         else:
             self._clone(op, [self._value(operand, scope) for operand in op.operands], scope)
@@ -168,7 +174,7 @@ class Streamer:
             return [apply(f"arith.{name}", broadcast(before, scanned, rows), scanned)]
 
     @contextmanager
-    def _loop(self, axis: str, scope: Scope) -> Iterator[Scope]:
+    def _loop(self, axis: str, scope: Scope, backwards: bool = False) -> Iterator[Scope]:
         cutter, anchor = self.cutter, scope.anchor
         count = cutter.count(axis)
         number, sharers = self.shares.get(axis, (0, 1))
@@ -178,7 +184,9 @@ class Streamer:
         with rewriting.before(anchor):
             loop = rewriting.counted_loop(start, stop, step)
         turn = cutter.symbols.size(loop.induction_variable)
-        at = count - 1 - turn if cutter.axes[axis].is_reversed else turn
+        scanned = cutter.axes[axis].is_reversed
+        at = count - 1 - turn if (backwards if scanned is None else scanned) else turn
+        self._walked.add(axis)
         inner = Scope(rewriting.terminator(loop.body), {**scope.positions, axis: at}, axis, scope)
         scope.anchor = loop
         yield inner

@@ -23,7 +23,6 @@ from tilewright._passes.emitter import Emitter
 ALIGNMENT = 16
 MAX_RANK = 5
 MIN_EDGE, MAX_EDGE = 8, 256
-HINTS = ("cache_modifier", "eviction_policy", "volatile")
 
 
 def candidates(kernel: func.FuncOp, symbols: Symbols, wanted: bool | None) -> list[tile.AccessOp]:
@@ -83,7 +82,7 @@ def _is_plain(op: tile.AccessOp, emit: Emitter) -> bool:
     return (
         not op.indices
         and element_of(op.tile.type) != integer(1)
-        and not any(hint in op.attributes for hint in HINTS)
+        and not accesses.has_hint(op)
         and (other is None or repr(constant_value(other)) in ("0", "0.0"))
         and (op.mask is None or not emit.compact(op.mask).axes)
     )
