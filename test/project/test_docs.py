@@ -45,6 +45,8 @@ def test_python_blocks_run(path, tmp_path):
     script = tmp_path / f"page_{path.stem}.py"
     script.write_text(script_of(read(path)), encoding="utf-8")
     run_script(script, tmp_path)
+    shown = re.findall(r"\]\(pictures/(.*?)\)", read(path))
+    assert [name for name in shown if not (tmp_path / name).exists()] == []
 
 
 @each(EXAMPLES)

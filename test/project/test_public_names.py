@@ -7,11 +7,14 @@ from pathlib import Path
 import pytest
 
 import tilewright
+from tilewright._core.functions import FUNCTIONS
 
 LISTING = Path(__file__).with_name("public_names.txt").read_text(encoding="utf-8")
 LISTED = {
     owner: names for owner, *names in (paragraph.split() for paragraph in LISTING.split("\n\n")[1:])
 }
+for _module in ("tilewright.language", "tilewright.language.libdevice"):
+    LISTED[_module] += FUNCTIONS.keys() - LISTED[_module]
 
 
 def public_modules(package=tilewright):
