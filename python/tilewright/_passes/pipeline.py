@@ -4,7 +4,6 @@ from tilewright._passes.barriers import InsertBarriers
 from tilewright._passes.base import Pass
 from tilewright._passes.convert import ConvertToTriton
 from tilewright._passes.guards import GuardSizes
-from tilewright._passes.hints import CacheHints
 from tilewright._passes.inline import Inline
 from tilewright._passes.masking import MaskPadding
 from tilewright._passes.narrow import NarrowIndices
@@ -22,7 +21,6 @@ PIPELINE: tuple[Pass | str, ...] = (
     MaskPadding(),
     Repack(),
     InsertBarriers(),
-    CacheHints(),
     LowerViews(),
     CLEAN_UP,
     GuardSizes(),
