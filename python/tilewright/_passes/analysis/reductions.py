@@ -96,12 +96,18 @@ def _follows(value: ir.Value, op: ir.OpView) -> bool:
     return op.result in sources_of([value])
 
 
+def _is_early(values: list[ir.Value], peak: tile.ReduceOp) -> bool:
+    """Whether the loop of `peak` can know `values`: they wait for no later pass over its axis."""
+    later = sources_of(values) - sources_of([peak.source])
+    return all(ended_axis(value.owner) != ended_axis(peak) for value in later)
+
+
 def _followers(value: ir.Value, chain: tuple[Link, ...], peak: tile.ReduceOp) -> Iterator[Follower]:
     axis, rank = peak.axis.value, len(shape_of(value.type))
     for use in reversed(list(value.uses)):
         user, position = use.owner, use.operand_number
         others = [operand for at, operand in enumerate(user.operands) if at != position]
-        is_early = not any(_follows(other, peak) for other in others)
+        is_early = _is_early(others, peak)
         if user.operation.block != peak.operation.block:
             continue
         match user:
