@@ -7,14 +7,13 @@ from tilewright._dialects.constants import constant, constant_value
 from tilewright._dialects.declare import create
 from tilewright._dialects.types import integer, scalar_type, tile_type
 from tilewright._passes import rewriting
-from tilewright._passes.analysis.accesses import array_of, written_arguments
+from tilewright._passes.analysis.accesses import array_of, has_aligned_rows, written_arguments
 from tilewright._passes.analysis.operands import is_box, operand_view
 from tilewright._passes.analysis.symbols import Symbols
 from tilewright._passes.base import Pass
 from tilewright._passes.building import clone
 from tilewright._passes.emitter import Emitter
 
-ALIGNMENT = 16
 ROWS, COLUMNS = 16, 128
 """The tile of a copy. It reads well along either axis."""
 
@@ -36,8 +35,9 @@ class Repack(Pass, name="tile-repack"):
             (op, view)
             for op in rewriting.walk(kernel, tile.LoadOp)
             if array_of(op) not in written
+            and 0 not in tile.ArrayFacts.of(symbols.view(op.array)[0]).sizes
             and (view := operand_view(op, kernel, symbols)) is not None
-            and not (is_box(view, symbols) and _is_aligned(symbols.view(view)[0]))
+            and not (is_box(view, symbols) and has_aligned_rows(symbols.view(view)[0]))
         ]
         for op, view in found:
             *_, grid, _ = rewriting.ancestors(op)
@@ -45,13 +45,6 @@ class Repack(Pass, name="tile-repack"):
                 scratch = _copy(view, op.other, grid, symbols)
                 op.operands[0] = _rebase(op.array, view, scratch, op)
         rewriting.remove_dead_code(kernel)
-
-
-def _is_aligned(array: ir.Value) -> bool:
-    facts, itemsize = tile.ArrayFacts.of(array), array.type.dtype.itemsize
-    pairs = zip(facts.strides, facts.stride_multiples, strict=True)
-    is_even = all(stride == 1 or multiple * itemsize % ALIGNMENT == 0 for stride, multiple in pairs)
-    return 0 in facts.sizes or (is_even and 1 in facts.strides and facts.alignment % ALIGNMENT == 0)
 
 
 def _copy(view: ir.Value, other: ir.Value | None, user: ir.OpView, symbols: Symbols) -> ir.Value:

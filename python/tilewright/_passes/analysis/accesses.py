@@ -20,6 +20,14 @@ def array_of(op: tile.AccessOp) -> int:
     return tile.array_number(view)
 
 
+def has_aligned_rows(array: ir.Value) -> bool:
+    """Whether an array has a contiguous axis, along which each row starts on 16 bytes."""
+    facts, itemsize = tile.ArrayFacts.of(array), array.type.dtype.itemsize
+    pairs = zip(facts.strides, facts.stride_multiples, strict=True)
+    is_even = all(stride == 1 or multiple * itemsize % 16 == 0 for stride, multiple in pairs)
+    return is_even and 1 in facts.strides and facts.alignment % 16 == 0
+
+
 def has_hint(op: tile.AccessOp) -> bool:
     return any(name in op.attributes for name in ("cache_modifier", "eviction_policy", "volatile"))
 

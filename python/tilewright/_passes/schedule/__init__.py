@@ -10,6 +10,7 @@ from tilewright._dialects.locations import error_at
 from tilewright._passes import rewriting
 from tilewright._passes.base import Pass
 from tilewright._passes.schedule.grids import linearize
+from tilewright._passes.schedule.interior import version_interior
 from tilewright._passes.schedule.peeling import peel_loops
 from tilewright._passes.schedule.sinking import sink_past_dot_loops
 
@@ -42,6 +43,7 @@ class Schedule(Pass, name="tile-schedule"):
         for grid in rewriting.walk(kernel, tile.GridOp):
             if "stages" not in grid.attributes:
                 sink_past_dot_loops(grid)
+                version_interior(grid)
                 warps = get_attribute(grid, "warps", config.warps or DEFAULT_WARPS)
                 scheduled = linearize(kernel, grid, config)
                 scheduled.attributes["warps"] = to_attribute(warps)
