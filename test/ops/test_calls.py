@@ -39,6 +39,14 @@ def test_integers_add_up_exactly(device):
     assert ops.add(x, x, alpha=-1).tolist() == [0, 0, 0]
 
 
+def test_types_follow_pytorch(device):
+    x = torch.tensor([1, 2**-30, 2**-31, 2**-32], device=device)
+    assert ops.sum(x, dtype=torch.float64).item() == 1 + 7 * 2**-32
+    found = ops.softmax(x, 0, torch.float64)
+    torch.testing.assert_close(found, x.double().softmax(0), rtol=1e-14, atol=0)
+    assert ops.add(x.half(), x[0]).dtype == torch.float16
+
+
 def test_results_can_go_to_a_given_array(device):
     x, out = torch.linspace(-3, 3, 16, device=device).view(4, 4), ones(4, 4, device=device)
     assert ops.mm(x, x, out=out) is out
@@ -105,9 +113,12 @@ REFUSED = {
     "input must have rank 3": lambda: ops.bmm(ones(2, 2), ones(2, 2)),
     "activation cannot be": lambda: ops.linear(ones(2, 2), ones(2, 2), activation="tanh"),
     "not the number of a class": lambda: ops.cross_entropy(ones(2, 3), CLASSES + 2),
-    "must hold class numbers": lambda: ops.cross_entropy(ones(2, 3), ones(2, 3)),
+    "must hold class numbers": lambda: ops.cross_entropy(ones(2, 3), ones(2)),
+    "must hold probabilities": lambda: ops.cross_entropy(ones(2), CLASSES),
     "reduction cannot be": lambda: ops.cross_entropy(ones(2, 3), CLASSES, reduction="max"),
-    "has no dropout": lambda: attention(IMAGE, IMAGE, IMAGE, dropout_p=0.1),
+    "dropout_p must be from": lambda: attention(IMAGE, IMAGE, IMAGE, dropout_p=2),
+    "must hold bools or floats": lambda: attention(IMAGE, IMAGE, IMAGE, IMAGE.long()),
+    "stride takes integers": lambda: ops.max_pool2d(IMAGE, 2, stride=1.5),
     "cannot share 3 heads": lambda: attention(IMAGE, *[IMAGE[:, :3]] * 2, enable_gqa=True),
     "key has shape": lambda: attention(IMAGE, *[IMAGE[:, :2]] * 2),
     "do not make 3 groups": lambda: ops.conv2d(IMAGE, ones(3, 1, 1, 1), groups=3),
@@ -115,9 +126,9 @@ REFUSED = {
     "stride must be": lambda: ops.max_pool2d(IMAGE, 2, stride=0),
     "more than half": lambda: ops.avg_pool2d(IMAGE, 2, padding=2),
     "has no backward": lambda: ops.max_pool2d(IMAGE.clone().requires_grad_(), 2),
-    "no gradient for 'mask'": lambda: (
-        attention(IMAGE, IMAGE, IMAGE, ones(5, 5, requires_grad=True)).sum().backward()
-    ),
+    "no gradient for 'weight'": lambda: ops.cross_entropy(
+        ones(2, 3), CLASSES, ones(3, requires_grad=True)
+    ).backward(),
 }
 
 

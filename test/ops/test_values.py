@@ -158,6 +158,16 @@ def test_cross_entropy_of_any_rank(compare, shape, targets):
     compare(*pair("cross_entropy"), randn(shape), torch.randint(1, 6, targets), ignore_index=0)
 
 
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"reduce": False, "weight": torch.linspace(0.1, 2, 37), "label_smoothing": 0.2}],
+    ids=" ".join,
+)
+@pytest.mark.filterwarnings("ignore:size_average")
+def test_cross_entropy_with_probabilities(compare, options):
+    compare(*pair("cross_entropy"), 3 * randn(5, 37, 2), torch.rand(5, 37, 2), **options)
+
+
 def test_cross_entropy_with_impossible_classes(compare):
     x = randn(5, 37).index_fill(1, torch.tensor([1, 2]), -math.inf)
     compare(*pair("cross_entropy"), x, CLASSES)
@@ -197,6 +207,30 @@ def test_attention_with_a_mask(compare, dtype):
     keep[0, 0, 4] = False
     mask = keep if dtype == torch.bool else randn(keep.shape).where(keep, -math.inf)
     compare(*attention, randn(2, 2, 9, 8), *randn(2, 2, 2, 21, 8), attn_mask=mask, scale=-0.4)
+
+
+def test_attention_learns_a_mask_that_may_cover_every_key(compare):
+    mask = randn(9, 21)
+    mask[4] = torch.finfo(torch.float32).min
+    compare(*attention, randn(2, 9, 8), *randn(2, 2, 21, 8), mask)
+
+
+@pytest.mark.usefixtures("every_pass")
+def test_attention_drops_the_same_weights_in_both_passes(compare, device):
+    def ours(q, k, v):
+        torch.manual_seed(3)
+        return attention[0](q, k, v, dropout_p=0.25, is_causal=True)
+
+    zeros, identity = torch.zeros(2, 40, 8, device=device), torch.eye(40, device=device)
+    kept = ours(zeros, zeros, identity).cpu() > 0
+    assert abs(kept.sum() / (40 * 41) - 0.75) < 0.045  # Four standard deviations.
+    assert not torch.equal(*kept)
+
+    def theirs(q, k, v):
+        weights = attention[1](q, k, identity.to(q), is_causal=True)
+        return (weights * kept / 0.75) @ v
+
+    compare(ours, theirs, *randn(3, 2, 40, 8))
 
 
 @pytest.mark.parametrize(("length", "is_causal"), [(9, True), (1, False), (1, True)])
@@ -245,6 +279,15 @@ def test_conv2d_options(compare, shape, filters, options):
 )
 def test_pooling_options(compare, name, options):
     compare(*pair(name), randn(3, 8, 11), **options, gradients=False)
+
+
+@pytest.mark.parametrize("dilation", [1, 2])
+def test_max_pooling_gives_indices(device, dilation):
+    x = randn(2, 3, 7, 8).round().index_fill(1, torch.tensor(1), -math.inf)
+    options = {"stride": 2, "padding": 1, "dilation": dilation, "return_indices": True}
+    found = ops.max_pool2d(x.to(device), (3, 2), **options)
+    expected = functional.max_pool2d(x, (3, 2), **options)
+    torch.testing.assert_close(found, expected, check_device=False)
 
 
 def test_a_second_call_needs_no_planning(gpu, monkeypatch):

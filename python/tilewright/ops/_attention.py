@@ -4,102 +4,147 @@ In the expressions, `h...` is the heads that share one head of keys, or no axis 
 """
 
 import math
-from typing import Any
+from typing import Any, TypeAlias
 
 import tilewright as tw
 import tilewright.language as tl
-from tilewright.ops._common import Array, Tile, common_shape, expanded, wide
+from tilewright.ops._common import Array, Tile, check_fraction, common_shape, expanded, seeds, wide
 from tilewright.ops._reductions import sum
 
-_INPUTS = "b... h... m [d], b... [n d], b... [n e], b... h... m [n]"
+Chance: TypeAlias = float | None
+
+_INPUTS = "b... h... m [d], b... [n d], b... [n e], b... h... m [n], b... h..."
+_SAVED = "b... h... m [e], b... h... m [e], b... h... m"
 
 
 def _masked(scores: Tile, mask: Tile) -> Tile:
     if mask is None:
         return scores
+    assert not mask.dtype.is_integer, "attn_mask must hold bools or floats"
     return tl.where(mask, scores, -math.inf) if mask.dtype == tw.bool else scores + mask
+
+
+def _dropped(x: Tile, seed: Tile, m: Tile, n: Tile, p: float | None) -> Tile:
+    """Dropout on weights, or their gradients, at the coordinates `m` and `n` of a seed's head."""
+    if p is None:
+        return x
+    is_kept = tl.rand(seed, m.to(tw.int64) * tl.size("n") + n) >= p
+    return tl.where(is_kept, x * (1 / (1 - p)), 0)
 
 
 @tw.kernel(f"{_INPUTS} -> b... h... m [e], b... h... m")
 def _attention(
-    q: Tile, k: Tile, v: Tile, mask: Tile, *, scale: float, causal: bool
+    q: Tile, k: Tile, v: Tile, mask: Tile, seed: Tile, *, scale: float, causal: bool, p: Chance
 ) -> tuple[Tile, Tile]:
     """Also each query's log-sum-exp, from which the backward pass gets the weights again."""
+    m, n = tl.index("m")[:, None], tl.index("n")
     scores = _masked(tl.dot(q, tl.trans(k)) * scale, mask)
     if causal:
-        scores = tl.where(tl.index("m")[:, None] >= tl.index("n"), scores, -math.inf)
+        scores = tl.where(m >= n, scores, -math.inf)
     peak = tl.max(scores, 1)
     weights = tl.exp(scores - peak[:, None])
     total = tl.sum(weights, 1)
-    out, normalizer = tl.dot((weights / total[:, None]).to(v.dtype), v), peak + tl.log(total)
+    out = tl.dot(_dropped(weights / total[:, None], seed, m, n, p).to(v.dtype), v)
+    normalizer = peak + tl.log(total)
     if mask is not None:  # A query that may see no key gives zeros, and gets no gradient.
         out = tl.where(peak[:, None] == -math.inf, 0, out)
         normalizer = tl.where(peak == -math.inf, math.inf, normalizer)
     return out.to(q.dtype), normalizer.to(scores.dtype)
 
 
-@tw.kernel(
-    f"{_INPUTS}, b... h... m [e], b... h... m [e], b... h... m -> b... h... m [d], b... h... m"
-)
-def _query_gradient(
+def _pull(
     q: Tile,
     k: Tile,
     v: Tile,
     mask: Tile,
+    seed: Tile,
     grad: Tile,
     y: Tile,
     normalizer: Tile,
     *,
     scale: float,
     causal: bool,
+    p: Chance,
 ) -> tuple[Tile, Tile]:
-    """Also each query's mean gradient of its weights."""
-    mean = tl.sum(wide(grad) * y, 1)
+    """The gradient of the scores, and each query's mean gradient of its weights."""
+    m, n, mean = tl.index("m")[:, None], tl.index("n"), tl.sum(wide(grad) * y, 1)
     weights = tl.exp(_masked(tl.dot(q, tl.trans(k)) * scale, mask) - normalizer[:, None])
-    pull = weights * (tl.dot(grad, tl.trans(v)) - mean[:, None])
-    if causal:
-        pull = tl.where(tl.index("m")[:, None] >= tl.index("n"), pull, 0)
+    pull = weights * (_dropped(tl.dot(grad, tl.trans(v)), seed, m, n, p) - mean[:, None])
+    return tl.where(m >= n, pull, 0) if causal else pull, mean
+
+
+@tw.kernel(f"{_INPUTS}, {_SAVED} -> b... h... m [d], b... h... m")
+def _query_gradient(
+    q: Tile, k: Tile, *rest: Tile, scale: float, causal: bool, p: Chance
+) -> tuple[Tile, Tile]:
+    pull, mean = _pull(q, k, *rest, scale=scale, causal=causal, p=p)
     return (tl.dot(pull.to(k.dtype), k) * scale).to(q.dtype), mean.to(mean.dtype)
 
 
+@tw.kernel(f"{_INPUTS}, {_SAVED} -> b... h... m [n]")
+def _mask_gradient(*arrays: Tile, scale: float, causal: bool, p: Chance) -> Tile:
+    return _pull(*arrays, scale=scale, causal=causal, p=p)[0]
+
+
 @tw.kernel(
-    "b... h... [m d], b... n [d], b... n [e], b... h... [m] n, b... h... [m e], b... h... [m],"
-    " b... h... [m] -> b... h... n [d], b... h... n [e]"
+    "b... h... [m d], b... n [d], b... n [e], b... h... [m] n, b... h..., b... h... [m e],"
+    " b... h... [m], b... h... [m] -> b... h... n [d], b... h... n [e]"
 )
 def _key_gradients(
     q: Tile,
     k: Tile,
     v: Tile,
     mask: Tile,
+    seed: Tile,
     grad: Tile,
     mean: Tile,
     normalizer: Tile,
     *,
     scale: float,
     causal: bool,
+    p: Chance,
 ) -> tuple[Tile, Tile]:
     """Those of the keys and of the values, from each head of queries."""
+    m, n = tl.index("m"), tl.index("n")[:, None]
     scores = _masked(tl.dot(k, tl.trans(q)) * scale, mask if mask is None else tl.trans(mask))
     weights = tl.exp(scores - normalizer)
-    pull = weights * (tl.dot(v, tl.trans(grad)) - mean)
+    pull = weights * (_dropped(tl.dot(v, tl.trans(grad)), seed, m, n, p) - mean)
+    weights = _dropped(weights, seed, m, n, p)
     if causal:
-        is_seen = tl.index("m") >= tl.index("n")[:, None]
-        weights, pull = tl.where(is_seen, weights, 0), tl.where(is_seen, pull, 0)
+        weights, pull = tl.where(m >= n, weights, 0), tl.where(m >= n, pull, 0)
     return tl.dot(pull.to(q.dtype), q) * scale, tl.dot(weights.to(grad.dtype), grad)
 
 
+@tw.kernel(
+    "b... h... m [e], b... h... m [d], b... [n d], b... h... m [n], b... h... m -> b... h... m [e]"
+)
+def _renormalized(
+    grad: Tile, q: Tile, k: Tile, mask: Tile, normalizer: Tile, *, scale: float, causal: bool
+) -> Tile:
+    """`grad` over the sum of each query's weights, as the backward pass gets them.
+
+    That is not 1 if a mask of -1e9 covers every key, as the log-sum-exp then rounds to the peak.
+    """
+    weights = tl.exp(tl.dot(q, tl.trans(k)) * scale + mask - normalizer[:, None])
+    if causal:
+        weights = tl.where(tl.index("m")[:, None] >= tl.index("n"), weights, 0)
+    total = tl.sum(weights, 1)
+    return (grad / tl.where(total == 0, 1, total)[:, None]).to(grad.dtype)
+
+
 @_attention.backward
-def _(
-    grad: Array, _: Array, q: Array, k: Array, v: Array, mask: Array, result: Any, **options: Any
-) -> tuple[Array, ...]:
-    out, normalizer = result
-    to_q, mean = _query_gradient(q, k, v, mask, grad, out, normalizer, **options)
-    if q.ndim == k.ndim:
-        return to_q, *_key_gradients(
-            q, k, v, mask, grad, mean, normalizer, **options, out_dtype=k.dtype
-        )
-    by_head = _key_gradients(q, k, v, mask, grad, mean, normalizer, **options, out_dtype=mean.dtype)
-    return to_q, *(sum(each, -3, dtype=k.dtype) for each in by_head)
+def _(grad: Array, _: Array, *inputs: Array, result: Any, p: Chance, **options: Any) -> Any:
+    (q, k, _, mask, _), (out, normalizer), to_mask = inputs, result, None
+    if mask is not None and mask.is_floating_point():
+        grad = _renormalized(grad, q, k, mask, normalizer, **options)
+    options["p"] = p
+    if mask is not None and mask.requires_grad:
+        to_mask = _mask_gradient(*inputs, grad, out, normalizer, **options, out_dtype=mask.dtype)
+    to_q, mean = _query_gradient(*inputs, grad, out, normalizer, **options)
+    is_grouped = q.ndim > k.ndim
+    dtype = (mean if is_grouped else k).dtype
+    by_head = _key_gradients(*inputs, grad, mean, normalizer, **options, out_dtype=dtype)
+    return to_q, *(sum(x, -3, dtype=k.dtype) if is_grouped else x for x in by_head), to_mask, None
 
 
 def scaled_dot_product_attention(
@@ -117,8 +162,7 @@ def scaled_dot_product_attention(
 
     A mask of bools keeps the keys where it is true. With `is_causal`, query i sees keys 0 to i.
     """
-    if dropout_p:
-        raise tw.Error("attention has no dropout", remedy="pass dropout_p=0")
+    check_fraction(dropout_p, "dropout_p")
     if min(query.ndim, key.ndim, value.ndim) < 2 + enable_gqa:
         raise tw.Error(f"query, key and value need at least {2 + enable_gqa} axes")
     scale = max(query.shape[-1], 1) ** -0.5 if scale is None else float(scale)
@@ -127,7 +171,7 @@ def scaled_dot_product_attention(
     shape = query.shape[:-1]
     mask = expanded(attn_mask, (*shape, key.shape[-2]), "attn_mask")
     if shape[:-1] == key.shape[:-2]:
-        return _attention(query, key, value, mask, scale=scale, causal=is_causal)[0]
+        return _attend(query, key, value, mask, scale, is_causal, dropout_p)
 
     heads, key_heads = query.shape[-3], key.shape[-3]
     if not key_heads or heads % key_heads:
@@ -136,8 +180,13 @@ def scaled_dot_product_attention(
     rows = () if shape[-1] == 1 and not is_causal else shape[-1:]
     groups = *shape[:-2], key_heads, heads // key_heads, *rows
     query, mask = (x if x is None else x.reshape(*groups, x.shape[-1]) for x in (query, mask))
-    result = _attention(query, key, value, mask, scale=scale, causal=is_causal)[0]
+    result = _attend(query, key, value, mask, scale, is_causal, dropout_p)
     return result.reshape(*shape, value.shape[-1])
+
+
+def _attend(q: Array, k: Array, v: Array, mask: Array, scale: float, causal: bool, p: float) -> Any:
+    seed, chance = (seeds(q, q.shape[:-2]), float(p)) if p else (None, None)
+    return _attention(q, k, v, mask, seed, scale=scale, causal=bool(causal), p=chance)[0]
 
 
 def _with_one_batch(*arrays: Array, rank: int) -> list[Array]:

@@ -39,10 +39,26 @@ def permuted(x: Array, order: Sequence[int]) -> Array:
     return x.permute(order) if hasattr(x, "permute") else x.transpose(order)
 
 
-def empty(like: Array, shape: Sequence[int]) -> Array:
+def empty(like: Array, shape: Sequence[int], dtype: str | None = None) -> Array:
     if hasattr(like, "new_empty"):
-        return like.new_empty(shape)
-    return np.empty_like(like, shape=shape, order="C")
+        return like.new_empty(shape, dtype=dtype and getattr(sys.modules["torch"], dtype))
+    return np.empty_like(like, dtype, shape=shape, order="C")
+
+
+def integers(value: Any, name: str) -> tuple[int, ...]:
+    """One integer, or a sequence of them."""
+    if isinstance(value, int):
+        return (value,)
+    values = value if isinstance(value, tuple | list | range) else [value]
+    if not all(hasattr(each, "__index__") for each in values):
+        raise tw.Error(f"{name} takes integers, not {value!r}")
+    return tuple(map(int, values))
+
+
+def seeds(like: Array, shape: Sequence[int] = ()) -> Array:
+    if hasattr(like, "new_empty"):  # On the device, so that a CUDA graph draws new ones each time.
+        return sys.modules["torch"].randint(2**62, shape, device=like.device)
+    return np.random.default_rng().integers(2**62, size=shape)
 
 
 def wants_gradient(*arrays: Array) -> bool:
@@ -53,15 +69,22 @@ def wants_gradient(*arrays: Array) -> bool:
 def axis_of(x: Array, dim: int) -> int:
     """As in PyTorch, an array of rank 0 has the axes 0 and -1."""
     rank: int = max(x.ndim, 1)
-    if not -rank <= dim < rank:
+    if not hasattr(dim, "__index__") or not -rank <= dim < rank:
         raise tw.Error(f"an array of rank {x.ndim} has no dim {dim}")
     return dim % rank
 
 
 def check_rank(x: Array, ranks: Collection[int], name: str) -> None:
+    if not hasattr(x, "ndim"):
+        raise tw.Error(f"{name} must be an array, not {type(x)}")
     if x.ndim not in ranks:
         wanted = " or ".join(map(str, ranks))
         raise tw.Error(f"{name} must have rank {wanted}, but its shape is {tuple(x.shape)}")
+
+
+def check_fraction(value: float, name: str) -> None:
+    if not 0 <= value <= 1:
+        raise tw.Error(f"{name} must be from 0 to 1, not {value}")
 
 
 def check_choice(value: object, choices: Collection[object], name: str) -> None:

@@ -4,11 +4,18 @@ import math
 import sys
 from typing import Any
 
-import numpy as np
-
 import tilewright as tw
 import tilewright.language as tl
-from tilewright.ops._common import Array, Tile, check_choice, common_shape, expanded, wide
+from tilewright.ops._common import (
+    Array,
+    Tile,
+    check_choice,
+    check_fraction,
+    common_shape,
+    expanded,
+    seeds,
+    wide,
+)
 
 
 def _relu(x: Tile) -> tuple[Tile, Tile]:
@@ -107,10 +114,13 @@ def add(input: Array, other: Array, *, alpha: float = 1, out: Array = None) -> A
     """`input + alpha * other`, with broadcasting. `other` may be a number."""
     if not hasattr(other, "shape"):
         return _add_number(input, other, alpha=unless_one(alpha), out=out)
+    dtype = None
     if other.shape != input.shape:
+        if out is None and hasattr(input, "new_empty") and hasattr(other, "new_empty"):
+            dtype = sys.modules["torch"].result_type(input, other)  # Rank 0 does not widen.
         shape = common_shape(input.shape, other.shape)
         input, other = expanded(input, shape, "input"), expanded(other, shape, "other")
-    return _add(input, other, alpha=unless_one(alpha), out=out)
+    return _add(input, other, alpha=unless_one(alpha), out=out, out_dtype=dtype)
 
 
 def _rotate(x: Tile, cos: Tile, sin: Tile, *, interleaved: bool, back: bool) -> Tile:
@@ -168,15 +178,8 @@ def dropout(
 
     Without `seed`, one is drawn from PyTorch's generator for a tensor, and else from the system.
     """
-    if not 0 <= p <= 1:
-        raise tw.Error(f"p must be from 0 to 1, not {p}")
+    check_fraction(p, "p")
     if not training or p == 0:
         return input
-    key = _fresh_seed(input) if seed is None else seed
+    key = seeds(input) if seed is None else seed
     return _dropout(input, key, p=float(p), out=input if inplace else None)
-
-
-def _fresh_seed(like: Array) -> Array:
-    if hasattr(like, "new_empty"):  # On the device, so that a CUDA graph draws a new one each time.
-        return sys.modules["torch"].randint(2**62, (), device=like.device)
-    return int(np.random.default_rng().integers(2**62))

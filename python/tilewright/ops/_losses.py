@@ -4,7 +4,7 @@ from typing import Any
 
 import tilewright as tw
 import tilewright.language as tl
-from tilewright.ops._common import Array, Tile, check_choice, expanded, wide
+from tilewright.ops._common import Array, Tile, check_choice, check_fraction, expanded, wide
 
 
 def _at(values: Tile, target: Tile) -> Tile:
@@ -20,7 +20,7 @@ def _losses(
     x: Tile, target: Tile, weight: Tile, *, ignored: int, smoothing: float | None
 ) -> tuple[Tile, ...]:
     """Also how much each sample counts for in a mean, and its log-sum-exp."""
-    assert target.dtype.is_integer, "target must hold class numbers, and not probabilities"
+    assert target.dtype.is_integer, "target must hold class numbers, or have the shape of input"
     counts = target != ignored
     assert not counts or 0 <= target < tl.size("c"), "a target is not the number of a class"
     normalizer, share = tl.logsumexp(x, 0), _weight_of(target, weight)
@@ -58,6 +58,51 @@ def _(
     return _losses_backward(grad, x, target, weight, result[2], **kw)
 
 
+_SOFT = "b... [c] d..., b... [c] d..., [c]"
+
+
+def _mass(target: Tile, weight: Tile, smoothing: float | None) -> Tile:
+    """How much each class's log-probability counts for."""
+    assert target.dtype.is_float, "a target with the shape of input must hold probabilities"
+    mass = wide(target)
+    mass = mass if smoothing is None else (1 - smoothing) * mass + smoothing / tl.size("c")
+    return mass if weight is None else mass * weight
+
+
+@tw.kernel(f"{_SOFT} -> b... d...")
+def _soft_losses(x: Tile, target: Tile, weight: Tile, *, smoothing: float | None) -> Tile:
+    loss = tl.sum((tl.logsumexp(x, 0) - x) * _mass(target, weight, smoothing), 0)
+    return loss.to(loss.dtype)
+
+
+@tw.kernel(f"b... d..., {_SOFT} -> b... [c] d...")
+def _soft_losses_backward(
+    grad: Tile, x: Tile, target: Tile, weight: Tile, *, smoothing: float | None, to_target: bool
+) -> Tile:
+    surprise = tl.logsumexp(x, 0) - x
+    if to_target:
+        slope = surprise if smoothing is None else surprise * (1 - smoothing)
+        return (grad * (slope if weight is None else slope * weight)).to(target.dtype)
+    mass = _mass(target, weight, smoothing)
+    return (grad * (tl.exp(-surprise) * tl.sum(mass, 0) - mass)).to(x.dtype)
+
+
+@_soft_losses.backward
+def _(grad: Array, *inputs: Array, **options: Any) -> tuple[Array, ...]:
+    return tuple(
+        _soft_losses_backward(grad, *inputs, **options, to_target=side) if x.requires_grad else None
+        for x, side in zip(inputs, (False, True), strict=False)
+    )
+
+
+@tw.kernel("[b...] ->")
+def _mean(losses: Tile) -> Tile:
+    return tl.mean(losses)
+
+
+_mean.backward(lambda grad, x: expanded(grad.to(x.dtype) / x.numel(), x.shape, "the gradient"))
+
+
 @tw.kernel("[b...], [b...] ->")
 def _total(losses: Tile, shares: Tile) -> Tile:
     return tl.sum(losses) if shares is None else tl.sum(losses) / tl.sum(shares)
@@ -86,22 +131,29 @@ def cross_entropy(
     input: Array,
     target: Array,
     weight: Array = None,
-    size_average: None = None,
+    size_average: bool | None = None,
     ignore_index: int = -100,
-    reduce: None = None,
+    reduce: bool | None = None,
     reduction: str = "mean",
     label_smoothing: float = 0.0,
 ) -> Array:
-    """`-log_softmax(input)` at the classes in `target`. The classes are axis 1, or the only one."""
+    """`-log_softmax(input)` at the classes in `target`, or weighted by its probabilities.
+
+    The classes are axis 1, or the only one.
+    """
     check_choice(reduction, ("none", "mean", "sum"), "reduction")
+    check_fraction(label_smoothing, "label_smoothing")
     if size_average is not None or reduce is not None:
-        raise tw.Error("size_average and reduce are not supported", remedy="pass reduction")
-    if not 0 <= label_smoothing <= 1:
-        raise tw.Error(f"label_smoothing must be from 0 to 1, not {label_smoothing}")
-    if target.ndim != input.ndim - 1:
-        raise tw.Error("target must hold class numbers, and have one axis fewer than input")
-    options = {"ignored": ignore_index, "smoothing": label_smoothing or None}
-    losses, shares, _ = _losses(input, target, weight, d=tuple(input.shape[2:]), **options)
+        reduction = "none" if reduce is False else "sum" if size_average is False else "mean"
+    options = {"d": tuple(input.shape[2:]), "smoothing": label_smoothing or None}
+    if target.shape == input.shape:
+        losses, shares = _soft_losses(input, target, weight, **options), None
+    elif target.ndim == input.ndim - 1:
+        losses, shares, _ = _losses(input, target, weight, ignored=ignore_index, **options)
+    else:
+        raise tw.Error("target must have the shape of input, or that shape without the classes")
     if reduction == "none":
         return _copy(losses, out_dtype=input.dtype)
+    if reduction == "mean" and shares is None:
+        return _mean(losses, out_dtype=input.dtype)
     return _total(losses, shares if reduction == "mean" else None, out_dtype=input.dtype)

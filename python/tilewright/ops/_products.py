@@ -90,6 +90,8 @@ def linear(
     check_choice(activation, (None, *ACTIVATIONS), "activation")
     if not input.ndim:
         raise tw.Error("input must have at least one axis")
+    if bias is not None and bias.shape != weight.shape[:1]:
+        bias = expanded(bias, weight.shape[:1], "bias")
     if input.ndim != 2:
         rows = input.reshape(math.prod(input.shape[:-1]), input.shape[-1])
         result = linear(rows, weight, bias, activation=activation)

@@ -5,11 +5,20 @@ from typing import Any
 
 import tilewright as tw
 import tilewright.language as tl
-from tilewright.ops._common import Array, Tile, axis_of, expanded, permuted, wide
+from tilewright.ops._common import Array, Tile, axis_of, expanded, integers, permuted, wide
+
+
+def _as_asked(x: Tile, dtype: Any) -> Tile:
+    """`x` in the type of the result, unless that would only round it to a narrower float."""
+    if dtype is None:
+        return x
+    cast = x.to(dtype)
+    return x if x.dtype.is_float and cast.dtype.is_float and cast.dtype != tw.float64 else cast
 
 
 @tw.kernel("a... [n...] -> a...")
-def _sum(x: Tile) -> Tile:
+def _sum(x: Tile, *, dtype: Any) -> Tile:
+    x = _as_asked(x, dtype)
     return tl.sum(x, 0, dtype=None if x.dtype.is_float else tw.int64)
 
 
@@ -26,21 +35,22 @@ def sum(
     dtype: Any = None,
 ) -> Array:
     """The sum over some axes, or by default over all. Integers and bools give int64."""
-    dims = [dim] if isinstance(dim, int) else dim or range(input.ndim)
+    dims = integers(() if dim is None else dim, "dim") or range(input.ndim)
     axes = sorted(axis_of(input, each) for each in dims)
     if len(set(axes)) < len(axes):
         raise tw.Error(f"dim names an axis twice: {dim}")
     kept = [axis for axis in range(input.ndim) if axis not in axes]
     moved = permuted(input, [*kept, *axes[: input.ndim]])
-    result = _sum(moved, a=tuple(input.shape[axis] for axis in kept), out_dtype=dtype)
+    sizes = tuple(input.shape[axis] for axis in kept)
+    result = _sum(moved, a=sizes, dtype=dtype, out_dtype=dtype)
     if keepdim:
         return result.reshape([n if axis in kept else 1 for axis, n in enumerate(input.shape)])
     return result
 
 
 @tw.kernel("a... [n] b... -> a... [n] b...")
-def _softmax(x: Tile) -> Tile:
-    return tl.softmax(x, 0)
+def _softmax(x: Tile, *, dtype: Any) -> Tile:
+    return tl.softmax(_as_asked(x, dtype), 0)
 
 
 @tw.kernel("a... [n] b..., a... [n] b... -> a... [n] b...")
@@ -49,8 +59,9 @@ def _softmax_backward(grad: Tile, y: Tile) -> Tile:
 
 
 @tw.kernel("a... [n] b... -> a... [n] b...")
-def _log_softmax(x: Tile) -> Tile:
-    shifted = wide(x) - tl.max(wide(x), 0)
+def _log_softmax(x: Tile, *, dtype: Any) -> Tile:
+    x = wide(_as_asked(x, dtype))
+    shifted = x - tl.max(x, 0)
     return shifted - tl.log(tl.sum(tl.exp(shifted), 0))
 
 
@@ -66,8 +77,8 @@ _log_softmax.backward(lambda grad, *, b, result: _log_softmax_backward(grad, res
 def _along(kernel: tw.Kernel, x: Array, dim: int, dtype: Any) -> Array:
     axis = axis_of(x, dim)
     if not x.ndim:
-        return kernel(x[None], b=(), out_dtype=dtype).reshape(())
-    return kernel(x, b=tuple(x.shape[axis + 1 :]), out_dtype=dtype)
+        return kernel(x[None], b=(), dtype=dtype, out_dtype=dtype).reshape(())
+    return kernel(x, b=tuple(x.shape[axis + 1 :]), dtype=dtype, out_dtype=dtype)
 
 
 def softmax(input: Array, dim: int, dtype: Any = None) -> Array:

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import tilewright as tw
 import tilewright.language as tl
-from tilewright.ops._common import Array, Tile, check_choice, check_rank, empty
+from tilewright.ops._common import Array, Tile, check_choice, check_rank, empty, integers
 
 Pair: TypeAlias = int | Sequence[int]
 
@@ -88,6 +88,16 @@ def _largest(x: Tile, out: Tile) -> None:
     out = tl.max(x, 1)  # noqa: F841
 
 
+def _position(x: Tile, out: Tile) -> None:
+    """Where in its image each window's first maximum is."""
+    lane, place = tl.argmax(x, 1), 0
+    for axis, step in enumerate((lane // WINDOW[1], lane % WINDOW[1])):
+        at = out.offsets(2 + axis) * STRIDE[axis] - PADDING[axis][0] + step * DILATION[axis]
+        # Padding comes first in a tie at -inf. Then the first pixel is as large.
+        place = place * x.source.shape[2 + axis] + tl.where(at < 0, at % DILATION[axis], at)
+    out = place
+
+
 def _average(x: Tile, out: Tile, divisor: int | None, margin: tuple[int, int]) -> None:
     """With no divisor, it counts the lanes that are at most `margin` outside the image."""
     count: Tile = 1
@@ -100,11 +110,12 @@ def _average(x: Tile, out: Tile, divisor: int | None, margin: tuple[int, int]) -
 
 _OPTIONS = tw.Tensor(0, constexpr=True), tw.Tensor(0, constexpr=True)
 _max_pool2d = tw.make(_arrange_pooling, _largest, (_image(other=-math.inf), _image()))
+_max_positions = tw.make(_arrange_pooling, _position, (_image(other=-math.inf), _image()))
 _avg_pool2d = tw.make(_arrange_pooling, _average, (_image(), _image(), *_OPTIONS))
 
 
 def _pair(value: Pair, name: str, least: int) -> tuple[int, int]:
-    sizes = (value,) if isinstance(value, int) else tuple(value)
+    sizes = integers(value, name)
     if len(sizes) not in (1, 2) or min(sizes) < least:
         raise tw.Error(f"{name} must be one or two integers of at least {least}, not {value!r}")
     return sizes[0], sizes[-1]
@@ -185,7 +196,7 @@ def _pool(
         raise tw.Error(f"a padding of {padding} is more than half of a window of {size}")
     stride = window if stride in (None, (), []) else stride
     sizes, symbols = _geometry(x, window, stride, pads, dilation, ceil)
-    out = empty(x, (*x.shape[:2], *sizes))
+    out = empty(x, (*x.shape[:2], *sizes), "int64" if kernel is _max_positions else None)
     kernel(x, out, *options, window_y=window[0], window_x=window[1], **symbols)
     return out
 
@@ -199,10 +210,10 @@ def max_pool2d(
     ceil_mode: bool = False,
     return_indices: bool = False,
 ) -> Array:
-    """The maximum of each window of (N, C, H, W) images."""
-    if return_indices:
-        raise tw.Error("max_pool2d cannot return indices")
-    return _pool(_max_pool2d, input, kernel_size, stride, padding, dilation, ceil_mode)
+    """The maximum of each window of (N, C, H, W) images, and on request its place, `y W + x`."""
+    arguments = input, kernel_size, stride, padding, dilation, ceil_mode
+    largest = _pool(_max_pool2d, *arguments)
+    return (largest, _pool(_max_positions, *arguments)) if return_indices else largest
 
 
 def avg_pool2d(
