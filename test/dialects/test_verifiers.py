@@ -12,7 +12,7 @@ from tilewright._dialects.locations import to_spans
 from tilewright._dialects.tile import Tile
 
 FOLDER = Path(__file__).parents[1] / "lit" / "dialect"
-VALID = [FOLDER / f"{name}.mlir" for name in ("host", "memory", "tiles", "views")]
+VALID = [FOLDER / f"{name}.mlir" for name in ("graph", "host", "memory", "tiles", "views")]
 ATOM = re.compile(r'(?<![\w%^!.])(?:"(?!tile\.)[^"\n]*"|-?\d+(?![\w.])|\[[^][]*\]|true|false|unit)')
 ODD_ATOMS = [
     *("0", "-1", "3", str(2**63 - 1), str(-(2**63)), "1.5", "true", "unit", "f32", "@f", "{}"),

@@ -52,6 +52,7 @@ def test_floats_are_passed_at_run_time(backend, x):
     for rate in (0.25, 0.5):
         np.testing.assert_array_equal(backend.call(fused, x, rate), x * (1 - rate))
     assert len(programs(fused)) == 1
+    assert backend.call(tw.fuse(lambda x, rate: rate.to(tl.float64)), x, 0.1) == 0.1
 
 
 KEYS = [np.s_[1], np.s_[::-1, 1::2], np.s_[..., None, -1], np.s_[2:2], np.s_[-1, 3]]

@@ -167,7 +167,7 @@ def _is_input(leaf: object) -> bool:
 
 def _flatten(tree: Any, inputs: list[Any]) -> Any:
     """Collect the arrays and floats, and give a key for all the rest."""
-    if (sign := quick_signer(type(tree))) and not getattr(tree, "is_nested", False):
+    if (sign := quick_signer(tree.__class__)) and not getattr(tree, "is_nested", False):
         inputs.append(tree)
         return sign(tree)
     if isinstance(tree, tuple | list):

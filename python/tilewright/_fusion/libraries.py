@@ -34,7 +34,7 @@ def layout_of(value: object) -> Layout:
 
 def signature_of(value: Any) -> tuple[Any, ...]:
     """All about an array that a graph is specialised on."""
-    if sign := quick_signer(type(value)):
+    if sign := quick_signer(value.__class__):
         return sign(value)
     array = describe(value)
     return type(value), array.shape, array.strides, array.dtype, array.device

@@ -41,7 +41,7 @@ class Lifted:
         self._module = ir.Module.parse(text)
         self._kernel = only_kernel(self._module)
         for argument in self._kernel.arguments:
-            name = tile.argument_attributes(argument).get("tile.name")
+            name = tile.argument_attributes(argument).get("tile.name", "")
             if isinstance(argument.type, ir.IntegerType) and name in sizes:
                 with rewriting.before(self._kernel.entry_block.operations[0]):
                     argument.replace_all_uses_with(constant(argument.type, sizes[name]))

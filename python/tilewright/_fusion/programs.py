@@ -1,13 +1,13 @@
 """A fused graph as a list of small steps, which allocate, launch, call and free."""
 
 import contextvars
-import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from operator import itemgetter
 from typing import Any, NamedTuple
 
+from tilewright._backends.triton import MAX_WORKERS
 from tilewright._core.errors import Error
 from tilewright._core.mlir import arith, func, ir
 from tilewright._dialects import tile
@@ -29,7 +29,6 @@ from tilewright._runtime.traces import insert, print_ir
 from tilewright._runtime.tuner import Tuner
 from tilewright._runtime.variants import Candidate
 
-MAX_WORKERS = 16
 QUICK_CANDIDATES = 4
 """Of a kernel with a dot. For the others of a graph, quick tuning takes the model's pick."""
 
@@ -139,10 +138,10 @@ class Program:
 
     def _compile_ahead(self) -> None:
         """Our passes take turns, while Triton compiles all that they have finished."""
-        self._is_warm, workers = True, min(len(os.sched_getaffinity(0)), MAX_WORKERS)
-        pool = ThreadPoolExecutor(workers)
+        self._is_warm = True
+        pool = ThreadPoolExecutor(MAX_WORKERS)
         try:
-            for candidate in self._candidates(min(workers, len(set(self.launches)))):
+            for candidate in self._candidates(min(MAX_WORKERS, len(set(self.launches)))):
                 pool.submit(contextvars.copy_context().run, candidate.compile)
         finally:
             pool.shutdown(wait=False)

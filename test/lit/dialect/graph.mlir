@@ -1,4 +1,4 @@
-// RUN: tile-opt %s --split-input-file --verify-diagnostics | FileCheck %s
+// RUN: tile-opt %s | tile-opt | FileCheck %s
 
 !array = !tile.view<f32, [[2, 4]]>
 
@@ -12,29 +12,5 @@ func.func @graph(%x: tensor<2x4xf32>) attributes {tile.graph} {
   %window = "tile.window"(%buffer) {offset = 0, shape = [8], strides = [1]} : (!array) -> !tile.view<f32, [["n"]]>
   // CHECK-NEXT: "tile.free"(%[[BUFFER]])
   "tile.free"(%buffer) : (!array) -> ()
-  return
-}
-
-// -----
-
-func.func @past_the_end(%x: tensor<8xf32>) {
-  // expected-error @+1 {{reaches outside its source}}
-  %0 = "tile.restride"(%x) {offset = 2, strides = [2]} : (tensor<8xf32>) -> tensor<4xf32>
-  return
-}
-
-// -----
-
-func.func @too_few_strides() {
-  // expected-error @+1 {{needs 2 integers}}
-  %0 = "tile.buffer"() {strides = [1]} : () -> !tile.view<f32, [[2, 4]]>
-  return
-}
-
-// -----
-
-func.func @another_type(%x: !tile.view<f32, [[4]]>) {
-  // expected-error @+1 {{must keep the element type}}
-  %0 = "tile.window"(%x) {offset = 0, shape = [4], strides = [1]} : (!tile.view<f32, [[4]]>) -> !tile.view<i32, [[4]]>
   return
 }

@@ -48,5 +48,5 @@ class Fuse(Pass, name="tile-fuse"):
         for position in sorted(ops, reverse=True):
             partition.visit(ops[position], position)
         for scalar in scalars:
-            partition.visit_scalar(scalar)
+            partition.visit_scalar(scalar, min(ops, default=0))
         return partition.groups[::-1]

@@ -62,7 +62,7 @@ def make_alias(group: Group) -> bool:
     is_copy = all(
         s.access or (s.operands and isinstance(s.result.value.owner, VIEWS)) for s in group.steps
     )
-    if not is_copy or len(loads) != 1 or len(group.stores) != 1:
+    if group.check or not is_copy or len(loads) != 1 or len(group.stores) != 1:
         return False
     (source, read), (target, written) = loads[0], group.stores[0][1]
     if target.array is not None or read.current.terms != written.current.terms:

@@ -71,8 +71,8 @@ class Partition:
             group.check = Element(op.condition, group.at), op
             self._demands[op.condition].append(Demand(group, group.at))
 
-    def visit_scalar(self, argument: ir.Value) -> None:
-        self._assign(None, argument, 0)
+    def visit_scalar(self, argument: ir.Value, position: int) -> None:
+        self._assign(None, argument, position)
 
     def _give_home(self, value: ir.Value, place: Place, deadline: int) -> None:
         self._homes[value] += [place] * (place not in self._homes[value])
