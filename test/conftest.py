@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import gc
 import zlib
 
 import numpy as np
@@ -16,6 +17,12 @@ def pytest_addoption(parser):
         action="store_true",
         help="also compile to a cubin each kernel that `backend.run` gives the interpreter",
     )
+
+
+def pytest_collection_finish():
+    """Spare the garbage collector what has been imported, which is most of its work."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(scope="session", autouse=True)

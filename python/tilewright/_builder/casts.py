@@ -10,8 +10,6 @@ from tilewright._core import dtypes
 from tilewright._core.dtypes import DType, as_dtype
 from tilewright._core.errors import Error
 
-_LARGEST_E5M2 = 57344.0
-
 _FORMATS = {
     dtypes.float32: (24, -149, 128),
     dtypes.bfloat16: (8, -133, 128),
@@ -40,8 +38,9 @@ def cast(operand: object, dtype: object, rounding: str | None = None) -> Value:
     if source.bits == target.bits and source.is_integer and target.is_integer:
         return bitcast(value, target)
     if target == dtypes.float8_e5m2:  # Upstream would fold a constant infinity, and not saturate.
-        capped = build.binary("min", cast(value, source), _LARGEST_E5M2)
-        value = build.binary("max", capped, -_LARGEST_E5M2)
+        largest = dtypes.LARGEST[target]
+        capped = build.binary("min", cast(value, source), largest)
+        value = build.binary("max", capped, -largest)
     return apply(f"arith.{_conversion(source, target)}", [value], target)
 
 

@@ -47,14 +47,15 @@ def _frames() -> Iterator[FrameType]:
 
 def _spans(places: Iterable[tuple[CodeType, int]]) -> tuple[Span, ...]:
     return tuple(
-        _span(code.co_filename, code, offset)
+        span_at(code.co_filename, code, offset)
         for code, offset in places
         if not code.co_filename.startswith(_OUR_FILES)
     )
 
 
 @lru_cache(maxsize=4096)
-def _span(file: str, code: CodeType, offset: int) -> Span:
+def span_at(file: str, code: CodeType, offset: int) -> Span:
+    """The place of one instruction. Equal code objects may come from different files."""
     line, end_line, start, end = next(islice(code.co_positions(), offset // 2, None))
     if line is None or start is None or end is None:
         return Span(file, line or code.co_firstlineno)

@@ -14,6 +14,7 @@ from tilewright._builder.values import Sizes, Value, apply, as_value
 from tilewright._core import dtypes, geometry, symbolic
 from tilewright._core.dtypes import DType
 from tilewright._core.errors import Error
+from tilewright._core.limits import SMALL_INDEX
 from tilewright._core.symbolic import Size
 
 
@@ -73,7 +74,7 @@ def positions(sizes: Sizes, axis: int, dtype: DType = dtypes.int64) -> Value:
 
 def index_dtype(size: Size) -> DType:
     """The narrowest type for the positions along an axis."""
-    return dtypes.int32 if symbolic.is_at_most(size, 2**30) else dtypes.int64
+    return dtypes.int32 if symbolic.is_at_most(size, SMALL_INDEX) else dtypes.int64
 
 
 def transpose(operand: object, order: Sequence[object] | None = None) -> Value:

@@ -116,6 +116,16 @@ ALL = tuple(value for value in dict(globals()).values() if isinstance(value, DTy
 BY_NAME = {dtype.name: dtype for dtype in ALL}
 BY_SPELLING = {dtype.spelling: dtype for dtype in ALL}
 
+LARGEST = {
+    float8_e4m3fn: 448.0,
+    float8_e5m2: 57344.0,
+    float16: 65504.0,
+    bfloat16: (2 - 2**-7) * 2.0**127,
+    float32: (2 - 2**-23) * 2.0**127,
+    float64: (2 - 2**-52) * 2.0**1023,
+}
+"""The largest finite value of each float."""
+
 _ALIASES = {"fp16": "float16", "bf16": "bfloat16", "fp32": "float32", "fp64": "float64"}
 _ALIASES |= {"int1": "bool", "fp8e4nv": "float8_e4m3fn", "fp8e5": "float8_e5m2"}
 _ALIASES |= {f"{dtype.kind[0]}{dtype.bits}": dtype.name for dtype in ALL if dtype.is_integer}

@@ -19,8 +19,6 @@ class Function:
     op: str | None = None
     """Upstream's op, if there is one. Otherwise it is a `tile.libdevice`."""
     arity: int = 1
-    symbol: str | None = None
-    """libdevice's name for the f64 version, without `__nv_`, if that is not `name`."""
 
 
 def _scalar(function: Callable[..., float]) -> Callable[..., Any]:

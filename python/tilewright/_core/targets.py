@@ -4,6 +4,19 @@ from dataclasses import dataclass
 
 from tilewright._core.errors import Error
 
+MAX_PROGRAMS = 2**31 - 1
+"""In one launch."""
+
+WARPS = (1, 2, 4, 8, 16, 32)
+"""How many may run one program."""
+
+DEFAULT_WARPS, DEFAULT_STAGES = 4, 3
+
+VECTOR_BYTES = 16
+"""The widest access, and the alignment that bulk copies need."""
+
+MAX_BULK_RANK = 5
+
 
 @dataclass(frozen=True)
 class Target:

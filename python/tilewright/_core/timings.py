@@ -4,7 +4,7 @@ import os
 import re
 import resource
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -131,28 +131,24 @@ class Timings(tuple[Stage, ...]):
 class Stopwatch:
     """Times a stage from when it is made, and the passes in it from one `lap` to the next."""
 
-    def __init__(self, clock: Callable[[], tuple[float, float]] | None = None) -> None:
-        """`clock` gives user and system seconds. By default they are this thread's."""
-        self._clock = clock or _thread_times
-        self._start = self._last = self._now()
+    def __init__(self) -> None:
+        self._start = self._last = _now()
         self._records: list[Record] = []
-
-    def _now(self) -> tuple[float, float, float]:
-        return (*self._clock(), time.perf_counter())
 
     def lap(self, name: str) -> None:
         """Charge the time since the last lap to the pass `name`."""
-        before, self._last = self._last, self._now()
+        before, self._last = self._last, _now()
         self._records.append(Record(name, *_elapsed(before, self._last)))
 
-    def stage(self, name: str, report: str = "") -> Stage:
-        """The time so far, with the laps and the records of a native `report`."""
-        return Stage(name, *_elapsed(self._start, self._now()), tuple(self._records), report)
+    def stage(self, name: str) -> Stage:
+        """The time so far, with the laps."""
+        return Stage(name, *_elapsed(self._start, _now()), tuple(self._records))
 
 
-def _thread_times() -> tuple[float, float]:
+def _now() -> tuple[float, float, float]:
+    """This thread's user and system seconds, and the wall clock."""
     usage = resource.getrusage(resource.RUSAGE_THREAD)
-    return usage.ru_utime, usage.ru_stime
+    return usage.ru_utime, usage.ru_stime, time.perf_counter()
 
 
 def _elapsed(start: Sequence[float], end: Sequence[float]) -> tuple[float, float, float]:

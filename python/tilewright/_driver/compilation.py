@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 
+from tilewright._backends.triton import compile_device, device_sources
 from tilewright._core.errors import Error
 from tilewright._core.mlir import ir
 from tilewright._core.targets import DEFAULT_TARGET, as_target
@@ -13,10 +14,10 @@ from tilewright._core.timings import Stage, Stopwatch, Timings, record_pass_timi
 from tilewright._dialects import tile, tt
 from tilewright._dialects.attributes import to_attribute
 from tilewright._dialects.locations import error_at
-from tilewright._driver.pipelines import default_pipeline
 from tilewright._driver.source import Source
 from tilewright._passes.base import Pass
 from tilewright._passes.manager import run_passes, step_name
+from tilewright._passes.pipeline import PIPELINE
 
 _PASSES_IN_TIMINGS = 15
 
@@ -38,7 +39,7 @@ class Compilation:
         self._run_passes(module, steps, watch)
         if options.emit != "mlir" and not _has_device_functions(module):
             _refuse_partly_lowered(module)
-            self._run_passes(module, default_pipeline(), watch)
+            self._run_passes(module, PIPELINE, watch)
         self._stages.append(watch.stage("passes"))
 
         output = self._print(module) if options.emit == "mlir" else "\n".join(self._emit(module))
@@ -61,8 +62,6 @@ class Compilation:
 
     def _emit(self, module: ir.Module) -> Iterator[str]:
         """The chosen stage of each device function."""
-        from tilewright._backends.triton import compile_device, device_sources
-
         options = self._options
         if not _has_device_functions(module):
             raise Error(

@@ -1,5 +1,6 @@
 """The entry point, which turns a crash in native code into a message."""
 
+import gc
 import os
 import signal
 import sys
@@ -13,6 +14,7 @@ def main() -> int:
     """Do the work in a child process, since MLIR and Triton abort on some input that verifies."""
     for number in (signal.SIGINT, signal.SIGPIPE):
         signal.signal(number, signal.SIG_DFL)
+    gc.freeze()  # Otherwise both processes walk, and so copy, all that was imported.
     child = os.fork()
     if child == 0:
         return run(sys.argv[1:])

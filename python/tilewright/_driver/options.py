@@ -11,7 +11,7 @@ from tilewright._core.errors import Error
 from tilewright._core.targets import TARGETS
 from tilewright._driver import pipelines
 from tilewright._driver.source import SPLIT_MARKER
-from tilewright._passes.base import Pass
+from tilewright._passes.base import REGISTRY, Pass
 
 
 def _switch(help: str) -> dict[str, Any]:
@@ -99,7 +99,7 @@ def _is_switch(flag: str) -> bool:
 
 def steps_of(options: argparse.Namespace) -> list[Pass | str]:
     for name in (*options.mlir_print_ir_before, *options.mlir_print_ir_after):
-        if name not in Pass.registry:
+        if name not in REGISTRY:
             pipelines.parse_flag(name, "")  # Refuses a name that upstream does not know either.
     flags = options.pass_flags
     steps = [step for name, value in flags for step in pipelines.parse_flag(name, value)]
@@ -116,7 +116,7 @@ def help_text() -> str:
 
 def _describe_passes() -> Iterator[str]:
     yield _entry(f"--{pipelines.DEFAULT_PIPELINE}", "The passes that compile a kernel, in order.")
-    for name, pass_class in sorted(Pass.registry.items()):
+    for name, pass_class in sorted(REGISTRY.items()):
         yield _entry(f"--{name}", inspect.cleandoc(pass_class.__doc__ or "").partition("\n\n")[0])
         for key, (field, type) in pipelines.options_of(pass_class).items():
             has_default = field.default not in (dataclasses.MISSING, None, ())

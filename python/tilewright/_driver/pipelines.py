@@ -14,8 +14,9 @@ from types import NoneType, UnionType
 from typing import Any, Literal
 
 from tilewright._core.errors import Error
-from tilewright._passes.base import Pass
+from tilewright._passes.base import REGISTRY, Pass
 from tilewright._passes.manager import upstream_manager
+from tilewright._passes.pipeline import PIPELINE
 
 DEFAULT_PIPELINE = "tile-pipeline"
 BOOLS = {"": True, "true": True, "1": True, "false": False, "0": False}
@@ -24,12 +25,6 @@ _MODULE_ANCHORS = ("builtin.module", "any")
 _TOKEN = re.compile(r"""[(){},]|"[^"]*"|'[^']*'|[^(){},"']+|.""")
 _CLOSERS = {"(": ")", "{": "}"}
 _ELEMENT = re.compile(r"\s*([\w.-]+)\s*(?:\{(.*)\}|\((.*)\))?\s*", re.DOTALL)
-
-
-def default_pipeline() -> list[Pass | str]:
-    from tilewright._passes.pipeline import PIPELINE
-
-    return list(PIPELINE)
 
 
 def parse_pipeline(text: str) -> list[Pass | str]:
@@ -104,10 +99,10 @@ def _resolve(name: str, options: str, anchors: tuple[str, ...]) -> list[Pass | s
     if name == DEFAULT_PIPELINE:
         if options or anchors:
             raise Error(f"{name} takes no options and cannot be nested")
-        return default_pipeline()
-    if name not in Pass.registry:
+        return list(PIPELINE)
+    if name not in REGISTRY:
         return [_upstream(name, options, anchors)]
-    pass_class = Pass.registry[name]
+    pass_class = REGISTRY[name]
     is_per_kernel = pass_class.run_on_kernel is not Pass.run_on_kernel
     if anchors and not (is_per_kernel and anchors in (("func.func",), ("any",))):
         raise Error(
@@ -125,7 +120,7 @@ def _upstream(name: str, options: str, anchors: tuple[str, ...]) -> str:
     except Error as error:
         if "does not refer to a registered pass" not in error.message:
             raise
-        close = difflib.get_close_matches(name, [*Pass.registry, DEFAULT_PIPELINE], n=1)
+        close = difflib.get_close_matches(name, [*REGISTRY, DEFAULT_PIPELINE], n=1)
         remedy = f"did you mean {close[0]}?" if close else "--help lists the options and passes"
         raise Error(f"unknown pass or option '{name}'", remedy=remedy) from None
     return pipeline

@@ -9,7 +9,7 @@ from types import ModuleType
 from tilewright import _passes
 from tilewright._core.errors import Error
 from tilewright._driver.pipelines import DEFAULT_PIPELINE
-from tilewright._passes.base import Pass
+from tilewright._passes.base import REGISTRY, Pass
 
 
 def load_own_passes() -> None:
@@ -23,14 +23,14 @@ def load_plugin(path: str) -> None:
         code = Path(path).read_bytes()
     except OSError as error:
         raise Error(f"cannot load passes from '{path}': {error.strerror}") from None
-    known = dict(Pass.registry)
+    known = dict(REGISTRY)
     module = ModuleType(f"tile_opt_plugin_{len(known)}")
     module.__file__ = path
     sys.modules[module.__name__] = module
     sys.path.append(str(Path(path).resolve().parent))
     exec(compile(code, path, "exec"), vars(module))
 
-    added = {name: new for name, new in Pass.registry.items() if new is not known.get(name)}
+    added = {name: new for name, new in REGISTRY.items() if new is not known.get(name)}
     if not added:
         remedy = 'write `class MyPass(tilewright.passes.Pass, name="my-pass")`'
         raise Error(f"'{path}' defines no new pass", remedy=remedy)

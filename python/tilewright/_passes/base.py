@@ -5,6 +5,10 @@ from typing import Any, ClassVar, dataclass_transform
 
 from tilewright._core.mlir import func, ir
 from tilewright._dialects import tile
+from tilewright._dialects.locations import error_at
+
+REGISTRY: dict[str, type["Pass"]] = {}
+"""Every pass that has been defined, by name."""
 
 
 @dataclass_transform(kw_only_default=True)
@@ -16,14 +20,13 @@ class Pass:
     """
 
     name: ClassVar[str]
-    registry: ClassVar[dict[str, type["Pass"]]] = {}
 
     def __init_subclass__(cls, name: str | None = None, **options: Any) -> None:
         super().__init_subclass__(**options)
         dataclass(kw_only=True)(cls)
         if name is not None:
             cls.name = name
-            Pass.registry[name] = cls
+            REGISTRY[name] = cls
 
     def run(self, module: ir.Operation) -> None:
         for kernel in tile.kernels(module):
@@ -32,3 +35,9 @@ class Pass:
 
     def run_on_kernel(self, kernel: func.FuncOp) -> None:
         raise NotImplementedError
+
+
+def expect_masked(kernel: func.FuncOp, otherwise: str) -> None:
+    """Refuse a kernel that still has overhang. `otherwise` says what the pass would do to it."""
+    if tile.MASKED not in kernel.attributes:
+        raise error_at(kernel, otherwise, "run tile-mask-padding first")

@@ -13,11 +13,10 @@ from tilewright._dialects import tile
 from tilewright._dialects.attributes import from_attribute
 from tilewright._dialects.constants import constant, constant_value
 from tilewright._dialects.declare import create
-from tilewright._dialects.locations import error_at
 from tilewright._dialects.types import element_of, shape_of, with_shape
 from tilewright._passes import rewriting
 from tilewright._passes.analysis.ranges import Range, Ranges
-from tilewright._passes.base import Pass
+from tilewright._passes.base import Pass, expect_masked
 from tilewright._passes.rewriting import emit
 
 Rule = Callable[[Any, Ranges], ir.Value | None]
@@ -33,9 +32,7 @@ class Simplify(Pass, name="tile-simplify"):
     """
 
     def run_on_kernel(self, kernel: func.FuncOp) -> None:
-        if tile.MASKED not in kernel.attributes:
-            message = "tile-simplify would change which lanes are overhang"
-            raise error_at(kernel, message, "run tile-mask-padding first")
+        expect_masked(kernel, "tile-simplify would change which lanes are overhang")
         ranges, obsolete = Ranges(), []
         for op in rewriting.walk(kernel):
             if isinstance(op, tile.AccessOp) and op.mask is not None and constant_value(op.mask):

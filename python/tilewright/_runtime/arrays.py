@@ -4,7 +4,7 @@ import dataclasses
 import math
 import operator
 import struct
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from types import SimpleNamespace
@@ -17,6 +17,7 @@ from tilewright._core.dtypes import DType, as_dtype
 from tilewright._core.errors import Error
 from tilewright._core.limits import MAX_RANK
 from tilewright._core.sources import MISSING, ArraySpec
+from tilewright._dialects.tile import row_major
 from tilewright._runtime import _launcher
 from tilewright._runtime.reporting import for_the_user
 
@@ -49,7 +50,7 @@ class Array:
 
     @classmethod
     def standing_for(cls, spec: ArraySpec) -> Self:
-        return cls(0, spec.shape, packed_strides(spec.shape), spec.dtype)
+        return cls(0, spec.shape, row_major(spec.shape), spec.dtype)
 
     @property
     def spec(self) -> ArraySpec:
@@ -115,10 +116,6 @@ class Array:
 
 
 _launcher.set_up(Array, np.integer, np.floating, MISSING)
-
-
-def packed_strides(shape: Sequence[int]) -> tuple[int, ...]:
-    return tuple(math.prod(max(n, 1) for n in shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 @for_the_user()

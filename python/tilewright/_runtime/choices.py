@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from tilewright._core.errors import Error
 from tilewright._core.limits import MAX_TILE_ELEMENTS
+from tilewright._core.targets import WARPS
 from tilewright._dialects.tile import Config
 
 LEVELS = ("off", "quick", "full")
@@ -23,7 +24,7 @@ def _count(most: int) -> tuple[Callable[[Any], bool], str]:
 
 _FLAG = (lambda value: isinstance(value, bool)), "True or False"
 _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
-    "warps": (lambda n: type(n) is int and n in (1, 2, 4, 8, 16, 32), "1, 2, 4, 8, 16 or 32"),
+    "warps": (lambda n: type(n) is int and n in WARPS, "1, 2, 4, 8, 16 or 32"),
     "stages": _count(32),
     "band": _count(2**16),
     "splits": _count(1024),
@@ -101,9 +102,8 @@ class Choices:
 
 
 def as_options(config: Config) -> dict[str, Any]:
-    """The keywords with which `configure` pins `config`. Residence follows from the sizes."""
-    fields = {
-        name: value for name, value in vars(config).items() if name not in ("resident", "even")
-    }
+    """The keywords with which `configure` pins `config`. The rest follows from the arrays."""
+    derived = "resident", "even", "realign"
+    fields = {name: value for name, value in vars(config).items() if name not in derived}
     fields["tiles"] = dict(sorted(config.tiles.items()))
     return {name: value for name, value in fields.items() if value is not None}

@@ -3,19 +3,17 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from tilewright._dialects.tile import ArrayFacts
+from tilewright._core.targets import VECTOR_BYTES
+from tilewright._dialects.tile import ArrayFacts, row_major
 from tilewright._dialects.types import Extent
-from tilewright._runtime.arrays import Array, packed_strides
+from tilewright._runtime.arrays import Array
 from tilewright._runtime.signature import Parameter
-
-VECTOR_BYTES = 16
-"""The widest access, and the alignment that bulk copies need."""
 
 
 def normalize(array: Array) -> Array:
     """The same elements, with the most useful value for each stride that is never stepped along."""
     if not array.size:
-        return array.replace(strides=packed_strides(array.shape))
+        return array.replace(strides=row_major(array.shape))
     if 1 not in array.shape:
         return array
     lanes, strides = _lanes(array), list(array.strides)

@@ -10,8 +10,9 @@ import numpy as np
 from tilewright._core.dtypes import BY_NAME, DType, as_dtype
 from tilewright._core.errors import Error
 from tilewright._core.sources import ArraySpec
+from tilewright._dialects.tile import row_major
 from tilewright._runtime import _launcher, driver, pytorch
-from tilewright._runtime.arrays import DLPACK_DTYPES, Array, packed_strides
+from tilewright._runtime.arrays import DLPACK_DTYPES, Array
 
 _HOST_MEMORY, _DEVICE_MEMORY = (1, 3), (2, 13)
 """DLPack's device types: plain and pinned memory; plain and managed memory."""
@@ -93,7 +94,7 @@ def _read(value: Any) -> Any:
 
 def _from_interface(value: Any, interface: Any, dtype: DType, device: int | None) -> Array:
     (address, read_only), shape = interface["data"], tuple(interface["shape"])
-    strides = packed_strides(shape)
+    strides = row_major(shape)
     if interface.get("strides") is not None:
         strides = tuple(stride // dtype.itemsize for stride in interface["strides"])
         pairs = zip(shape, interface["strides"], strict=True)
@@ -131,7 +132,7 @@ def _from_dlpack(value: Any, exported: Any) -> Array:
         name = getattr(value, "dtype", hex(code))
         raise Error(f"unsupported dtype {name}", remedy=f"use one of {', '.join(BY_NAME)}")
     shape = tuple(memoryview(sizes or b"").cast("q"))
-    strides = tuple(memoryview(steps).cast("q")) if steps else packed_strides(shape)
+    strides = tuple(memoryview(steps).cast("q")) if steps else row_major(shape)
     array = Array(address, shape, strides, _DTYPES[code], read_only=bool(read_only), owner=value)
     if array.size and not address:
         raise _unreadable(value, "it has no memory")

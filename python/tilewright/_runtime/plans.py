@@ -15,11 +15,12 @@ from tilewright._core import dtypes
 from tilewright._core.dtypes import DType
 from tilewright._core.errors import Error
 from tilewright._core.sources import ArraySpec, Dependency
+from tilewright._core.targets import MAX_PROGRAMS
 from tilewright._runtime import driver, pytorch
 from tilewright._runtime._launcher import Plan
 from tilewright._runtime.calls import Call
 from tilewright._runtime.reporting import for_the_user
-from tilewright._runtime.variants import MAX_PROGRAMS, Candidate
+from tilewright._runtime.variants import Candidate
 
 _Parameter = IntEnum("_Parameter", "CONSTANT POINTER INTEGER FLOAT32 FLOAT64 DESCRIPTOR", start=0)
 _Dependency = IntEnum("_Dependency", "DICT_ITEM CELL ATTRIBUTE LIST DICT CALL", start=0)

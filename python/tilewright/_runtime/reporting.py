@@ -6,11 +6,12 @@ import time
 import warnings
 from collections.abc import Iterator
 from contextlib import ContextDecorator, contextmanager
-from itertools import count, islice
+from itertools import count
 from types import FrameType
 from typing import Self
 
-from tilewright._core.errors import Error, Span
+from tilewright._builder.places import span_at
+from tilewright._core.errors import Error
 
 _NOT_THE_USER = ("tilewright", "torch", "contextlib")
 
@@ -23,7 +24,8 @@ class for_the_user(ContextDecorator):  # noqa: N801 (it is used like a function)
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         if isinstance(error, Error):
-            error.at([_span(_user_frame()[0])])
+            frame, _ = _user_frame()
+            error.at([span_at(frame.f_code.co_filename, frame.f_code, frame.f_lasti)])
             if not os.environ.get("TILEWRIGHT_TRACEBACK"):
                 error.__traceback__, error.__suppress_context__ = None, True
 
@@ -41,16 +43,6 @@ def _user_frame() -> tuple[FrameType, int]:
             return frame, level
         frame = frame.f_back
     raise AssertionError
-
-
-def _span(frame: FrameType) -> Span:
-    file = frame.f_code.co_filename
-    line, last_line, start, end = next(
-        islice(frame.f_code.co_positions(), frame.f_lasti // 2, None)
-    )
-    if line is None or start is None or end is None:
-        return Span(file, frame.f_lineno)
-    return Span(file, line, start + 1, end + 1 if last_line == line else None)
 
 
 class Progress:

@@ -1,7 +1,6 @@
 """What a kernel's function takes, and the checks of a call against it."""
 
 import math
-import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self, TypeAlias
@@ -20,15 +19,6 @@ from tilewright._dialects.types import Extent, dtype_of
 from tilewright._runtime.arrays import Array
 
 Number: TypeAlias = bool | int | float
-
-_LARGEST = {
-    dtypes.float8_e4m3fn: 448.0,
-    dtypes.float8_e5m2: 57344.0,
-    dtypes.float16: 65504.0,
-    dtypes.bfloat16: (2 - 2**-7) * 2.0**127,
-    dtypes.float32: (2 - 2**-23) * 2.0**127,
-    dtypes.float64: sys.float_info.max,
-}
 
 
 @dataclass(frozen=True)
@@ -54,7 +44,7 @@ class Parameter:
     def bounds(self) -> tuple[Number, Number]:
         """Of the finite values of a scalar."""
         if self.dtype.is_float:
-            largest = _LARGEST[self.dtype]
+            largest = dtypes.LARGEST[self.dtype]
             return -largest, largest
         if self.dtype.is_integer:
             return np.iinfo(self.dtype.numpy).min, np.iinfo(self.dtype.numpy).max

@@ -12,7 +12,7 @@ from tilewright._backends.triton import Binary, OutOfResources
 from tilewright._core.errors import Span
 from tilewright._core.limits import SMALL_INDEX
 from tilewright._core.mlir import ir
-from tilewright._core.targets import Target, as_target
+from tilewright._core.targets import MAX_PROGRAMS, Target, as_target
 from tilewright._core.timings import Stopwatch, Timings, wants_native_reports
 from tilewright._dialects import tile
 from tilewright._dialects.attributes import to_attribute
@@ -24,9 +24,6 @@ from tilewright._runtime.calls import Call
 from tilewright._runtime.facts import gather_facts
 from tilewright._runtime.signature import only_kernel
 from tilewright._runtime.traces import Inlined, insert
-
-MAX_PROGRAMS = 2**31 - 1
-"""In one launch."""
 
 
 @dataclass(frozen=True)

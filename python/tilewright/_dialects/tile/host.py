@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tilewright._core.mlir import ext, func, ir
+from tilewright._core.targets import WARPS
 from tilewright._dialects.attributes import get_attribute
 from tilewright._dialects.declare import Operand, Pure, ReadsAndWrites, Result, Writes, expect
 from tilewright._dialects.tile.dialect import (
@@ -262,5 +263,5 @@ class LaunchOp(TileOp, name="launch", traits=[ReadsAndWrites]):
     stages: ir.IntegerAttr
 
     def check(self) -> None:
-        expect(get_attribute(self, "warps") in (1, 2, 4, 8, 16, 32), "needs 1, 2, ... 32 warps")
+        expect(get_attribute(self, "warps") in WARPS, "needs 1, 2, ... 32 warps")
         expect(get_attribute(self, "stages") >= 1, "needs at least one stage")

@@ -16,7 +16,7 @@ DOT_PRECISIONS = {"tf32": 0, "tf32x3": 1, "ieee": 2}
 ROUND_TO_NEAREST_EVEN = 1
 
 LIBDEVICE = {
-    f"__nv_{function.symbol or function.name}{suffix}": (function, dtype)
+    f"__nv_{function.name}{suffix}": (function, dtype)
     for function in FUNCTIONS.values()
     for suffix, dtype in (("f", dtypes.float32), ("", dtypes.float64))
 }

@@ -1,10 +1,7 @@
 """An arrangement and an application, as the source of a kernel."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
-from types import FunctionType
 
-from tilewright._core.errors import Error
 from tilewright._core.sources import Argument, Binding
 from tilewright._frontend import bodies
 from tilewright._frontend.arranged.calls import Call
@@ -16,12 +13,7 @@ class ArrangedSource:
     def __init__(
         self, application: Callable[..., object], views: Sequence[object], name: str | None
     ) -> None:
-        function = application
-        while isinstance(function, partial) or hasattr(function, "__func__"):
-            function = function.func if isinstance(function, partial) else function.__func__
-        if not isinstance(function, FunctionType):
-            raise Error(f"the application must be a Python function, not {function!r}")
-        definition = bodies.definition_of(function)
+        definition = bodies.definition_behind(application, "the application")
         self.name = definition.name if name is None else name
         self.application, self.place = application, definition.span(definition.node)
         self.parameters = Parameters(self.name, application, views)

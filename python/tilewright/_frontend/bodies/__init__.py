@@ -6,6 +6,6 @@ arguments with the builder, and passes them to `Evaluator.call`.
 
 from tilewright._frontend.bodies.evaluator import Evaluator, trace
 from tilewright._frontend.bodies.frames import Conventions
-from tilewright._frontend.bodies.functions import definition_of
+from tilewright._frontend.bodies.functions import definition_behind
 
-__all__ = ["Conventions", "Evaluator", "definition_of", "trace"]
+__all__ = ["Conventions", "Evaluator", "definition_behind", "trace"]

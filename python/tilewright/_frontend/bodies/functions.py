@@ -2,7 +2,7 @@
 
 import ast
 from collections.abc import Mapping, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from inspect import Parameter, Signature
 from types import CodeType, FunctionType
 from typing import Any
@@ -108,3 +108,12 @@ def definition_of(function: FunctionType) -> Definition:
     if id(code) not in _by_code:  # Equal code objects may come from different files.
         _by_code[id(code)] = code, Definition(find_tree(function), code.co_filename)
     return _by_code[id(code)][1]
+
+
+def definition_behind(body: object, what: str) -> Definition:
+    """That of a function, or of the one inside a method or a `partial`. `what` names its role."""
+    while isinstance(body, partial) or hasattr(body, "__func__"):
+        body = body.func if isinstance(body, partial) else body.__func__
+    if not isinstance(body, FunctionType):
+        raise Error(f"{what} must be a Python function, not {body!r}")
+    return definition_of(body)

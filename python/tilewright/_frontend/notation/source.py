@@ -3,8 +3,6 @@
 import math
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
-from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -47,12 +45,7 @@ class NotationSource:
         derived: Collection[str] = (),
     ) -> None:
         """`derived` names parameters of the body that `keyword` fills, and no caller."""
-        function = body
-        while isinstance(function, partial) or hasattr(function, "__func__"):
-            function = function.func if isinstance(function, partial) else function.__func__
-        if not isinstance(function, FunctionType):
-            raise Error(f"a kernel's body must be a Python function, not {function!r}")
-        definition = bodies.definition_of(function)
+        definition = bodies.definition_behind(body, "a kernel's body")
         self.expression, self.body = expression, body
         self.name, self.place = name or definition.name, definition.span(definition.node)
         self.check_expression()

@@ -2,13 +2,12 @@
 
 from tilewright._core import symbolic
 from tilewright._core.mlir import func, ir
+from tilewright._core.targets import MAX_BULK_RANK
 from tilewright._dialects import tile
 from tilewright._dialects.constants import constant_value
 from tilewright._passes.analysis.accesses import feeds_dot
 from tilewright._passes.analysis.axes import is_launch_invariant
 from tilewright._passes.analysis.symbols import Symbols
-
-MAX_RANK = 5
 
 
 def operand_view(op: tile.LoadOp, kernel: func.FuncOp, symbols: Symbols) -> ir.Value | None:
@@ -22,7 +21,7 @@ def operand_view(op: tile.LoadOp, kernel: func.FuncOp, symbols: Symbols) -> ir.V
             return None
         view = view.owner.source
     layout = symbols.view(view)[1]
-    if not 2 <= len(layout.levels[0]) <= MAX_RANK:
+    if not 2 <= len(layout.levels[0]) <= MAX_BULK_RANK:
         return None
     bounds = layout.locate((_indices(view, symbols),))[1]
     # A copy would turn overhang into data.

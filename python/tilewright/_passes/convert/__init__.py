@@ -3,6 +3,7 @@
 import re
 
 from tilewright._core.mlir import func, ir
+from tilewright._core.targets import DEFAULT_STAGES, DEFAULT_WARPS
 from tilewright._dialects import tile, tt
 from tilewright._dialects.attributes import get_attribute, to_attribute
 from tilewright._dialects.declare import create
@@ -25,9 +26,6 @@ from tilewright._passes.convert.lowering import Lowering
 from tilewright._passes.convert.ops import cast
 from tilewright._passes.convert.parameters import Parameters
 from tilewright._passes.rewriting import before, remove_dead_code, walk
-
-DEFAULT_WARPS = 4
-DEFAULT_STAGES = 3
 
 
 class ConvertToTriton(Pass, name="convert-tile-to-triton"):

@@ -31,10 +31,9 @@ _FP8_NAN = 0x7F
 class _Format:
     fraction_bits: int
     bias: int
-    largest: float
 
 
-_FP8 = {dtypes.float8_e4m3fn: _Format(3, 7, 448), dtypes.float8_e5m2: _Format(2, 15, 57344)}
+_FP8 = {dtypes.float8_e4m3fn: _Format(3, 7), dtypes.float8_e5m2: _Format(2, 15)}
 
 
 def has_fp8(target: Target) -> bool:
@@ -82,7 +81,7 @@ def _from_fp8(value: ir.Value, target: Target) -> ir.Value:
     # Shifting copies the sign into the exponent's top bit, which is then cleared.
     moved = apply("arith.andi", apply("arith.shrsi", bits, 1), ~0x4000)
     scaled = apply("arith.mulf", bitcast(moved, half), 2.0**8)
-    largest = _FP8[dtypes.float8_e4m3fn].largest
+    largest = dtypes.LARGEST[dtypes.float8_e4m3fn]
     return select(compare("ogt", apply("math.absf", scaled), largest), math.nan, scaled)
 
 
@@ -92,7 +91,7 @@ def _to_fp8(value: ir.Value, dtype: DType, target: Target) -> ir.Value:
         rounding = tt.i32_attribute(tt.ROUND_TO_NEAREST_EVEN)
         return cast(tt.FpToFpOp, value, element, rounding=rounding)
     dropped = _F32_FRACTION_BITS - format.fraction_bits
-    magnitude = apply("arith.minimumf", apply("math.absf", value), format.largest)
+    magnitude = apply("arith.minimumf", apply("math.absf", value), dtypes.LARGEST[dtype])
 
     # Adding a number whose last bit is worth one fp8 step makes the adder do the rounding.
     lowest = _F32_BIAS + 1 - format.bias

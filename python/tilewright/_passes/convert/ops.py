@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-from tilewright._core.mlir import arith, ir
+from tilewright._core.mlir import ir
 from tilewright._dialects import tt
 from tilewright._dialects.constants import constant
 from tilewright._dialects.declare import create
@@ -15,6 +15,7 @@ from tilewright._dialects.types import (
     with_element,
     with_shape,
 )
+from tilewright._passes import building
 
 Operand: TypeAlias = Any
 """A value or a Python number."""
@@ -32,12 +33,7 @@ def apply(kind: Any, *operands: Operand, **attributes: object) -> ir.Value:
 
 
 def compare(predicate: str, lhs: ir.Value, rhs: Operand) -> ir.Value:
-    if isinstance(element_of(lhs.type), ir.IntegerType):
-        name, number = "arith.cmpi", arith.CmpIPredicate[predicate]
-    else:
-        name, number = "arith.cmpf", arith.CmpFPredicate[predicate.upper()]
-    type = with_element(lhs.type, integer(1))
-    return build(name, type, *_values([lhs, rhs]), predicate=int(number))
+    return building.compare(predicate, *_values([lhs, rhs]))
 
 
 def is_nan(value: ir.Value) -> ir.Value:

@@ -4,18 +4,15 @@ import dataclasses
 
 from tilewright._core.errors import Error
 from tilewright._core.mlir import func
+from tilewright._core.targets import DEFAULT_STAGES, DEFAULT_WARPS
 from tilewright._dialects import tile
 from tilewright._dialects.attributes import get_attribute, to_attribute
-from tilewright._dialects.locations import error_at
 from tilewright._passes import rewriting
-from tilewright._passes.base import Pass
+from tilewright._passes.base import Pass, expect_masked
 from tilewright._passes.schedule.grids import linearize
 from tilewright._passes.schedule.interior import version_interior
 from tilewright._passes.schedule.peeling import peel_loops
 from tilewright._passes.schedule.sinking import sink_past_dot_loops
-
-DEFAULT_WARPS = 4
-DEFAULT_STAGES = 3
 
 
 class Schedule(Pass, name="tile-schedule"):
@@ -32,9 +29,7 @@ class Schedule(Pass, name="tile-schedule"):
     """Loop over the grid on one program for each multiprocessor. By default, around a TMA dot."""
 
     def run_on_kernel(self, kernel: func.FuncOp) -> None:
-        if tile.MASKED not in kernel.attributes:
-            message = "tile-schedule would change which lanes are overhang"
-            raise error_at(kernel, message, "run tile-mask-padding first")
+        expect_masked(kernel, "tile-schedule would change which lanes are overhang")
         options = {name: value for name, value in vars(self).items() if value is not None}
         config = dataclasses.replace(tile.Config.of(kernel), **options)
         if not config.is_valid():

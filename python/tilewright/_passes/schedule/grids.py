@@ -4,6 +4,7 @@ from functools import reduce
 
 from tilewright._core.limits import SMALL_INDEX
 from tilewright._core.mlir import func, ir, scf
+from tilewright._core.targets import MAX_PROGRAMS
 from tilewright._dialects import tile
 from tilewright._dialects.attributes import to_attribute
 from tilewright._dialects.constants import constant, constant_value
@@ -13,7 +14,6 @@ from tilewright._passes import rewriting
 from tilewright._passes.analysis.ranges import Ranges
 
 DEFAULT_BAND = 8
-MAX_PROGRAMS = 2**31 - 1
 
 
 def linearize(kernel: func.FuncOp, grid: tile.GridOp, config: tile.Config) -> tile.GridOp:

@@ -3,11 +3,10 @@
 from tilewright._core import symbolic
 from tilewright._core.mlir import func, ir
 from tilewright._dialects import tile
-from tilewright._dialects.locations import error_at
 from tilewright._dialects.types import integer, shape_of, with_element
 from tilewright._passes import rewriting
 from tilewright._passes.analysis.symbols import Access, Symbols
-from tilewright._passes.base import Pass
+from tilewright._passes.base import Pass, expect_masked
 from tilewright._passes.emitter import Emitter, Memo
 from tilewright._passes.views import bulk
 
@@ -22,9 +21,7 @@ class LowerViews(Pass, name="tile-lower-views"):
     """Use TMA wherever it is legal, or nowhere. By default, around dots."""
 
     def run_on_kernel(self, kernel: func.FuncOp) -> None:
-        if tile.MASKED not in kernel.attributes:
-            message = "tile-lower-views would lose track of overhang"
-            raise error_at(kernel, message, "run tile-mask-padding first")
+        expect_masked(kernel, "tile-lower-views would lose track of overhang")
         symbols, obsolete = Symbols(kernel), []
         memo: Memo = {}
         wanted = (

@@ -17,6 +17,7 @@ from tilewright._dialects import tile
 from tilewright._dialects.attributes import get_attribute
 from tilewright._dialects.locations import error_at
 from tilewright._dialects.types import dtype_of, is_tile, shape_of
+from tilewright._passes.rewriting import is_used
 from tilewright._runtime.export import syntax
 from tilewright._runtime.plans import tensor_map_type
 
@@ -91,7 +92,7 @@ class HostProgram:
             field = f"call.a{argument.arg_number}"
             if isinstance(argument.type, tile.ViewType):
                 self._names[argument] = field
-            elif any(True for _ in argument.uses):
+            elif is_used(argument):
                 yield self._define(argument, field)
         yield from self._block(kernel.entry_block)
 
