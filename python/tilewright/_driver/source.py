@@ -28,6 +28,7 @@ _TOKEN = re.compile(
     """,
     re.VERBOSE,
 )
+_UNQUOTED_OP = re.compile(r"\s*(?:%[^=]*=\s*)?((?:tile|tt)\.\w+)")
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,12 @@ class Source:
     def parse(self) -> ir.Module:
         """The verified module. The locations in an `MLIRError` are yet to be `relocate`d."""
         self._scan()
-        module = ir.Module.parse("\n" * (self.first_line - 1) + self.text)
+        try:
+            module = ir.Module.parse("\n" * (self.first_line - 1) + self.text)
+        except ir.MLIRError as error:
+            if error.error_diagnostics:
+                raise
+            raise self._unquoted_op() from None
         module.operation.walk(self._relocate_op)
         return module
 
@@ -82,6 +88,16 @@ class Source:
                 for argument in block.arguments:
                     argument.set_location(self.relocate(argument.location))
         return ir.WalkResult.ADVANCE
+
+    def _unquoted_op(self) -> Error:
+        """The parser fails without a word on an op that has only the generic form."""
+        places = (
+            Span(self.name, number, match.start(1) + 1, match.end(1) + 1)
+            for number, line in enumerate(self.text.split("\n"), start=self.first_line)
+            if (match := _UNQUOTED_OP.match(line))
+        )
+        remedy = 'write it as "tile.name"(operands) {attributes} : (types) -> types'
+        return Error("this op has only the generic form", remedy=remedy, spans=[*places][:1])
 
     def _scan(self) -> None:
         """Refuse what the parser would crash on, or misreport as a fault of some op."""

@@ -40,7 +40,7 @@ def upstream_manager(pipeline: str) -> PassManager:
     """A manager that runs a textual pipeline of upstream's passes on a module."""
     manager = PassManager("builtin.module")
     try:
-        manager.add(pipeline)
+        manager.add(pipeline.encode(errors="replace").decode())  # A command line holds any bytes.
     except ValueError as error:
         reason = str(error).partition("\n")[0].rpartition("error: ")[2]
         raise Error(f"cannot run '{pipeline}': {reason}") from None

@@ -37,8 +37,19 @@ class Result:
                 raise Error(f"a result needs a {kind.__name__} named '{field.name}'")
         if entry["level"] not in LEVELS:
             raise Error(f"a result has the unknown level {entry['level']!r}")
+        if not all(map(_is_trial, entry["trials"])):
+            raise Error("a trial needs a 'config', and its 'microseconds' or why it was 'dropped'")
         Choices().updated(entry["config"])
         return cls(**{field.name: entry[field.name] for field in fields(cls)})
+
+
+def _is_trial(trial: Any) -> bool:
+    match trial:
+        case {"config": dict(), "microseconds": int() | float()}:
+            return "dropped" not in trial
+        case {"config": dict(), "dropped": str(reason)}:
+            return bool(reason)
+    return False
 
 
 _loaded: dict[str, Result] = {}

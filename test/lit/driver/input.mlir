@@ -50,3 +50,11 @@ func.func @invalid() {
 func.func @last() {
   return
 }
+
+// -----
+
+func.func @unquoted() {
+  // expected-error @+1 {{this op has only the generic form}}
+  %0 = tile.iota : tensor<4xi32>
+  return
+}

@@ -55,6 +55,9 @@ class Tiling(Pass, name="tile-tiling"):
         super().run(module)
 
     def run_on_kernel(self, kernel: func.FuncOp) -> None:
+        if tile.GRAPH in kernel.attributes:
+            remedy = "run tile-fuse, and then compile each kernel that it makes"
+            raise error_at(kernel, "a graph is not a kernel", remedy)
         for call in rewriting.walk(kernel, func.CallOp):
             raise error_at(call, "tile-tiling cannot see through a call", "run tile-inline first")
         axes = whole_axes(kernel, Symbols(kernel))

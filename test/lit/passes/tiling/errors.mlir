@@ -59,3 +59,10 @@ func.func @gather_on_a_long_axis() {
   "tile.print"(%1) {text = "", unsigned = [], operandSegmentSizes = array<i32: 1, 0, 0, 0, 0, 0, 0, 0>} : (tensor<?xi64, ["n"]>) -> ()
   return
 }
+
+// -----
+
+// expected-error @+1 {{a graph is not a kernel}}
+func.func @graph() attributes {tile.graph} {
+  return
+}
