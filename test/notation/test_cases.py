@@ -1,5 +1,6 @@
 """Inputs that break other tile compilers, through whole-axis kernels."""
 
+import linecache
 import math
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import tilewright as tw
 import tilewright.language as tl
+from tilewright import ein
 
 NAN, INF = math.nan, math.inf
 GRID = np.arange(12.0).reshape(3, 4)
@@ -132,6 +134,79 @@ def test_precision(backend):
 @pytest.mark.parametrize("amount", [0, 1, 2**31, 2**40, 0.1])
 def test_scalars_are_exact(backend, amount):
     assert backend.run_once(add, np.zeros(1, type(amount)), amount=amount)[0] == amount
+
+
+def test_a_floored_quotient_indexes(backend):
+    kernel = tw.kernel("[v], n -> n")(lambda table, at: tl.gather(table, at // 32 + 3, 0))
+    assert_array_equal(backend.run(kernel, np.arange(8) * 10, np.arange(-64, -56)), [10] * 8)
+
+
+def test_a_slice_of_a_tile(backend):
+    kernel = tw.kernel("[8] -> [3]")(lambda x: (x * x)[2:5])
+    assert_array_equal(backend.run(kernel, np.arange(8)), [4, 9, 16])
+
+
+def test_an_atomic_sum(backend):
+    cell, at = np.full(1, 5, np.float32), np.zeros(120, np.int64)
+    ones = np.ones(120, np.float32)
+    assert (
+        backend.call(lambda *arrays: ein.add_at("[c], n, n -> [c]", *arrays), cell, at, ones) == 125
+    )
+
+
+def test_python_keeps_its_meaning(backend):
+    def helper(x):
+        total = x * 100
+        return total
+
+    def last(x, *, turns):
+        total = x + 1
+        for i in range(turns):
+            x = helper(x) + i
+        return total * 10 + i
+
+    x = np.zeros(1, np.int64)
+    assert backend.run_once(tw.kernel("n -> n")(lambda x: last(x, turns=3)), x) == 12
+    with pytest.raises(tw.Error, match=r"(?s)`i` is not available.*return total"):
+        tw.kernel("n -> n")(last)(x, turns=3)
+
+
+def test_a_kernel_from_a_cell_or_from_exec(monkeypatch):
+    text = "kernel = tw.kernel('n -> n')(lambda x: x + 1)\nresult = kernel(x)\n"
+    names = {"tw": tw, "x": np.zeros(1)}
+    with pytest.raises(tw.Error, match=r"(?s)source.*help: .*file"):
+        exec(text, names)
+    monkeypatch.setitem(
+        linecache.cache, "<cell>", (len(text), None, text.splitlines(True), "<cell>")
+    )
+    exec(compile(text, "<cell>", "exec"), names)
+    assert names["result"] == 1
+
+
+@pytest.mark.parametrize("warps", [1, 2, 4, 8, 16, 32])
+def test_packed_inline_assembly(backend, warps):
+    @tw.kernel("n -> n")
+    def shifted(x):
+        text = "and.b32 $0, $1, 0x1F1F1F1F; shl.b32 $0, $0, 3;"
+        options = {"pack": 4, "result_shape_dtypes": [x], "reference": lambda lanes: lanes << 3}
+        return tl.elementwise_inline_asm(text, args=[x], constraints="=r,r", **options)[0]
+
+    x = np.full(256, 3, np.uint8)
+    assert_array_equal(backend.run_once(shifted.configure(warps=warps), x), 24)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        lambda x: tl.inline_asm_elementwise("mov.b32 $0, $1;", "=r,r,r", [x], tl.int32, True, 1),
+        lambda x: tl.inline_asm_elementwise("moov.b32 $0, $1;", "=r,r", [x], tl.int32, True, 1),
+    ],
+)
+def test_bad_assembly_is_refused_at_its_line(body):
+    with pytest.raises(tw.Error) as caught:
+        tw.kernel("n -> n")(body).compile(tw.spec(128, tw.int32))
+    span = caught.value.spans[0]
+    assert (span.file, span.line) == (__file__, body.__code__.co_firstlineno)
 
 
 def test_threads_get_their_own_results():
