@@ -60,6 +60,7 @@ def parse_options():
     add("--compile", action="store_true", help="also compile each to a cubin")
     add("--jobs", type=int, default=1, help="how many processes, or 0 for only this one")
     add("--seconds", type=float, default=math.inf, help="when to stop, done or not")
+    add("--longest", type=int, default=math.inf, help="skip expressions of more characters")
     add("--no-shrink", action="store_true", help="report failures as they are")
     return parser.parse_args()
 
@@ -80,6 +81,8 @@ def main():
 
     def check(seed):
         case = random_case(seed)
+        if isinstance(case, Case) and len(case.source) > options.longest:
+            return None, None, ""
         return case.kind, *failure(case, backend(seed))
 
     def shrunk(seed):
@@ -96,7 +99,7 @@ def main():
     for seed, result in results(check, seeds, PATIENCE, lambda result: options.gpu and result[1]):
         is_lost = isinstance(result, workers.Lost)
         kind, symptom, report = (random_case(seed).kind, str(result), "") if is_lost else result
-        kinds[kind] += 1
+        kinds.update([kind] if kind else [])
         if symptom is not None:
             faults[symptom].append(seed)
             if len(faults[symptom]) == 1:
@@ -106,7 +109,7 @@ def main():
     for _, report in results(shrunk, firsts, 5 * PATIENCE, lambda _: True):
         print(report, flush=True)
 
-    print(f"{kinds.total()} of {len(seeds)} programs in {seconds:.0f} s: {dict(kinds)}")
+    print(f"{kinds.total()} programs in {seconds:.0f} s: {dict(kinds)}")
     print(f"{sum(map(len, faults.values()))} faults of {len(faults)} kinds")
     for symptom, failed in faults.items():
         print(f"{len(failed):6} {symptom}: seeds {sorted(failed)[:30]}")
