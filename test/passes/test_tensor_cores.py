@@ -69,3 +69,13 @@ def test_early_copies_keep_the_result(gpu, keys, window, rows, warps, stages):
     expected = scores.softmax(-1) @ v.double()
     out = kernel(q, k, v, scale=0.125, window=window)
     gpu.testing.assert_close(out.double(), expected, atol=4e-3, rtol=0)
+
+
+@pytest.mark.parametrize(("columns", "grids"), [(520, 2), (512, 1)])
+def test_the_wider_operand_is_copied_if_its_rows_straddle_sectors(backend, rng, columns, grids):
+    kernel = linear.configure(m=64, n=256, k=64, warps=4, stages=3, splits=1, repack=True)
+    shapes = (70, 136), (136, columns), (columns,)
+    x, weight, bias = (rng.standard_normal(shape).astype(np.float16) for shape in shapes)
+    expected = x.astype(np.float64) @ weight + bias
+    np.testing.assert_allclose(backend.run(kernel, x, weight, bias), expected, rtol=2e-3, atol=2e-3)
+    assert len(kernel.compile(*(half(*shape) for shape in shapes)).cubins) == grids

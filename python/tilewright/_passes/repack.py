@@ -28,7 +28,8 @@ class Repack(Pass, name="tile-repack"):
     """Do so even if the kernel's `tile.config` does not ask for it."""
 
     def run_on_kernel(self, kernel: func.FuncOp) -> None:
-        if not (self.always or tile.Config.of(kernel).repack):
+        config = tile.Config.of(kernel)
+        if not (self.always or config.repack):
             return
         symbols, written = Symbols(kernel), written_arguments(kernel)
         found = [
@@ -37,7 +38,7 @@ class Repack(Pass, name="tile-repack"):
             if array_of(op) not in written
             and 0 not in tile.ArrayFacts.of(symbols.view(op.array)[0]).sizes
             and (view := operand_view(op, kernel, symbols)) is not None
-            and not (is_box(view, symbols) and has_aligned_rows(symbols.view(view)[0]))
+            and (array_of(op) in config.realign or not _is_readable(view, symbols))
         ]
         for op, view in found:
             *_, grid, _ = rewriting.ancestors(op)
@@ -45,6 +46,10 @@ class Repack(Pass, name="tile-repack"):
                 scratch = _copy(view, op.other, grid, symbols)
                 op.operands[0] = _rebase(op.array, view, scratch, op)
         rewriting.remove_dead_code(kernel)
+
+
+def _is_readable(view: ir.Value, symbols: Symbols) -> bool:
+    return is_box(view, symbols) and has_aligned_rows(symbols.view(view)[0])
 
 
 def _copy(view: ir.Value, other: ir.Value | None, user: ir.OpView, symbols: Symbols) -> ir.Value:

@@ -127,13 +127,15 @@ class Config(_Record):
     """Among how many programs one reduction is shared. A second grid joins their results."""
     repack: bool | None = None
     """Whether to copy the operands of dots to scratch arrays, where TMA could not read them."""
+    realign: tuple[int, ...] = ()
+    """The arguments that are copied although it could, because their rows straddle sectors."""
 
     def __hash__(self) -> int:
         return hash((*sorted(self.tiles.items()), *list(vars(self).values())[1:]))
 
     def for_any_sizes(self) -> "Config":
         """Without what holds only for the sizes of one launch."""
-        return dataclasses.replace(self, resident=(), even=())
+        return dataclasses.replace(self, resident=(), even=(), realign=())
 
     @classmethod
     def of(cls, function: func.FuncOp) -> "Config":

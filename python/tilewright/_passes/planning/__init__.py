@@ -17,7 +17,7 @@ from tilewright._passes.planning.search import MAX_CONFIGS, Search, Space
 from tilewright._passes.planning.workload import Workload
 from tilewright._passes.rewriting import walk
 
-SMALL_SIZE = 1024
+SHARED_SIZES = 1024, 256
 
 
 class Profile:
@@ -57,16 +57,18 @@ class Profile:
         best = search.cycles.min()
         if best > 3 * LAUNCH or len(configs) == 1:
             return configs
-        # Small launches share one config where that costs little, so that few variants compile.
-        raised = {name: max(size, SMALL_SIZE) for name, size in sizes.items()}
-        raised |= {name: sizes[name] for name in self._space.exact_sizes & sizes.keys()}
-        shared = next(Search(self._space, raised, strides, target, pinned).configs())
-        shared = replace(shared, even=pinned.even)
-        again = Search(self._space, sizes, strides, target, shared.for_any_sizes())
-        is_valid = set(shared.resident) <= set(next(again.configs()).resident)
-        if not is_valid or again.cycles.min() > best + LAUNCH / 2:
-            return configs
-        return list(dict.fromkeys([shared, *configs]))
+        # Small launches share a config where that costs little, so that few variants compile.
+        usual = {a: [n if n % 8 else SHARED_SIZES[0] for n in own] for a, own in strides.items()}
+        for least in SHARED_SIZES:
+            raised = {name: max(size, least) for name, size in sizes.items()}
+            raised |= {name: sizes[name] for name in self._space.exact_sizes & sizes.keys()}
+            shared = next(Search(self._space, raised, usual, target, pinned).configs())
+            shared = replace(shared, even=pinned.even, realign=())
+            again = Search(self._space, sizes, strides, target, shared.for_any_sizes())
+            is_valid = set(shared.resident) <= set(next(again.configs()).resident)
+            if is_valid and again.cycles.min() <= best + LAUNCH:
+                return list(dict.fromkeys([shared, *configs]))
+        return configs
 
     def complete(self, pinned: Config, target: Target) -> Config:
         """`pinned`, with what it leaves open chosen for large sizes, which need no split."""

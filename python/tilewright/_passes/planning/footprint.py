@@ -59,13 +59,18 @@ def power_of_two_above(size: Column) -> Column:
     return np.left_shift(1, np.ceil(np.log2(np.maximum(size, 1))).astype(np.int64))
 
 
-def can_repack(move: Transfer, strides: Mapping[int, Sequence[int]]) -> bool:
-    return move.operand is not None and not (move.is_box and _has_aligned_rows(move, strides))
+def needs_repack(move: Transfer, strides: Mapping[int, Sequence[int]]) -> bool:
+    is_readable = move.is_box and _rows_start_on(VECTOR_BYTES, move, strides)
+    return move.operand is not None and not is_readable
 
 
-def _has_aligned_rows(move: Transfer, strides: Mapping[int, Sequence[int]]) -> bool:
+def straddles(move: Transfer, strides: Mapping[int, Sequence[int]]) -> bool:
+    return move.operand is not None and not _rows_start_on(SECTOR_BYTES, move, strides)
+
+
+def _rows_start_on(boundary: int, move: Transfer, strides: Mapping[int, Sequence[int]]) -> bool:
     own = strides.get(move.array, (1,))
-    return 1 in own and all(s == 1 or s * move.itemsize % VECTOR_BYTES == 0 for s in own)
+    return 1 in own and all(s == 1 or s * move.itemsize % boundary == 0 for s in own)
 
 
 class Footprint:
@@ -144,9 +149,27 @@ class Footprint:
 
     def _straddling(self, move: Transfer) -> Column:
         """TMA copies a line at a time, and one that starts anywhere touches two."""
-        strides = self.problem.strides.get(move.array, ())
-        is_even = all(s == 1 or s * move.itemsize % LINE_BYTES == 0 for s in strides)
-        return 1 if is_even or not move.feeds_dot or can_repack(move, self.problem.strides) else 1.4
+        strides = self.problem.strides
+        if not move.feeds_dot or _rows_start_on(LINE_BYTES, move, strides):
+            return 1
+        axis = move.steps[self._unit_axis(move)]
+        is_along_depth = any(
+            axis is None or move.shape[axis] == d.shape[3] for d in self.work.products
+        )
+        extra = (
+            0.15 if _rows_start_on(SECTOR_BYTES, move, strides) else 0.4 if is_along_depth else 0.9
+        )
+        extra *= np.maximum(LINE_BYTES / (self._run(move) * move.itemsize), 1)
+        return np.where(self.is_repacked(move) | ~np.asarray(self._is_aligned(move)), 1, 1 + extra)
+
+    def is_repacked(self, move: Transfer) -> Column:
+        """An operand that TMA can read is copied only if no other has larger tiles."""
+        if needs_repack(move, self.problem.strides):
+            return self.candidates.repack
+        if not straddles(move, self.problem.strides):
+            return False
+        largest = most(self._bytes(other) for other in self.work.transfers if other.feeds_dot)
+        return self.candidates.repack & (self._bytes(move) >= largest)
 
     def _is_prefetched(self, move: Transfer) -> Column:
         return move.feeds_dot & self._is_aligned(move)
@@ -169,7 +192,7 @@ class Footprint:
         if move.source_shape:
             row = self.problem.value(move.source_shape[self._unit_axis(move)]) * move.itemsize
             run = np.where(run >= row, self._bytes(move), run)
-        if can_repack(move, self.problem.strides):
+        if needs_repack(move, self.problem.strides):
             run = np.where(
                 self.candidates.repack, self._lanes(move.shape[-1:]) * move.itemsize, run
             )
@@ -185,9 +208,9 @@ class Footprint:
         return min(reversed(range(len(strides))), key=lambda a: abs(strides[a]) or 2, default=-1)
 
     def _is_aligned(self, move: Transfer) -> Column:
-        if can_repack(move, self.problem.strides):
+        if needs_repack(move, self.problem.strides):
             return self.candidates.repack
-        return _has_aligned_rows(move, self.problem.strides)
+        return _rows_start_on(VECTOR_BYTES, move, self.problem.strides)
 
     def _turns(self, site: Site) -> Column:
         streamed = {a for a in site.shape if isinstance(a, str)} - self.problem.parallel

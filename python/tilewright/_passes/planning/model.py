@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from tilewright._passes.planning.footprint import VECTOR_BYTES, Column, Footprint, can_repack, most
+from tilewright._passes.planning.footprint import VECTOR_BYTES, Column, Footprint, most
 from tilewright._passes.planning.workload import Product, Site, Transfer
 
 LAUNCH = 5000
@@ -75,17 +75,21 @@ class Estimate(Footprint):
         total += np.minimum(self._lone_cycles, 4 * LATENCY) / 4 + 4 * self._registers
         # The longest row may be among the last to start.
         total += LONGEST_ROW / 2 * self._lone_cycles * bool(self._ragged - self.problem.parallel)
-        total += np.where(self.candidates.repack, self._repacking_cycles, 0)
+        total += self._repacking_cycles
         total += np.where(self.candidates.splits > 1, self._joining_cycles(programs), 0)
-        total += np.where(persistent & (in_turn == 1), LAUNCH, 0)
+        repacks_nothing = self.candidates.repack & (self._repacking_cycles == 0)
+        total += np.where(repacks_nothing | persistent & (in_turn == 1), total, 0)
         return np.where(self._shared_bytes > target.shared_memory, np.inf, total)
 
     @cached_property
     def _repacking_cycles(self) -> Column:
-        moves = [move for move in self.work.transfers if can_repack(move, self.problem.strides)]
-        sizes = (math.prod(1.0 * self.problem.value(n) for n in m.operand or ()) for m in moves)
-        moved = sum(3 * size * move.itemsize for size, move in zip(sizes, moves, strict=True))
-        return len(moves) * NEXT_LAUNCH + moved / (DRAM_BYTES * self.problem.target.multiprocessors)
+        rate = DRAM_BYTES * self.problem.target.multiprocessors
+
+        def copying(move: Transfer) -> Column:
+            elements = math.prod(1.0 * self.problem.value(size) for size in move.operand or ())
+            return NEXT_LAUNCH + 2.2 * elements * move.itemsize / rate
+
+        return sum(self.is_repacked(move) * copying(move) for move in self.work.transfers)
 
     def _joining_cycles(self, programs: Column) -> Column:
         shapes = [shape for axis, shape in self.work.endings if axis == self.problem.splittable]
@@ -109,7 +113,7 @@ class Estimate(Footprint):
         # Each group of four warps reads the right operand again for each 64 rows.
         across = np.maximum(warps * 16 / rows, 1)
         shared = (rows * across + columns * np.maximum(rows / 64, 1)) * depth * dot.itemsize
-        shared = shared + self._operand_bytes(dot) / batch / 2
+        shared = shared + 0.75 * self._operand_bytes(dot) / batch
         idle = np.maximum(warps * 16 * 16 / (rows * columns), 1) * np.maximum(4 / warps, 1)
         if len(self.work.products) > 1:
             # Triton keeps the rows of chained dots in their warps, so spare warps repeat work.

@@ -19,8 +19,9 @@ from tilewright._passes.planning.footprint import (
     Candidates,
     Column,
     Problem,
-    can_repack,
+    needs_repack,
     power_of_two_above,
+    straddles,
 )
 from tilewright._passes.planning.model import Estimate
 from tilewright._passes.planning.workload import Workload
@@ -31,8 +32,8 @@ LARGEST_TILE = 2**16
 """Of those that are tried where there is a choice."""
 MAX_ROWS = 2048
 """Once there are this many combinations of tiles, further tiles stay as small as they can be."""
-LONGEST_INNER_AXIS = 256
-"""Of nested axes, all but the longest get one tile if they are no longer than this."""
+MULTIPLIED_TILES = 16, 256
+"""The least that tensor cores take, and the most that TMA copies."""
 MAX_SPLITS = 512
 MAX_CONFIGS = 32
 REPEAT_PENALTY = 0.03
@@ -83,8 +84,14 @@ class Search:
         ragged = frozenset(label for label, axis in space.axes.items() if axis.ragged)
         problem = Problem(self._value, lengths, parallel, space.splittable, strides, target, ragged)
         candidates = Candidates(tiles, **self._columns("schedule"))
-        estimates = (Estimate(work, problem, candidates).cycles for work in space.programs)
-        self.cycles = sum(estimates, np.zeros(self._rows))
+        estimates = [Estimate(work, problem, candidates) for work in space.programs]
+        self.cycles = sum((estimate.cycles for estimate in estimates), np.zeros(self._rows))
+        self._realigned = {
+            move.array: np.broadcast_to(estimate.is_repacked(move), self._rows)
+            for estimate in estimates
+            for move in estimate.work.transfers
+            if straddles(move, strides) and not needs_repack(move, strides)
+        }
 
     def configs(self) -> Iterator[Config]:
         """The best first. Those that cut up the output as a better one does come a little later."""
@@ -116,6 +123,7 @@ class Search:
                 if label not in resident and length[row] % chosen[label] == 0
             )
             schedule = {name: c[row].item() for name, c in self._columns("schedule").items()}
+            schedule["realign"] = tuple(a for a, rows in self._realigned.items() if rows[row])
             yield replace(
                 self.pinned,
                 tiles=chosen,
@@ -147,15 +155,18 @@ class Search:
             self._extend(("block", name), [size] if size else powers or [choices[0], choices[-1]])
         nested = [self.space.axes[label] for label in self.space.nested_axes]
         lengths = {a.label: np.inf if a.ragged else np.max(self._value(a.size)) for a in nested}
+        # Of nested axes, all but the longest get one tile if they can.
         inner = sorted(lengths, key=lambda label: (lengths[label], label))[:-1]
         # The last axes are the likeliest to be contiguous, so they get their choice first.
         for label, axis in reversed(list(self.space.axes.items())):
             if not (axis.is_fixed or must_fit(axis)):
                 longest = np.max(self._value(axis.expected_size))
                 most = min(int(power_of_two_above(longest)), LARGEST_TILE)
-                least = 16 if self._is_multiplied(label) else 1
+                least = 1
+                if self._is_multiplied(label):
+                    least, most = MULTIPLIED_TILES[0], min(most, MULTIPLIED_TILES[1])
                 powers = [2**bit for bit in range(32) if least <= 2**bit <= max(most, least)]
-                if label in inner and most <= LONGEST_INNER_AXIS:
+                if label in inner and lengths[label] <= MULTIPLIED_TILES[1]:
                     powers = powers[-1:]
                 size = self.pinned.tiles.get(label)
                 self._extend(("axis", label), [size] if size else powers)
@@ -165,11 +176,12 @@ class Search:
         dots = max(len(work.products) for work in self.space.programs)
         has_partial_sums = any(d.has_partial_sums for w in self.space.programs for d in w.products)
         moves = [move for work in self.space.programs for move in work.transfers]
+        can_repack = any(needs_repack(m, strides) or straddles(m, strides) for m in moves)
         choices: dict[str, Sequence[int]] = {
             "warps": (4, 8, 2) if dots else (4, 8, 2, 16, 1, 32),
             "stages": ((3, 4, 5, 6, 8) if dots == 1 else (2, 3)) if dots else (1,),
             "persistent": (False, True) if dots == 1 and not has_partial_sums else (False,),
-            "repack": (False, True) if any(can_repack(m, strides) for m in moves) else (False,),
+            "repack": (False, True) if can_repack else (False,),
             "splits": (1,),
         }
         for name, values in choices.items():

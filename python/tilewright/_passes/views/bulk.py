@@ -8,7 +8,7 @@ from collections import Counter
 from tilewright._core import symbolic
 from tilewright._core.geometry import Bound
 from tilewright._core.limits import SMALL_INDEX
-from tilewright._core.mlir import func, ir
+from tilewright._core.mlir import func, ir, scf
 from tilewright._core.symbolic import Size
 from tilewright._dialects import tile
 from tilewright._dialects.constants import constant_value
@@ -40,7 +40,9 @@ def candidates(kernel: func.FuncOp, symbols: Symbols, wanted: bool | None) -> li
                 is_safe, pays = accesses.array_of(op) not in written, accesses.feeds_dot(op.tile)
             else:
                 is_alone = isinstance(op, tile.StoreOp) and uses[accesses.array_of(op)] == 1
-                is_safe, pays = is_alone and accesses.keeps_elements_in_lanes(symbols, op), has_dot
+                is_safe = is_alone and accesses.keeps_elements_in_lanes(symbols, op)
+                # Triton would stage a bare accumulator before it frees the buffers of its loop.
+                pays = has_dot and not isinstance(op.tile.owner, scf.ForOp)
             if is_safe and (wanted or pays):
                 found.append(op)
     return found
