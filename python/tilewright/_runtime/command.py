@@ -32,7 +32,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         options.pop("run")(**options)
     except Error as error:
-        print(f"tilewright: error: {error}", file=sys.stderr)
+        print(f"tilewright: error: {error.message}", file=sys.stderr)
         return 1
     return 0
 
