@@ -19,7 +19,7 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from tilewright._core.mlir import func, ir
-from tilewright._core.targets import DEFAULT_TARGET, Target, as_target
+from tilewright._core.targets import DEFAULT_TARGET, WARPS, Target, as_target
 from tilewright._dialects.attributes import from_attribute, get_attribute, to_attribute
 from tilewright._dialects.locations import error_at
 
@@ -146,7 +146,7 @@ class Config(_Record):
         return (
             all(map(_is_positive, (*self.tiles.values(), *counts)))
             and all(name in self.tiles for name in self.resident + self.even)
-            and self.warps in (None, 1, 2, 4, 8, 16, 32)
+            and self.warps in (None, *WARPS)
         )
 
 

@@ -96,7 +96,7 @@ class Partition:
             return
         if demands and self.merges:
             first = min(demands, key=lambda demand: demand.group.position)
-            if self._can_host(op, value, first, demands, homes) and self._join(op, value, *first):
+            if self._can_host(value, first, demands, homes) and self._join(op, value, *first):
                 host, demands = first, [demand for demand in demands if demand is not first]
         if not (demands or homes):
             return
@@ -117,12 +117,7 @@ class Partition:
         )
 
     def _can_host(
-        self,
-        op: ir.OpView,
-        value: ir.Value,
-        demand: Demand,
-        demands: Sequence[Demand],
-        homes: Sequence[Place],
+        self, value: ir.Value, demand: Demand, demands: Sequence[Demand], homes: Sequence[Place]
     ) -> bool:
         (group, at), origin = demand, self.origins[value]
         is_late = bool(homes) and group.position >= self._deadlines[value]

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tilewright._core.symbolic import Size
-from tilewright._core.targets import Target
+from tilewright._core.targets import VECTOR_BYTES, Target
 from tilewright._dialects.types import Extent
 from tilewright._passes.planning.workload import Product, Site, Transfer, Workload
 
@@ -22,7 +22,6 @@ REGISTERS = 2**16
 MAX_THREAD_REGISTERS = 255
 MAX_THREADS = 2048
 MAX_PROGRAMS = 32
-VECTOR_BYTES = 16
 SECTOR_BYTES = 32
 LINE_BYTES = 128
 LAST_RAGGED_TILE = 0.75

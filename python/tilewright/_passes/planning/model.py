@@ -8,7 +8,8 @@ from functools import cached_property
 
 import numpy as np
 
-from tilewright._passes.planning.footprint import VECTOR_BYTES, Column, Footprint, most
+from tilewright._core.targets import VECTOR_BYTES
+from tilewright._passes.planning.footprint import Column, Footprint, most
 from tilewright._passes.planning.workload import Product, Site, Transfer
 
 LAUNCH = 5000

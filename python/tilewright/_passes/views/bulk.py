@@ -10,6 +10,7 @@ from tilewright._core.geometry import Bound
 from tilewright._core.limits import SMALL_INDEX
 from tilewright._core.mlir import func, ir, scf
 from tilewright._core.symbolic import Size
+from tilewright._core.targets import MAX_BULK_RANK, VECTOR_BYTES
 from tilewright._dialects import tile
 from tilewright._dialects.constants import constant_value
 from tilewright._dialects.declare import create
@@ -20,8 +21,6 @@ from tilewright._passes.analysis.ranges import Range
 from tilewright._passes.analysis.symbols import Access, Lanes, Symbols
 from tilewright._passes.emitter import Emitter
 
-ALIGNMENT = 16
-MAX_RANK = 5
 MIN_EDGE, MAX_EDGE = 8, 256
 
 
@@ -110,12 +109,12 @@ def _box_order(
     )
     *outer, inner = order
     is_legal = (
-        len(order) <= MAX_RANK
-        and facts.alignment % ALIGNMENT == 0
+        len(order) <= MAX_BULK_RANK
+        and facts.alignment % VECTOR_BYTES == 0
         and facts.strides[inner] == 1
-        and all(facts.stride_multiples[axis] * itemsize % ALIGNMENT == 0 for axis in outer)
+        and all(facts.stride_multiples[axis] * itemsize % VECTOR_BYTES == 0 for axis in outer)
         and all(MIN_EDGE <= shape[axis] <= MAX_EDGE for axis in walked.values())
-        and shape[walked[inner]] * itemsize >= ALIGNMENT
+        and shape[walked[inner]] * itemsize >= VECTOR_BYTES
     )
     return order if is_legal else None
 
@@ -146,7 +145,7 @@ def _is_aligned(
 ) -> bool:
     def is_multiple(size: Size) -> bool:
         multiple = emit.symbols.ranges.of(emit.scalar(size)).multiple
-        return bool(multiple * access.array.type.dtype.itemsize % ALIGNMENT == 0)
+        return bool(multiple * access.array.type.dtype.itemsize % VECTOR_BYTES == 0)
 
     if isinstance(op, tile.LoadOp):
         return is_multiple(corner[inner])
