@@ -147,3 +147,27 @@ def test_programs_do_not_share_a_reduction_that_passes_overhang_on(backend, rng)
     assert out == x.sum(1).max()
     with pytest.raises(tw.Error, match="no reduction that programs could share"):
         backend.run(b.kernel.configure(n=4, splits=2), x, out)
+
+
+@pytest.mark.parametrize(("length", "tile"), [(0, 1), (0, 4), (9, 4)])
+def test_a_streamed_loop_with_nothing_to_add_passes_overhang_on(backend, length, tile):
+    """The axis is empty, or a `where` masks all its tiles."""
+    with tw.Builder() as b:
+        x, out = b.array("x", [None, "n"], tw.int32), b.array("out", [None], tw.int32)
+        first = b.scalar("first", int)
+        with b.grid(*out.shape) as (i,):
+            kept = tl.where(tl.index("n") >= first, x.tile((4, -1))[i, 0], 0)
+            out[i] = tl.sum(tl.sum(kept, 1) + 1, 0)
+    out = np.zeros(2, np.int32)
+    backend.run(b.kernel.configure(n=tile), np.ones((5, length), np.int32), out, 20)
+    assert out.tolist() == [4, 1]
+
+
+def test_an_empty_row_passes_overhang_on(backend):
+    with tw.Builder() as b:
+        x, out = b.jagged("x", ["b", "n", None], tw.int32), b.array("out", ["b"], tw.int32)
+        with b.grid(x.batch) as (row,):
+            out[row] = tl.sum(tl.sum(x[row].tile((-1, 4))[0, 0], 0) + 1, 0)
+    x, out = tw.Jagged(np.ones((9, 3), np.int32), np.array([0, 0, 9])), np.zeros(2, np.int32)
+    backend.run(b.kernel.configure(n=4), x, out)
+    assert out.tolist() == [3, 30]

@@ -150,6 +150,39 @@ def _makes_overhang(op: ir.OpView, symbols: Symbols) -> bool:
     return bool(op.indices) or not all(b.padding or symbols.holds(b) for b in bounds)
 
 
+def axes_that_pass_overhang_on(kernel: func.FuncOp, symbols: Symbols) -> set[str]:
+    """The whole axes that end in a result with overhang that does not follow from the sizes."""
+    found, seen = set(), set()
+    pending = [(op, label) for op in walk(kernel) if (label := ended_axis(op))]
+    while pending:
+        op, label = place = pending.pop()
+        if place in seen or label in found or isinstance(op, tile.FillOp):
+            continue
+        seen.add(place)
+        if _has_overhang_beside(label, op, symbols):
+            found.add(label)
+        owners = [value.owner for value in op.operands if not isinstance(value.type, tile.ViewType)]
+        if len(op.regions):
+            owners += walk(op)
+        for owner in (owner.owner if isinstance(owner, ir.Block) else owner for owner in owners):
+            if not isinstance(owner, func.FuncOp | tile.GridOp):
+                pending.append((owner, label))
+    return found
+
+
+def _has_overhang_beside(label: str, op: ir.OpView, symbols: Symbols) -> bool:
+    """Whether `op` makes overhang that is the same all along the axis `label`."""
+    if not isinstance(op, tile.LoadOp):
+        return _makes_overhang(op, symbols)
+    shape = shape_of(op.tile.type)
+    return not all(
+        bound.padding
+        or label in [shape[axis] for axis in symbols.axes(bound.index)]
+        or symbols.holds(bound)
+        for bound in symbols.access(op).bounds[0 if op.indices else len(shape) :]
+    )
+
+
 def is_launch_invariant(value: ir.Value, kernel: func.FuncOp) -> bool:
     """Whether the host can compute `value`, a scalar or a view."""
     pending = [value]

@@ -12,6 +12,7 @@ from tilewright._dialects.types import shape_of
 from tilewright._passes import rewriting
 from tilewright._passes.analysis.axes import (
     Axis,
+    axes_that_pass_overhang_on,
     is_host_op,
     labels_of,
     must_fit,
@@ -60,22 +61,24 @@ class Tiling(Pass, name="tile-tiling"):
             raise error_at(kernel, "a graph is not a kernel", remedy)
         for call in rewriting.walk(kernel, func.CallOp):
             raise error_at(call, "tile-tiling cannot see through a call", "run tile-inline first")
-        axes = whole_axes(kernel, Symbols(kernel))
+        axes = whole_axes(kernel, symbols := Symbols(kernel))
         config = self._complete(kernel, axes)
         shared = splittable_axis(kernel, axes) if (config.splits or 1) > 1 else None
-        tiles = {label: _tile_size(axis, config) for label, axis in axes.items()}
+        streamed = {label for label in axes if _is_streamed(axes[label], config)}
+        # A loop with no turns would leave no overhang in its results.
+        must_turn = streamed and streamed & axes_that_pass_overhang_on(kernel, symbols)
+        tiles = {a: _tile_size(axis, config, a in must_turn) for a, axis in axes.items()}
         for op in rewriting.walk(kernel, tile.BlockSizeOp):
             with rewriting.before(op):
                 rewriting.replace(op, [constant(op.size.type, config.tiles[op.label.value])])
         _separate_host(kernel)
-        streamed = {label for label in axes if _is_streamed(axes[label], config)}
         running = _make_running(kernel, streamed)
         share = None
         if shared in streamed and shared is not None and config.splits:
             share = split(kernel, shared, config.splits, running, axes, tiles)
             rewriting.remove_dead_code(kernel)
         turns = spread_rows(kernel, axes, tiles, config.resident)
-        cutter = Cutter(kernel, axes, tiles, config)
+        cutter = Cutter(kernel, axes, tiles, config, must_turn)
         Tiler(cutter, running, share, turns).tile_block(kernel.entry_block, {})
         rewriting.erase(cutter.obsolete)
         rewriting.remove_dead_code(kernel)
@@ -108,10 +111,11 @@ def _is_streamed(axis: Axis, config: tile.Config) -> bool:
     return not (axis.is_parallel or axis.is_fixed or axis.label in config.resident)
 
 
-def _tile_size(axis: Axis, config: tile.Config) -> int:
+def _tile_size(axis: Axis, config: tile.Config, must_turn: bool) -> int:
     if not axis.is_fixed:
         # One lane cannot say that an axis is empty: its overhang would be the whole tile's.
-        may_be_empty = axis.label in config.resident and not symbolic.is_at_most(1, axis.size)
+        has_a_tile = must_turn or axis.label in config.resident
+        may_be_empty = has_a_tile and not symbolic.is_at_most(1, axis.size)
         return max(config.tiles[axis.label], 2 if may_be_empty else 1)
     size = symbolic.substitute(axis.size, dict(config.tiles))
     assert isinstance(size, int)

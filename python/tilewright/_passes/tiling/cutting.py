@@ -30,7 +30,10 @@ class Cutter:
         axes: Mapping[str, Axis],
         tiles: Mapping[str, int],
         config: tile.Config,
+        must_turn: set[str],
     ) -> None:
+        self.must_turn = must_turn
+        """The streamed axes whose loops take a turn even if it adds nothing."""
         self.axes, self.tiles, self.even = axes, tiles, config.even
         divided = {a for a in axes if a not in config.resident and not axes[a].is_fixed}
         self.parallel = {label for label in divided if axes[label].is_parallel}

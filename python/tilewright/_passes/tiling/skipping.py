@@ -12,7 +12,7 @@ from tilewright._passes.tiling.cutting import Cutter, Values
 
 
 def skip_idle_turns(
-    loop: scf.ForOp, members: Sequence[tuple[ir.OpView, Values]], cutter: Cutter
+    loop: scf.ForOp, members: Sequence[tuple[ir.OpView, Values]], cutter: Cutter, axis: str
 ) -> None:
     """Narrow `loop` to the turns in which some member gets anything but its identity."""
     symbols = cutter.symbols
@@ -28,8 +28,11 @@ def skip_idle_turns(
             reduce(symbolic.maximum, [t.at for t in limits if t and not t.is_below], start)
         )
         stops.append(reduce(symbolic.minimum, [t.at for t in limits if t and t.is_below], stop))
-    bounds = reduce(symbolic.minimum, starts), reduce(symbolic.maximum, stops)
-    for position, bound in enumerate(bounds):
+    first, end = reduce(symbolic.minimum, starts), reduce(symbolic.maximum, stops)
+    if axis in cutter.must_turn and (first, end) != (start, stop):
+        first = symbolic.minimum(first, stop - 1)
+        end = symbolic.maximum(end, first + 1)
+    for position, bound in enumerate((first, end)):
         loop.operands[position] = cutter.emitter(loop).scalar(bound)
 
 

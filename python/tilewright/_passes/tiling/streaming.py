@@ -90,7 +90,9 @@ class Streamer:
             if self.cutter.axes[axis].is_reversed is None:
                 leaders = [op for op in group.members if op.results[0] not in decays]
                 tiles = [[self._value(value, inner) for value in op.operands] for op in leaders]
-                skip_idle_turns(inner.loop, list(zip(leaders, tiles, strict=True)), self.cutter)
+                skip_idle_turns(
+                    inner.loop, list(zip(leaders, tiles, strict=True)), self.cutter, axis
+                )
         results = [[inner.results[variable] for variable in own] for own in variables]
         return [
             self._clone(op, values, scope) if by_lanes and isinstance(op, tile.ReduceOp) else values
@@ -177,6 +179,8 @@ class Streamer:
     def _loop(self, axis: str, scope: Scope, backwards: bool = False) -> Iterator[Scope]:
         cutter, anchor = self.cutter, scope.anchor
         count = cutter.count(axis)
+        if axis in cutter.must_turn:
+            count = symbolic.maximum(count, 1)
         number, sharers = self.shares.get(axis, (0, 1))
         turns = symbolic.ceil_div(count, sharers)
         bounds = number * turns, symbolic.minimum((number + 1) * turns, count), 1
