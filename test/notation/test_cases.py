@@ -156,8 +156,8 @@ def test_an_atomic_sum(backend):
 
 def test_python_keeps_its_meaning(backend):
     def helper(x):
-        total = x * 100
-        return total
+        total = x * 50
+        return total + total
 
     def last(x, *, turns):
         total = x + 1

@@ -46,7 +46,8 @@ def test_a_range_rule_on_every_pair_of_ranges(name):
     for (a, lhs), (b, rhs) in itertools.product(listed, repeat=2):
         known = ranges._fit(ranges._BY_OPERANDS[name](a, b), BITS)
         for n in {table[x][y] for x in lhs for y in rhs if is_defined[x][y]}:
-            assert known.low <= n <= known.high and n % known.multiple == 0, (a, b, known, n)
+            assert known.low <= n <= known.high, (a, b, known, n)
+            assert n % known.multiple == 0, (a, b, known, n)
 
 
 def test_the_range_of_a_counter():

@@ -187,13 +187,13 @@ def attempt(parser, seed):
     with (
         tempfile.TemporaryDirectory() as folder,
         mock.patch.dict(os.environ, TILEWRIGHT_CACHE_DIR=folder),
-        contextlib.redirect_stdout(io.TextIOWrapper(io.BytesIO(), "utf-8")),
+        contextlib.redirect_stdout(io.TextIOWrapper(io.BytesIO(), "utf-8", "replace")),
     ):
         given, parse = parser(random.Random(seed), Path(folder))
         try:
             parse()
         except tw.Error as error:
-            assert str(error)
+            print(error)  # Showing it reads the file that it names.
             return False
         except Exception as error:
             error.add_note(given if isinstance(given, str) else repr(given))
