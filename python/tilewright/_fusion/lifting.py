@@ -25,7 +25,6 @@ from tilewright._fusion.routes import NotLiftable, Route, Stride
 from tilewright._passes import rewriting
 from tilewright._passes.analysis.symbols import Symbols
 from tilewright._passes.fuse.reading import is_fusible
-from tilewright._runtime.signature import only_kernel
 
 
 class _Step(NamedTuple):
@@ -39,7 +38,7 @@ class Lifted:
     def __init__(self, text: str, sizes: Mapping[str, int]) -> None:
         """`sizes` has the arrays' sizes by label, and the integer arguments by name."""
         self._module = ir.Module.parse(text)
-        self._kernel = only_kernel(self._module)
+        self._kernel = tile.only_kernel(self._module)
         for argument in self._kernel.arguments:
             name = tile.argument_attributes(argument).get("tile.name", "")
             if isinstance(argument.type, ir.IntegerType) and name in sizes:

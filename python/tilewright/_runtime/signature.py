@@ -10,7 +10,7 @@ import numpy as np
 from tilewright._core import dtypes
 from tilewright._core.dtypes import DType
 from tilewright._core.errors import Error
-from tilewright._core.mlir import func, ir
+from tilewright._core.mlir import ir
 from tilewright._core.sources import Argument, Binding, JaggedSpec, Trace
 from tilewright._dialects import tile
 from tilewright._dialects.attributes import get_attribute
@@ -88,7 +88,7 @@ class Signature:
 
     @classmethod
     def of(cls, module: ir.Module) -> Self:
-        kernel = only_kernel(module)
+        kernel = tile.only_kernel(module)
         return cls(get_attribute(kernel, "sym_name"), tuple(map(Parameter.of, kernel.arguments)))
 
     def check(self, values: Sequence[object]) -> tuple[list[Any], dict[str, int]]:
@@ -121,13 +121,6 @@ def _check_size(extent: Extent, size: int, what: str, sizes: dict[str, tuple[int
 
 def _kind(value: object) -> str:
     return "an array" if isinstance(value, Array) else type(value).__name__
-
-
-def only_kernel(module: ir.Module) -> func.FuncOp:
-    found = list(tile.kernels(module.operation))
-    if len(found) != 1:
-        raise Error(f"a kernel needs a module with one public function, not {len(found)}")
-    return found[0]
 
 
 class ModuleSource:

@@ -19,7 +19,7 @@ from tilewright._passes.rewriting import walk
 from tilewright._runtime import ragged
 from tilewright._runtime.arrays import Array
 from tilewright._runtime.passed import Passed
-from tilewright._runtime.signature import Signature, only_kernel
+from tilewright._runtime.signature import Signature
 from tilewright._runtime.store import digest
 
 TABLE_SIZE = 1024
@@ -50,7 +50,7 @@ class Inlined:
     """A kernel with no helpers, as text, and what the runtime needs to know about it."""
 
     def __init__(self, module: ir.Module, front_end: Stage) -> None:
-        kernel = only_kernel(module)
+        kernel = tile.only_kernel(module)
         self.front_end = front_end
         self.text = print_ir(module)
         self.signature = Signature.of(module)
@@ -78,15 +78,15 @@ class Inlined:
     def profile(self) -> Profile:
         with mlir_context():
             module = ir.Module.parse(self.text)
-            return Profile.of(only_kernel(module))
+            return Profile.of(tile.only_kernel(module))
 
     def sharing(self, first: int, second: int) -> Self | None:
         """This kernel for when two arguments are the very same array, unless that needs a copy."""
         if (first, second) not in self._shared:
             with mlir_context():
                 module, shared = ir.Module.parse(self.text), None
-                if accesses.can_share_memory(only_kernel(module), first, second):
-                    accesses.share_memory(only_kernel(module), first, second)
+                if accesses.can_share_memory(tile.only_kernel(module), first, second):
+                    accesses.share_memory(tile.only_kernel(module), first, second)
                     shared = type(self)(module, self.front_end)
             self._shared[first, second] = shared
         return self._shared[first, second]
@@ -96,7 +96,7 @@ class Inlined:
         if (output, source) not in self._ordered:
             with mlir_context():
                 module, ordered = ir.Module.parse(self.text), None
-                if finish_writes_first(only_kernel(module), output, source):
+                if finish_writes_first(tile.only_kernel(module), output, source):
                     ordered = type(self)(module, self.front_end)
             self._ordered[output, source] = ordered
         return self._ordered[output, source]

@@ -22,7 +22,6 @@ from tilewright._passes.pipeline import PIPELINE
 from tilewright._runtime import store
 from tilewright._runtime.calls import Call
 from tilewright._runtime.facts import gather_facts
-from tilewright._runtime.signature import only_kernel
 from tilewright._runtime.traces import Inlined, insert
 
 
@@ -45,7 +44,7 @@ class Specialization:
     def apply(self, kernel: Inlined) -> ir.Module:
         """A new module that carries this in its attributes. The caller holds the MLIR lock."""
         module = ir.Module.parse(kernel.text)
-        function = only_kernel(module)
+        function = tile.only_kernel(module)
         for argument, facts in zip(function.arguments, self.facts, strict=False):
             if facts is not None:
                 tile.set_argument_attribute(argument, "tile.facts", facts.to_attribute())

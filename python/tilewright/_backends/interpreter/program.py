@@ -13,7 +13,7 @@ from tilewright._backends.interpreter.machine import Decoder, Positions, every_p
 from tilewright._backends.interpreter.memory import Observer
 from tilewright._backends.interpreter.parameters import ScalarParameter, parameter_of
 from tilewright._core.errors import Error
-from tilewright._core.mlir import func, ir
+from tilewright._core.mlir import ir
 from tilewright._dialects import tile
 from tilewright._dialects.attributes import get_attribute
 from tilewright._dialects.context import mlir_context
@@ -32,7 +32,7 @@ class Program:
     """
 
     def __init__(self, module: ir.Module) -> None:
-        kernel = _only_kernel(module)
+        kernel = tile.only_kernel(module)
         decoder = Decoder(tracks_overhang=tile.MASKED not in kernel.attributes)
         with np.errstate(all="ignore"):
             self._functions = {
@@ -97,12 +97,6 @@ class Program:
 
 def host_text(module: ir.Module) -> str:
     """All that `Program.launches` needs of a lowered module, for `Program.parse`."""
-    text: str = _only_kernel(module).operation.get_asm(enable_debug_info=True, use_local_scope=True)
+    kernel = tile.only_kernel(module)
+    text: str = kernel.operation.get_asm(enable_debug_info=True, use_local_scope=True)
     return text
-
-
-def _only_kernel(module: ir.Module) -> func.FuncOp:
-    kernels = list(tile.kernels(module.operation))
-    if len(kernels) != 1:
-        raise Error(f"the interpreter runs a module with one kernel, not {len(kernels)}")
-    return kernels[0]

@@ -58,6 +58,7 @@ from tilewright._dialects.tile.kernel import (
     Config,
     argument_attributes,
     kernels,
+    only_kernel,
     set_argument_attribute,
     target_of,
 )
@@ -179,6 +180,7 @@ __all__ = [
     "declared_layout",
     "is_array",
     "kernels",
+    "only_kernel",
     "row_major",
     "set_argument_attribute",
     "target_of",

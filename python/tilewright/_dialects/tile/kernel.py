@@ -18,6 +18,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+from tilewright._core.errors import Error
 from tilewright._core.mlir import func, ir
 from tilewright._core.targets import DEFAULT_TARGET, WARPS, Target, as_target
 from tilewright._dialects.attributes import from_attribute, get_attribute, to_attribute
@@ -156,6 +157,13 @@ def kernels(module: ir.Operation) -> Iterator[func.FuncOp]:
         is_public = get_attribute(op, "sym_visibility", "public") == "public"
         if isinstance(op, func.FuncOp) and is_public and not op.is_external:
             yield op
+
+
+def only_kernel(module: ir.Module) -> func.FuncOp:
+    found = list(kernels(module.operation))
+    if len(found) != 1:
+        raise Error(f"a kernel needs a module with one public function, not {len(found)}")
+    return found[0]
 
 
 def target_of(function: func.FuncOp) -> Target:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from tilewright._backends.triton import Binary
 from tilewright._core.mlir import ir
+from tilewright._dialects import tile
 from tilewright._dialects.context import mlir_context
 from tilewright._runtime.export.conditions import conditions, label_values
 from tilewright._runtime.export.host import HostProgram
@@ -18,7 +19,7 @@ from tilewright._runtime.export.syntax import (
     require,
     string,
 )
-from tilewright._runtime.signature import Parameter, only_kernel
+from tilewright._runtime.signature import Parameter
 from tilewright._runtime.traces import Inlined
 from tilewright._runtime.variants import Variant
 
@@ -81,7 +82,7 @@ def _variant(function: str, entry: Entry, kernel: Inlined) -> str:
     }
     with mlir_context():
         module = ir.Module.parse(variant.host)
-        host = list(HostProgram(binaries).statements(only_kernel(module)))
+        host = list(HostProgram(binaries).statements(tile.only_kernel(module)))
     body = [
         "(void)call, (void)scratch, (void)go;",
         *conditions(variant, kernel, entry.shared),
