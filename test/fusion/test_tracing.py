@@ -1,5 +1,6 @@
 """What a fused function may do, and what it is told when it may not."""
 
+import operator
 from collections import namedtuple
 
 import numpy as np
@@ -237,3 +238,39 @@ def test_no_gradient_is_cut():
         fused(x)
     with torch.no_grad():
         assert torch.equal(fused(x), x.flip(1).T * 2)
+
+
+def test_augmented_assignments_change_arrays(backend, rng):
+    def step(weight, momentum, gradient, rate):
+        before, total = +weight, 0
+        before *= 2
+        momentum *= 0.5
+        momentum += gradient
+        weight -= rate * momentum
+        total += gradient
+        alias = total
+        total += before
+        return alias
+
+    found = rng.standard_normal((3, 4, 5), np.float32)
+    expected = found.copy()
+    result = backend.call(tw.fuse(step), *found, 0.25)
+    np.testing.assert_allclose(result, step(*expected, 0.25), atol=1e-6)
+    np.testing.assert_allclose(found, expected, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "update", [lambda x: operator.iadd(x[0], 1), lambda x: operator.iadd(x, 0.5)]
+)
+def test_an_update_that_would_be_lost_is_refused(update):
+    with pytest.raises(tw.Error, match="cannot be updated in place"):
+        tw.fuse(update)(np.ones((2, 3), np.int32))
+
+
+def test_a_parameter_whose_data_is_swapped_is_seen():
+    torch = pytest.importorskip("torch")
+    layer = torch.nn.Linear(3, 3).requires_grad_(False)
+    fused, x = tw.fuse(lambda x: x @ layer.weight.T), torch.eye(3)
+    fused(x)
+    layer.weight.data = torch.ones(3, 3)
+    assert (fused(x) == 1).all()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import numbers
 from collections.abc import Callable, Iterable, Sequence
@@ -30,6 +31,16 @@ _ACCEPTED = (int, float, np.generic, Symbol, Expr)
 def _binary(name: str, *, reflected: bool = False) -> Callable[[Any, ValueLike], Value]:
     def method(self: Operand, other: ValueLike) -> Value:
         return build.binary(name, other, self) if reflected else build.binary(name, self, other)
+
+    return method
+
+
+def _in_place(name: str) -> Callable[[Any, ValueLike], Value]:
+    """`+=` and the like make a new tile, but change an array."""
+
+    def method(self: Value, other: ValueLike) -> Value:
+        result, rules = build.binary(name, self, other), array_rules()
+        return rules.update(self, result) if rules and not self.is_weak else result
 
     return method
 
@@ -88,10 +99,10 @@ class Operand:
         return build.negate(self)
 
     def __pos__(self) -> Value:
-        return self.load()
+        return copy.copy(self.load())  # An object of its own, since `+=` changes an array.
 
     def __abs__(self) -> Value:
-        return build.absolute(self)
+        return copy.copy(build.absolute(self))
 
     def __invert__(self) -> Value:
         return build.invert(self)
@@ -191,6 +202,10 @@ class Value(Operand):
 
     def load(self) -> Value:
         return self
+
+    __iadd__, __isub__, __imul__, __itruediv__ = map(_in_place, "+-*/")
+    __imod__, __iand__, __ior__, __ixor__ = map(_in_place, "%&|^")
+    __ifloordiv__, __ipow__, __ilshift__, __irshift__ = map(_in_place, ("//", "**", "<<", ">>"))
 
     def __getitem__(self, key: object) -> Value:
         return build.subscript(self, key)

@@ -26,6 +26,8 @@ from tilewright._runtime.kernel import Kernel
 from tilewright._runtime.passed import Passed
 from tilewright._runtime.signature import ModuleSource
 
+_REBIND = "make a new array, as in `x = x + y`"
+
 
 class FunctionGraph(Graph):
     """Gives the builder's values the meaning of arrays, which kernels can take."""
@@ -108,6 +110,20 @@ class FunctionGraph(Graph):
             else:
                 self._overwrite(arguments[index], value)
         return call.binding.select(dict(enumerate(arguments)))
+
+    def update(self, target: Value, contents: Value) -> Value:
+        """An augmented assignment, which keeps the array's shape and type."""
+        if contents.sizes != target.sizes or contents.dtype.is_float > target.dtype.is_float:
+            raise Error(f"{target} cannot be updated in place with {contents}", remedy=_REBIND)
+        if target not in self._outputs and target not in self._inputs:
+            base = target.handle
+            while _is_view(base):
+                base = base.owner.source
+            if base != target.handle and any(base == given.handle for given in self._inputs):
+                raise Error("a view of an argument cannot be updated in place", remedy=_REBIND)
+            self._outputs.add(target)
+        self._overwrite(target, contents.to(target.dtype))
+        return target
 
     def _as_argument(self, value: Any) -> Any:
         if isinstance(value, Value):

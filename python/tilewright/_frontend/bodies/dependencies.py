@@ -133,7 +133,7 @@ class Dependencies:
         elif isinstance(value, type):
             reached += self._read_members(value)
         elif is_array(value):
-            self._read_computed(lambda: getattr(value, "_version", None))
+            self._read_computed(partial(_edition, value))
         elif isinstance(value, _SEQUENCES):
             reached += self.watch(self._read_computed(partial(tuple, value)))
         elif not isinstance(value, ModuleType):
@@ -182,3 +182,11 @@ class Dependencies:
         key = constant_key(value)
         self._seen[read] = Dependency.on("call", lambda: constant_key(read()) == key)
         return value
+
+
+def _edition(array: Any) -> tuple[int, int] | None:
+    """What changes when a tensor is written, or when its data is swapped, as by `model.half()`."""
+    try:
+        return array._version, array.data_ptr()
+    except (AttributeError, RuntimeError):  # It is no tensor, or one without counter or storage.
+        return None
