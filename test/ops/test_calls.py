@@ -88,6 +88,7 @@ def test_dropout_at_its_limits(device):
 def test_a_model_of_ops_compiles_to_one_graph(device):
     def model(library, x, weight, target):
         x = library.linear(library.layer_norm(x, (8,)), weight)
+        x = ops.add(x, weight[0, 0]) if library is ops else x + weight[0, 0]
         x = library.scaled_dot_product_attention(x, x, x, is_causal=True)
         return library.cross_entropy(library.softmax(library.gelu(x[0]), -1), target)
 
@@ -136,3 +137,16 @@ REFUSED = {
 def test_bad_input_is_refused(message):
     with pytest.raises(tw.Error, match=message):
         REFUSED[message]()
+
+
+def test_the_ops_fuse(device):
+    def model(library, x, weight):
+        x = library.max_pool2d(x, 2)
+        return library.scaled_dot_product_attention(x, x, x, weight[0] > -1)
+
+    torch.manual_seed(0)
+    x, weight = torch.randn(2, 6, 8, device=device), torch.randn(2, 3, 3, device=device)
+    found = tw.fuse(lambda x, weight: model(ops, x, weight))(x, weight)
+    torch.testing.assert_close(found, model(functional, x, weight))
+    with pytest.raises(tw.Error, match="cannot draw a seed"):
+        tw.fuse(ops.dropout)(x)

@@ -1,4 +1,4 @@
-"""What the ops share. On the host they only make views, of NumPy's arrays or PyTorch's."""
+"""What the ops share. On the host they only make views, of NumPy's, PyTorch's or traced arrays."""
 
 import sys
 from collections.abc import Collection, Sequence
@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 import tilewright as tw
+import tilewright.language as tl
 
 Array: TypeAlias = Any
 Tile: TypeAlias = Any
@@ -21,6 +22,8 @@ def expanded(x: Array, shape: Sequence[int], name: str) -> Array:
     """A view of `x` that is broadcast to `shape`. `None` stays as it is."""
     if x is None or x.shape == shape:
         return x
+    if isinstance(x, tl.tensor):
+        return tl.broadcast_to(x, tuple(shape))
     try:
         return x.expand(shape) if hasattr(x, "expand") else np.broadcast_to(x, shape)
     except (ValueError, RuntimeError):
@@ -42,6 +45,8 @@ def permuted(x: Array, order: Sequence[int]) -> Array:
 def empty(like: Array, shape: Sequence[int], dtype: str | None = None) -> Array:
     if hasattr(like, "new_empty"):
         return like.new_empty(shape, dtype=dtype and getattr(sys.modules["torch"], dtype))
+    if isinstance(like, tl.tensor):
+        return tl.zeros(tuple(shape), getattr(tw, dtype) if dtype else like.dtype)
     return np.empty_like(like, dtype, shape=shape, order="C")
 
 
@@ -58,6 +63,9 @@ def integers(value: Any, name: str) -> tuple[int, ...]:
 def seeds(like: Array, shape: Sequence[int] = ()) -> Array:
     if hasattr(like, "new_empty"):  # On the device, so that a CUDA graph draws new ones each time.
         return sys.modules["torch"].randint(2**62, shape, device=like.device)
+    if isinstance(like, tl.tensor):
+        message = "a fused function cannot draw a seed, since every call would get the same one"
+        raise tw.Error(message, remedy="make the seed of ops.dropout an argument")
     return np.random.default_rng().integers(2**62, size=shape)
 
 

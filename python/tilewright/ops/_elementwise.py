@@ -1,7 +1,6 @@
 """Ops in which an element of the result needs one or two of the input."""
 
 import math
-import sys
 from typing import Any
 
 import tilewright as tw
@@ -116,8 +115,9 @@ def add(input: Array, other: Array, *, alpha: float = 1, out: Array = None) -> A
         return _add_number(input, other, alpha=unless_one(alpha), out=out)
     dtype = None
     if other.shape != input.shape:
-        if out is None and hasattr(input, "new_empty") and hasattr(other, "new_empty"):
-            dtype = sys.modules["torch"].result_type(input, other)  # Rank 0 does not widen.
+        are_floats = all(hasattr(x, "new_empty") and x.is_floating_point() for x in (input, other))
+        if are_floats and out is None and not (input.ndim and other.ndim):
+            dtype = (input if input.ndim else other).dtype  # A tensor of rank 0 does not widen.
         shape = common_shape(input.shape, other.shape)
         input, other = expanded(input, shape, "input"), expanded(other, shape, "other")
     return _add(input, other, alpha=unless_one(alpha), out=out, out_dtype=dtype)
