@@ -103,3 +103,11 @@ def test_it_is_refused(message):
     with pytest.raises(tw.Error, match=message) as caught:
         CASES[message]()
     assert __file__ in str(caught.value)
+
+
+def test_a_second_gradient_is_refused():
+    torch = pytest.importorskip("torch")
+    values = torch.ones(3, requires_grad=True)
+    x = tw.Jagged(values, torch.tensor([0, 1, 3]))
+    with pytest.raises(tw.Error, match="no second gradients"):
+        torch.autograd.grad((x * x).values.sum(), values, create_graph=True)

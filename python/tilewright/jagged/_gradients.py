@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
+from tilewright._core.errors import Error
 from tilewright._runtime import pytorch
 from tilewright._runtime.jagged import Jagged
 
@@ -57,8 +58,10 @@ def _function() -> Any:
             return _values(result)
 
         @staticmethod
-        @torch.autograd.function.once_differentiable  # type: ignore[untyped-decorator]
         def backward(context: Any, gradient: Any) -> tuple[Any, ...]:
+            if torch.is_grad_enabled():
+                message = "jagged operations have no second gradients"
+                raise Error(message, remedy="leave out create_graph=True")
             *operands, result = map(_joined, context.rows, context.saved_tensors)
             thunks = context.backward_function(
                 _joined(context.rows[-1], gradient), result, *operands
