@@ -190,3 +190,11 @@ def test_tensors_under_pytorch():
     assert torch.equal(compiled(x), x.sum(1).T + 1)
     with pytest.raises(tw.Error, match="requires a gradient"):
         function(x.clone().requires_grad_())
+
+
+@pytest.mark.parametrize("name", ["maximum", "subtract", "floor_divide"])
+def test_a_number_does_not_wrap_around(name):
+    x = np.array([1, 200], np.uint8)
+    np.testing.assert_array_equal(getattr(ein, name)("a,", x, 255), getattr(np, name)(x, 255))
+    with pytest.raises(tw.Error, match="out of range"):
+        getattr(ein, name)("a,", x, -3)

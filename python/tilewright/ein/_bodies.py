@@ -3,11 +3,12 @@
 An array arrives as one axis that flattens those in brackets, and `lengths` has their sizes.
 """
 
+import operator
 from collections.abc import Sequence
 from typing import Any
 
 import tilewright.language as tl
-from tilewright._builder.promotion import promote, widened
+from tilewright._builder.promotion import integer_range, promote, widened
 
 
 def identity(*x: Any) -> Any:
@@ -37,10 +38,20 @@ REDUCTIONS: dict[str, Any] = {
 }
 
 
+def _fitting(x: Any, y: Any) -> tuple[Any, Any]:
+    """Refuse a number that would wrap around in the other operand's type."""
+    for number, array in ((x, y), (y, x)):
+        if number.is_weak and number.dtype.is_integer and array.dtype.is_integer:
+            low, high = integer_range(array.dtype)
+            if array.dtype.bits < 64:
+                assert low <= number <= high, "a number is out of range for the array's type"
+    return x, y
+
+
 def _fold(function: Any, values: Sequence[Any]) -> Any:
     result = values[0]
     for value in values[1:]:
-        result = function(result, value)
+        result = function(*_fitting(result, value))
     return result
 
 
@@ -56,14 +67,14 @@ def _logaddexp(x: Any, y: Any) -> Any:
 
 ELEMENTWISE: dict[str, Any] = {
     "add": lambda *x: _fold(tl.add, x),
-    "subtract": lambda x, y: x - y,
+    "subtract": lambda x, y: tl.sub(*_fitting(x, y)),
     "multiply": lambda *x: _fold(tl.mul, x),
     "true_divide": lambda x, y: x / y,
-    "floor_divide": lambda x, y: x // y,
+    "floor_divide": lambda x, y: operator.floordiv(*_fitting(x, y)),
     "divide": lambda x, y: x / y,
     "logical_and": lambda *x: _fold(tl.minimum, [value != 0 for value in x]),
     "logical_or": lambda *x: _fold(tl.maximum, [value != 0 for value in x]),
-    "where": lambda mask, x, y: tl.where(mask != 0, x, y),
+    "where": lambda mask, x, y: tl.where(mask != 0, *_fitting(x, y)),
     "maximum": lambda *x: _fold(tl.maximum, x),
     "minimum": lambda *x: _fold(tl.minimum, x),
     "less": lambda x, y: x < y,
