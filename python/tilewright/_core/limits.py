@@ -12,6 +12,12 @@ MAX_CALL_DEPTH = 64
 MAX_OPS = 50_000
 """Ops in one function once its helpers are inlined."""
 
+MAX_STEPS = 20_000
+"""Statements that one kernel may evaluate, counting each turn of an unrolled loop."""
+
+MAX_TURNS = 1024
+"""Turns of a `range` or a `while` that is unrolled because the kernel needs that."""
+
 MAX_EXPRESSION_LENGTH = 1000
 """Characters of an expression in einx notation."""
 

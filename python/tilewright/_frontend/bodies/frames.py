@@ -14,15 +14,12 @@ from typing import Any, TypeAlias
 
 from tilewright._builder import UNSET, TooLongError, is_runtime
 from tilewright._core.errors import Error, Span
-from tilewright._core.limits import MAX_CALL_DEPTH
+from tilewright._core.limits import MAX_CALL_DEPTH, MAX_STEPS
 from tilewright._core.sources import MISSING
 from tilewright._core.symbols import Symbol
 from tilewright._frontend.bodies.dependencies import CONTAINERS, Dependencies, elements
 from tilewright._frontend.bodies.flow import Names
 from tilewright._frontend.bodies.functions import Definition
-
-MAX_STEPS = 20_000
-"""Statements and turns of unrolled loops in one trace."""
 
 # Variables of our own. Their names cannot be a user's, and read well in an error.
 JUMP = "the pending jump"
@@ -121,6 +118,7 @@ class Evaluation(ABC):
     def too_deep(self) -> Error:
         (definition, calls), *_ = Counter(frame.definition for frame in self.frames).most_common()
         message = f"the recursion of `{definition.name}` does not end at compile time"
+        message += f", within {MAX_CALL_DEPTH} calls"
         if calls == 1:
             message = f"calls nest too deep: the limit is {MAX_CALL_DEPTH}"
         return TooLongError(message, remedy="use a loop", spans=[*dict.fromkeys(self.spans())])

@@ -24,12 +24,12 @@ from tilewright._builder import (
     while_loop,
 )
 from tilewright._core.errors import Error
+from tilewright._core.limits import MAX_STEPS, MAX_TURNS
 from tilewright._frontend.bodies import flow
 from tilewright._frontend.bodies.branches import choose, unless_jumped
 from tilewright._frontend.bodies.expressions import assign, evaluate, iterate, test
 from tilewright._frontend.bodies.frames import (
     JUMP,
-    MAX_STEPS,
     RESULT,
     Frame,
     Jump,
@@ -38,9 +38,6 @@ from tilewright._frontend.bodies.frames import (
     Unreadable,
     holds_runtime,
 )
-
-MAX_TURNS = 1024
-"""The most turns that are unrolled without `tl.static_range`."""
 
 TURN = "the number of the turn"
 State: TypeAlias = dict[str, Any]

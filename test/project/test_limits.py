@@ -1,0 +1,133 @@
+"""Input at a limit works, and input past it is refused. Far past it, only a hang would show."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tilewright as tw
+import tilewright.language as tl
+from tilewright import ein
+from tilewright._core import limits
+from tilewright._frontend.bodies import frames
+
+
+def run(body):
+    tw.kernel("[n] -> [n]")(body)(np.ones(2))
+
+
+def rank_of_an_array(rank):
+    x = np.ones((1,) * rank)
+    assert ein.add("..., ... -> ...", x, x).item() == 2
+
+
+def rank_of_a_tile(rank):
+    run(lambda x: x + tl.sum(tl.zeros((1,) * rank, tl.float32)))
+
+
+def rank_in_the_builder(rank):
+    with tw.Builder() as b:
+        b.array("x", [None] * rank, tw.int8).store(1)
+
+
+def lanes_of_a_tile(lanes):
+    run(lambda x: x + tl.sum(tl.arange(0, lanes)))
+
+
+def lanes_of_a_view(lanes):
+    def application(x):
+        x += 1
+
+    tw.make(lambda x: x.tile((lanes,)), application, [tw.Tensor(1)])(np.ones(2))
+
+
+def lanes_of_a_sort(lanes):
+    tw.kernel("[n] -> [n]")(lambda x: tl.sort(x))._specialize(np.ones(lanes, np.int8))
+
+
+def nested_helpers(depth):
+    def nested(x, depth):
+        return x if depth == 1 else nested(x + 1, depth - 1)
+
+    run(lambda x: nested(x, depth))
+
+
+def nested_in_the_builder(depth):
+    @tw.Builder.helper
+    def nested(x, depth):
+        return x if depth == 1 else nested(x + 1, depth - 1)
+
+    with tw.Builder() as b:
+        nested(b.scalar("x", float), depth)
+
+
+def unrolled_turns(turns):
+    def body(x):
+        for i in range(turns):
+            x += (1, 2)[i % 2]
+        return x
+
+    run(body)
+
+
+def unrolled_statements(count):
+    def body(x):
+        for _ in tl.static_range(count):
+            pass
+        return x
+
+    run(body)
+
+
+def unrolled_ops(count):
+    with tw.Builder() as b:
+        b.loop(0, count, lambda _, x: x * x, b.scalar("x", float), unroll=True)
+
+
+def long_expression(length):
+    ein.sum("[a]".ljust(length), np.ones(2))
+
+
+def deep_expression(depth):
+    ein.id(f"{'(' * depth}a{')' * depth} -> a", np.ones(2))
+
+
+CASES = [
+    (rank_of_an_array, 16, [17, 64], "16"),
+    (rank_of_a_tile, 16, [17, 10**4], "16 axes"),
+    (rank_in_the_builder, 16, [17, 10**6], "16 axes"),
+    (lanes_of_a_tile, 2**18, [2**18 + 1, 2**40], "262,144 lanes"),
+    (lanes_of_a_view, 2**18, [2**18 + 1, 2**40], "262,144 lanes"),
+    (lanes_of_a_sort, 2**18, [2**18 + 1], "limit is 262144"),
+    (nested_helpers, 64, [65, 10**6], "within 64 calls"),
+    (nested_in_the_builder, 64, [65, 10**6], "64 deep"),
+    (unrolled_turns, 1024, [1025, 10**12], "compile.time"),
+    (unrolled_statements, 9000, [20_001, 10**12], "20,000 statements"),
+    (unrolled_ops, 100, [50_001, 10**12], "50,000 ops"),
+    (long_expression, 1000, [1001, 10**7], "1000 characters"),
+    (deep_expression, 16, [17, 400], "16 deep"),
+]
+
+
+@pytest.mark.parametrize(("make", "allowed", "too_large", "message"), CASES)
+def test_a_limit(make, allowed, too_large, message):
+    make(allowed)
+    for size in too_large:
+        with pytest.raises(tw.Error, match=message):
+            make(size)
+
+
+def test_a_recursion_that_branches_runs_into_the_limit_on_statements(monkeypatch):
+    def both(x, depth):
+        return both(x, depth - 1) + both(x, depth - 1) if depth else x
+
+    monkeypatch.setattr(frames, "MAX_STEPS", 500)
+    with pytest.raises(tw.Error, match="500 statements"):
+        run(lambda x: both(x, 60))
+
+
+def test_the_manual_states_each_limit():
+    page = (Path(__file__).parents[2] / "docs" / "limits.md").read_text()
+    stated = {int(n.replace(",", "")) for n in re.findall(r"(?m)^\|[^|]*\| ([\d,]+) \|", page)}
+    assert {value for name, value in vars(limits).items() if name.startswith("MAX_")} <= stated
