@@ -166,6 +166,15 @@ def test_a_worker_that_has_ended_is_replaced():
     assert compile_text(POINTWISE).stages["ptx"] == expected
 
 
+def test_a_worker_is_retired_before_it_grows(monkeypatch):
+    compile_text(POINTWISE)
+    worker = pool._pool()._idle[-1]
+    monkeypatch.setattr(pool, "MAX_REQUESTS", worker.requests + 1)
+    compile_text(POINTWISE)
+    assert worker not in pool._pool()._idle
+    assert worker._process.poll() is not None
+
+
 def test_a_compilation_that_takes_too_long_is_stopped(monkeypatch, tmp_path):
     slow = tmp_path / "ptxas"
     slow.write_text("#!/bin/sh\nexec sleep 60\n")

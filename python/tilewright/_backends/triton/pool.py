@@ -17,6 +17,8 @@ from tilewright._backends.triton.toolchain import worker_environment
 from tilewright._core.errors import Error
 
 MAX_WORKERS = min(len(os.sched_getaffinity(0)), 16)
+MAX_REQUESTS = 100
+"""After this many, a worker is replaced. Triton keeps a little memory from each."""
 
 _TIMING_VARIABLES = {"MLIR_ENABLE_TIMING": "1", "LLVM_ENABLE_TIMING": "1"}
 
@@ -41,6 +43,7 @@ class _Worker:
         # The parent's path, so that the worker finds the same Triton.
         path = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)  # noqa: PTH100
         environment = worker_environment() | {"PYTHONPATH": path, "TRITON_BACKENDS_IN_TREE": "1"}
+        self.requests = 0
         self._log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
         self._process = subprocess.Popen(
             [sys.executable, "-P", Path(__file__).with_name("worker.py")],
@@ -56,6 +59,7 @@ class _Worker:
         assert requests is not None
         assert answers is not None
         outcome, start = Outcome(), 0
+        self.requests += 1
         with suppress(BrokenPipeError):
             requests.write(json.dumps(request).encode() + b"\n")
             requests.flush()
@@ -124,7 +128,7 @@ class _Pool:
         finally:
             with self._lock:
                 self._busy -= 1
-                if keep and is_sound:
+                if keep and is_sound and worker.requests < MAX_REQUESTS:
                     self._idle.append(worker)
                 else:
                     worker.stop()
