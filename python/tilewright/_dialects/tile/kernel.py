@@ -179,9 +179,11 @@ def argument_attributes(argument: ir.BlockArgument) -> dict[str, Any]:
 
 
 def set_argument_attribute(argument: ir.BlockArgument, name: str, value: object) -> None:
-    entries = [argument_attributes(other) for other in argument.owner.arguments]
-    entries[argument.arg_number][name] = value
-    argument.owner.owner.attributes["arg_attrs"] = to_attribute(entries)
+    attributes, empty = argument.owner.owner.attributes, ir.DictAttr.get()
+    entries = list(attributes["arg_attrs"]) if "arg_attrs" in attributes else []
+    entries += [empty] * (len(argument.owner.arguments) - len(entries))
+    entries[argument.arg_number] = to_attribute(argument_attributes(argument) | {name: value})
+    attributes["arg_attrs"] = ir.ArrayAttr.get(entries)
 
 
 def _is_positive(value: object) -> bool:
