@@ -107,7 +107,7 @@ class Arithmetic:
             usable = [
                 v for v, (shape, bits) in self._types.items() if bits < 64 and {*shape} <= {2}
             ]
-            choose.choice(steps)(choose.choice(usable))
+            choose.choice(steps)(choose.choice([*usable, "%a", "%b"]))
 
     def __str__(self):
         types = ", ".join(map(self._type, self._types))
@@ -129,7 +129,10 @@ class Arithmetic:
         known = [value for value, type in self._types.items() if type == (shape, bits)]
         if known and self._choose.random() < 0.6:
             return self._choose.choice(known)
-        number = wrapped(self._choose.choice([-128, -3, -1, 0, 1, 2, 2, 3, 4, 8, 64, 127]), bits)
+        return self._constant([-128, -3, -1, 0, 1, 2, 2, 3, 4, 8, 64, 127], shape, bits)
+
+    def _constant(self, numbers, shape, bits):
+        number = wrapped(self._choose.choice(numbers), bits)
         value = f"value = {f'dense<{number}>' if shape else number} : TYPE"
         return self._emit("arith.constant", [], shape, bits, value)
 
@@ -146,7 +149,8 @@ class Arithmetic:
         type, choose = self._types[a], self._choose
         if type[1] == 1:
             return
-        b, name = self._operand(*type), choose.choice(["arith.divsi", "arith.floordivsi"])
+        b = self._operand(*type) if choose.random() < 0.5 else self._constant([2, 3, 4], *type)
+        name = choose.choice(["arith.divsi", "arith.floordivsi"])
         again = choose.choice([b, b, self._operand(*type)])
         if choose.random() < 0.5:
             self._emit(
