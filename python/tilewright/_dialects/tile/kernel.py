@@ -144,9 +144,12 @@ class Config(_Record):
 
     def is_valid(self) -> bool:
         counts = [count for count in (self.stages, self.band, self.splits) if count is not None]
+        flags = self.persistent, self.bulk_copies, self.repack
         return (
             all(map(_is_positive, (*self.tiles.values(), *counts)))
             and all(name in self.tiles for name in self.resident + self.even)
+            and all(isinstance(flag, bool | None) for flag in flags)
+            and all(isinstance(argument, int) for argument in self.realign)
             and self.warps in (None, *WARPS)
         )
 

@@ -66,3 +66,10 @@ func.func @gather_on_a_long_axis() {
 func.func @graph() attributes {tile.graph} {
   return
 }
+
+// -----
+
+// expected-error @+1 {{malformed tile.config}}
+func.func @flag() attributes {tile.config = {persistent = i32}} {
+  return
+}
