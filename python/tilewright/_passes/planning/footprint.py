@@ -106,6 +106,8 @@ class Footprint:
             + (0 if dot.on_tensor_cores else self._operand_bytes(dot))
             for dot in self.work.products
         )
+        # A later dot may take its left operand from an earlier one, in registers.
+        words += sum(self._lanes(dot.shape[1::2]) // 4 for dot in self.work.products[1:])
         # An operand that cannot be copied asynchronously passes through registers.
         for move in (move for move in self.work.transfers if move.feeds_dot):
             words += np.where(self._is_aligned(move), 0, 2 * self._lanes(move.shape))
@@ -156,7 +158,7 @@ class Footprint:
             axis is None or move.shape[axis] == d.shape[3] for d in self.work.products
         )
         extra = (
-            0.15 if _rows_start_on(SECTOR_BYTES, move, strides) else 0.4 if is_along_depth else 0.9
+            0.15 if _rows_start_on(SECTOR_BYTES, move, strides) else 0.55 if is_along_depth else 1.2
         )
         extra *= np.maximum(LINE_BYTES / (self._run(move) * move.itemsize), 1)
         return np.where(self.is_repacked(move) | ~np.asarray(self._is_aligned(move)), 1, 1 + extra)
