@@ -6,7 +6,7 @@ import subprocess
 
 import numpy as np
 import pytest
-from triton import knobs
+from triton.backends.nvidia.compiler import get_ptxas
 
 import tilewright as tw
 import tilewright.language as tl
@@ -32,7 +32,7 @@ def half(*shape):
 
 def ptxas_notes(compiled, folder):
     (folder / "kernel.ptx").write_text(compiled.ptx)
-    command = [knobs.nvidia.ptxas.path, "-v", "-arch=sm_90a", "kernel.ptx"]
+    command = [get_ptxas(90).path, "-v", "-arch=sm_90a", "kernel.ptx"]
     return subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True).stderr
 
 
