@@ -4,6 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+import tilewright as tw
 import tilewright.language as tl
 from support.tiles import check
 from tilewright._builder import branch
@@ -144,6 +145,31 @@ def test_dots_of_every_type(backend, rng, dtype, total):
         (lambda x, y: tl.dot(x, y, 1), expected + 1),
     ]
     check(backend, cases, a, b, once=True)
+
+
+@pytest.mark.parametrize(("left", "right"), [((1, 3), (3, 4)), ((16, 16, 1), (16, 1, 1))])
+def test_f64_dots_smaller_than_the_instruction(backend, rng, left, right):
+    a, b = (rng.integers(-4, 5, shape).astype(np.float64) for shape in (left, right))
+    with tw.Builder() as builder:
+        x, y = (
+            builder.array(n, list(v.shape), tw.float64) for n, v in zip("xy", (a, b), strict=True)
+        )
+        builder.array("out", list((a @ b).shape), tw.float64).store(tl.dot(x.load(), y.load()))
+    out = np.empty_like(a @ b)
+    backend.run(builder.kernel, a, b, out)
+    np.testing.assert_array_equal(out, a @ b)
+    assert "f64" in builder.kernel.compile(a, b, out).ptx
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int8])
+def test_an_f64_dot_of_widened_factors(backend, rng, dtype):
+    @tw.kernel("m [k], [k] n -> m n")
+    def product(x, y):
+        return tl.dot(x.to(tw.float64), y.to(tw.float64)).to(tw.float64)
+
+    a, b = (rng.integers(-4, 5, shape).astype(dtype) for shape in ((40, 72), (72, 24)))
+    np.testing.assert_array_equal(backend.run(product, a, b), a.astype(np.float64) @ b)
+    assert "f64" in product.compile(a, b).ptx
 
 
 def test_a_dot_skips_overhang(backend):

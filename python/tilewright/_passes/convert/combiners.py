@@ -25,9 +25,13 @@ from tilewright._passes.convert.ops import (
     select,
     width_of,
 )
+from tilewright._passes.rewriting import sources_of
 
 Body: TypeAlias = Callable[..., Sequence[ir.Value]]
 """Takes the left scalars and then the right ones, and combines them."""
+
+_F64_INSTRUCTION = 16, 8
+"""Rows and columns. Triton fails on a smaller f64 dot, or gets a batch of them wrong."""
 
 _FP8_PARTIAL_SUM = 128
 """Hopper adds fp8 products in fewer than 32 bits. This many go to the f32 accumulator at once."""
@@ -112,17 +116,42 @@ def _dot(
         lhs, rhs = (convert_float(x, dtypes.float16, lowering.target) for x in (lhs, rhs))
     elif dtype == dtypes.int16:
         lhs, rhs = resize(lhs, 32), resize(rhs, 32)
+    elif dtype == dtypes.float64:
+        # Triton lays a factor out for the narrowest load that it can see, and then fails for f64.
+        lhs, rhs = (
+            _first_lanes(value, rank - 1, shape_of(value.type)[-1]) if _is_widened(old) else value
+            for old, value in ((op.lhs, lhs), (op.rhs, rhs))
+        )
     depth = max(shape_of(lhs.type)[-1], tt.shortest_dot(dtype_of(lhs.type)))
     precision = get_attribute(op, "precision", "ieee") if dtype == dtypes.float32 else "tf32"
-    return build(
+    shape = shape_of(op.tile.type)
+    rows, columns = map(max, shape[-2:], _F64_INSTRUCTION if dtype == dtypes.float64 else (1, 1))
+    accumulator = _pad(_pad(accumulator, rank - 2, rows), rank - 1, columns)
+    product = build(
         tt.DotOp,
-        op.tile.type,
-        _pad(lhs, rank - 1, depth),
-        _pad(rhs, rank - 2, depth),
+        accumulator.type,
+        _pad(_pad(lhs, rank - 1, depth), rank - 2, rows),
+        _pad(_pad(rhs, rank - 2, depth), rank - 1, columns),
         accumulator,
         inputPrecision=tt.i32_attribute(tt.DOT_PRECISIONS[precision]),
         maxNumImpreciseAcc=tt.i32_attribute(min(depth, _FP8_PARTIAL_SUM) * (dtype.bits == 8)),
     )
+    for axis in (rank - 2, rank - 1):
+        if shape_of(product.type)[axis] != shape[axis]:
+            product = _first_lanes(product, axis, shape[axis])
+    return product
+
+
+def _is_widened(value: ir.Value) -> bool:
+    loads = (v for v in sources_of([value]) if isinstance(v.owner, tile.LoadOp | tile.BulkLoadOp))
+    return any(dtype_of(load.type).bits < dtype_of(value.type).bits for load in loads)
+
+
+def _first_lanes(value: ir.Value, axis: int, size: int) -> ir.Value:
+    shape = shape_of(value.type)
+    shorter = [*shape[:axis], size, *shape[axis + 1 :]]
+    type, indices = with_shape(value.type, shorter), broadcast(iota(size), shorter, [axis])
+    return build(tt.GatherOp, type, value, indices, axis=tt.i32_attribute(axis))
 
 
 def _pad(value: ir.Value, axis: int, size: int) -> ir.Value:
