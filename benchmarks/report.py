@@ -3,6 +3,7 @@
 import statistics
 
 OURS = "tilewright"
+_LONGEST_BAR = 5
 _COLUMNS = "row", "ours", "best peer", "ratio", "target", "floor", "other peers"
 
 
@@ -114,6 +115,7 @@ def plot(document, path):
     axes.set_xscale("log", base=2)
     axes.xaxis.set_major_formatter("{x:g}")
     axes.set_xmargin(0.05)
+    axes.set_xlim(right=min(axes.get_xlim()[1], _LONGEST_BAR))
     axes.set_yticks(range(len(bars)), list(bars))
     axes.set_ylim(len(bars), -1)
     axes.set_xlabel("the best peer's time over ours (a tick marks the target)")
