@@ -3,10 +3,10 @@
 import math
 import re
 import subprocess
+import sys
 
 import numpy as np
 import pytest
-from triton.backends.nvidia.compiler import get_ptxas
 
 import tilewright as tw
 import tilewright.language as tl
@@ -32,7 +32,9 @@ def half(*shape):
 
 def ptxas_notes(compiled, folder):
     (folder / "kernel.ptx").write_text(compiled.ptx)
-    command = [get_ptxas(90).path, "-v", "-arch=sm_90a", "kernel.ptx"]
+    ask = "from triton.backends.nvidia.compiler import get_ptxas; print(get_ptxas(90).path)"
+    ptxas = subprocess.run([sys.executable, "-c", ask], check=True, capture_output=True, text=True)
+    command = [ptxas.stdout.strip(), "-v", "-arch=sm_90a", "kernel.ptx"]
     return subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True).stderr
 
 
