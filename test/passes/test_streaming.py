@@ -179,3 +179,15 @@ def test_a_matmul_is_split_or_repacked(backend, rng, splits, repack):
     backend.run(kernel, x, y, bias, out)
     np.testing.assert_allclose(out, x.astype(np.float64) @ y + bias, rtol=2e-3, atol=2e-3)
     assert ("tile.bulk_load" in kernel.compile(x, y, bias, out).stages["tile-schedule"]) == repack
+
+
+def test_a_sum_over_ragged_rows_with_no_values_at_all(backend):
+    with tw.Builder("empty") as b:
+        x = b.jagged("x", ["batch", "n", "k"], tw.float32)
+        y, out = (b.array(name, ["batch", "k"], tw.float32) for name in ("y", "out"))
+        with b.grid(x.batch) as (row,):
+            out[row].store(tl.sum(x[row].load() - y[row].load(), 0))
+    x = tw.Jagged(np.zeros((0, 6), np.float32), np.zeros(3, np.int64))
+    y, out = np.ones((2, 2, 6), np.float32)
+    backend.run(b.kernel.configure(n=4), x, y, out)
+    np.testing.assert_array_equal(out, 0)

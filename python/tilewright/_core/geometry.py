@@ -125,7 +125,8 @@ class _TiledAxis:
     @property
     def may_overhang(self) -> bool:
         fits = self.stride == 1 or is_at_most((self.count - 1) * self.stride, self.slack)
-        return not (self.floor_mode or fits)
+        # An empty axis has no tile, and one that is asked for all the same has no lane inside it.
+        return self.extent == 0 or not (self.floor_mode or fits)
 
 
 @dataclass(frozen=True)
