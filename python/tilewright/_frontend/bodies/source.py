@@ -9,6 +9,7 @@ import __future__
 import ast
 import dis
 import linecache
+import threading
 import warnings
 from collections.abc import Iterator
 from functools import lru_cache
@@ -20,6 +21,9 @@ from tilewright._core.errors import Error, Span
 FunctionNode: TypeAlias = ast.FunctionDef | ast.Lambda
 
 _FUTURE_FLAGS = __future__.annotations.compiler_flag
+
+_parsing = threading.Lock()
+"""In Python 3.11, `ast.parse` can fail if another thread is in it too."""
 
 
 def find_tree(function: FunctionType) -> FunctionNode:
@@ -96,7 +100,7 @@ def _find(code: CodeType, text: str) -> FunctionNode | None:
 
 @lru_cache(maxsize=32)
 def _parse(text: str) -> ast.Module:
-    with warnings.catch_warnings(action="ignore"):
+    with _parsing, warnings.catch_warnings(action="ignore"):
         return ast.parse(text)
 
 
@@ -118,7 +122,7 @@ def _compile(statements: list[ast.stmt], node: FunctionNode, flags: int) -> Code
     """The code that `node` has when it is compiled among `statements`."""
     flags |= ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with _parsing, warnings.catch_warnings(action="ignore"):
             module = compile(ast.Module(statements, []), "", "exec", flags, dont_inherit=True)
     except SyntaxError:
         return None
