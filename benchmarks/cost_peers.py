@@ -1,10 +1,13 @@
 """The peers of costs.py. Each function defines a kernel, and gives a way to call it like ours."""
 
+import functools
+
 import ninetoothed
 import ninetoothed.language as ntl
 import triton
 import triton.language as tl
 from ninetoothed import Tensor, block_size
+from ninetoothed_peers import arrange_convolution, arrange_product, product
 
 
 def triton_add():
@@ -31,39 +34,19 @@ def add():
     return ninetoothed.make(lambda *ts: tuple(t.tile((1024,)) for t in ts), _add, tensors)
 
 
-def _arrange_product(a, b, out):
-    rows, columns, depth = block_size(), block_size(), block_size()
-    out = out.tile((rows, columns))
-    a = a.tile((rows, depth)).tile((1, -1)).expand((-1, out.shape[1]))
-    a.dtype = a.dtype.squeeze(0)
-    b = b.tile((depth, columns)).tile((-1, 1)).expand((out.shape[0], -1))
-    b.dtype = b.dtype.squeeze(1)
-    return a, b, out
-
-
-def _product(a, b, out):
-    total = ntl.zeros(out.shape, dtype=ntl.float32)
-    for k in range(a.shape[0]):
-        total += ntl.dot(a[k], b[k])
-    out = total
+def _tuned_product(arrange, tensors):
+    tiles = block_size(), block_size(), block_size()
+    return ninetoothed.make(functools.partial(arrange, tiles), product, tensors)
 
 
 def matmul():
-    return ninetoothed.make(_arrange_product, _product, [Tensor(2) for _ in range(3)])
+    return _tuned_product(arrange_product, [Tensor(2) for _ in range(3)])
 
 
 def conv2d():
     """It has no bias, stride or padding, which makes it the easier kernel to compile."""
-
-    def arrange(x, weight, out):
-        windows = x.tile((1, *weight.shape[1:]), strides=(-1, -1, 1, 1)).squeeze(1)
-        windows.dtype = windows.dtype.squeeze(0)
-        windows = windows.ravel().flatten(end_dim=3).flatten(start_dim=1)
-        filters = weight.flatten(start_dim=1).permute((1, 0))
-        return _arrange_product(windows, filters, out.permute((0, 2, 3, 1)).flatten(end_dim=3))
-
     tensors = [Tensor(4, shape_options={"constexpr": True}) for _ in range(3)]
-    kernel = ninetoothed.make(arrange, _product, tensors)
+    kernel = _tuned_product(arrange_convolution, tensors)
     return lambda x, weight, bias, out, **_: kernel(x, weight, out)
 
 

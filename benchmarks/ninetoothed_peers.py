@@ -74,7 +74,7 @@ softmax = functools.partial(_by_rows, _softmax)
 rms_norm = functools.partial(_by_rows, _rms_norm)
 
 
-def _arrange_product(tiles, a, b, out):
+def arrange_product(tiles, a, b, out):
     rows, columns, depth = tiles
     out = out.tile((rows, columns))
     a = a.tile((rows, depth)).tile((1, -1)).expand((-1, out.shape[1]))
@@ -84,7 +84,7 @@ def _arrange_product(tiles, a, b, out):
     return a, b, out
 
 
-def _product(a, b, out):
+def product(a, b, out):
     total = ntl.zeros(out.shape, dtype=ntl.float32)
     for k in range(a.shape[0]):
         total += ntl.dot(a[k], b[k])
@@ -93,24 +93,22 @@ def _product(a, b, out):
 
 def matmul(config, a, b):
     out = a.new_empty(a.shape[0], b.shape[1])
-    _kernel(_arrange_product, _product, config, 2, 2, 2)(a, b, out)
+    _kernel(arrange_product, product, config, 2, 2, 2)(a, b, out)
     return out
 
 
-def _arrange_convolution(tiles, x, weight, out):
+def arrange_convolution(tiles, x, weight, out):
     windows = x.tile((1, *weight.shape[1:]), strides=(-1, -1, 1, 1)).squeeze(1)
     windows.dtype = windows.dtype.squeeze(0)
     windows = windows.ravel().flatten(end_dim=3).flatten(start_dim=1)
     filters = weight.flatten(start_dim=1).permute((1, 0))
-    return _arrange_product(tiles, windows, filters, out.permute((0, 2, 3, 1)).flatten(end_dim=3))
+    return arrange_product(tiles, windows, filters, out.permute((0, 2, 3, 1)).flatten(end_dim=3))
 
 
 def conv2d(config, x, weight):
     sizes = (x.shape[axis] - weight.shape[axis] + 1 for axis in (2, 3))
     out = x.new_empty(x.shape[0], weight.shape[0], *sizes)
-    _kernel(_arrange_convolution, _product, config, x.shape, weight.shape, out.shape)(
-        x, weight, out
-    )
+    _kernel(arrange_convolution, product, config, x.shape, weight.shape, out.shape)(x, weight, out)
     return out
 
 
