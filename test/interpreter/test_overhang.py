@@ -45,6 +45,31 @@ CASES = {
     "a reduction applies": (ROW, lambda b, x: tl.max(-tile(x, 4), 0), -1),
     "and passes on": (MATRIX, lambda b, x: tl.sum(tile(x, 3, 4) + 1, 1), [9, 18, _]),
     "a whole tile passes on": (ROW, lambda b, x: tl.sum(tile(x, 2) + x[5].load(), 0), _),
+    "an index involves the axes that it has": (
+        ROW,
+        lambda b, x: tl.sum(x[tl.full([2, 4], 3, tl.int32) + 1].load() + 1, 1),
+        [0, 0],
+    ),
+    "even if they cancel": (
+        ROW,
+        lambda b, x: tl.sum(x[tl.arange(0, 4).to(tl.int64) * 0 + 7].load() + 1, 0),
+        0,
+    ),
+    "but not those of a broadcast": (
+        ROW,
+        lambda b, x: tl.sum(x[tl.broadcast_to(tl.arange(2, 4)[:, None], [2, 4])].load(), 1),
+        [12, _],
+    ),
+    "a flattened axis involves all that it holds": (
+        MATRIX,
+        lambda b, x: tl.sum(tile(x.tile([4, 3]).ravel().flatten(), 3, at=2) + 1, 0),
+        0,
+    ),
+    "a gather involves every axis": (
+        MATRIX,
+        lambda b, x: tl.max(tl.gather(tile(x, 2, 3), tl.full([2, 2], 3, tl.int32), 1) > -1, 1),
+        [0, 0],
+    ),
     "a scan": (ROW, lambda b, x: tl.cumsum(tile(x, 4) + 1, 0, reverse=True), [9, 7, 4, _]),
     "a dot": (
         MATRIX,

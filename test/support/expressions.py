@@ -7,7 +7,7 @@ whole numbers of the type `T`, so that the order of a sum does not matter.
 import math
 from dataclasses import dataclass, field, replace
 
-from support.views import OVERHANG, random_chain
+from support.views import random_chain
 from tilewright._core import geometry
 
 WHOLE_AXES = ("m", "n", "k")
@@ -165,8 +165,7 @@ class Generator:
         else:
             sizes = tuple(choose.randint(1, 9) for _ in range(choose.randint(1, 3)))
             steps, model = random_view(choose, sizes, choose.randint(1, 3))
-            if not model.elements.size or (model.elements == OVERHANG).any():
-                # Which axes such overhang involves depends on what the compiler can prove.
+            if not model.elements.size:
                 return self.view(shape, scope, dtype)
             extra = model.elements.ndim - len(shape)
             view = self.array(sizes, (None,) * len(sizes), dtype) + steps

@@ -183,7 +183,7 @@ def product(sizes: Iterable[Size]) -> Size:
 
 def divide(lhs: Any, rhs: Any) -> tuple[Any, Any]:
     """The floored quotient and the remainder. `lhs` may also be an array of indices."""
-    if not isinstance(lhs, Expr) and not isinstance(rhs, Expr):
+    if not isinstance(lhs, Expr) and not (isinstance(lhs, int) and isinstance(rhs, Expr)):
         rhs = maximum(rhs, 1)
         return lhs // rhs, lhs % rhs
     whole, rest = _split_multiples(lhs, rhs) if rhs != 0 else (lhs, 0)

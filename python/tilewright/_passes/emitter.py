@@ -103,6 +103,11 @@ class Emitter:
         type = self.type(axes, element_of(lanes.value.type))
         return self.op(tile.BroadcastOp, type, lanes.value, axes=tuple(map(axes.index, lanes.axes)))
 
+    def involving(self, lanes: Lanes, axes: Iterable[int]) -> Lanes:
+        """`lanes`, repeated along those of `axes` that it lacks and that are longer than 1."""
+        wider = tuple(sorted({*lanes.axes, *(axis for axis in axes if self.shape[axis] != 1)}))
+        return Lanes(self.spread(lanes, wider), wider)
+
     def compact(self, value: ir.Value, axes: tuple[int, ...] | None = None) -> Lanes:
         """A tile without its broadcasts and its axes of size 1."""
         axes = tuple(range(len(shape_of(value.type)))) if axes is None else axes

@@ -23,11 +23,13 @@ from tilewright._backends.interpreter.overhang import (
     union,
     with_overhang,
 )
+from tilewright._backends.interpreter.shapes import spread
 from tilewright._backends.interpreter.views import View
 from tilewright._core.errors import Error
 from tilewright._dialects.attributes import get_attribute
 from tilewright._dialects.tile import AccessOp
 from tilewright._dialects.types import Extent, shape_of
+from tilewright._passes.analysis.involvement import index_axes
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,20 +38,22 @@ class _Site:
 
     kind: AccessKind
     extents: tuple[Extent, ...]
-    index_count: int
+    index_axes: tuple[frozenset[int], ...]
     has_mask: bool
 
     @staticmethod
     def of(op: AccessOp, kind: AccessKind) -> "_Site":
-        return _Site(kind, shape_of(op.tile.type), len(op.indices), op.mask is not None)
+        axes = tuple(map(index_axes, op.indices))
+        return _Site(kind, shape_of(op.tile.type), axes, op.mask is not None)
 
     def split(self, operands: Sequence[Any]) -> tuple[Sequence[Any], Any, Sequence[Any]]:
         """The indices, the mask, and what follows them."""
-        mask = operands[self.index_count] if self.has_mask else np.True_
-        return operands[: self.index_count], mask, operands[self.index_count + self.has_mask :]
+        count = len(self.index_axes)
+        mask = operands[count] if self.has_mask else np.True_
+        return operands[:count], mask, operands[count + self.has_mask :]
 
     def window(self, frame: Frame, array: View | Memory) -> Any:
-        if self.index_count or self.has_mask or not isinstance(array, View):
+        if self.index_axes or self.has_mask or not isinstance(array, View):
             return None
         return array.window(frame.shape(self.extents))
 
@@ -68,7 +72,11 @@ class _Site:
             memory, offsets, conditions, active = array, indices[0], [*skipped], lanes_of(mask)
         else:
             assert isinstance(array.array, Memory)
-            if not self.index_count:
+            if indices:
+                indices = [
+                    _along(*pair, shape) for pair in zip(indices, self.index_axes, strict=True)
+                ]
+            else:
                 _expect_room(array, shape)
                 indices = list(np.indices(shape, sparse=True))[: len(array.shape)]
             offsets, conditions, padded = array.locate(indices, len(shape))
@@ -76,6 +84,11 @@ class _Site:
             conditions += skipped
         active = active & ~union(conditions)
         return Access.of(frame, self.kind, memory, offsets, active, shape), conditions
+
+
+def _along(index: Any, axes: frozenset[int], shape: tuple[int, ...]) -> Any:
+    """`index` at full length along `axes`, which its overhang then involves."""
+    return spread(index, tuple(n if axis in axes else 1 for axis, n in enumerate(shape)))
 
 
 def _expect_room(view: View, shape: tuple[int, ...]) -> None:

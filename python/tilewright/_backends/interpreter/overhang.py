@@ -64,7 +64,7 @@ def split_at_axis(
     conditions: Sequence[Condition], axis: int, size: int
 ) -> tuple[list[Condition], list[Condition]]:
     """The conditions that combining along an axis of `size` applies, and those it passes on."""
-    applied = [c for c in conditions if c.shape[axis] != 1 or size == c.size == 1]
+    applied = [c for c in conditions if c.shape[axis] != 1 or size == 1]
     return applied, [c for c in conditions if c.shape[axis] == 1]
 
 

@@ -12,6 +12,7 @@ from tilewright._dialects.declare import create
 from tilewright._dialects.locations import error_at
 from tilewright._dialects.types import element_of, integer, shape_of, with_element
 from tilewright._passes import rewriting
+from tilewright._passes.analysis.involvement import bound_axes
 from tilewright._passes.analysis.symbols import Lanes
 from tilewright._passes.emitter import Emitter
 from tilewright._passes.masking.regrouping import regroup
@@ -71,14 +72,17 @@ def _access(masks: Masks, op: tile.AccessOp) -> None:
 def _inside_view(masks: Masks, op: tile.AccessOp, emit: Emitter) -> Conditions:
     conditions: list[Lanes] = []
     not_padding: list[Lanes] = []
-    for bound in masks.symbols.access(op, masks.shape(op.tile)).bounds:
+    padded_axes: set[int] = set()
+    access = masks.symbols.access(op, masks.shape(op.tile))
+    for bound, axes in zip(access.bounds, bound_axes(op, access.layout), strict=True):
         checks = emit.inside(bound)
         if bound.padding:
             not_padding += checks
-        elif not_padding:
-            conditions += [emit.any([c, emit.negate(emit.all(not_padding))]) for c in checks]
-        else:
-            conditions += checks
+            padded_axes |= axes
+            continue
+        if not_padding:
+            checks = [emit.any([c, emit.negate(emit.all(not_padding))]) for c in checks]
+        conditions += [emit.involving(check, axes | padded_axes) for check in checks]
     return tuple(conditions)
 
 
@@ -132,7 +136,7 @@ def _gather(masks: Masks, op: tile.GatherOp) -> None:
         limit = emit.constant(element_of(indices.type), size)
         in_range = emit.compare("ult", emit.compact(indices), limit)
         op.operands[1] = masks.select(op, (in_range,), indices, 0)
-        conditions.append(emit.compact(emit.spread(in_range)))
+        conditions.append(emit.involving(in_range, range(len(emit.shape))))
     if along := [c for c in masks.of(op.source) if axis in c.axes]:
         type, keep = with_element(op.tile.type, integer(1)), source.spread(source.all(along))
         conditions.append(emit.compact(emit.op(tile.GatherOp, type, keep, op.indices, axis=axis)))
@@ -142,7 +146,7 @@ def _gather(masks: Masks, op: tile.GatherOp) -> None:
 def _split(masks: Masks, op: ir.OpView, values: list[ir.Value], axis: int) -> tuple[Any, Any]:
     """The conditions that combining along `axis` applies, and those that it passes on."""
     conditions, is_unit = masks.of(*values), shape_of(values[0].type)[axis] == 1
-    applied = [c for c in conditions if axis in c.axes or (is_unit and not c.axes)]
+    applied = [c for c in conditions if axis in c.axes or is_unit]
     applied += [c for c in masks.padding(values[0], op) if axis in c.axes]
     return tuple(applied), [c for c in conditions if axis not in c.axes]
 
@@ -218,7 +222,7 @@ def _dot(masks: Masks, op: tile.DotOp) -> None:
     splits = [_split(masks, op, [value], axis) for value, axis in zip(factors, depths, strict=True)]
     for side, (value, axis) in enumerate(zip(factors, depths, strict=True)):
         # Zero times an infinity is not zero, so where one factor ends the other has to end too.
-        others = [c for c in splits[1 - side][0] if len(c.axes) <= 1]
+        others = [c for c in splits[1 - side][0] if set(c.axes) <= {depths[1 - side]}]
         applied = distinct(
             [*splits[side][0], *(Lanes(c.value, (axis,) * len(c.axes)) for c in others)]
         )
