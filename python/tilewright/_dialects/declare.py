@@ -1,7 +1,6 @@
 """What both dialects need to declare ops: memory effects, verifiers and mixed operands."""
 
-from collections.abc import Callable, Sequence
-from functools import wraps
+from collections.abc import Sequence
 from itertools import groupby
 from typing import Any, TypeAlias
 
@@ -13,7 +12,6 @@ Operand: TypeAlias = ext.Operand[Any]
 Result: TypeAlias = ext.Result[Any]
 
 MAX_TYPE_RUNS = 8
-MAX_REMEMBERED = 4096
 
 _GROUPS = {"inputs": Sequence[Operand], "outputs": Sequence[Result]}
 _VARIADIC = -1
@@ -76,23 +74,6 @@ class Op(ext.Operation):
             return True
         self.location.emit_error(f"'{self.OPERATION_NAME}' op {problem}")
         return False
-
-
-def remembered(check: Callable[[Any], None]) -> Callable[[Any], None]:
-    """For a slow verifier that sees only types and attributes. MLIR runs it after every pass."""
-    passed: set[tuple[object, ...]] = set()
-
-    @wraps(check)
-    def check_once(op: ir.OpView) -> None:
-        operands = tuple(operand.type for operand in op.operands)
-        key = type(op), operands, tuple(op.results.types), *op.attributes.items()
-        if key not in passed:
-            check(op)
-            if len(passed) >= MAX_REMEMBERED:
-                passed.clear()
-            passed.add(key)
-
-    return check_once
 
 
 def _operands(key: int | slice) -> property:

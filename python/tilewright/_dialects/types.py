@@ -5,7 +5,6 @@ has a name, which the tensor's encoding holds: `tensor<?x64xf32, ["m", unit]>`.
 """
 
 from collections.abc import Sequence
-from functools import lru_cache
 from itertools import dropwhile
 from typing import Any, TypeAlias
 
@@ -13,6 +12,7 @@ from tilewright._core import dtypes
 from tilewright._core.dtypes import DType
 from tilewright._core.mlir import ir
 from tilewright._dialects.attributes import from_attribute, to_attribute
+from tilewright._dialects.caching import by_type
 
 Extent: TypeAlias = int | str
 """A static size, or the name of a whole axis."""
@@ -38,7 +38,7 @@ def tile_type(shape: Sequence[Extent], element: ir.Type) -> ir.Type:
     return ir.RankedTensorType.get(sizes, element, to_attribute(names))
 
 
-@lru_cache(maxsize=4096)
+@by_type
 def shape_of(type: ir.Type) -> tuple[Any, ...]:
     """The extents of a tile, or `()` for anything else."""
     if not isinstance(type, ir.RankedTensorType):
@@ -53,7 +53,7 @@ def element_of(type: ir.Type) -> ir.Type:
     return type.element_type if isinstance(type, ir.RankedTensorType) else type
 
 
-@lru_cache(maxsize=4096)
+@by_type
 def dtype_of(type: ir.Type) -> DType:
     """The element type of a tile or a scalar. Signless integers count as signed."""
     return dtypes.BY_SPELLING[str(element_of(type))]
@@ -71,7 +71,7 @@ def without_leading_ones(type: ir.Type) -> ir.Type:
     return with_shape(type, [*dropwhile(lambda extent: extent == 1, shape_of(type))])
 
 
-@lru_cache(maxsize=4096)
+@by_type
 def is_tile(type: ir.Type) -> bool:
     """Whether `type` is a scalar or a tile of a supported element, with well-formed axes."""
     dtype = dtypes.BY_SPELLING.get(str(element_of(type)))

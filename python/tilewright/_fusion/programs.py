@@ -58,7 +58,7 @@ class Program:
         self._library, self._is_warm = library, library.device is None
         self._steps: list[tuple[Callable[[Slots], None], list[int]]] = []
         """Each with the slots to clear after it."""
-        with mlir_context():
+        with mlir_context(graph.module):
             run_passes(graph.module, [Fuse(merge=merge)])
             self.text = print_ir(graph.module, locations=False)
             self._translate(graph)

@@ -128,7 +128,7 @@ class ModuleSource:
 
     def __init__(self, module: ir.Module) -> None:
         self._trace = Trace(module)
-        with mlir_context():
+        with mlir_context(module):
             signature = Signature.of(module)
         self.name = signature.name
         self._parameters = [parameter.name for parameter in signature.parameters]

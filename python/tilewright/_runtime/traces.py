@@ -107,6 +107,7 @@ class Traced:
         with mlir_context():
             watch = Stopwatch()
             trace = binding.trace()
+        with mlir_context(trace.module):
             self.dependencies = tuple(trace.dependencies)
             self.text = print_ir(trace.module)
             module = trace.module

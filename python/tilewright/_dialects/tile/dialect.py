@@ -1,12 +1,12 @@
 """The dialect and its types."""
 
-from functools import lru_cache
 from typing import Any
 
 from tilewright._core import dtypes
 from tilewright._core.dtypes import DType
 from tilewright._core.mlir import ext, ir
 from tilewright._dialects.attributes import from_attribute, get_attribute, to_attribute
+from tilewright._dialects.caching import by_type
 from tilewright._dialects.declare import Op, expect
 from tilewright._dialects.types import Extent, is_tile
 
@@ -47,7 +47,7 @@ class ViewType(Tile.Type, name="view"):  # type: ignore[call-arg, name-defined]
         return _levels(self)
 
 
-@lru_cache(maxsize=4096)
+@by_type
 def _levels(view: ViewType) -> tuple[tuple[Extent, ...], ...]:
     levels: tuple[tuple[Extent, ...], ...] = from_attribute(view.shapes)
     return levels

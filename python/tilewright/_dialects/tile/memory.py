@@ -5,6 +5,7 @@ from typing import Any
 
 from tilewright._core.mlir import ext, ir
 from tilewright._dialects.attributes import from_attribute, get_attribute
+from tilewright._dialects.caching import remembered
 from tilewright._dialects.declare import (
     Operand,
     Reads,
@@ -12,7 +13,6 @@ from tilewright._dialects.declare import (
     Result,
     Writes,
     expect,
-    remembered,
 )
 from tilewright._dialects.tile.dialect import (
     DescriptorType,

@@ -4,7 +4,8 @@ import math
 
 from tilewright._core.mlir import ir
 from tilewright._dialects.attributes import from_attribute
-from tilewright._dialects.declare import Operand, Pure, Result, expect, remembered
+from tilewright._dialects.caching import remembered
+from tilewright._dialects.declare import Operand, Pure, Result, expect
 from tilewright._dialects.tile.dialect import TileOp, expect_axis, expect_order, expect_tiles
 from tilewright._dialects.types import element_of, integer, shape_of, with_element
 

@@ -14,7 +14,8 @@ from tilewright._core.geometry import Layout, Step
 from tilewright._core.mlir import ext, ir
 from tilewright._core.symbolic import Expr, Size
 from tilewright._dialects.attributes import from_attribute, get_attribute
-from tilewright._dialects.declare import Operand, Pure, Result, create, expect, remembered
+from tilewright._dialects.caching import remembered
+from tilewright._dialects.declare import Operand, Pure, Result, create, expect
 from tilewright._dialects.tile.dialect import TileOp, ViewType, expect_view
 
 I64 = ir.IntegerType[64]
