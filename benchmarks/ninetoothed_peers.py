@@ -112,7 +112,7 @@ def conv2d(config, x, weight):
     return out
 
 
-def _arrange_attention(tiles, q, k, v, out):
+def arrange_attention(tiles, q, k, v, out):
     rows, keys, width = tiles
 
     def block(x):
@@ -130,8 +130,8 @@ def _arrange_attention(tiles, q, k, v, out):
     return block(q), every_block(k), every_block(v), block(out)
 
 
-def _attend(q, k, v, out):
-    queries = (q * (q.shape[1] ** -0.5 * 1.4426950408889634)).to(q.dtype)
+def attend(q, k, v, scale, out):
+    queries = (q * (scale * 1.4426950408889634)).to(q.dtype)
     peak = ntl.full((q.shape[0],), float("-inf"), dtype=ntl.float32)
     total = ntl.zeros((q.shape[0],), dtype=ntl.float32)
     weighted = ntl.zeros((q.shape[0], q.shape[1]), dtype=ntl.float32)
@@ -146,9 +146,13 @@ def _attend(q, k, v, out):
     out = weighted / total[:, None]
 
 
+def _attend_with_constant_scale(q, k, v, out):
+    attend(q, k, v, q.shape[1] ** -0.5, out)
+
+
 def attention(config, q, k, v):
     """The keys must fill whole tiles, and the width must be a power of two."""
     out = torch.empty_like(q)
     config = *config[:2], q.shape[3], *config[2:]
-    _kernel(_arrange_attention, _attend, config, 4, 4, 4, 4)(q, k, v, out)
+    _kernel(arrange_attention, _attend_with_constant_scale, config, 4, 4, 4, 4)(q, k, v, out)
     return out
