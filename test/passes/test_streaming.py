@@ -181,13 +181,14 @@ def test_a_matmul_is_split_or_repacked(backend, rng, splits, repack):
     assert ("tile.bulk_load" in kernel.compile(x, y, bias, out).stages["tile-schedule"]) == repack
 
 
-def test_a_sum_over_ragged_rows_with_no_values_at_all(backend):
+@pytest.mark.parametrize("lengths", [[0, 0], [0, 9]])
+def test_the_sum_of_an_empty_row_is_data(backend, lengths):
     with tw.Builder("empty") as b:
         x = b.jagged("x", ["batch", "n", "k"], tw.float32)
         y, out = (b.array(name, ["batch", "k"], tw.float32) for name in ("y", "out"))
         with b.grid(x.batch) as (row,):
-            out[row].store(tl.sum(x[row].load() - y[row].load(), 0))
-    x = tw.Jagged(np.zeros((0, 6), np.float32), np.zeros(3, np.int64))
+            tl.atomic_add(out[row], tl.sum(x[row].load() - y[row].load(), 0) + 5)
+    x = tw.Jagged(np.zeros((sum(lengths), 6), np.float32), np.cumsum([0, *lengths]))
     y, out = np.ones((2, 2, 6), np.float32)
     backend.run(b.kernel.configure(n=4), x, y, out)
-    np.testing.assert_array_equal(out, 0)
+    assert out.tolist() == [[6 - length] * 6 for length in lengths]

@@ -129,17 +129,29 @@ class Generator:
         if roll > 0.8 and not shape and scope.counters:
             return Node(f"tl.cast({self.choose.choice(scope.counters)}, T)", shape)
         if roll > 0.75 and self.has_grid and scope.depth >= 0:
-            mask, index = (self.leaf(shape, Scope(-1, counters=scope.counters)) for _ in range(2))
+            plain = Scope(-1, counters=scope.counters)
+            mask, index = self.leaf(shape, plain), self.leaf(self.smaller(shape), plain)
             # Along a whole axis of one lane, the interpreter cannot tell what an index varies on.
             if self.choose.random() < 0.5 or not shape or 1 in map(self.sizes.get, shape):
                 load = f"{self.view(shape, scope)}.load({{0}} > 0, 5)"
                 return Node(load, shape, (mask,))
             array = self.array((self.choose.randint(1, 5),), (None,), self.dtype)
-            return Node(f"{array}[tl.cast({{0}}, tl.int32) + 1].load()", shape, (index,))
+            return Node(f"{array}[{self.indices(shape)}].load()", shape, (index,))
         if 0.6 < roll < 0.7:
             view = self.view(shape, scope, self.choose.choice(STORED))
             return Node(f"tl.cast({view}.load(), T)", shape)
         return Node(f"{self.view(shape, scope)}.load()", shape)
+
+    def indices(self, shape):
+        """The source of `{0}` as indices, which is broadcast before its arithmetic or after."""
+        type, shape = self.choose.choice(["tl.int32", "tl.int64"]), spell(shape)
+        before = f"tl.broadcast_to(tl.cast({{0}}, {type}), {shape}) + 1"
+        return self.choose.choice([before, f"tl.broadcast_to(tl.cast({{0}}, {type}) + 1, {shape})"])
+
+    def smaller(self, shape):
+        """A shape that broadcasts to `shape`."""
+        with_ones = tuple(self.choose.choice([n, n, n, 1]) for n in shape)
+        return self.choose.choice([shape, shape, with_ones, shape[1:]])
 
     def array(self, shape, declared, dtype):
         layouts = ["packed"] * 4 + ["transposed", "stepped", "reversed", "shifted", "repeated"]
@@ -209,11 +221,8 @@ class Generator:
             "(tl.fill({0}, 3) + {1})",
             "({0} // 2 + tl.abs({1}))",
         ]
-        smaller = tuple(self.choose.choice([n, n, n, 1]) for n in shape)
-        other = self.choose.choice([shape, shape, smaller, shape[1:]])
-        return self.node(
-            self.choose.choice(templates), shape, scope, *self.choose.sample([shape, other], 2)
-        )
+        shapes = self.choose.sample([shape, self.smaller(shape)], 2)
+        return self.node(self.choose.choice(templates), shape, scope, *shapes)
 
     def shared(self, shape, scope):
         name, bound = self.name("v"), self.value(shape, scope.deeper())

@@ -99,9 +99,10 @@ class Case:
         lines = []
         for number, (value, write) in enumerate(zip(self.outputs, self.writes, strict=True)):
             out = f"out{number}"
-            if self.has_grid:
+            if self.has_grid or self.seed % 2:
                 # The values in overhang are in part unspecified, but not which lanes those are.
                 value = Node("tl.fill({0}, 77)", value.shape, (value,))
+            if self.has_grid:
                 tile = spell([-1 if n in WHOLE_AXES else n for n in value.shape])
                 out += (
                     f"[i, j].tile({tile})[{spell([0] * len(value.shape))}]"

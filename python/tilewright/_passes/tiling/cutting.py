@@ -86,16 +86,25 @@ class Cutter:
             value.set_type(with_shape(value.type, sizes))
 
     def _narrow_view(self, op: tile.AccessOp, shape: Sequence[Any], at: Mapping[str, Size]) -> None:
-        if not at.keys() & set(shape):
-            return
-        whole, rank = geometry.WHOLE, len(shape)
-        sizes = tuple(self.tiles[extent] if extent in at else whole for extent in shape)
+        steps: list[geometry.Step] = []
+        tiled = {}
+        for axis, label in enumerate(shape):
+            if label not in at:
+                continue
+            size, start = self.tiles[label], at[label] * self.tiles[label]
+            if label in self.must_turn and not symbolic.is_at_most(1, self.sizes[label]):
+                # An empty axis has no tile, and a tile out of range is overhang on every axis.
+                steps.append(geometry.Slice(axis, start, start + size, 1))
+            else:
+                tiled[label] = size
+        if tiled:
+            whole, rank = geometry.WHOLE, len(shape)
+            sizes = tuple(tiled.get(extent, whole) for extent in shape)
+            steps.append(geometry.Tile(sizes, (whole,) * rank, (1,) * rank))
+            steps.append(geometry.Index(tuple(at[n] if n in tiled else 0 for n in shape)))
         view, emit = op.array, self.emitter(op)
         layout = tile.declared_layout(view)
-        for step in (
-            geometry.Tile(sizes, (whole,) * rank, (1,) * rank),
-            geometry.Index(tuple(at.get(extent, 0) for extent in shape)),
-        ):
+        for step in steps:
             layout = layout.then(step)
             with rewriting.before(op):
                 view = tile.apply_step(view, step, 0, layout.levels, emit.scalar)
