@@ -10,7 +10,6 @@ import tilewright as tw
 import tilewright.language as tl
 from tilewright import ein
 from tilewright._core import limits
-from tilewright._frontend.bodies import frames
 
 
 def run(body):
@@ -51,6 +50,13 @@ def nested_helpers(depth):
         return x if depth == 1 else nested(x + 1, depth - 1)
 
     run(lambda x: nested(x, depth))
+
+
+def branching_recursion(depth):
+    def both(x, depth):
+        return both(x, depth - 1) + both(x, depth - 1) if depth else x
+
+    run(lambda x: both(x, depth))
 
 
 def nested_in_the_builder(depth):
@@ -101,6 +107,7 @@ CASES = [
     (lanes_of_a_view, 2**18, [2**18 + 1, 2**40], "262,144 lanes"),
     (lanes_of_a_sort, 2**18, [2**18 + 1], "limit is 262144"),
     (nested_helpers, 64, [65, 10**6], "within 64 calls"),
+    (branching_recursion, 10, [11, 60], "2,048 calls"),
     (nested_in_the_builder, 64, [65, 10**6], "64 deep"),
     (unrolled_turns, 1024, [1025, 10**12], "compile.time"),
     (unrolled_statements, 9000, [20_001, 10**12], "20,000 statements"),
@@ -116,15 +123,6 @@ def test_a_limit(make, allowed, too_large, message):
     for size in too_large:
         with pytest.raises(tw.Error, match=message):
             make(size)
-
-
-def test_a_recursion_that_branches_runs_into_the_limit_on_statements(monkeypatch):
-    def both(x, depth):
-        return both(x, depth - 1) + both(x, depth - 1) if depth else x
-
-    monkeypatch.setattr(frames, "MAX_STEPS", 500)
-    with pytest.raises(tw.Error, match="500 statements"):
-        run(lambda x: both(x, 60))
 
 
 def test_the_manual_states_each_limit():

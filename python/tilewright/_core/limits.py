@@ -9,6 +9,9 @@ MAX_TILE_ELEMENTS = 2**18
 MAX_CALL_DEPTH = 64
 """Helpers that call helpers."""
 
+MAX_RECURSIONS = 2048
+"""Calls of a helper from within itself, in one kernel. A tree over 1,024 leaves takes 2,046."""
+
 MAX_OPS = 50_000
 """Ops in one function once its helpers are inlined."""
 

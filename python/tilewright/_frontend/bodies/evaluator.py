@@ -10,7 +10,6 @@ from typing import Any
 import tilewright.language as tl
 from tilewright._builder import UNSET, Place, SizeMismatch, TooLongError, Tracer, helper
 from tilewright._core.errors import Error, Span
-from tilewright._core.limits import MAX_CALL_DEPTH
 from tilewright._core.sources import Trace
 from tilewright._frontend.bodies import natives
 from tilewright._frontend.bodies.dependencies import home, is_library, is_ours
@@ -96,8 +95,7 @@ class Evaluator(Evaluation):
             return self._call_native(function, args, kwargs)
         if not self.frames:
             return self._enter(function, args, kwargs, {})
-        if len(self.frames) > MAX_CALL_DEPTH:
-            raise self.too_deep()
+        self.count_call(function.definition)
         with helper(function.definition.name):
             return self._enter(function, args, kwargs, origins or {})
 

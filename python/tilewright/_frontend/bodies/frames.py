@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 
 from tilewright._builder import UNSET, TooLongError, is_runtime
 from tilewright._core.errors import Error, Span
-from tilewright._core.limits import MAX_CALL_DEPTH, MAX_STEPS
+from tilewright._core.limits import MAX_CALL_DEPTH, MAX_RECURSIONS, MAX_STEPS
 from tilewright._core.sources import MISSING
 from tilewright._core.symbols import Symbol
 from tilewright._frontend.bodies.dependencies import CONTAINERS, Dependencies, elements
@@ -91,7 +91,7 @@ class Evaluation(ABC):
         self.suspects: dict[Loop, tuple[bool, int]] = {}
         """The run-time loops that could be unrolled: whether each is finished, and its turns."""
         self.is_over = False
-        self.steps = 0
+        self.steps = self._recursions = 0
         self._frozen: list[dict[int, object]] = []
 
     @abstractmethod
@@ -122,6 +122,14 @@ class Evaluation(ABC):
         if calls == 1:
             message = f"calls nest too deep: the limit is {MAX_CALL_DEPTH}"
         return TooLongError(message, remedy="use a loop", spans=[*dict.fromkeys(self.spans())])
+
+    def count_call(self, definition: Definition) -> None:
+        if len(self.frames) > MAX_CALL_DEPTH:
+            raise self.too_deep()
+        self._recursions += any(frame.definition is definition for frame in self.frames)
+        if self._recursions > MAX_RECURSIONS:
+            message = f"the recursion of `{definition.name}` makes over {MAX_RECURSIONS:,} calls"
+            raise TooLongError(message, remedy="use a loop", spans=[*dict.fromkeys(self.spans())])
 
     def step(self, ahead: int = 0) -> None:
         """Count one step, knowing that about `ahead` more will follow."""
