@@ -152,6 +152,9 @@ def test_solving():
         (("sum", "a a c ->", X[:, :2]), "diagonal"),
         (("sum", "a (b + c) d -> a", X), "no concatenation"),
         (("sum", "a [b] c", None), "not None"),
+        (("argmax", "a [b] c", None), "input 0 of ein.argmax must be an array"),
+        (("dot", "a, a b, b ->", X[0, :, 0], X[0], [1]), "input 2 of ein.dot .* not list"),
+        (("matches", "a b c, a", X, "a"), "input 1 must be an array, not str"),
         (("add", "a b, b a", X[0], X[0].T), "several inputs have all the axes"),
         (("subtract", "a, a, a", *X[0]), "cannot take 3 inputs"),
         (("dot", "a b, b", X[0], X[0, 0]), "needs a '->'"),
@@ -188,8 +191,11 @@ def test_tensors_under_pytorch():
 
     compiled = torch.compile(function, backend="aot_eager", fullgraph=True)
     assert torch.equal(compiled(x), x.sum(1).T + 1)
-    with pytest.raises(tw.Error, match="requires a gradient"):
+    remedy = r"requires a gradient(.|\n)*help: detach the tensor, or use torch.no_grad"
+    with pytest.raises(tw.Error, match=remedy):
         function(x.clone().requires_grad_())
+    with pytest.raises(RuntimeError, match=r"this operation has none"):
+        compiled(x.clone().requires_grad_())
 
 
 @pytest.mark.parametrize("name", ["maximum", "subtract", "floor_divide"])
@@ -198,3 +204,32 @@ def test_a_number_does_not_wrap_around(name):
     np.testing.assert_array_equal(getattr(ein, name)("a,", x, 255), getattr(np, name)(x, 255))
     with pytest.raises(tw.Error, match="out of range"):
         getattr(ein, name)("a,", x, -3)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int32, np.int64, np.uint64])
+def test_a_number_must_fit_the_array_that_it_joins(dtype):
+    x, limits, first = np.array([1, 2], dtype), np.iinfo(dtype), np.array([0])
+    calls = [
+        (lambda n: ein.maximum("a,", x, n), lambda n: [max(1, n), max(2, n)]),
+        (lambda n: ein.id("a, -> (a + 1)", x, n), lambda n: [1, 2, n]),
+        (lambda n: ein.set_at("[a], p, -> [a]", x, first, n), lambda n: [n, 2]),
+    ]
+    for call, expected in calls:
+        for number in (limits.min, limits.max):
+            assert call(number).tolist() == expected(number)
+        for number in (limits.min - 1, limits.max + 1):
+            with pytest.raises(tw.Error, match="out of range"):
+                call(number)
+
+
+def test_a_number_need_only_fit_the_type_that_is_computed_in():
+    x = np.array([1, 200], np.uint8)
+    assert_allclose(ein.logaddexp("a,", x, 300), np.logaddexp(x, 300.0))
+    assert ein.dot("a, -> a", x, 300).tolist() == [300, 60000]
+    with pytest.raises(tw.Error, match="out of range for uint32"):
+        ein.dot("a, -> a", x, -1)
+
+
+def test_a_shift_may_hold_numpy_integers():
+    shift = np.int64(1), np.int64(-1)
+    assert_array_equal(ein.roll("a [b c]", X, shift=shift), np.roll(X, shift, (1, 2)))

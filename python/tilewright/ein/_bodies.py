@@ -5,10 +5,14 @@ An array arrives as one axis that flattens those in brackets, and `lengths` has 
 
 import operator
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
+import numpy as np
+
 import tilewright.language as tl
-from tilewright._builder.promotion import integer_range, promote, widened
+from tilewright._builder.promotion import promote, widened
+from tilewright.ein._numbers import check_number
 
 
 def identity(*x: Any) -> Any:
@@ -20,6 +24,8 @@ def dot(x: Any, y: Any) -> Any:
     dtype, _ = promote([x, y], is_tile=True)
     if x.ndim == 2:
         return tl.dot(x.to(dtype), y.to(dtype))
+    for operand in (x, y):
+        check_number(operand, widened(dtype))
     return tl.sum(x.to(widened(dtype)) * y.to(widened(dtype)))
 
 
@@ -41,10 +47,8 @@ REDUCTIONS: dict[str, Any] = {
 def _fitting(x: Any, y: Any) -> tuple[Any, Any]:
     """Refuse a number that would wrap around in the other operand's type."""
     for number, array in ((x, y), (y, x)):
-        if number.is_weak and number.dtype.is_integer and array.dtype.is_integer:
-            low, high = integer_range(array.dtype)
-            if array.dtype.bits < 64:
-                assert low <= number <= high, "a number is out of range for the array's type"
+        if not array.is_weak:
+            check_number(number, array.dtype)
     return x, y
 
 
@@ -83,7 +87,7 @@ ELEMENTWISE: dict[str, Any] = {
     "greater_equal": lambda x, y: x >= y,
     "equal": lambda x, y: x == y,
     "not_equal": lambda x, y: x != y,
-    "logaddexp": lambda *x: _fold(_logaddexp, x),
+    "logaddexp": lambda *x: reduce(_logaddexp, x),
 }
 
 
@@ -114,7 +118,7 @@ def _roll(x: Any, *, shift: Any, lengths: Sequence[Any]) -> Any:
     for at, steps, length in zip(
         _unravel(tl.arange(len(x)), lengths), shifts, lengths, strict=True
     ):
-        assert isinstance(steps, int), "`shift` must be an integer, or a tuple of them"
+        assert isinstance(steps, int | np.integer), "`shift` must be an integer, or a tuple of them"
         source = at - steps % max(length, 1)
         sources.append(tl.where(source < 0, source + length, source))
     return tl.gather(x, _ravel(sources, lengths), 0)

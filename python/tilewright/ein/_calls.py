@@ -1,5 +1,6 @@
 """Operations as functions. Each keeps a kernel for every expression that it has seen."""
 
+import numbers
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -21,6 +22,7 @@ from tilewright._frontend.notation.syntax import (
     parse,
     rewrite,
 )
+from tilewright._fusion.libraries import is_array
 from tilewright._runtime import pytorch
 from tilewright._runtime.kernel import Kernel
 from tilewright._runtime.passed import Passed
@@ -32,6 +34,24 @@ from tilewright.ein._sources import Dot, Operation, check_pairs, with_implied_br
 Function: TypeAlias = Callable[..., Any]
 
 
+class LibraryKernel(WholeAxisKernel):
+    """One that a user never holds, and so cannot give a backward."""
+
+    def _run_in_pytorch(self, passed: Passed) -> Any:
+        try:
+            return super()._run_in_pytorch(passed)
+        except Error as error:
+            raise reworded(error, "this operation") from None
+
+
+def reworded(error: Error, operation: str) -> Error:
+    """`error`, unless it asks for a backward, which the user of an operation cannot register."""
+    if "kernel.backward" not in (error.remedy or ""):
+        return error
+    message = f"a tensor requires a gradient, but {operation} has none"
+    return Error(message, remedy="detach the tensor, or use torch.no_grad()")
+
+
 def operation(
     name: str, source: type[Operation], body: Function, doc: str, keeping: Function | None = None
 ) -> Function:
@@ -39,7 +59,7 @@ def operation(
 
 
 def kernel_of(name: str, source: type[Operation], body: Function, expression: Expression) -> Kernel:
-    return WholeAxisKernel(source(name, expression, body))
+    return LibraryKernel(source(name, expression, body))
 
 
 class Table(dict[str, Function]):
@@ -77,11 +97,21 @@ def cached(
         except Error as error:
             error.spans = ()  # Its place may be in a body of ours.
             with for_the_user():
+                for position, array in enumerate(arrays if isinstance(description, str) else ()):
+                    check_input(name, position, array)
                 raise
 
     function.__name__ = function.__qualname__ = name
     function.__module__, function.__doc__ = "tilewright.ein", doc
     return function
+
+
+def check_input(operation: str, position: int, value: object) -> None:
+    is_number = isinstance(value, numbers.Real)
+    if not (is_number or hasattr(value, "shape") or is_array(value)):
+        found = "None" if value is None else type(value).__name__
+        message = f"input {position} of ein.{operation} must be an array or a number, not {found}"
+        raise Error(message)
 
 
 def compile_dot(expression: Expression) -> Function:

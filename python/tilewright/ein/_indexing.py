@@ -14,6 +14,7 @@ from tilewright._frontend.notation.parameters import Matched
 from tilewright._frontend.notation.plans import Round
 from tilewright._frontend.notation.program import Program
 from tilewright._frontend.notation.solving import Shapes, Solution
+from tilewright.ein._numbers import check_number
 from tilewright.ein._sources import AlongAxes, Operation, bracketed, check_coordinates
 
 
@@ -50,6 +51,7 @@ class _Setting(Program):
 
     def finish(self, round: Round, batch: Batch, returned: Any) -> None:
         output, (position, update) = self.plan.outputs[0], returned
+        check_number(update, self.arrays[output.name].dtype)
         update = coerce(update, self.arrays[output.name].dtype)
         position, update = batch.finish([build.cast(position, dtypes.int64), update])
         view, runs = self.place_of(output, output.pieces[0])

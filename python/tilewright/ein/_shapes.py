@@ -62,9 +62,9 @@ def _parsed(description: str, arrays: Sequence[Any]) -> Expression:
     if len(arrays) != len(expression.inputs):
         message = f"the expression has {len(expression.inputs)} inputs, not {len(arrays)}"
         raise expression.error(message)
-    for array in arrays:
+    for position, array in enumerate(arrays):
         if not (array is None or isinstance(array, int | float) or hasattr(array, "shape")):
-            raise Error(f"expected an array, not {type(array).__name__}")
+            raise Error(f"input {position} must be an array, not {type(array).__name__}")
         if is_jagged(array):
             raise Error("a ragged axis has no one size to solve for", remedy="pass the values")
     return expression

@@ -9,6 +9,7 @@ from tilewright._core.sources import Argument
 from tilewright._frontend.notation.operands import Piece, Seen
 from tilewright._frontend.notation.parameters import Matched
 from tilewright._frontend.notation.plans import MIN_DOT_ROWS, Keyword
+from tilewright._frontend.notation.program import Program
 from tilewright._frontend.notation.solving import Shapes, Solution, size_of, solve
 from tilewright._frontend.notation.source import NotationSource, check_brackets
 from tilewright._frontend.notation.syntax import (
@@ -25,6 +26,7 @@ from tilewright._frontend.notation.syntax import (
     rewrite,
     spell,
 )
+from tilewright.ein._numbers import CheckedProgram
 
 MAX_STATIC_FACTOR = 8
 """A kernel is compiled for each size up to this that a keyword gives to a factor of an axis."""
@@ -38,6 +40,7 @@ _COORDINATE = "coordinate axis"
 class Operation(NotationSource):
     """The body sees none of the axes out of brackets, and those in brackets as one."""
 
+    program: type[Program] = CheckedProgram
     merges_axes = True
     inputs_have_brackets = True
     outputs_have_brackets = False
