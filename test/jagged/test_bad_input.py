@@ -64,6 +64,11 @@ CASES = {
     "'max_length' must be an integer": lambda: jagged.to_padded(X, -1),
     "one length for each ragged axis": lambda: jagged.to_padded(X, (2, 2)),
     "'padding_value' must be a number": lambda: jagged.to_padded(X, 2, "0"),
+    "'a' must be an array or a number, not str": lambda: jagged.add("1", X),
+    "'b' must be an array or a number, not list": lambda: X * [1, 2],
+    "'b' must be an array, not NoneType": lambda: X @ None,
+    "step cannot be zero": lambda: X[:, :, ::0],
+    "index 9 is out of bounds": lambda: X[0, 9],
     "has 1 rows, but the offsets have 2": lambda: jagged.from_padded(DENSE[:1], OFFSETS),
     "must lie between 0 and 4": lambda: jagged.from_padded(DENSE, OFFSETS, 4),
     "must lie between 0 and 3": lambda: jagged.inverse_offsets(OFFSETS, 3),
@@ -103,6 +108,27 @@ def test_it_is_refused(message):
     with pytest.raises(tw.Error, match=message) as caught:
         CASES[message]()
     assert __file__ in str(caught.value)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8, np.int32, np.uint32, np.int64])
+@pytest.mark.parametrize("wrap", [lambda function: function, tw.fuse], ids=["eager", "fused"])
+def test_integers_must_hold_the_padding_value(dtype, wrap):
+    x, limits = tw.Jagged(np.ones(1, dtype), np.array([0, 1])), np.iinfo(dtype)
+    pad = wrap(lambda x, value: jagged.to_padded(x, 2, value))
+    for value in (limits.min, limits.max, 7.0, True):
+        assert pad(x, value).tolist() == [[1, value]]
+    for value in (limits.min - 1, limits.max + 1, 1.5, np.nan, -np.inf):
+        with pytest.raises(tw.Error, match=r"cannot hold .* 'padding_value'"):
+            pad(x, value)
+
+
+@pytest.mark.parametrize("operation", [jagged.max, jagged.min, lambda x: x[x.offsets[:1]]])
+def test_a_missing_gradient_has_a_remedy_that_works(operation):
+    torch = pytest.importorskip("torch")
+    x = tw.Jagged(torch.ones(3, requires_grad=True), torch.tensor([0, 1, 3]))
+    with pytest.raises(tw.Error, match="requires a gradient") as caught:
+        operation(x)
+    assert caught.value.remedy == "detach the tensor, or use torch.no_grad()"
 
 
 def test_a_second_gradient_is_refused():

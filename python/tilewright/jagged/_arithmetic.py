@@ -21,6 +21,10 @@ def _elementwise(
     name: str, operation: Callable[..., Any], *slopes: Slope
 ) -> Callable[[Any, Any], Any]:
     def forward(a: Any, b: Any) -> Any:
+        for label, operand in (("a", a), ("b", b)):
+            if not (hasattr(operand, "shape") or isinstance(operand, numbers.Real)):
+                kind = type(operand).__name__
+                raise Error(f"'{label}' must be an array or a number, not {kind}")
         return _apply(operation, a, b)
 
     def backward(gradient: Jagged, result: Jagged, a: Any, b: Any) -> list[Any]:
@@ -81,7 +85,9 @@ def matmul(a: Any, b: Any) -> Any:
     else:
         is_valid, rhs, product = rank in (2, 3) and a.dim == 1, "b k m"[6 - 2 * rank :], "b n m"
     if a.ndim != 3 or not is_valid:
-        raise Error(f"cannot multiply the shapes {a.shape} and {tuple(getattr(b, 'shape', ()))}")
+        if not hasattr(b, "shape"):
+            raise Error(f"'b' must be an array, not {type(b).__name__}")
+        raise Error(f"cannot multiply the shapes {a.shape} and {tuple(b.shape)}")
 
     def backward(gradient: Any, _: Any, a: Jagged, b: Any) -> list[Any]:
         def of_b() -> Any:
@@ -121,9 +127,6 @@ def gradient_of(operand: Any, whole: Jagged, incoming: Any) -> Any:
 
 
 def _apply(operation: Callable[..., Any], *operands: Any) -> Any:
-    for operand in operands:
-        if not (isinstance(operand, numbers.Real) or hasattr(operand, "shape")):
-            raise Error(f"expected an array or a number, not {type(operand).__name__}")
     return operation(_expression(*(tuple(getattr(x, "shape", ())) for x in operands)), *operands)
 
 

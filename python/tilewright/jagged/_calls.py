@@ -15,6 +15,7 @@ from tilewright._runtime.jagged import OPERATIONS, Jagged
 from tilewright._runtime.kernel import Kernel
 from tilewright._runtime.ragged import as_jagged
 from tilewright._runtime.reporting import for_the_user
+from tilewright.ein._calls import LibraryKernel
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -80,7 +81,7 @@ def written(results: Callable[..., Sequence[ArraySpec]]) -> Callable[[Callable[.
     It and `results` get a spec for each array. A keyword is no argument of the kernel: an integer
     is for `results` alone, and anything else is a constant.
     """
-    return lambda function: Kernel(_Written(function, results))
+    return lambda function: LibraryKernel(_Written(function, results))
 
 
 class _Written:

@@ -7,6 +7,7 @@ import numpy as np
 
 from tilewright import _builder as build
 from tilewright._builder import Value, View, ragged
+from tilewright._builder.promotion import fits
 from tilewright._builder.ragged import Row, Rows
 from tilewright._builder.tracing import array_rules
 from tilewright._core import dtypes, geometry, symbolic
@@ -28,10 +29,7 @@ def to_padded(x: Any, max_length: int | Sequence[int], padding_value: float = 0)
     """
     first, *inner = _each(max_length) or [None]
     x, length = expect_jagged(x), as_count(first, "max_length")
-    fill: Any = padding_value
-    fill = fill.item() if isinstance(fill, np.generic) else fill
-    if not isinstance(fill, int | float | Value):
-        raise Error(f"'padding_value' must be a number, not {type(fill).__name__}")
+    fill = _padding(padding_value, x.dtype)
     if isinstance(x.values, Jagged) != bool(inner):
         axes = x.shape.count(None)
         raise Error(
@@ -41,7 +39,6 @@ def to_padded(x: Any, max_length: int | Sequence[int], padding_value: float = 0)
         x = x._like(to_padded(x.values, inner, padding_value), 1)
     if array_rules():
         return fused.to_padded(x.values, x.offsets, x.lengths, x.dim, length, fill)
-    fill = int(fill) if isinstance(fill, bool) else fill
     return differentiable(
         lambda x: _pad(x, fill, length=length),
         lambda gradient, _, x: [lambda: unpadded(gradient, x)],
@@ -92,6 +89,27 @@ def last_offset(offsets: Any) -> int:
     if isinstance(offsets, Value) or pytorch.is_capturing(offsets):
         raise Error("the offsets cannot be read here", remedy="pass `total`")
     return int(to_host(offsets[-1:])[0])
+
+
+def _padding(value: Any, dtype: object) -> Any:
+    """`value` as `_pad` takes it. Integers and bools must hold it exactly."""
+    value = value.item() if isinstance(value, np.generic) else value
+    if not isinstance(value, int | float | Value) or getattr(value, "shape", None):
+        found = "an array" if hasattr(value, "ndim") else type(value).__name__
+        raise Error(f"'padding_value' must be a number, not {found}")
+    if type(value) is int and value == 0:
+        return value
+    target = dtypes.as_dtype(dtype)
+    if isinstance(value, Value):
+        if not target.is_float:
+            is_held = build.cast(value, target) == value
+            build.require(is_held, f"{target} cannot hold the 'padding_value'")
+        return value
+    if target.is_float:
+        return value if isinstance(value, float) else int(value)
+    if not (fits(value, target) and value == int(value)):
+        raise Error(f"{target} cannot hold a 'padding_value' of {value}")
+    return int(value)
 
 
 def _each(value: Any) -> list[Any]:

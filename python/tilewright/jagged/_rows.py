@@ -84,9 +84,9 @@ def select(x: Any, rows: Any, total: int | None = None) -> Any:
 @public
 def subscript(x: Jagged, key: Any) -> Any:
     """`x[rows, ...]`. Slices of the rows, and of the ragged axis, share the values."""
-    rows, *rest = key if isinstance(key, tuple) else (key,)
+    rows, *rest = (key or (slice(None),)) if isinstance(key, tuple) else (key,)
     if isinstance(rows, numbers.Integral):
-        return _row(x, int(rows))[tuple(rest)] if rest else _row(x, int(rows))
+        return _indexed(_row(x, int(rows)), rest) if rest else _row(x, int(rows))
     if len(rest) >= x.ndim or not all(isinstance(entry, slice) for entry in rest):
         raise Error(f"after its rows, a jagged array takes up to {x.ndim - 1} slices")
     if isinstance(rows, slice):
@@ -104,7 +104,14 @@ def subscript(x: Jagged, key: Any) -> Any:
         bounds = (cut.start or 0, limit if cut.stop is None else cut.stop)
         starts, lengths = _cut(x, *(max(min(int(bound), limit), -limit) for bound in bounds))
         x = Jagged._trusted(x.values, starts, lengths, x.dim)
-    return x._like(x.values[tuple(rest)], x.dim) if any(e != slice(None) for e in rest) else x
+    return x._like(_indexed(x.values, rest), x.dim) if any(e != slice(None) for e in rest) else x
+
+
+def _indexed(dense: Any, key: list[Any]) -> Any:
+    try:
+        return dense[tuple(key)]
+    except (IndexError, TypeError, ValueError) as error:
+        raise Error(f"cannot index the values of a jagged array: {error}") from None
 
 
 def _checked(cut: slice) -> slice:
