@@ -16,7 +16,8 @@ attention = ops.scaled_dot_product_attention
 
 
 def test_the_ops_use_only_public_names():
-    for path in Path(ops.__file__).parent.glob("*.py"):
+    folder = Path(ops.__file__).parent
+    for path in set(folder.glob("*.py")) - {folder / "_mistakes.py"}:  # It holds no op.
         for node in ast.walk(ast.parse(path.read_bytes())):
             if isinstance(node, ast.ImportFrom):
                 assert not node.module.startswith("tilewright._"), path
@@ -45,6 +46,29 @@ def test_types_follow_pytorch(device):
     found = ops.softmax(x, 0, torch.float64)
     torch.testing.assert_close(found, x.double().softmax(0), rtol=1e-14, atol=0)
     assert ops.add(x.half(), x[0]).dtype == torch.float16
+    torch.testing.assert_close(ops.add(x.half(), np.float64(2)), x.half() + np.float64(2))
+
+
+def test_a_scaled_term_keeps_the_precision_of_the_sum(device):
+    x, one = torch.tensor([[2**24 + 1]], device=device), ones(1, 1, device=device)
+    assert ops.addmm(x, one.long(), one.long(), beta=2).item() == 2**25 + 3
+    assert ops.add(one.double(), one * 3, alpha=0.1).item() == pytest.approx(1.3, rel=1e-15)
+    assert ops.add(one.double(), x, alpha=0.5).item() == 2**23 + 1.5
+
+
+def test_numpy_integers_will_do_for_sizes(device):
+    x, two = torch.arange(8.0, device=device).view(1, 4, 2), np.int64(2)
+    torch.testing.assert_close(ops.max_pool2d(x, two, two), functional.max_pool2d(x, 2, 2))
+    torch.testing.assert_close(ops.layer_norm(x, two), functional.layer_norm(x, (2,)))
+
+
+def test_autocast_is_ignored(device):
+    x = torch.full((1, 1), 1 + 2**-11, device=device)
+    with torch.autocast(device, torch.bfloat16):
+        assert ops.linear(x, x).item() == (1 + 2**-11) ** 2
+        assert ops.softmax(x.half(), 0).dtype == torch.float16
+        with pytest.raises(tw.Error):
+            ops.linear(x.bfloat16(), x)
 
 
 def test_results_can_go_to_a_given_array(device):
@@ -126,7 +150,7 @@ REFUSED = {
     "a window of 6 does not fit": lambda: ops.conv2d(IMAGE, ones(1, 4, 6, 1)),
     "stride must be": lambda: ops.max_pool2d(IMAGE, 2, stride=0),
     "more than half": lambda: ops.avg_pool2d(IMAGE, 2, padding=2),
-    "has no backward": lambda: ops.max_pool2d(IMAGE.clone().requires_grad_(), 2),
+    "ops.max_pool2d has none": lambda: ops.max_pool2d(IMAGE.clone().requires_grad_(), 2),
     "no gradient for 'weight'": lambda: ops.cross_entropy(
         ones(2, 3), CLASSES, ones(3, requires_grad=True)
     ).backward(),
@@ -135,8 +159,9 @@ REFUSED = {
 
 @pytest.mark.parametrize("message", REFUSED)
 def test_bad_input_is_refused(message):
-    with pytest.raises(tw.Error, match=message):
+    with pytest.raises(tw.Error, match=message) as caught:
         REFUSED[message]()
+    assert "kernel.backward" not in str(caught.value)
 
 
 def test_the_ops_fuse(device):

@@ -8,7 +8,17 @@ from typing import Any, TypeAlias
 
 import tilewright as tw
 import tilewright.language as tl
-from tilewright.ops._common import Array, Tile, check_fraction, common_shape, expanded, seeds, wide
+from tilewright.ops._common import (
+    Array,
+    Tile,
+    check_floats,
+    check_fraction,
+    common_shape,
+    expanded,
+    seeds,
+    wide,
+)
+from tilewright.ops._mistakes import explain
 from tilewright.ops._reductions import sum
 
 Chance: TypeAlias = float | None
@@ -37,6 +47,8 @@ def _attention(
     q: Tile, k: Tile, v: Tile, mask: Tile, seed: Tile, *, scale: float, causal: bool, p: Chance
 ) -> tuple[Tile, Tile]:
     """Also each query's log-sum-exp, from which the backward pass gets the weights again."""
+    check_floats(q, "query")
+    check_floats(v, "value")
     m, n = tl.index("m")[:, None], tl.index("n")
     scores = _masked(tl.dot(q, tl.trans(k)) * scale, mask)
     if causal:
@@ -162,26 +174,32 @@ def scaled_dot_product_attention(
 
     A mask of bools keeps the keys where it is true. With `is_causal`, query i sees keys 0 to i.
     """
-    check_fraction(dropout_p, "dropout_p")
-    if min(query.ndim, key.ndim, value.ndim) < 2 + enable_gqa:
-        raise tw.Error(f"query, key and value need at least {2 + enable_gqa} axes")
-    scale = max(query.shape[-1], 1) ** -0.5 if scale is None else float(scale)
-    if not query.shape[:-2] == key.shape[:-2] == value.shape[:-2]:
-        query, key, value = _with_one_batch(query, key, value, rank=2 + enable_gqa)
-    shape = query.shape[:-1]
-    mask = expanded(attn_mask, (*shape, key.shape[-2]), "attn_mask")
-    if shape[:-1] == key.shape[:-2]:
-        return _attend(query, key, value, mask, scale, is_causal, dropout_p)
+    try:
+        check_fraction(dropout_p, "dropout_p")
+        if min(query.ndim, key.ndim, value.ndim) < 2 + enable_gqa:
+            raise tw.Error(f"query, key and value need at least {2 + enable_gqa} axes")
+        scale = max(query.shape[-1], 1) ** -0.5 if scale is None else float(scale)
+        if not query.shape[:-2] == key.shape[:-2] == value.shape[:-2]:
+            query, key, value = _with_one_batch(query, key, value, rank=2 + enable_gqa)
+        shape = query.shape[:-1]
+        mask = attn_mask
+        if mask is not None:
+            mask = expanded(mask, (*shape, key.shape[-2]), "attn_mask")
+        if shape[:-1] == key.shape[:-2]:
+            return _attend(query, key, value, mask, scale, is_causal, dropout_p)
 
-    heads, key_heads = query.shape[-3], key.shape[-3]
-    if not key_heads or heads % key_heads:
-        raise tw.Error(f"{heads} heads of queries cannot share {key_heads} heads of keys")
-    # The single queries of a group can be the rows of one tile, which reads the keys once.
-    rows = () if shape[-1] == 1 and not is_causal else shape[-1:]
-    groups = *shape[:-2], key_heads, heads // key_heads, *rows
-    query, mask = (x if x is None else x.reshape(*groups, x.shape[-1]) for x in (query, mask))
-    result = _attend(query, key, value, mask, scale, is_causal, dropout_p)
-    return result.reshape(*shape, value.shape[-1])
+        heads, key_heads = query.shape[-3], key.shape[-3]
+        if not key_heads or heads % key_heads:
+            raise tw.Error(f"{heads} heads of queries cannot share {key_heads} heads of keys")
+        # The single queries of a group can be the rows of one tile, which reads the keys once.
+        rows = () if shape[-1] == 1 and not is_causal else shape[-1:]
+        groups = *shape[:-2], key_heads, heads // key_heads, *rows
+        query, mask = (x if x is None else x.reshape(*groups, x.shape[-1]) for x in (query, mask))
+        result = _attend(query, key, value, mask, scale, is_causal, dropout_p)
+        return result.reshape(*shape, value.shape[-1])
+    except Exception as error:
+        explain(error, scaled_dot_product_attention, locals())
+        raise
 
 
 def _attend(q: Array, k: Array, v: Array, mask: Array, scale: float, causal: bool, p: float) -> Any:

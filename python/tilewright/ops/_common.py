@@ -1,15 +1,16 @@
 """What the ops share. On the host they only make views, of NumPy's, PyTorch's or traced arrays."""
 
+import operator
 import sys
 from collections.abc import Collection, Sequence
-from typing import Any, TypeAlias
+from typing import Annotated, Any, TypeAlias
 
 import numpy as np
 
 import tilewright as tw
 import tilewright.language as tl
 
-Array: TypeAlias = Any
+Array: TypeAlias = Annotated[Any, "array"]
 Tile: TypeAlias = Any
 
 
@@ -18,9 +19,22 @@ def wide(x: Tile) -> Tile:
     return x if x.dtype == tw.float64 else x.to(tw.float32)
 
 
+def wide_beside(x: Tile, other: Tile) -> Tile:
+    """`x` in the type in which to scale it, before it is added to `other`."""
+    if other.dtype == tw.float64:
+        return x if x.is_weak else x.to(tw.float64)
+    return wide(x) if x.dtype.is_float else x
+
+
+def check_floats(x: Tile, name: str) -> None:
+    """For a body whose result has the type of `x`, to which integers would be cut."""
+    assert not x.is_weak, f"{name} must be an array"
+    assert x.dtype.is_float, f"{name} must hold floats, not {x.dtype}"
+
+
 def expanded(x: Array, shape: Sequence[int], name: str) -> Array:
-    """A view of `x` that is broadcast to `shape`. `None` stays as it is."""
-    if x is None or x.shape == shape:
+    """A view of `x` that is broadcast to `shape`."""
+    if x.shape == shape:
         return x
     if isinstance(x, tl.tensor):
         return tl.broadcast_to(x, tuple(shape))
@@ -55,9 +69,10 @@ def integers(value: Any, name: str) -> tuple[int, ...]:
     if isinstance(value, int):
         return (value,)
     values = value if isinstance(value, tuple | list | range) else [value]
-    if not all(hasattr(each, "__index__") for each in values):
-        raise tw.Error(f"{name} takes integers, not {value!r}")
-    return tuple(map(int, values))
+    try:
+        return tuple(map(operator.index, values))
+    except TypeError:
+        raise tw.Error(f"{name} takes integers, not {value!r}") from None
 
 
 def seeds(like: Array, shape: Sequence[int] = ()) -> Array:
@@ -83,8 +98,6 @@ def axis_of(x: Array, dim: int) -> int:
 
 
 def check_rank(x: Array, ranks: Collection[int], name: str) -> None:
-    if not hasattr(x, "ndim"):
-        raise tw.Error(f"{name} must be an array, not {type(x)}")
     if x.ndim not in ranks:
         wanted = " or ".join(map(str, ranks))
         raise tw.Error(f"{name} must have rank {wanted}, but its shape is {tuple(x.shape)}")

@@ -3,18 +3,23 @@
 import math
 from typing import Any
 
+import numpy as np
+
 import tilewright as tw
 import tilewright.language as tl
 from tilewright.ops._common import (
     Array,
     Tile,
     check_choice,
+    check_floats,
     check_fraction,
     common_shape,
     expanded,
     seeds,
     wide,
+    wide_beside,
 )
+from tilewright.ops._mistakes import explain
 
 
 def _relu(x: Tile) -> tuple[Tile, Tile]:
@@ -43,6 +48,7 @@ ACTIVATIONS = {"relu": _relu, "silu": _silu, "gelu": _gelu, "gelu_tanh": _gelu_t
 
 @tw.kernel("... -> ...")
 def activate(x: Tile, *, kind: str) -> Tile:
+    check_floats(x, "input")
     return ACTIVATIONS[kind](wide(x))[0]
 
 
@@ -56,17 +62,27 @@ activate.backward(lambda grad, x, *, kind: _activate_backward(grad, x, kind=kind
 
 def silu(input: Array, inplace: bool = False) -> Array:
     """`input * sigmoid(input)`."""
-    return activate(input, kind="silu", out=input if inplace else None)
+    try:
+        return activate(input, kind="silu", out=input if inplace else None)
+    except Exception as error:
+        explain(error, silu, locals())
+        raise
 
 
 def gelu(input: Array, approximate: str = "none") -> Array:
     """`input` times the normal distribution function of `input`."""
-    check_choice(approximate, ("none", "tanh"), "approximate")
-    return activate(input, kind="gelu" if approximate == "none" else "gelu_tanh")
+    try:
+        check_choice(approximate, ("none", "tanh"), "approximate")
+        return activate(input, kind="gelu" if approximate == "none" else "gelu_tanh")
+    except Exception as error:
+        explain(error, gelu, locals())
+        raise
 
 
 @tw.kernel("..., ... -> ...")
 def _swiglu(gate: Tile, up: Tile) -> Tile:
+    check_floats(gate, "gate")
+    check_floats(up, "up")
     return _silu(wide(gate))[0] * up
 
 
@@ -81,13 +97,16 @@ _swiglu.backward(lambda grad, gate, up: _swiglu_backward(grad, gate, up))
 
 def swiglu(gate: Array, up: Array) -> Array:
     """`silu(gate) * up`, for arrays of one shape."""
-    return _swiglu(gate, up)
+    try:
+        return _swiglu(gate, up)
+    except Exception as error:
+        explain(error, swiglu, locals())
+        raise
 
 
 def _plus(x: Tile, y: Tile, *, alpha: float | None) -> Tile:
-    if alpha is None:
-        return x + y
-    return x + alpha * (wide(y) if y.dtype.is_float else y)
+    assert not x.is_weak, "input must be an array"
+    return x + y if alpha is None else x + alpha * wide_beside(y, x)
 
 
 @tw.kernel("... -> ...")
@@ -109,21 +128,33 @@ _add.backward(lambda grad, *, alpha: (grad, scaled(grad, alpha)))
 _add_number.backward(lambda grad: grad)
 
 
-def add(input: Array, other: Array, *, alpha: float = 1, out: Array = None) -> Array:
+def _unwidened(x: Array, y: Array) -> Any:
+    """The type of a sum, if both are tensors of floats. One of rank 0 does not widen the other."""
+    are_floats = all(hasattr(z, "new_empty") and z.is_floating_point() for z in (x, y))
+    return (x if x.ndim else y).dtype if are_floats else None
+
+
+def add(input: Array, other: Array | float, *, alpha: float = 1, out: Array = None) -> Array:
     """`input + alpha * other`, with broadcasting. `other` may be a number."""
-    if not hasattr(other, "shape"):
-        return _add_number(input, other, alpha=unless_one(alpha), out=out)
-    dtype = None
-    if other.shape != input.shape:
-        are_floats = all(hasattr(x, "new_empty") and x.is_floating_point() for x in (input, other))
-        if are_floats and out is None and not (input.ndim and other.ndim):
-            dtype = (input if input.ndim else other).dtype  # A tensor of rank 0 does not widen.
-        shape = common_shape(input.shape, other.shape)
-        input, other = expanded(input, shape, "input"), expanded(other, shape, "other")
-    return _add(input, other, alpha=unless_one(alpha), out=out, out_dtype=dtype)
+    try:
+        if not hasattr(other, "shape"):
+            return _add_number(input, other, alpha=unless_one(alpha), out=out)
+        dtype = None
+        if other.shape != input.shape:
+            if isinstance(other, np.generic):  # It has a shape, but must not widen `input`.
+                return add(input, other.item(), alpha=alpha, out=out)
+            if out is None and not (input.shape and other.shape):
+                dtype = _unwidened(input, other)
+            shape = common_shape(input.shape, other.shape)
+            input, other = expanded(input, shape, "input"), expanded(other, shape, "other")
+        return _add(input, other, alpha=unless_one(alpha), out=out, out_dtype=dtype)
+    except Exception as error:
+        explain(error, add, locals())
+        raise
 
 
 def _rotate(x: Tile, cos: Tile, sin: Tile, *, interleaved: bool, back: bool) -> Tile:
+    check_floats(x, "input")
     axis, direction = int(interleaved), -1 if back else 1  # That axis has a point's coordinates.
     signs = tl.expand_dims((2 * tl.arange(0, 2) - 1) * direction, 1 - axis).to(tw.float32)
     cos, sin = tl.expand_dims(cos, axis), tl.expand_dims(sin, axis)
@@ -148,18 +179,23 @@ def rotary_embedding(input: Array, cos: Array, sin: Array, interleaved: bool = F
 
     That axis has size 2 d. `cos` and `sin` broadcast to the shape of `input` with d in its place.
     """
-    if not input.ndim or input.shape[-1] % 2:
-        raise tw.Error(
-            f"the last axis of input must be even, but its shape is {tuple(input.shape)}"
-        )
-    shape = *input.shape[:-1], input.shape[-1] // 2
-    cos, sin = expanded(cos, shape, "cos"), expanded(sin, shape, "sin")
-    kernel = _rotate_pairs if interleaved else _rotate_halves
-    return kernel(input, cos, sin, interleaved=bool(interleaved), back=False)
+    try:
+        if not input.ndim or input.shape[-1] % 2:
+            raise tw.Error(
+                f"the last axis of input must be even, but its shape is {tuple(input.shape)}"
+            )
+        shape = *input.shape[:-1], input.shape[-1] // 2
+        cos, sin = expanded(cos, shape, "cos"), expanded(sin, shape, "sin")
+        kernel = _rotate_pairs if interleaved else _rotate_halves
+        return kernel(input, cos, sin, interleaved=bool(interleaved), back=False)
+    except Exception as error:
+        explain(error, rotary_embedding, locals())
+        raise
 
 
 @tw.kernel("[n...], -> [n...]")
 def _dropout(x: Tile, seed: Tile, *, p: float) -> Tile:
+    check_floats(x, "input")
     return tl.where(tl.rand(seed, tl.index("n")) < p, 0, wide(x) * (1 / (1 - p)))
 
 
@@ -172,14 +208,20 @@ def dropout(
     training: bool = True,
     inplace: bool = False,
     *,
-    seed: int | None = None,
+    seed: Array | int = None,
 ) -> Array:
     """Zero each element with probability `p`, and scale the rest to keep the mean.
 
     Without `seed`, one is drawn from PyTorch's generator for a tensor, and else from the system.
     """
-    check_fraction(p, "p")
-    if not training or p == 0:
-        return input
-    key = seeds(input) if seed is None else seed
-    return _dropout(input, key, p=float(p), out=input if inplace else None)
+    try:
+        check_fraction(p, "p")
+        if not training or p == 0:
+            if not hasattr(input, "ndim"):
+                raise tw.Error("input must be an array")
+            return input
+        key = seeds(input) if seed is None else seed
+        return _dropout(input, key, p=float(p), out=input if inplace else None)
+    except Exception as error:
+        explain(error, dropout, locals())
+        raise

@@ -4,7 +4,16 @@ from typing import Any
 
 import tilewright as tw
 import tilewright.language as tl
-from tilewright.ops._common import Array, Tile, check_choice, check_fraction, expanded, wide
+from tilewright.ops._common import (
+    Array,
+    Tile,
+    check_choice,
+    check_floats,
+    check_fraction,
+    expanded,
+    wide,
+)
+from tilewright.ops._mistakes import explain
 
 
 def _at(values: Tile, target: Tile) -> Tile:
@@ -20,6 +29,8 @@ def _losses(
     x: Tile, target: Tile, weight: Tile, *, ignored: int, smoothing: float | None
 ) -> tuple[Tile, ...]:
     """Also how much each sample counts for in a mean, and its log-sum-exp."""
+    check_floats(x, "input")
+    assert isinstance(ignored, int), "ignore_index must be an integer"
     assert target.dtype.is_integer, "target must hold class numbers, or have the shape of input"
     counts = target != ignored
     assert not counts or 0 <= target < tl.size("c"), "a target is not the number of a class"
@@ -71,6 +82,7 @@ def _mass(target: Tile, weight: Tile, smoothing: float | None) -> Tile:
 
 @tw.kernel(f"{_SOFT} -> b... d...")
 def _soft_losses(x: Tile, target: Tile, weight: Tile, *, smoothing: float | None) -> Tile:
+    check_floats(x, "input")
     loss = tl.sum((tl.logsumexp(x, 0) - x) * _mass(target, weight, smoothing), 0)
     return loss.to(loss.dtype)
 
@@ -141,19 +153,23 @@ def cross_entropy(
 
     The classes are axis 1, or the only one.
     """
-    check_choice(reduction, ("none", "mean", "sum"), "reduction")
-    check_fraction(label_smoothing, "label_smoothing")
-    if size_average is not None or reduce is not None:
-        reduction = "none" if reduce is False else "sum" if size_average is False else "mean"
-    options = {"d": tuple(input.shape[2:]), "smoothing": label_smoothing or None}
-    if target.shape == input.shape:
-        losses, shares = _soft_losses(input, target, weight, **options), None
-    elif target.ndim == input.ndim - 1:
-        losses, shares, _ = _losses(input, target, weight, ignored=ignore_index, **options)
-    else:
-        raise tw.Error("target must have the shape of input, or that shape without the classes")
-    if reduction == "none":
-        return _copy(losses, out_dtype=input.dtype)
-    if reduction == "mean" and shares is None:
-        return _mean(losses, out_dtype=input.dtype)
-    return _total(losses, shares if reduction == "mean" else None, out_dtype=input.dtype)
+    try:
+        check_choice(reduction, ("none", "mean", "sum"), "reduction")
+        check_fraction(label_smoothing, "label_smoothing")
+        if size_average is not None or reduce is not None:
+            reduction = "none" if reduce is False else "sum" if size_average is False else "mean"
+        options = {"d": tuple(input.shape[2:]), "smoothing": label_smoothing or None}
+        if target.shape == input.shape:
+            losses, shares = _soft_losses(input, target, weight, **options), None
+        elif target.ndim == input.ndim - 1:
+            losses, shares, _ = _losses(input, target, weight, ignored=ignore_index, **options)
+        else:
+            raise tw.Error("target must have the shape of input, or that shape without the classes")
+        if reduction == "none":
+            return _copy(losses, out_dtype=input.dtype)
+        if reduction == "mean" and shares is None:
+            return _mean(losses, out_dtype=input.dtype)
+        return _total(losses, shares if reduction == "mean" else None, out_dtype=input.dtype)
+    except Exception as error:
+        explain(error, cross_entropy, locals())
+        raise

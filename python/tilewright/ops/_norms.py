@@ -5,7 +5,8 @@ from typing import Any
 
 import tilewright as tw
 import tilewright.language as tl
-from tilewright.ops._common import Array, Tile, wide
+from tilewright.ops._common import Array, Tile, check_floats, integers, wide
+from tilewright.ops._mistakes import explain
 
 
 def _statistics(x: Tile, eps: float | None, centred: bool) -> tuple[Tile, Tile]:
@@ -19,6 +20,7 @@ def _statistics(x: Tile, eps: float | None, centred: bool) -> tuple[Tile, Tile]:
 
 @tw.kernel("b... [n...], [n...], [n...] -> b... [n...]")
 def _norm(x: Tile, weight: Tile, bias: Tile, *, eps: float | None, centred: bool) -> Tile:
+    check_floats(x, "input")
     mean, scale = _statistics(x, eps, centred)
     y = (wide(x) - mean) * scale
     y = y if weight is None else y * weight
@@ -52,7 +54,7 @@ def _(grad: Array, x: Array, weight: Array, bias: Array, **options: Any) -> tupl
 
 
 def _as_shape(shape: int | Sequence[int]) -> tuple[int, ...]:
-    return (shape,) if isinstance(shape, int) else tuple(shape)
+    return tuple(shape) if isinstance(shape, tuple) else integers(shape, "normalized_shape")
 
 
 def layer_norm(
@@ -63,7 +65,11 @@ def layer_norm(
     eps: float = 1e-5,
 ) -> Array:
     """Give the last axes a mean of 0 and a variance of 1, then scale and shift them."""
-    return _norm(input, weight, bias, n=_as_shape(normalized_shape), eps=eps, centred=True)
+    try:
+        return _norm(input, weight, bias, n=_as_shape(normalized_shape), eps=eps, centred=True)
+    except Exception as error:
+        explain(error, layer_norm, locals())
+        raise
 
 
 def rms_norm(
@@ -73,4 +79,8 @@ def rms_norm(
     eps: float | None = None,
 ) -> Array:
     """Give the last axes a mean square of 1, then scale them."""
-    return _norm(input, weight, None, n=_as_shape(normalized_shape), eps=eps, centred=False)
+    try:
+        return _norm(input, weight, None, n=_as_shape(normalized_shape), eps=eps, centred=False)
+    except Exception as error:
+        explain(error, rms_norm, locals())
+        raise

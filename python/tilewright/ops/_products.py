@@ -9,12 +9,14 @@ from tilewright.ops._common import (
     Array,
     Tile,
     check_choice,
+    check_floats,
     check_rank,
     expanded,
     wants_gradient,
-    wide,
+    wide_beside,
 )
 from tilewright.ops._elementwise import ACTIVATIONS, activate, scaled, unless_one
+from tilewright.ops._mistakes import explain
 from tilewright.ops._reductions import sum
 
 
@@ -34,20 +36,30 @@ def _product_gradients(grad: Array, a: Array, b: Array, *, alpha: float | None =
 
 def mm(input: Array, mat2: Array, *, out: Array = None) -> Array:
     """The product of two matrices."""
-    check_rank(input, (2,), "input")
-    return _matmul(input, mat2, out=out)
+    try:
+        check_rank(input, (2,), "input")
+        return _matmul(input, mat2, out=out)
+    except Exception as error:
+        explain(error, mm, locals())
+        raise
 
 
 def bmm(input: Array, mat2: Array, *, out: Array = None) -> Array:
     """The products of two batches of matrices."""
-    check_rank(input, (3,), "input")
-    return _matmul(input, mat2, out=out)
+    try:
+        check_rank(input, (3,), "input")
+        return _matmul(input, mat2, out=out)
+    except Exception as error:
+        explain(error, bmm, locals())
+        raise
 
 
 @tw.kernel("m [k], [k] n, m n -> m n")
 def _addmm(a: Tile, b: Tile, c: Tile, *, alpha: float | None, beta: float | None) -> Tile:
     product = tl.dot(a, b) if alpha is None else tl.dot(a, b) * alpha
-    return product if c is None else product + (c if beta is None else wide(c) * beta)
+    if c is None:
+        return product
+    return product + (c if beta is None else wide_beside(c, product) * beta)
 
 
 @_addmm.backward
@@ -59,15 +71,21 @@ def addmm(
     input: Array, mat1: Array, mat2: Array, *, beta: float = 1, alpha: float = 1, out: Array = None
 ) -> Array:
     """`beta * input + alpha * mat1 @ mat2`. With a `beta` of 0, `input` is not read."""
-    check_rank(mat1, (2,), "mat1")
-    check_rank(mat2, (2,), "mat2")
-    input = expanded(input, (mat1.shape[0], mat2.shape[1]), "input")
-    factors = {"alpha": unless_one(alpha), "beta": unless_one(beta)}
-    return _addmm(mat1, mat2, None if beta == 0 else input, **factors, out=out)
+    try:
+        check_rank(mat1, (2,), "mat1")
+        check_rank(mat2, (2,), "mat2")
+        input = expanded(input, (mat1.shape[0], mat2.shape[1]), "input")
+        factors = {"alpha": unless_one(alpha), "beta": unless_one(beta)}
+        return _addmm(mat1, mat2, None if beta == 0 else input, **factors, out=out)
+    except Exception as error:
+        explain(error, addmm, locals())
+        raise
 
 
 @tw.kernel("m [k], n [k], n -> m n")
 def _linear(x: Tile, weight: Tile, bias: Tile, *, activation: str | None) -> Tile:
+    if activation is not None:
+        check_floats(x, "input")
     y = tl.dot(x, tl.trans(weight))
     y = y if bias is None else y + bias
     return (y if activation is None else ACTIVATIONS[activation](y)[0]).to(x.dtype)
@@ -87,19 +105,23 @@ def linear(
     input: Array, weight: Array, bias: Array = None, *, activation: str | None = None
 ) -> Array:
     """`input @ weight.T + bias`, and then "relu", "silu", "gelu" or "gelu_tanh"."""
-    check_choice(activation, (None, *ACTIVATIONS), "activation")
-    if not input.ndim:
-        raise tw.Error("input must have at least one axis")
-    if bias is not None and bias.shape != weight.shape[:1]:
-        bias = expanded(bias, weight.shape[:1], "bias")
-    if input.ndim != 2:
-        rows = input.reshape(math.prod(input.shape[:-1]), input.shape[-1])
-        result = linear(rows, weight, bias, activation=activation)
-        return result.reshape(*input.shape[:-1], result.shape[1])
-    if activation and wants_gradient(input, weight, bias):
-        # The backward pass needs the activation's input, and storing it beats a second product.
-        return activate(linear(input, weight, bias), kind=activation)
-    return _linear(input, weight, bias, activation=activation)
+    try:
+        check_choice(activation, (None, *ACTIVATIONS), "activation")
+        if not input.ndim:
+            raise tw.Error("input must have at least one axis")
+        if bias is not None and bias.shape != weight.shape[:1]:
+            bias = expanded(bias, weight.shape[:1], "bias")
+        if input.ndim != 2:
+            rows = input.reshape(math.prod(input.shape[:-1]), input.shape[-1])
+            result = linear(rows, weight, bias, activation=activation)
+            return result.reshape(*input.shape[:-1], result.shape[1])
+        if activation and wants_gradient(input, weight, bias):
+            # The backward pass needs the activation's input, and storing it beats a second product.
+            return activate(linear(input, weight, bias), kind=activation)
+        return _linear(input, weight, bias, activation=activation)
+    except Exception as error:
+        explain(error, linear, locals())
+        raise
 
 
 @tw.kernel("m [k], [k] n, m, n, n -> m n")
@@ -121,9 +143,13 @@ def scaled_mm(
 
     The scales have one element, or the shapes (m, 1) and (1, n).
     """
-    check_rank(input, (2,), "input")
-    check_rank(mat2, (2,), "mat2")
-    by_row = expanded(scale_a, (input.shape[0], 1), "scale_a")[:, 0]
-    by_column = expanded(scale_b, (1, mat2.shape[1]), "scale_b")[0]
-    dtype = input.dtype if out_dtype is None else out_dtype
-    return _scaled_mm(input, mat2, by_row, by_column, bias, out_dtype=dtype)
+    try:
+        check_rank(input, (2,), "input")
+        check_rank(mat2, (2,), "mat2")
+        by_row = expanded(scale_a, (input.shape[0], 1), "scale_a")[:, 0]
+        by_column = expanded(scale_b, (1, mat2.shape[1]), "scale_b")[0]
+        dtype = input.dtype if out_dtype is None else out_dtype
+        return _scaled_mm(input, mat2, by_row, by_column, bias, out_dtype=dtype)
+    except Exception as error:
+        explain(error, scaled_mm, locals())
+        raise

@@ -5,7 +5,17 @@ from typing import Any
 
 import tilewright as tw
 import tilewright.language as tl
-from tilewright.ops._common import Array, Tile, axis_of, expanded, integers, permuted, wide
+from tilewright.ops._common import (
+    Array,
+    Tile,
+    axis_of,
+    check_floats,
+    expanded,
+    integers,
+    permuted,
+    wide,
+)
+from tilewright.ops._mistakes import explain
 
 
 def _as_asked(x: Tile, dtype: Any) -> Tile:
@@ -35,22 +45,28 @@ def sum(
     dtype: Any = None,
 ) -> Array:
     """The sum over some axes, or by default over all. Integers and bools give int64."""
-    dims = integers(() if dim is None else dim, "dim") or range(input.ndim)
-    axes = sorted(axis_of(input, each) for each in dims)
-    if len(set(axes)) < len(axes):
-        raise tw.Error(f"dim names an axis twice: {dim}")
-    kept = [axis for axis in range(input.ndim) if axis not in axes]
-    moved = permuted(input, [*kept, *axes[: input.ndim]])
-    sizes = tuple(input.shape[axis] for axis in kept)
-    result = _sum(moved, a=sizes, dtype=dtype, out_dtype=dtype)
-    if keepdim:
-        return result.reshape([n if axis in kept else 1 for axis, n in enumerate(input.shape)])
-    return result
+    try:
+        dims = integers(() if dim is None else dim, "dim") or range(input.ndim)
+        axes = sorted(axis_of(input, each) for each in dims)
+        if len(set(axes)) < len(axes):
+            raise tw.Error(f"dim names an axis twice: {dim}")
+        kept = [axis for axis in range(input.ndim) if axis not in axes]
+        moved = permuted(input, [*kept, *axes[: input.ndim]])
+        sizes = tuple(input.shape[axis] for axis in kept)
+        result = _sum(moved, a=sizes, dtype=dtype, out_dtype=dtype)
+        if keepdim:
+            return result.reshape([n if axis in kept else 1 for axis, n in enumerate(input.shape)])
+        return result
+    except Exception as error:
+        explain(error, sum, locals())
+        raise
 
 
 @tw.kernel("a... [n] b... -> a... [n] b...")
 def _softmax(x: Tile, *, dtype: Any) -> Tile:
-    return tl.softmax(_as_asked(x, dtype), 0)
+    x = _as_asked(x, dtype)
+    check_floats(x, "input")
+    return tl.softmax(x, 0)
 
 
 @tw.kernel("a... [n] b..., a... [n] b... -> a... [n] b...")
@@ -60,7 +76,9 @@ def _softmax_backward(grad: Tile, y: Tile) -> Tile:
 
 @tw.kernel("a... [n] b... -> a... [n] b...")
 def _log_softmax(x: Tile, *, dtype: Any) -> Tile:
-    x = wide(_as_asked(x, dtype))
+    x = _as_asked(x, dtype)
+    check_floats(x, "input")
+    x = wide(x)
     shifted = x - tl.max(x, 0)
     return shifted - tl.log(tl.sum(tl.exp(shifted), 0))
 
@@ -83,9 +101,17 @@ def _along(kernel: tw.Kernel, x: Array, dim: int, dtype: Any) -> Array:
 
 def softmax(input: Array, dim: int, dtype: Any = None) -> Array:
     """`exp(input)` over its sum along `dim`."""
-    return _along(_softmax, input, dim, dtype)
+    try:
+        return _along(_softmax, input, dim, dtype)
+    except Exception as error:
+        explain(error, softmax, locals())
+        raise
 
 
 def log_softmax(input: Array, dim: int, dtype: Any = None) -> Array:
     """The logarithm of `softmax`, without its underflow."""
-    return _along(_log_softmax, input, dim, dtype)
+    try:
+        return _along(_log_softmax, input, dim, dtype)
+    except Exception as error:
+        explain(error, log_softmax, locals())
+        raise

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import tilewright as tw
 import tilewright.language as tl
 from tilewright.ops._common import Array, Tile, check_choice, check_rank, empty, integers
+from tilewright.ops._mistakes import explain
 
 Pair: TypeAlias = int | Sequence[int]
 
@@ -100,6 +101,7 @@ def _position(x: Tile, out: Tile) -> None:
 
 def _average(x: Tile, out: Tile, divisor: int | None, margin: tuple[int, int]) -> None:
     """With no divisor, it counts the lanes that are at most `margin` outside the image."""
+    assert x.dtype.is_float, f"input must hold floats, not {x.dtype}"
     count: Tile = 1
     for axis, reach in enumerate(margin):
         start = out.offsets(2 + axis) * STRIDE[axis] - PADDING[axis][0]
@@ -157,25 +159,29 @@ def conv2d(
     groups: int = 1,
 ) -> Array:
     """The cross-correlation of (N, C, H, W) images with (K, C / groups, R, S) filters."""
-    check_rank(input, (3, 4), "input")
-    check_rank(weight, (4,), "weight")
-    if input.ndim == 3:
-        return conv2d(input[None], weight, bias, stride, padding, dilation, groups)[0]
-    if isinstance(padding, str):
-        check_choice(padding, ("valid", "same"), "padding")
-    filters, channels = weight.shape[:2]
-    if groups < 1 or filters % groups or input.shape[1] != groups * channels:
-        shapes = f"{input.shape[1]} channels and weights of shape {tuple(weight.shape)}"
-        raise tw.Error(f"{shapes} do not make {groups} groups")
-    if bias is not None and bias.shape != (filters,):
-        raise tw.Error(f"bias must have shape {(filters,)}, not {tuple(bias.shape)}")
-    sizes, symbols = _geometry(input, weight.shape[2:], stride, padding, dilation, ceil=False)
-    out = empty(input, (input.shape[0], filters, *sizes))
-    if bias is None:
-        _conv2d(input, weight, out, filters=filters // groups, **symbols)
-    else:
-        _conv2d_with_bias(input, weight, out, bias, filters=filters // groups, **symbols)
-    return out
+    try:
+        check_rank(input, (3, 4), "input")
+        check_rank(weight, (4,), "weight")
+        if input.ndim == 3:
+            return conv2d(input[None], weight, bias, stride, padding, dilation, groups)[0]
+        if isinstance(padding, str):
+            check_choice(padding, ("valid", "same"), "padding")
+        filters, channels = weight.shape[:2]
+        if groups < 1 or filters % groups or input.shape[1] != groups * channels:
+            shapes = f"{input.shape[1]} channels and weights of shape {tuple(weight.shape)}"
+            raise tw.Error(f"{shapes} do not make {groups} groups")
+        if bias is not None and bias.shape != (filters,):
+            raise tw.Error(f"bias must have shape {(filters,)}, not {tuple(bias.shape)}")
+        sizes, symbols = _geometry(input, weight.shape[2:], stride, padding, dilation, ceil=False)
+        out = empty(input, (input.shape[0], filters, *sizes))
+        if bias is None:
+            _conv2d(input, weight, out, filters=filters // groups, **symbols)
+        else:
+            _conv2d_with_bias(input, weight, out, bias, filters=filters // groups, **symbols)
+        return out
+    except Exception as error:
+        explain(error, conv2d, locals())
+        raise
 
 
 def _pool(
@@ -194,7 +200,7 @@ def _pool(
     window, pads = _pair(size, "kernel_size", 1), _pair(padding, "padding", 0)
     if 2 * pads[0] > window[0] or 2 * pads[1] > window[1]:
         raise tw.Error(f"a padding of {padding} is more than half of a window of {size}")
-    stride = window if stride in (None, (), []) else stride
+    stride = integers(() if stride is None else stride, "stride") or window
     sizes, symbols = _geometry(x, window, stride, pads, dilation, ceil)
     out = empty(x, (*x.shape[:2], *sizes), "int64" if kernel is _max_positions else None)
     kernel(x, out, *options, window_y=window[0], window_x=window[1], **symbols)
@@ -211,9 +217,13 @@ def max_pool2d(
     return_indices: bool = False,
 ) -> Array:
     """The maximum of each window of (N, C, H, W) images, and on request its place, `y W + x`."""
-    arguments = input, kernel_size, stride, padding, dilation, ceil_mode
-    largest = _pool(_max_pool2d, *arguments)
-    return (largest, _pool(_max_positions, *arguments)) if return_indices else largest
+    try:
+        arguments = input, kernel_size, stride, padding, dilation, ceil_mode
+        largest = _pool(_max_pool2d, *arguments)
+        return (largest, _pool(_max_positions, *arguments)) if return_indices else largest
+    except Exception as error:
+        explain(error, max_pool2d, locals())
+        raise
 
 
 def avg_pool2d(
@@ -226,8 +236,12 @@ def avg_pool2d(
     divisor_override: int | None = None,
 ) -> Array:
     """The mean of each window of (N, C, H, W) images."""
-    if divisor_override == 0:
-        raise tw.Error("divisor_override cannot be 0")
-    margin = _pair(padding, "padding", 0) if count_include_pad else (0, 0)
-    options = divisor_override, margin
-    return _pool(_avg_pool2d, input, kernel_size, stride, padding, 1, ceil_mode, *options)
+    try:
+        if divisor_override == 0:
+            raise tw.Error("divisor_override cannot be 0")
+        margin = _pair(padding, "padding", 0) if count_include_pad else (0, 0)
+        options = divisor_override, margin
+        return _pool(_avg_pool2d, input, kernel_size, stride, padding, 1, ceil_mode, *options)
+    except Exception as error:
+        explain(error, avg_pool2d, locals())
+        raise

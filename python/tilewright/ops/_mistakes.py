@@ -1,0 +1,46 @@
+"""Saying what was wrong with a call. An op asks once it has failed, so good calls pay nothing."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+import tilewright as tw
+import tilewright.language as tl
+from tilewright._runtime.ragged import is_jagged
+from tilewright._runtime.reporting import for_the_user
+from tilewright.ein._calls import reworded
+from tilewright.ops._common import Array
+
+
+def explain(error: Exception, op: Callable[..., Any], arguments: Mapping[str, Any]) -> None:
+    """Raise a `tw.Error` at the user's line, unless `error` is no fault of theirs."""
+    with for_the_user():
+        for name, parameter in inspect.signature(op).parameters.items():
+            if not (arguments[name] is None and parameter.default is None):
+                _check(f"'{name}' of ops.{op.__name__}", arguments[name], parameter.annotation)
+        if isinstance(error, tw.Error):
+            error.spans = ()  # Its place may be in a body of ours.
+            raise reworded(error, f"ops.{op.__name__}")
+
+
+def _check(name: str, value: object, annotation: object) -> None:
+    if is_jagged(value):
+        remedy = "pass its values, or use tilewright.jagged or tilewright.ein"
+        raise tw.Error(f"{name} cannot be jagged", remedy=remedy)
+    is_array = hasattr(value, "ndim") and not isinstance(value, np.generic)
+    is_scalar = getattr(value, "ndim", 0) == 0
+    is_number = is_scalar and (hasattr(value, "__float__") or isinstance(value, tl.tensor))
+    is_integer = is_scalar and hasattr(value, "__index__")
+    wanted = (
+        ((Array,), "an array", is_array),
+        ((Array | float,), "an array or a number", is_array or is_number),
+        ((Array | int,), "an array or an integer", is_array or is_integer),
+        ((float, float | None), "a number", is_number),
+        ((int, int | None), "an integer", is_integer),
+    )
+    for annotations, kind, is_valid in wanted:
+        if annotation in annotations and not is_valid:
+            found = "None" if value is None else type(value).__name__
+            raise tw.Error(f"{name} must be {kind}, not {found}")
