@@ -274,3 +274,9 @@ def test_a_parameter_whose_data_is_swapped_is_seen():
     fused(x)
     layer.weight.data = torch.ones(3, 3)
     assert (fused(x) == 1).all()
+
+
+def test_an_ellipsis_of_no_axes_parts_the_indices_around_it():
+    x, picks = np.arange(24).reshape(2, 3, 4), np.array([2, 0])
+    found = tw.fuse(lambda x, picks: x[:, picks, ..., picks])(x, picks)
+    np.testing.assert_array_equal(found, x[:, picks, ..., picks])

@@ -36,7 +36,10 @@ def subscript(value: Value, key: object) -> Value:
         return _slice(value, tuple(entries))
     picks |= {n: build.as_value(e) for n, e in enumerate(entries) if not _is_range(e)}
     sliced = _slice(value, tuple(slice(None) if n in picks else e for n, e in enumerate(entries)))
-    return index(sliced, picks)
+    written = key if isinstance(key, tuple) else (key,)
+    places = [n for n, entry in enumerate(written) if not (entry is ... or _is_range(entry))]
+    # An ellipsis parts the indices around it, even if it stands for no axis.
+    return index(sliced, picks, are_apart=places[-1] - places[0] >= len(places))
 
 
 def _is_range(entry: object) -> bool:
@@ -60,10 +63,12 @@ def _slice(value: Value, key: tuple[object, ...]) -> Value:
     )
 
 
-def index(value: Value, picks: dict[int, Value], *, wraps: bool = True) -> Value:
+def index(
+    value: Value, picks: dict[int, Value], *, wraps: bool = True, are_apart: bool = False
+) -> Value:
     """Index some axes by arrays. Their shape goes where NumPy puts it."""
     picked = shapes.broadcast_sizes(*(pick.sizes for pick in picks.values()))
-    start = min(picks) if max(picks) - min(picks) + 1 == len(picks) else 0
+    start = 0 if are_apart or max(picks) - min(picks) >= len(picks) else min(picks)
     whole = [size for axis, size in enumerate(value.sizes) if axis not in picks]
     shape = (*whole[:start], *picked, *whole[start:])
     places = iter([*range(start), *range(start + len(picked), len(shape))])
