@@ -224,3 +224,29 @@ def test_distilgpt2_gives_the_logits_of_eager():
     with torch.no_grad():
         report = check(lambda: model(**tokens, use_cache=False).logits, rtol=1e-4, atol=1e-3)
     assert not report.in_pytorch
+
+
+def test_a_mask_is_not_rounded_to_the_type_of_the_queries():
+    torch.compiler.reset()
+    q = torch.linspace(-1, 1, 64).view(1, 2, 4, 8).half()
+    found = compiled(F.scaled_dot_product_attention)(q, q, q, torch.full((4, 4), -1e9))
+    assert not pytorch.reports()[-1].in_pytorch
+    torch.testing.assert_close(found, q.mean(2, keepdim=True).expand_as(q))
+
+
+def test_the_bound_of_a_clamp_does_not_wrap_around(device):
+    x = torch.tensor([1, 200], dtype=torch.uint8, device=device)
+    check(lambda x: x.clamp(2, 255), x)
+    with pytest.raises(RuntimeError, match="overflow"):
+        compiled(lambda x: x.clamp(max=300))(x)
+
+
+@pytest.mark.parametrize("precision", ["tf32", "ieee"])
+def test_the_precision_of_a_matmul_follows_pytorch(device, precision):
+    settings = torch.backends.cuda.matmul
+    before, settings.fp32_precision = settings.fp32_precision, precision
+    try:
+        report = check(lambda x: x @ x, torch.arange(16.0, device=device).view(4, 4))
+    finally:
+        settings.fp32_precision = before
+    assert ("tf32" in report.graph) == (precision == "tf32")

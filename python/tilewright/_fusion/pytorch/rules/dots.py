@@ -15,8 +15,9 @@ from tilewright._passes.fuse.groups import ONE_TILE
 
 
 def _dot(x: Value, y: Value) -> Value:
-    is_exact = torch.get_float32_matmul_precision() == "highest"
-    return arrays.dot(x, y, None if is_exact else "tf32")
+    # `torch.get_float32_matmul_precision` raises once this newer setting has been used.
+    allows_tf32 = torch.backends.cuda.matmul.fp32_precision == "tf32"
+    return arrays.dot(x, y, "tf32" if allows_tf32 else None)
 
 
 @rule(aten.mm.default, aten.bmm.default)
@@ -32,7 +33,7 @@ def _linear(
     return product if beta == 0 else product + scaled(result.operand(bias), beta)
 
 
-def _attention(op: Any, result: Result, *args: Any, **options: Any) -> Value:
+def _attention(op: Any, _: Result, *args: Any, **options: Any) -> Value:
     options |= zip((argument.name for argument in op._schema.arguments), args, strict=False)
     q, k, v = options["query"], options["key"], options["value"]
     mask, scale = options.get("attn_mask", options.get("attn_bias")), options.get("scale")
@@ -53,7 +54,7 @@ def _attention(op: Any, result: Result, *args: Any, **options: Any) -> Value:
 
     scores = _dot(q, for_each_head(k).T) * (q.shape[-1] ** -0.5 if scale is None else scale)
     if mask is not None:
-        scores = scores + result.operand(mask)
+        scores = scores + mask.to(scores.dtype)
     if options.get("is_causal"):
         scores = tl.where(
             shapes.positions(scores.sizes, 2) >= shapes.iota(columns), scores, -math.inf

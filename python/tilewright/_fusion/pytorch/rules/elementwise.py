@@ -10,6 +10,7 @@ import torch
 import tilewright._builder as build
 import tilewright.language as tl
 from tilewright._builder import Value, as_value, operators
+from tilewright._builder.promotion import check_fits
 from tilewright._core.dtypes import as_dtype
 from tilewright._core.errors import Error
 from tilewright._core.functions import FUNCTIONS
@@ -38,7 +39,6 @@ _ARITHMETIC: dict[Any, Callable[..., Any]] = {
     aten.bitwise_not: operator.invert,
     aten.bitwise_or: operator.or_,
     aten.bitwise_xor: operator.xor,
-    aten.clamp: lambda x, min=None, max=None: tl.clamp(x, min, max),
     aten.fmod: _fmod,
     aten.maximum: tl.maximum,
     aten.minimum: tl.minimum,
@@ -73,7 +73,7 @@ _TESTS: dict[Any, Callable[..., Any]] = {
 def _arithmetic(op: Any, result: Result, *operands: Any, **options: Any) -> Any:
     if op in _ROUNDINGS and not result.dtype.is_float:
         return operands[0]
-    return _ARITHMETIC[op](*(x if x is None else result.operand(x) for x in operands), **options)
+    return _ARITHMETIC[op](*map(result.operand, operands), **options)
 
 
 def _test(op: Any, _: Result, *operands: Value) -> Any:
@@ -106,6 +106,15 @@ def _divide(result: Result, x: Any, y: Any, rounding_mode: str | None = None) ->
     if result.dtype.is_float:
         return operators.function("trunc", (x / y).to(result.dtype))
     return (x - _fmod(x, y)) // y
+
+
+@rule(aten.clamp)
+def _clamp(result: Result, x: Value, min: Any = None, max: Any = None) -> Value:
+    for bound in (min, max):
+        if isinstance(bound, int):
+            check_fits(bound, result.dtype)  # Else it would wrap around.
+    low, high = (bound if bound is None else result.operand(bound) for bound in (min, max))
+    return tl.clamp(result.operand(x), low, high)
 
 
 @rule(aten.where.self)
