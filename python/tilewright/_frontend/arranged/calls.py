@@ -16,8 +16,8 @@ from tilewright._frontend import bodies
 from tilewright._frontend.arranged.contraction import contracted_extents
 from tilewright._frontend.arranged.parameters import Arranged, Input
 from tilewright._frontend.arranged.programs import Program
-from tilewright._frontend.arranged.sizing import Sizing, check_bounds, is_symbol
-from tilewright._frontend.arranged.tensor import Move
+from tilewright._frontend.arranged.sizing import Sizing, check_bounds
+from tilewright._frontend.arranged.tensor import Move, is_symbol
 
 if TYPE_CHECKING:
     from tilewright._frontend.arranged.source import ArrangedSource

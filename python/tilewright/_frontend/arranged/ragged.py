@@ -14,7 +14,8 @@ from tilewright._core.symbolic import Application, Size
 from tilewright._frontend import bodies
 from tilewright._frontend.arranged.calls import Call
 from tilewright._frontend.arranged.parameters import Input
-from tilewright._frontend.arranged.sizing import RAGGED, is_symbol
+from tilewright._frontend.arranged.sizing import RAGGED
+from tilewright._frontend.arranged.tensor import is_symbol
 
 
 class RaggedCall(Call):

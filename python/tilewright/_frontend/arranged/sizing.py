@@ -12,6 +12,7 @@ from tilewright._core.sources import ArraySpec
 from tilewright._core.symbolic import Size, Variable
 from tilewright._core.symbols import BlockSize, Parameter, as_expression
 from tilewright._frontend.arranged.parameters import Arranged, Input, Parameters
+from tilewright._frontend.arranged.tensor import is_symbol
 
 Axes: TypeAlias = tuple[int | None, ...]
 """For each axis of a view's outermost level, the grid's axis, or `None` if its size is 1."""
@@ -191,10 +192,6 @@ class Sizing:
 
     def _root(self, name: str) -> str:
         return self._root(self._merged[name]) if name in self._merged else name
-
-
-def is_symbol(size: Size) -> bool:
-    return symbolic.variables(size) == {str(size)}
 
 
 def _is_ragged(size: Size) -> bool:

@@ -305,6 +305,10 @@ def twin(source: Tensor) -> Tensor:
     return result
 
 
+def is_symbol(size: Size) -> bool:
+    return symbolic.variables(size) == {str(size)}
+
+
 def is_outermost(view: Tensor) -> bool:
     return view._origin == identity(view)
 
@@ -335,8 +339,7 @@ def _bindings(subs: Mapping[Any, Any]) -> dict[str, Size]:
     for old, new in pairs:
         if isinstance(new, int) and new < 0:
             raise Error(f"{old} cannot be negative, but is {new}")
-        is_symbol = symbolic.variables(old) == {str(old)}
-        if (sizes.setdefault(str(old), new) if is_symbol else old) != new:
+        if (sizes.setdefault(str(old), new) if is_symbol(old) else old) != new:
             raise Error(f"cannot make {sizes.get(str(old), old)} equal to {new}")
     return sizes
 
