@@ -207,3 +207,19 @@ def test_random_chains_agree_with_ninetoothed(ninetoothed):
         for actual in (ours.eval(), symbolic.eval({source: fixed(*shape)})):
             np.testing.assert_array_equal(actual, expected, f"seed {seed}", strict=True)
     assert compared > 250
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        lambda: Symbol("no name"),
+        lambda: tw.block_size(5, 7),
+        lambda: Symbol("n") // 0,
+        lambda: Symbol("m") < Symbol("n"),
+    ],
+)
+def test_a_mistake_with_a_symbol_shows_its_line(mistake):
+    with pytest.raises(tw.Error) as caught:
+        mistake()
+    places = [(span.file, span.line) for span in caught.value.spans]
+    assert places == [(__file__, mistake.__code__.co_firstlineno)]

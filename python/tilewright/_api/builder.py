@@ -7,10 +7,9 @@ from types import TracebackType
 from typing import Any, ParamSpec, Self, TypeAlias, TypeVar, overload
 
 import tilewright._builder as build
-from tilewright._builder import places
 from tilewright._builder.ragged import RaggedArray
 from tilewright._builder.values import SizeLike, ValueLike
-from tilewright._core import dtypes, symbolic
+from tilewright._core import dtypes, places, symbolic
 from tilewright._core.errors import Error
 from tilewright._core.symbolic import Size
 from tilewright._core.symbols import Symbol, as_size

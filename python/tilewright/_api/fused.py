@@ -8,8 +8,9 @@ from itertools import count
 from types import FunctionType, MethodType
 from typing import Any
 
-from tilewright._builder import Value, places
+from tilewright._builder import Value
 from tilewright._builder.tracing import array_rules
+from tilewright._core import places
 from tilewright._core.errors import Error
 from tilewright._core.sources import ArraySpec, Dependency, constant_key
 from tilewright._frontend.bodies.dependencies import Dependencies, home

@@ -6,7 +6,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol, Self
 
-from tilewright._builder import outlining, places
+from tilewright._builder import outlining
+from tilewright._core import places
 from tilewright._core.errors import Error, Span
 from tilewright._core.limits import MAX_CALL_DEPTH, MAX_OPS
 from tilewright._core.mlir import func, ir

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
 
-from tilewright._core import symbolic
+from tilewright._core import places, symbolic
 from tilewright._core.errors import Error
 from tilewright._core.limits import MAX_TILE_ELEMENTS
 from tilewright._core.symbolic import Expr, Size, Variable
@@ -35,6 +35,7 @@ class BlockSize(Variable):
 
 
 def _operator(function: Callable[[Any, Any], Size], *, reflected: bool = False) -> Any:
+    @places.located
     def method(self: "Symbol", other: object) -> Any:
         if isinstance(other, Symbol):
             operand = other.size
@@ -48,6 +49,7 @@ def _operator(function: Callable[[Any, Any], Size], *, reflected: bool = False) 
 
 
 def _comparison(sign: int, *, strict: bool) -> Callable[["Symbol", object], bool]:
+    @places.located
     def method(self: "Symbol", other: object) -> bool:
         low, high = symbolic.interval((self.size - as_size(other)) * sign)
         if low < strict <= high:
@@ -74,6 +76,7 @@ class Symbol:
 
     size: Size
 
+    @places.located
     def __init__(
         self,
         name: "str | int | Symbol",
@@ -127,6 +130,7 @@ class Symbol:
         return str(self.size)
 
 
+@places.located
 def block_size(lower_bound: int | None = None, upper_bound: int | None = None) -> Symbol:
     """A fresh meta symbol: a power of two between the bounds, which the tuner picks."""
     name = f"block_size_{next(_serial_numbers)}"

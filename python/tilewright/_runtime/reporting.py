@@ -10,8 +10,8 @@ from itertools import count
 from types import FrameType
 from typing import Self
 
-from tilewright._builder.places import span_at
 from tilewright._core.errors import Error
+from tilewright._core.places import span_at
 
 _NOT_THE_USER = ("tilewright", "torch", "contextlib")
 

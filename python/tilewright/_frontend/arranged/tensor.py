@@ -1,17 +1,16 @@
 """`Tensor`: a symbolic array, and each level of the views that an arrangement makes of it."""
 
 import copy
-import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
-from typing import Any, ParamSpec, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 
-from tilewright._builder import Arrangeable, places
+from tilewright._builder import Arrangeable
 from tilewright._builder.arranging import as_axis, expand_key
-from tilewright._core import geometry, symbolic
+from tilewright._core import geometry, places, symbolic
 from tilewright._core.dtypes import DType
 from tilewright._core.errors import Error, Span
 from tilewright._core.geometry import Layout, Shape, Step
@@ -24,8 +23,6 @@ MAX_EVALUATED = 2**27
 """The most entries that `eval` gives."""
 
 _serial_numbers = count()
-_P = ParamSpec("_P")
-_R = TypeVar("_R")
 
 
 @dataclass(frozen=True)
@@ -59,17 +56,6 @@ class Move:
             raise error.at(self.spans) from None
 
 
-def _located(method: Callable[_P, _R]) -> Callable[_P, _R]:
-    @functools.wraps(method)
-    def located(*args: _P.args, **kwargs: _P.kwargs) -> _R:
-        try:
-            return method(*args, **kwargs)
-        except Error as error:
-            raise error.at(places.of_stack()).with_traceback(None) from None
-
-    return located
-
-
 class Tensor(Arrangeable):
     """An array whose sizes may be symbols, or one level of a view of such an array.
 
@@ -84,7 +70,7 @@ class Tensor(Arrangeable):
     source: "Tensor"
     """The array that this is a view of."""
 
-    @_located
+    @places.located
     def __init__(
         self,
         ndim: int | None = None,
@@ -132,14 +118,14 @@ class Tensor(Arrangeable):
         return tuple(map(as_symbol, self._extents))
 
     @shape.setter
-    @_located
+    @places.located
     def shape(self, shape: Sequence[int | Symbol]) -> None:
         sizes = self._shape(shape, "a shape")
         if self.source is not self or len(sizes) != self.ndim:
             raise Error("only the sizes of an array can be set, not its rank or a view's shape")
         self._extents = sizes
 
-    @_located
+    @places.located
     def size(self, dim: int | None = None) -> Any:
         return self.shape if dim is None else self.shape[as_axis(dim, self.ndim)]
 
@@ -149,7 +135,7 @@ class Tensor(Arrangeable):
         return self._below
 
     @dtype.setter
-    @_located
+    @places.located
     def dtype(self, below: Any) -> None:
         if not isinstance(self._below, Tensor) and not isinstance(below, Tensor):
             self._below = declarations.element_type(below)
@@ -162,7 +148,7 @@ class Tensor(Arrangeable):
     def innermost(self) -> "Tensor":
         return self._below.innermost() if isinstance(self._below, Tensor) else self
 
-    @_located
+    @places.located
     def tile(
         self,
         tile_shape: Sequence[int | Symbol] | None = None,
@@ -187,14 +173,14 @@ class Tensor(Arrangeable):
         outer._below = inner
         return outer
 
-    expand = _located(Arrangeable.expand)
-    squeeze = _located(Arrangeable.squeeze)
-    unsqueeze = _located(Arrangeable.unsqueeze)
-    permute = _located(Arrangeable.permute)
-    flatten = _located(Arrangeable.flatten)
-    pad = _located(Arrangeable.pad)
+    expand = places.located(Arrangeable.expand)
+    squeeze = places.located(Arrangeable.squeeze)
+    unsqueeze = places.located(Arrangeable.unsqueeze)
+    permute = places.located(Arrangeable.permute)
+    flatten = places.located(Arrangeable.flatten)
+    pad = places.located(Arrangeable.pad)
 
-    @_located
+    @places.located
     def ravel(self) -> Self:
         """Join this level and all those below it into one."""
         joined = copy.copy(self)
@@ -202,7 +188,7 @@ class Tensor(Arrangeable):
         joined._moves, joined._below = moves_of(self), self.innermost()._below
         return joined._then(geometry.Ravel())
 
-    @_located
+    @places.located
     def __getitem__(self, key: object) -> Self:
         """NumPy's basic indexing. The level stays, even if it has no axis left."""
         entries, sizes, picked = expand_key(key, self.ndim), iter(self._extents), []
@@ -217,7 +203,7 @@ class Tensor(Arrangeable):
         view = self._subscript(tuple(entries)) if entries else self._then()
         return view.squeeze(picked) if picked else view
 
-    @_located
+    @places.located
     def subs(self, subs: Mapping[Any, Any]) -> "Tensor":
         """This view with some symbols bound.
 
@@ -241,7 +227,7 @@ class Tensor(Arrangeable):
             layout_of(view)  # The sizes may show that a step was invalid.
         return view
 
-    @_located
+    @places.located
     def eval(self, subs: Mapping[Any, Any] | None = None) -> np.ndarray[Any, np.dtype[np.intp]]:
         """The flat source offset of each lane, over all levels, and -1 outside the source."""
         view = self if subs is None else self.subs(subs)

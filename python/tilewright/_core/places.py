@@ -3,15 +3,18 @@
 import contextlib
 import linecache
 import sys
-from collections.abc import Iterable, Iterator
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache, wraps
 from itertools import islice
 from pathlib import Path
 from types import CodeType, FrameType, TracebackType
+from typing import ParamSpec, TypeVar
 
-from tilewright._core.errors import Span
+from tilewright._core.errors import Error, Span
 
 _OUR_FILES = (f"{Path(__file__).parents[1]}/", contextlib.__file__)
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
 
 
 def users_frame() -> FrameType | None:
@@ -28,6 +31,19 @@ def of_stack(outermost: FrameType | None = None) -> tuple[Span, ...]:
         if frame is outermost:
             break
     return _spans(places)
+
+
+def located(method: Callable[_P, _R]) -> Callable[_P, _R]:
+    """Gives an `Error` of `method` the user's line, and drops our frames from it."""
+
+    @wraps(method)
+    def call(*args: _P.args, **kwargs: _P.kwargs) -> _R:
+        try:
+            return method(*args, **kwargs)
+        except Error as error:
+            raise error.at(of_stack()).with_traceback(None) from None
+
+    return call
 
 
 def of_traceback(traceback: TracebackType | None) -> tuple[Span, ...]:
