@@ -10,7 +10,7 @@ import tilewright._builder as build
 from tilewright._builder.ragged import RaggedArray
 from tilewright._builder.values import SizeLike, ValueLike
 from tilewright._core import dtypes, places, symbolic
-from tilewright._core.errors import Error
+from tilewright._core.errors import Error, placed
 from tilewright._core.symbolic import Size
 from tilewright._core.symbols import Symbol, as_size
 from tilewright._runtime.jagged import index_dtype
@@ -61,7 +61,7 @@ class Builder:
     ) -> None:
         assert self._tracer is not None
         if isinstance(error, Error):
-            for_the_user().__exit__(kind, error.at(places.of_traceback(traceback)), traceback)
+            for_the_user().__exit__(kind, placed(error, places.of_traceback(traceback)), traceback)
         with for_the_user():
             self._tracer.__exit__(kind, error, traceback)
             if error is None:

@@ -11,7 +11,7 @@ from typing import Any
 from tilewright._builder import Value
 from tilewright._builder.tracing import array_rules
 from tilewright._core import places
-from tilewright._core.errors import Error
+from tilewright._core.errors import Error, placed
 from tilewright._core.sources import ArraySpec, Dependency, constant_key
 from tilewright._frontend.bodies.dependencies import Dependencies, home
 from tilewright._fusion.libraries import Library, describe, is_array, quick_signer, signature_of
@@ -124,7 +124,7 @@ class Fused:
         try:
             result = self._function(*args, **kwargs)
         except Error as error:
-            raise error.at(places.of_traceback(error.__traceback__)) from None
+            raise placed(error, places.of_traceback(error.__traceback__)) from None
         outside = _Surroundings(self._function)
         _map(outside.read_whole, [args, kwargs])
         graph.dependencies |= dict.fromkeys(outside)

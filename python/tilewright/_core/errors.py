@@ -43,11 +43,6 @@ class Error(Exception):
         self.remedy = remedy
         self.spans = tuple(spans)
 
-    def at(self, spans: Sequence[Span]) -> "Error":
-        """This error, placed at `spans` unless it has a place already."""
-        self.spans = self.spans or tuple(spans)
-        return self
-
     def __str__(self) -> str:
         lines = [self.message]
         if self.spans:
@@ -58,3 +53,9 @@ class Error(Exception):
         if self.remedy:
             lines.append(f"help: {self.remedy}")
         return "\n".join(lines)
+
+
+def placed(error: Error, spans: Sequence[Span]) -> Error:
+    """`error`, at `spans` unless it has a place already."""
+    error.spans = error.spans or tuple(spans)
+    return error

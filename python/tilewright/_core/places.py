@@ -10,7 +10,7 @@ from pathlib import Path
 from types import CodeType, FrameType, TracebackType
 from typing import ParamSpec, TypeVar
 
-from tilewright._core.errors import Error, Span
+from tilewright._core.errors import Error, Span, placed
 
 _OUR_FILES = (f"{Path(__file__).parents[1]}/", contextlib.__file__)
 _P = ParamSpec("_P")
@@ -41,7 +41,7 @@ def located(method: Callable[_P, _R]) -> Callable[_P, _R]:
         try:
             return method(*args, **kwargs)
         except Error as error:
-            raise error.at(of_stack()).with_traceback(None) from None
+            raise placed(error, of_stack()).with_traceback(None) from None
 
     return call
 

@@ -10,7 +10,7 @@ from itertools import count
 from types import FrameType
 from typing import Self
 
-from tilewright._core.errors import Error
+from tilewright._core.errors import Error, placed
 from tilewright._core.places import span_at
 
 _NOT_THE_USER = ("tilewright", "torch", "contextlib")
@@ -25,7 +25,7 @@ class for_the_user(ContextDecorator):  # noqa: N801 (it is used like a function)
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         if isinstance(error, Error):
             frame, _ = _user_frame()
-            error.at([span_at(frame.f_code.co_filename, frame.f_code, frame.f_lasti)])
+            placed(error, [span_at(frame.f_code.co_filename, frame.f_code, frame.f_lasti)])
             if not os.environ.get("TILEWRIGHT_TRACEBACK"):
                 error.__traceback__, error.__suppress_context__ = None, True
 

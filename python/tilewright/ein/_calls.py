@@ -26,6 +26,7 @@ from tilewright._fusion.libraries import is_array
 from tilewright._runtime import pytorch
 from tilewright._runtime.kernel import Kernel
 from tilewright._runtime.passed import Passed
+from tilewright._runtime.pytorch import NoBackwardError
 from tilewright._runtime.reporting import for_the_user
 from tilewright._runtime.traces import insert, print_ir
 from tilewright.ein import _bodies
@@ -46,7 +47,7 @@ class LibraryKernel(WholeAxisKernel):
 
 def reworded(error: Error, operation: str) -> Error:
     """`error`, unless it asks for a backward, which the user of an operation cannot register."""
-    if "kernel.backward" not in (error.remedy or ""):
+    if not isinstance(error, NoBackwardError):
         return error
     message = f"a tensor requires a gradient, but {operation} has none"
     return Error(message, remedy="detach the tensor, or use torch.no_grad()")

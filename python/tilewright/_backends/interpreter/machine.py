@@ -14,7 +14,7 @@ from operator import itemgetter
 from typing import Any, NamedTuple, TypeAlias
 
 from tilewright._backends.interpreter.launches import Allocation, Launch
-from tilewright._core.errors import Error, Span
+from tilewright._core.errors import Error, Span, placed
 from tilewright._core.mlir import ir
 from tilewright._dialects.attributes import get_attribute
 from tilewright._dialects.locations import error_at, to_spans
@@ -91,7 +91,7 @@ class Block:
             try:
                 values[target] = evaluate(*fetch(values))
             except Error as error:
-                raise error.at(spans) from error.__cause__
+                raise placed(error, spans) from error.__cause__
         return [values[slot] for slot in self.results]
 
 

@@ -7,7 +7,7 @@ from tilewright import _builder as build
 from tilewright._builder import SizeMismatch, View
 from tilewright._core import symbolic
 from tilewright._core.dtypes import DType
-from tilewright._core.errors import Error
+from tilewright._core.errors import Error, placed
 from tilewright._core.geometry import Layout
 from tilewright._core.sources import Argument, ArraySpec, Trace, constant_key
 from tilewright._core.symbolic import Size
@@ -93,7 +93,7 @@ class Call(bodies.Conventions):
         try:
             self._expect_equal(*sides, mismatch.message)
         except Error as error:
-            raise error.at(mismatch.spans) from None
+            raise placed(error, mismatch.spans) from None
         if any((known.lhs, known.rhs) == sides for known in self._equations):
             raise mismatch
         if not self.sizing.merge(*sides):

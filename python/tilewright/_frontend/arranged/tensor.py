@@ -12,7 +12,7 @@ from tilewright._builder import Arrangeable
 from tilewright._builder.arranging import as_axis, expand_key
 from tilewright._core import geometry, places, symbolic
 from tilewright._core.dtypes import DType
-from tilewright._core.errors import Error, Span
+from tilewright._core.errors import Error, Span, placed
 from tilewright._core.geometry import Layout, Shape, Step
 from tilewright._core.limits import MAX_RANK
 from tilewright._core.symbolic import Expr, Size
@@ -53,7 +53,7 @@ class Move:
         try:
             return layout.then(self.step, self.level)
         except Error as error:
-            raise error.at(self.spans) from None
+            raise placed(error, self.spans) from None
 
 
 class Tensor(Arrangeable):

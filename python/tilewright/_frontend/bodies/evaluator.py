@@ -9,7 +9,7 @@ from typing import Any
 
 import tilewright.language as tl
 from tilewright._builder import UNSET, Place, SizeMismatch, TooLongError, Tracer, helper
-from tilewright._core.errors import Error, Span
+from tilewright._core.errors import Error, Span, placed
 from tilewright._core.sources import Trace
 from tilewright._frontend.bodies import natives
 from tilewright._frontend.bodies.dependencies import home, is_library, is_ours
@@ -139,7 +139,7 @@ class Evaluator(Evaluation):
             for node in definition.unsupported_nodes:
                 if isinstance(node, ast.Yield | ast.YieldFrom | ast.Global | ast.Nonlocal):
                     frame.node = node  # These change the function's meaning without being run.
-                    raise unsupported(node).at(self.spans())
+                    raise placed(unsupported(node), self.spans())
             execute(definition.body, frame)
         finally:
             self.frames.pop()

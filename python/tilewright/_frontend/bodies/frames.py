@@ -13,7 +13,7 @@ from types import FunctionType
 from typing import Any, TypeAlias
 
 from tilewright._builder import UNSET, TooLongError, is_runtime
-from tilewright._core.errors import Error, Span
+from tilewright._core.errors import Error, Span, placed
 from tilewright._core.limits import MAX_CALL_DEPTH, MAX_RECURSIONS, MAX_STEPS
 from tilewright._core.sources import MISSING
 from tilewright._core.symbols import Symbol
@@ -113,7 +113,7 @@ class Evaluation(ABC):
         if not isinstance(error, Error):
             cause, error = error, Error(f"{type(error).__name__}: {error}")
             error.__cause__ = cause
-        return error.at(self.spans())
+        return placed(error, self.spans())
 
     def too_deep(self) -> Error:
         (definition, calls), *_ = Counter(frame.definition for frame in self.frames).most_common()

@@ -14,7 +14,7 @@ from tilewright._builder.promotion import promote, promote_dtypes
 from tilewright._builder.values import Sizes, define, type_of
 from tilewright._core import dtypes, symbolic
 from tilewright._core.dtypes import DType
-from tilewright._core.errors import Error, Span
+from tilewright._core.errors import Error, Span, placed
 from tilewright._core.mlir import ir
 from tilewright._core.sources import Trace
 from tilewright._core.symbolic import Size
@@ -67,10 +67,10 @@ class Program(bodies.Conventions):
             except SizeMismatch as mismatch:
                 pair = mismatch.lhs, mismatch.rhs
                 if pair in self._equations or not _seem_equal(*pair):
-                    raise self._unpaired(mismatch).at(mismatch.spans or [self.place]) from None
+                    raise placed(self._unpaired(mismatch), mismatch.spans or [self.place]) from None
                 self._equations[pair] = mismatch.message
             except Error as error:
-                raise error.at([self.place]) from None
+                raise placed(error, [self.place]) from None
 
     def check_dot(self, lhs: Any, rhs: Any) -> None:
         if self.frame.runs and min(getattr(x, "ndim", 0) for x in (lhs, rhs)) > 1:
@@ -322,7 +322,7 @@ class Program(bodies.Conventions):
                 faults.append((f"the body does not see axis {name}", name, "drop its ellipsis"))
             for message, name, remedy in faults:
                 error = self.expression.error(message, *self.expression.named(name), remedy=remedy)
-                raise error.at(tidying.spans_of(op))
+                raise placed(error, tidying.spans_of(op))
 
     def _check_reach(self, round: Round, block: ir.Block) -> None:
         """Nothing that is left of a program may have a tiled axis that its stores lack."""

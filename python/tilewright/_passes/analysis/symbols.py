@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from tilewright._core import symbolic
-from tilewright._core.errors import Error
+from tilewright._core.errors import Error, placed
 from tilewright._core.geometry import Bound, Layout
 from tilewright._core.mlir import func, ir, scf
 from tilewright._core.symbolic import Application, Expr, Size, Variable
@@ -113,7 +113,7 @@ class Symbols:
             try:
                 layout = layout.then(op.as_step([*map(self.size, op.parameters)]), op.level)
             except Error as error:
-                raise error.at(to_spans(op.location)) from None
+                raise placed(error, to_spans(op.location)) from None
             self._views[op.view] = array, layout
         return array, layout
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias, TypeVar
 
-from tilewright._core.errors import Error
+from tilewright._core.errors import Error, placed
 from tilewright._core.mlir import ir
 from tilewright._core.targets import Target
 from tilewright._dialects import tile
@@ -51,7 +51,7 @@ class Lowering:
                 with op.location:
                     results = RULES[op.name](self, op, *(self._values[v] for v in op.operands))
             except Error as error:
-                raise error.at(to_spans(op.location)) from None
+                raise placed(error, to_spans(op.location)) from None
             self.define(op.results, [results] if isinstance(results, ir.Value) else results or ())
 
 

@@ -14,6 +14,10 @@ from tilewright._core.sources import ArraySpec, Dependency
 _hidden: dict[Callable[..., Any], Callable[..., Any]] = {}
 
 
+class NoBackwardError(Error):
+    """A tensor requires a gradient, and the kernel has no backward."""
+
+
 def _torch() -> Any:
     return sys.modules.get("torch")
 

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from tilewright._core.errors import Error, Span
-from tilewright._runtime.pytorch import wants_gradient
+from tilewright._runtime.pytorch import NoBackwardError, wants_gradient
 from tilewright._runtime.pytorch.outline import Outline
 from tilewright._runtime.reporting import for_the_user
 
@@ -22,7 +22,7 @@ def call(kernel: Callable[..., Any], backward: Callable[..., Any] | None, outlin
     if backward is None:
         message = f"{outline.name(wanted[0])} requires a gradient, but the kernel has no backward"
         remedy = "register one with kernel.backward, detach it, or use torch.no_grad()"
-        raise Error(message, remedy=remedy)
+        raise NoBackwardError(message, remedy=remedy)
     _check_outputs(outline)
     step = _Step(backward, outline)
     inputs = [values[slot] for slot in step.input_slots]
@@ -77,7 +77,8 @@ class _Step:
 
         count = len(values) - len(keywords)
         parameters = list(inspect.signature(function).parameters.values())
-        names = [parameter.name for parameter in parameters[len(self.outputs) :]]
+        for_gradients = [p for p in parameters if p.kind < p.VAR_POSITIONAL][: len(self.outputs)]
+        names = [parameter.name for parameter in parameters[len(for_gradients) :]]
         self.takes_result = "result" in names and "result" not in keywords
         by_keyword = {name: slot for slot, name in enumerate(keywords, count)}
         self._positions = dict(enumerate(range(count)))
