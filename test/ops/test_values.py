@@ -168,6 +168,10 @@ def test_cross_entropy_with_probabilities(compare, options):
     compare(*pair("cross_entropy"), 3 * randn(5, 37, 2), torch.rand(5, 37, 2), **options)
 
 
+def test_cross_entropy_of_huge_logits(compare):
+    compare(*pair("cross_entropy"), torch.full((5, 37), 1e8), CLASSES)
+
+
 def test_cross_entropy_with_impossible_classes(compare):
     x = randn(5, 37).index_fill(1, torch.tensor([1, 2]), -math.inf)
     compare(*pair("cross_entropy"), x, CLASSES)

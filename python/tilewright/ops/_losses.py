@@ -24,37 +24,49 @@ def _weight_of(target: Tile, weight: Tile) -> Tile:
     return 1 if weight is None else _at(weight, target)
 
 
-@tw.kernel("b... [c] d..., b... d..., [c] -> b... d..., b... d..., b... d...")
+def _normalizer(x: Tile) -> tuple[Tile, Tile]:
+    """The log-sum-exp in two parts, since a huge logit would swallow the second."""
+    top = tl.max(x := wide(x), 0)
+    return top, tl.log(tl.sum(tl.exp(x - top), 0))
+
+
+def _surprise(x: Tile, top: Tile, rest: Tile) -> Tile:
+    return (top - wide(x)) + rest
+
+
+@tw.kernel("b... [c] d..., b... d..., [c] -> b... d..., b... d..., b... d..., b... d...")
 def _losses(
     x: Tile, target: Tile, weight: Tile, *, ignored: int, smoothing: float | None
 ) -> tuple[Tile, ...]:
-    """Also how much each sample counts for in a mean, and its log-sum-exp."""
+    """Also how much each sample counts for in a mean, and its normalizer."""
     check_floats(x, "input")
     assert isinstance(ignored, int), "ignore_index must be an integer"
     assert target.dtype.is_integer, "target must hold class numbers, or have the shape of input"
     counts = target != ignored
     assert not counts or 0 <= target < tl.size("c"), "a target is not the number of a class"
-    normalizer, share = tl.logsumexp(x, 0), _weight_of(target, weight)
-    loss = share * (normalizer - _at(x, target))
+    normalizer, share = _normalizer(x), _weight_of(target, weight)
+    loss = share * _surprise(_at(x, target), *normalizer)
     if smoothing is not None:
-        every = normalizer - x if weight is None else (normalizer - x) * weight
+        every = _surprise(x, *normalizer)
+        every = every if weight is None else every * weight
         loss = (1 - smoothing) * loss + smoothing * tl.mean(every, 0)
-    results = tl.where(counts, loss, 0), tl.where(counts, share, 0), normalizer
-    return tuple(result.to(normalizer.dtype) for result in results)
+    results = tl.where(counts, loss, 0), tl.where(counts, share, 0), *normalizer
+    return tuple(result.to(normalizer[0].dtype) for result in results)
 
 
-@tw.kernel("b... d..., b... [c] d..., b... d..., [c], b... d... -> b... [c] d...")
+@tw.kernel("b... d..., b... [c] d..., b... d..., [c], b... d..., b... d... -> b... [c] d...")
 def _losses_backward(
     grad: Tile,
     x: Tile,
     target: Tile,
     weight: Tile,
-    normalizer: Tile,
+    top: Tile,
+    rest: Tile,
     *,
     ignored: int,
     smoothing: float | None,
 ) -> Tile:
-    chances = tl.exp(wide(x) - normalizer)
+    chances = tl.exp(-_surprise(x, top, rest))
     slope = (chances + tl.where(tl.index("c") == target, -1.0, 0.0)) * _weight_of(target, weight)
     if smoothing is not None:
         every = chances * tl.size("c") - 1 if weight is None else chances * tl.sum(weight) - weight
@@ -63,10 +75,9 @@ def _losses_backward(
 
 
 @_losses.backward
-def _(
-    grad: Array, _: Array, __: Array, x: Array, target: Array, weight: Array, result: Any, **kw: Any
-) -> Array:
-    return _losses_backward(grad, x, target, weight, result[2], **kw)
+def _(grad: Array, *others: Array, result: Any, **options: Any) -> Array:
+    *_, x, target, weight = others
+    return _losses_backward(grad, x, target, weight, *result[2:], **options)
 
 
 _SOFT = "b... [c] d..., b... [c] d..., [c]"
@@ -83,7 +94,7 @@ def _mass(target: Tile, weight: Tile, smoothing: float | None) -> Tile:
 @tw.kernel(f"{_SOFT} -> b... d...")
 def _soft_losses(x: Tile, target: Tile, weight: Tile, *, smoothing: float | None) -> Tile:
     check_floats(x, "input")
-    loss = tl.sum((tl.logsumexp(x, 0) - x) * _mass(target, weight, smoothing), 0)
+    loss = tl.sum(_surprise(x, *_normalizer(x)) * _mass(target, weight, smoothing), 0)
     return loss.to(loss.dtype)
 
 
@@ -91,7 +102,7 @@ def _soft_losses(x: Tile, target: Tile, weight: Tile, *, smoothing: float | None
 def _soft_losses_backward(
     grad: Tile, x: Tile, target: Tile, weight: Tile, *, smoothing: float | None, to_target: bool
 ) -> Tile:
-    surprise = tl.logsumexp(x, 0) - x
+    surprise = _surprise(x, *_normalizer(x))
     if to_target:
         slope = surprise if smoothing is None else surprise * (1 - smoothing)
         return (grad * (slope if weight is None else slope * weight)).to(target.dtype)
@@ -162,7 +173,7 @@ def cross_entropy(
         if target.shape == input.shape:
             losses, shares = _soft_losses(input, target, weight, **options), None
         elif target.ndim == input.ndim - 1:
-            losses, shares, _ = _losses(input, target, weight, ignored=ignore_index, **options)
+            losses, shares, *_ = _losses(input, target, weight, ignored=ignore_index, **options)
         else:
             raise tw.Error("target must have the shape of input, or that shape without the classes")
         if reduction == "none":
