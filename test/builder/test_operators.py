@@ -222,3 +222,17 @@ def test_integers_are_compared_with_the_exact_python_float(backend):
         (lambda a, limit: a < limit, [True] * 4),
     ]
     check(backend, cases, x, 2**30 + 0.5)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "scalar"), [(np.uint64, -1), (np.uint64, 5), (np.int64, 2**63), (np.uint8, 2**64 - 1)]
+)
+def test_a_uint64_is_compared_exactly(backend, dtype, scalar):
+    @tw.kernel("n -> n, n, n, n")
+    def relations(x, *, s, constant: tl.constexpr):
+        return x < s, s < x, x == s, x >= constant
+
+    x = np.array([0, 5, np.iinfo(dtype).min, np.iinfo(dtype).max], dtype)
+    results = backend.run(relations, x, s=scalar, constant=scalar)
+    expected = [(n < scalar, scalar < n, n == scalar, n >= scalar) for n in x.tolist()]
+    assert [*zip(*results, strict=True)] == expected

@@ -231,6 +231,8 @@ def compare(relation: str, left: object, right: object) -> Value:
     if dtype.is_float:
         dtype, name = _comparable(dtype, (lhs, rhs)), "cmpf"
         predicate = arith.CmpFPredicate["UNE" if relation == "ne" else f"O{relation.upper()}"]
+    elif lhs.dtype != rhs.dtype and dtypes.uint64 in (lhs.dtype, rhs.dtype):
+        return replace(_compare_with_uint64(relation, lhs, rhs), is_weak=is_weak)
     else:
         dtype, name = _working_dtype(dtype, (lhs, rhs), is_narrow=False), "cmpi"
         sign = "" if relation in ("eq", "ne") else "s" if dtype.kind == "int" else "u"
@@ -238,6 +240,13 @@ def compare(relation: str, left: object, right: object) -> Value:
     operands = broadcast(coerce(lhs, dtype), coerce(rhs, dtype))
     result = apply(f"arith.{name}", operands, dtypes.bool_, predicate=int(predicate))
     return replace(result, is_weak=is_weak)
+
+
+def _compare_with_uint64(relation: str, lhs: Value, rhs: Value) -> Value:
+    """No type holds both a uint64 and a negative number, so a negative one decides by its sign."""
+    other, signs = (rhs, (0, -1)) if lhs.dtype == dtypes.uint64 else (lhs, (-1, 0))
+    by_bits = compare(relation, cast(lhs, dtypes.uint64), cast(rhs, dtypes.uint64))
+    return where(other < 0, getattr(operator, relation)(*signs), by_bits)
 
 
 def _comparable(dtype: DType, operands: Sequence[Value]) -> DType:
