@@ -70,6 +70,13 @@ CASES = {
         lambda b, x: tl.max(tl.gather(tile(x, 2, 3), tl.full([2, 2], 3, tl.int32), 1) > -1, 1),
         [0, 0],
     ),
+    "an index that is overhang picks nothing": (
+        ROW,
+        lambda b, x: b.loop(
+            0, 2, lambda i, _: tl.gather(tile(x, 2), tl.arange(8, 10) + x[5 * i].load(), 0), 0
+        ),
+        [0, 0],
+    ),
     "a scan": (ROW, lambda b, x: tl.cumsum(tile(x, 4) + 1, 0, reverse=True), [9, 7, 4, _]),
     "a dot": (
         MATRIX,

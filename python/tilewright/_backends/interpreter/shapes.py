@@ -97,7 +97,7 @@ def gather(op: ir.OpView, decoder: Decoder) -> Evaluate:
             return lanes
         along = [c for c in conditions_of(source) if c.shape[axis] != 1]
         across = [c for c in conditions_of(source) if c.shape[axis] == 1]
-        picked = outside | pick(union(along))
+        picked = (outside | pick(union(along))) & ~union(conditions_of(indices))
         return with_overhang(lanes, [picked, *across, *conditions_of(indices)])
 
     return evaluate

@@ -132,14 +132,19 @@ def _gather(masks: Masks, op: tile.GatherOp) -> None:
     source, emit = masks.emitter(op, op.source), masks.emitter(op, op.tile)
     size, known = masks.shape(op.source)[axis], masks.symbols.ranges.of(indices)
     conditions = [*masks.of(indices), *(c for c in masks.of(op.source) if axis not in c.axes)]
+    picked: list[Lanes] = []
     if known.low < 0 or known.high >= size:
         limit = emit.constant(element_of(indices.type), size)
         in_range = emit.compare("ult", emit.compact(indices), limit)
         op.operands[1] = masks.select(op, (in_range,), indices, 0)
-        conditions.append(emit.involving(in_range, range(len(emit.shape))))
+        picked.append(in_range)
     if along := [c for c in masks.of(op.source) if axis in c.axes]:
         type, keep = with_element(op.tile.type, integer(1)), source.spread(source.all(along))
-        conditions.append(emit.compact(emit.op(tile.GatherOp, type, keep, op.indices, axis=axis)))
+        picked.append(emit.compact(emit.op(tile.GatherOp, type, keep, op.indices, axis=axis)))
+    if picked:
+        # An index that is overhang may hold anything, so it decides nothing.
+        check = emit.any([emit.all(picked), *map(emit.negate, masks.of(indices))])
+        conditions.append(emit.involving(check, range(len(emit.shape))))
     masks.set(op.tile, conditions)
 
 
