@@ -217,3 +217,25 @@ def test_the_caller_never_imports_triton():
         text=True,
     )
     assert (run.returncode, run.stdout, run.stderr) == (0, "", "")
+
+
+def never_a_turn(b, x):
+    return b.while_loop(lambda s: s[0] < 0, lambda s: (s[0] + 1, s[1] + x.load()), (0, 1.0))[1]
+
+
+def never_a_branch(b, x):
+    def turn(_, state):
+        flag, total = state
+        return b.branch(flag > 0, lambda: (flag + 1, total + x.load()), lambda: (flag, total))
+
+    return b.loop(0, b.scalar("turns", int), turn, (0, 1.0))[1]
+
+
+@pytest.mark.parametrize(("compute", "scalars"), [(never_a_turn, ()), (never_a_branch, (3,))])
+def test_code_that_never_runs_compiles(backend, compute, scalars):
+    with tw.Builder() as b:
+        x = b.array("x", [16], tw.float32)
+        x.store(compute(b, x))
+    backend.run(b.kernel, x := np.zeros(16, np.float32), *scalars)
+    assert x.tolist() == [1] * 16
+    assert "ld.global" not in b.kernel.compile(x, *scalars).ptx

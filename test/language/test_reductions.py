@@ -147,18 +147,33 @@ def test_dots_of_every_type(backend, rng, dtype, total):
     check(backend, cases, a, b, once=True)
 
 
-@pytest.mark.parametrize(("left", "right"), [((1, 3), (3, 4)), ((16, 16, 1), (16, 1, 1))])
-def test_f64_dots_smaller_than_the_instruction(backend, rng, left, right):
-    a, b = (rng.integers(-4, 5, shape).astype(np.float64) for shape in (left, right))
+@pytest.mark.parametrize(
+    ("dtype", "left", "right"),
+    [
+        (np.float64, (1, 3), (3, 4)),
+        (np.float64, (16, 16, 1), (16, 1, 1)),
+        (np.int8, (16, 3, 4), (16, 4, 1)),
+        (np.float16, (8, 2, 16), (8, 16, 4)),
+    ],
+)
+def test_dots_smaller_than_the_instruction(backend, rng, dtype, left, right):
+    a, b = (rng.integers(-4, 5, shape).astype(dtype) for shape in (left, right))
     with tw.Builder() as builder:
-        x, y = (
-            builder.array(n, list(v.shape), tw.float64) for n, v in zip("xy", (a, b), strict=True)
-        )
+        x, y = builder.array("x", left, dtype), builder.array("y", right, dtype)
         builder.array("out", list((a @ b).shape), tw.float64).store(tl.dot(x.load(), y.load()))
-    out = np.empty_like(a @ b)
+    out = np.empty((a @ b).shape)
     backend.run(builder.kernel, a, b, out)
     np.testing.assert_array_equal(out, a @ b)
-    assert "f64" in builder.kernel.compile(a, b, out).ptx
+    assert "mma" in builder.kernel.compile(a, b, out).ptx
+
+
+def test_a_scan_beside_an_axis_of_size_one(backend, rng):
+    x, at = rng.integers(9, size=(32, 4, 16)), rng.integers(4, size=(32, 1, 16))
+    with tw.Builder() as b:
+        source, indices = b.array("x", x.shape, tw.int32), b.array("at", at.shape, tw.int32)
+        indices.store(tl.cumsum(tl.gather(source.load(), indices.load(), 1), 0))
+    backend.run(b.kernel, x.astype(np.int32), out := at.astype(np.int32))
+    np.testing.assert_array_equal(out, np.take_along_axis(x, at, 1).cumsum(0))
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.int8])

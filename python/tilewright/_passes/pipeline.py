@@ -28,6 +28,6 @@ PIPELINE: tuple[Pass | str, ...] = (
     Simplify(),
     CLEAN_UP,
     NarrowIndices(),
-    f"{CLEAN_UP},loop-invariant-code-motion",
+    f"sccp,{CLEAN_UP},loop-invariant-code-motion",
     ConvertToTriton(),
 )

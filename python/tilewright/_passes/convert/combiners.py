@@ -30,8 +30,8 @@ from tilewright._passes.rewriting import sources_of
 Body: TypeAlias = Callable[..., Sequence[ir.Value]]
 """Takes the left scalars and then the right ones, and combines them."""
 
-_F64_INSTRUCTION = 16, 8
-"""Rows and columns. Triton fails on a smaller f64 dot, or gets a batch of them wrong."""
+_INSTRUCTION = 16, 8
+"""Rows and columns. Triton gets a batch of smaller dots wrong, and fails on even one of f64."""
 
 _FP8_PARTIAL_SUM = 128
 """Hopper adds fp8 products in fewer than 32 bits. This many go to the f32 accumulator at once."""
@@ -53,7 +53,13 @@ def _combine(
         pairs = zip(values, likes, strict=True)
         return [cast("arith.trunci", value, element_of(like.type)) for value, like in pairs]
 
-    packed, shape = pack(sources), list(shape_of(sources[0].type))
+    shape = list(shape_of(sources[0].type))
+    squeezed = [size for a, size in enumerate(shape) if size != 1 or a == axis]
+    if reverse is not None and squeezed != shape:
+        # Triton's scan reads the wrong threads if a layout spreads some along an axis of size 1.
+        sources, axis = [reshape(v, squeezed) for v in sources], axis - shape[:axis].count(1)
+        return [reshape(value, shape) for value in _combine(sources, axis, body, reverse)]
+    packed = pack(sources)
     attributes: dict[str, object] = {"axis": tt.i32_attribute(axis)}
     if reverse is None:
         packed = [*map(_hide_product, packed)]
@@ -125,7 +131,9 @@ def _dot(
     depth = max(shape_of(lhs.type)[-1], tt.shortest_dot(dtype_of(lhs.type)))
     precision = get_attribute(op, "precision", "ieee") if dtype == dtypes.float32 else "tf32"
     shape = shape_of(op.tile.type)
-    rows, columns = map(max, shape[-2:], _F64_INSTRUCTION if dtype == dtypes.float64 else (1, 1))
+    uses_tensor_cores = precision == "tf32" if dtype.is_float else dtype.bits == 8
+    needs_room = dtype == dtypes.float64 or (uses_tensor_cores and rank > 2)
+    rows, columns = map(max, shape[-2:], _INSTRUCTION if needs_room else (1, 1))
     accumulator = _pad(_pad(accumulator, rank - 2, rows), rank - 1, columns)
     product = build(
         tt.DotOp,

@@ -1,9 +1,12 @@
 """Ops that Triton takes as they are, control flow, and what a program does besides computing."""
 
+from collections.abc import Sequence
+
 from tilewright._core.errors import Error
 from tilewright._core.mlir import ir
 from tilewright._dialects import tile, tt
 from tilewright._dialects.attributes import get_attribute
+from tilewright._dialects.constants import constant_value
 from tilewright._dialects.declare import create
 from tilewright._dialects.types import dtype_of
 from tilewright._passes.convert.casts import widen
@@ -27,9 +30,20 @@ def _for(
     return _unchanged(lowering, op, start, stop, *rest)
 
 
+@rule("scf.while")
+def _while(lowering: Lowering, op: ir.OpView, *starts: ir.Value) -> Sequence[ir.Value]:
+    *test, end = (block := op.before.blocks[0]).operations
+    if constant_value(end.condition) != 0:
+        return list(_unchanged(lowering, op, *starts))
+    # Triton 3.6 crashes on a load in code that it can prove never to run.
+    lowering.define(block.arguments, starts)
+    lowering.lower(test)
+    return [lowering[value] for value in end.args]
+
+
 @rule(*(f"arith.{name}" for name in f"{_INTEGER_OPS} {_FLOAT_OPS} select".split()))
 @rule("math.absf", "math.absi")
-@rule("scf.while", "scf.if", "scf.condition", "scf.yield")
+@rule("scf.if", "scf.condition", "scf.yield")
 def _unchanged(lowering: Lowering, op: ir.OpView, *operands: ir.Value) -> ir.OpResultList:
     attributes = dict(op.attributes.items())
     copy = ir.Operation.create(
