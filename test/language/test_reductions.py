@@ -167,13 +167,18 @@ def test_dots_smaller_than_the_instruction(backend, rng, dtype, left, right):
     assert "mma" in builder.kernel.compile(a, b, out).ptx
 
 
-def test_a_scan_beside_an_axis_of_size_one(backend, rng):
-    x, at = rng.integers(9, size=(32, 4, 16)), rng.integers(4, size=(32, 1, 16))
+@pytest.mark.parametrize(
+    ("shape", "picks", "warps"), [((32, 4, 16), 1, 4), ((8, 16, 16), 4, 1), ((8, 128, 2), 2, 4)]
+)
+def test_a_scan_of_a_gather_that_shortens_an_axis(backend, rng, shape, picks, warps):
+    x, at = rng.integers(9, size=shape), rng.integers(shape[1], size=(shape[0], picks, shape[2]))
     with tw.Builder() as b:
         source, indices = b.array("x", x.shape, tw.int32), b.array("at", at.shape, tw.int32)
         indices.store(tl.cumsum(tl.gather(source.load(), indices.load(), 1), 0))
-    backend.run(b.kernel, x.astype(np.int32), out := at.astype(np.int32))
-    np.testing.assert_array_equal(out, np.take_along_axis(x, at, 1).cumsum(0))
+    kernel, arrays = b.kernel.configure(warps=warps), (x.astype(np.int32), at.astype(np.int32))
+    backend.run(kernel, *arrays)
+    np.testing.assert_array_equal(arrays[1], np.take_along_axis(x, at, 1).cumsum(0))
+    assert "shfl" in kernel.compile(*arrays).ptx
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.int8])

@@ -25,6 +25,7 @@ from tilewright._passes.convert.ops import (
     select,
     width_of,
 )
+from tilewright._passes.convert.shapes import gather
 from tilewright._passes.rewriting import sources_of
 
 Body: TypeAlias = Callable[..., Sequence[ir.Value]]
@@ -125,7 +126,9 @@ def _dot(
     elif dtype == dtypes.float64:
         # Triton lays a factor out for the narrowest load that it can see, and then fails for f64.
         lhs, rhs = (
-            _first_lanes(value, rank - 1, shape_of(value.type)[-1]) if _is_widened(old) else value
+            _first_lanes(lowering, value, rank - 1, shape_of(value.type)[-1])
+            if _is_widened(old)
+            else value
             for old, value in ((op.lhs, lhs), (op.rhs, rhs))
         )
     depth = max(shape_of(lhs.type)[-1], tt.shortest_dot(dtype_of(lhs.type)))
@@ -146,7 +149,7 @@ def _dot(
     )
     for axis in (rank - 2, rank - 1):
         if shape_of(product.type)[axis] != shape[axis]:
-            product = _first_lanes(product, axis, shape[axis])
+            product = _first_lanes(lowering, product, axis, shape[axis])
     return product
 
 
@@ -155,11 +158,10 @@ def _is_widened(value: ir.Value) -> bool:
     return any(dtype_of(load.type).bits < dtype_of(value.type).bits for load in loads)
 
 
-def _first_lanes(value: ir.Value, axis: int, size: int) -> ir.Value:
+def _first_lanes(lowering: Lowering, value: ir.Value, axis: int, size: int) -> ir.Value:
     shape = shape_of(value.type)
     shorter = [*shape[:axis], size, *shape[axis + 1 :]]
-    type, indices = with_shape(value.type, shorter), broadcast(iota(size), shorter, [axis])
-    return build(tt.GatherOp, type, value, indices, axis=tt.i32_attribute(axis))
+    return gather(lowering, value, broadcast(iota(size), shorter, [axis]), axis)
 
 
 def _pad(value: ir.Value, axis: int, size: int) -> ir.Value:

@@ -11,6 +11,7 @@ from tilewright._dialects.locations import error_at, to_spans
 from tilewright._dialects.types import shape_of
 from tilewright._passes.analysis.ranges import Ranges
 from tilewright._passes.convert.precision import Precision
+from tilewright._passes.rewriting import walk
 
 Rule: TypeAlias = Callable[..., Any]
 """Takes the lowering, an op and its lowered operands. Gives a value, several, or `None`."""
@@ -35,6 +36,7 @@ class Lowering:
         self.target = target
         self.ranges = ranges
         self.precision = Precision(grid)
+        self.has_scan = bool(walk(grid, tile.ScanOp | tile.ScanWithOp))
         self._values: dict[ir.Value, ir.Value] = {}
 
     def __getitem__(self, value: ir.Value | None) -> ir.Value:

@@ -5,7 +5,7 @@ from tilewright._core.mlir import ir
 from tilewright._dialects import tile, tt
 from tilewright._dialects.attributes import get_attribute
 from tilewright._dialects.constants import constant, constant_value
-from tilewright._dialects.types import element_of, integer, shape_of, with_element
+from tilewright._dialects.types import element_of, integer, shape_of, with_shape
 from tilewright._passes.analysis.ranges import Range
 from tilewright._passes.convert.lowering import Lowering, rule
 from tilewright._passes.convert.ops import (
@@ -67,12 +67,19 @@ def _gather(lowering: Lowering, op: tile.GatherOp, source: ir.Value, indices: ir
         indices = select(compare("ult", indices, lanes), indices, 0)
     if width_of(source) == 1:
         source = cast("arith.extui", source, integer(8))
-    shape = shape_of(op.tile.type)
+    picked = gather(lowering, source, resize(indices, 32), axis)
+    return cast("arith.trunci", picked, element_of(op.tile.type))
+
+
+def gather(lowering: Lowering, source: ir.Value, indices: ir.Value, axis: int) -> ir.Value:
+    shape, lanes = shape_of(indices.type), shape_of(source.type)[axis]
+    attributes: dict[str, object] = {"axis": tt.i32_attribute(axis)}
+    if shape[axis] < lanes and lowering.has_scan:
+        # Triton would give the result the source's layout, whose spare threads break a scan.
+        attributes["efficient_layout"] = None
     if len(shape) > 1 and shape[axis] > lanes:
         # Triton cannot lay out a gather that lengthens one of several axes, so repeat the source.
         repeated = (*shape[:axis], shape[axis] // lanes, lanes, *shape[axis + 1 :])
         kept = [other for other in range(len(repeated)) if other != axis]
         source = reshape(broadcast(source, repeated, kept), shape)
-    type = with_element(op.tile.type, element_of(source.type))
-    picked = build(tt.GatherOp, type, source, resize(indices, 32), axis=tt.i32_attribute(axis))
-    return cast("arith.trunci", picked, element_of(op.tile.type))
+    return build(tt.GatherOp, with_shape(source.type, shape), source, indices, **attributes)
