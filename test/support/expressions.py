@@ -11,6 +11,8 @@ from support.views import random_chain
 from tilewright._core import geometry
 
 WHOLE_AXES = ("m", "n", "k")
+POWERS_OF_TWO = (1, 2, 4, 8, 16, 32, 64)
+"""Extents that need no masks, and vary the layouts that Triton picks."""
 NARROW = {"int32": "int8", "float32": "float16"}
 """What tensor cores multiply, for each type that they add in."""
 STORED = ("int8", "int16", "int64", "float16", "bfloat16", "float8_e4m3fn", "float64")
@@ -90,7 +92,8 @@ class Generator:
             return self.leaf(shape, scope)
         makers = [self.leaf, self.shared, self.call, self.branch, self.reduction, self.reduction]
         makers += [self.elementwise] * 3 + [self.loop] * 2
-        makers += [self.scan, self.gather, self.broadcast, self.reshape] * bool(shape)
+        moves = [self.scan, self.gather, self.broadcast, self.reshape, self.reorder]
+        makers += moves * bool(shape) * (3 if self.extents == POWERS_OF_TWO else 1)
         makers += [self.walk] * 2 * (self.has_grid and len(shape) < 3)
         makers += [self.transpose, self.dot, self.dot] * (len(shape) > 1)
         return self.choose.choice(makers)(shape, scope) or self.value(shape, scope)
@@ -108,6 +111,7 @@ class Generator:
         """One more axis for a tile. It spans no whole axis twice, and stays small."""
         lanes = math.prod(self.sizes.get(extent, extent) or 1 for extent in beside)
         most = 2**17 if self.extents == WHOLE_AXES else 2**14 if len(beside) < 3 else 2**11
+        most = min(most, 2**12) if self.extents == POWERS_OF_TWO else most
         fitting = [n for n in self.extents if lanes * self.sizes.get(n, n) <= most]
         return self.choose.choice(
             [n for n in fitting if n not in beside or n not in self.sizes] or [2]
@@ -258,11 +262,29 @@ class Generator:
 
     def gather(self, shape, scope):
         axis = self.choose.randrange(len(shape))
-        source = (*shape[:axis], self.choose.choice([1, 3, 4, 6]), *shape[axis + 1 :])
+        others = shape[:axis] + shape[axis + 1 :]
+        is_power = self.extents == POWERS_OF_TWO
+        length = self.extent(others) if is_power else self.choose.choice([1, 3, 4, 6])
+        source = (*shape[:axis], length, *shape[axis + 1 :])
         index = "tl.cast({1}, tl.int32)"
         if not self.has_grid or self.choose.random() < 0.5:
             index += f" % {source[axis]}"
         return self.node(f"tl.gather({{0}}, {index}, {axis})", shape, scope, source, shape)
+
+    def reorder(self, shape, scope):
+        axis = self.choose.randrange(len(shape))
+        if not isinstance(size := shape[axis], int):
+            return None
+        choices = [
+            (f"tl.flip({{0}}, {axis})", [size]),
+            (f"tl.sort({{0}}, {axis})", [size]),
+            (f"tl.topk({{0}}, {size}, {axis})", [2 * size]),
+        ]
+        if size > 1:
+            choices.append((f"tl.cat({{0}}, {{1}}, dim={axis})", [size // 2, size - size // 2]))
+        template, lengths = self.choose.choice(choices)
+        sources = [(*shape[:axis], length, *shape[axis + 1 :]) for length in lengths]
+        return self.node(template, shape, scope, *sources)
 
     def broadcast(self, shape, scope):
         axis = self.choose.randrange(len(shape))

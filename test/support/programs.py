@@ -10,7 +10,7 @@ import numpy as np
 import tilewright as tw
 import tilewright.language as tl
 from support import whole_arrays
-from support.expressions import WHOLE_AXES, Generator, Input, Node, Scope, spell
+from support.expressions import POWERS_OF_TWO, WHOLE_AXES, Generator, Input, Node, Scope, spell
 from support.whole_arrays import View
 from tilewright._core.dtypes import as_dtype
 
@@ -39,6 +39,8 @@ class Case:
                 (False, (*WHOLE_AXES * 3, 1, 3, 4)),
                 (False, WHOLE_AXES),
                 (False, WHOLE_AXES),
+                (False, POWERS_OF_TWO),
+                (False, POWERS_OF_TWO),
                 (True, (1, 2, 3, 4, 5, 6, 8, "B")),
                 (True, (1, 2, 3, 4)),
                 (True, (16, 16, 32, 24)),
@@ -73,6 +75,7 @@ class Case:
         options |= {name: choose.choice([None, True]) for name in ("persistent", "bulk_copies")}
         options |= {"B": sizes["B"], "band": choose.choice([None, None, 2, 3])}
         options |= {"splits": choose.choice([None, None, 2, 3]), "repack": choose.random() < 0.5}
+        options["warps"] = choose.choice([None, 1, 2, 4, 8]) if extents == POWERS_OF_TWO else None
         chosen = tuple(choose.choice(writes) for _ in outputs)
         inputs = generator.inputs
         return Case(seed, dtype, sizes, has_grid, inputs, tuple(outputs), chosen, options, rows)

@@ -9,6 +9,7 @@ from numpy import (  # noqa: F401
     exp,
     exp2,
     expand_dims,
+    flip,
     float32,
     float64,
     full,
@@ -18,6 +19,7 @@ from numpy import (  # noqa: F401
     maximum,
     minimum,
     reshape,
+    sort,
     where,
 )
 
@@ -75,6 +77,14 @@ def associative_scan(x, axis, combiner, reverse):
     flipped = axis if reverse else ()
     scanned = np.frompyfunc(combiner, 2, 1).accumulate(np.flip(x, flipped), axis)
     return cast(np.flip(scanned, flipped), x.dtype)
+
+
+def topk(x, count, axis):
+    return np.flip(np.sort(x, axis), axis).take(range(count), axis)
+
+
+def cat(first, second, dim):
+    return np.concatenate([first, second], dim)
 
 
 def dot(lhs, rhs, accumulator=0):
