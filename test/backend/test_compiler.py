@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import tilewright as tw
+import tilewright.language as tl
 from support.snippets import Snippet, compile_text, tensor
 from tilewright._backends.triton import Binary, OutOfResources, compiler, pool, toolchain
 
@@ -239,3 +240,15 @@ def test_code_that_never_runs_compiles(backend, compute, scalars):
     backend.run(b.kernel, x := np.zeros(16, np.float32), *scalars)
     assert x.tolist() == [1] * 16
     assert "ld.global" not in b.kernel.compile(x, *scalars).ptx
+
+
+def test_a_persistent_program_with_a_loop_that_reads_nothing_compiles(backend):
+    with tw.Builder() as b:
+        x, turns = b.array("x", [None], tw.int32).tile([16]), b.scalar("turns", int)
+        with b.grid(*x.shape) as (i,):
+            start = tl.full([16], 2, tl.int32)
+            x[i] = b.loop(0, turns, lambda _, s: s * s + x[0].load(False, 1), start)
+    kernel, x = b.kernel.configure(persistent=True), np.zeros(99, np.int32)
+    backend.run(kernel, x, 2)
+    assert x.tolist() == [26] * 99
+    assert kernel.compile(x, 2).cubin

@@ -27,7 +27,17 @@ def _for(
     if least > lowering.ranges.of(op.lowerBound).high and walk(op, tile.DotOp):
         # If LLVM keeps a way around the loop, ptxas may run its `wgmma`s one at a time.
         stop = apply("arith.maxsi", stop, least)
+    inner = [child for child in op.body.operations if child.name == "scf.for"]
+    if "tt.flatten" in op.attributes and not any(map(_reads_memory, inner)):
+        # Triton 3.6 may hoist such an inner loop, and then crashes when it looks for it.
+        del op.attributes["tt.flatten"]
     return _unchanged(lowering, op, start, stop, *rest)
+
+
+def _reads_memory(loop: ir.OpView) -> bool:
+    masks = [load.mask for load in walk(loop, tile.LoadOp)]
+    is_on = (mask is None or constant_value(mask) != 0 for mask in masks)
+    return any(is_on) or bool(walk(loop, tile.BulkLoadOp))
 
 
 @rule("scf.while")
