@@ -1,5 +1,7 @@
 """Bad input gets a `tw.Error` at the user's line, before anything is written."""
 
+import collections
+import heapq
 import linecache
 import math
 
@@ -29,6 +31,49 @@ def one_branch(x, n):
     if n > 0:
         y = 1
     x = y  # here
+
+
+@refused("cannot change a deque that was made before it")
+def a_deque_in_a_loop(x, n):
+    queue = collections.deque()
+    for _ in range(n):
+        queue.append(1)  # here
+    x = len(queue)
+
+
+@refused("cannot change a list that was made before it")
+def a_list_changed_by_native_code(x, n):
+    heap = []
+    if n > 0:  # here
+        heapq.heappush(heap, 1)
+    x = len(heap)
+
+
+def tally():
+    marks = []
+    return lambda: marks.append(1) or len(marks)  # here
+
+
+@refused("cannot change a list that was made before it")
+def a_list_in_a_closure(x, n):
+    count = tally()
+    if n > 0:
+        count()
+    x = count()
+
+
+@refused("how much of `items` this loop leaves")
+def the_rest_of_an_iterator(x, n):
+    items = iter((1, 2, 3))
+    for item in items:  # here
+        if item > n:
+            break
+    x = sum(items)
+
+
+@refused("known only at run time")
+def the_truth_of_a_range(x, n):
+    x = 1 if range(n) else 0  # here
 
 
 @refused("`y` is not available after the run-time loop")

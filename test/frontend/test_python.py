@@ -1,11 +1,14 @@
 """Python means Python: each function gives in a kernel what it gives when Python runs it."""
 
+import collections
 import dataclasses
 import enum
 import functools
+import heapq
 import itertools
 import math
 import operator
+import types
 from typing import NamedTuple
 
 import numpy as np
@@ -289,6 +292,42 @@ def augmented_assignments(a, b):
     return a
 
 
+doubled = 1000  # The function below has a variable of this name.
+
+
+@case
+def assignment_in_a_filter(a, b):
+    return sum([doubled * a for k in (1, 2, 3) if (doubled := 2 * k) > 2]) + doubled * b
+
+
+@case
+def generators_are_lazy(a, b):
+    factor, seen = a, []
+    multiples = (factor * k for k in (1, 2))
+    if b > 0:
+        factor = b
+    any(seen.append(k) or k > 1 for k in range(5))
+    all(seen.append(k) or k < 1 for k in range(5))
+    return sum(multiples) + 100 * len(seen) + 1000 * next(k for k in itertools.count() if k > 3)
+
+
+@case
+def changes_by_native_code(a, b):
+    queue, heap, holder = collections.deque(), [], types.SimpleNamespace(count=[0])
+    table = alias = np.zeros(2, int)
+    table += 1
+    for k in range(4):
+        queue.append(k)
+        a += b
+    for k in range(3):
+        heapq.heappush(heap, 1)
+        a += k
+    for _ in range(2):
+        holder.count[0] += 1
+        a += b
+    return a + 100 * len(queue) + 1000 * len(heap) + 10000 * holder.count[0] + alias[0]
+
+
 @pytest.mark.parametrize("function", FUNCTIONS, ids=lambda function: function.__name__)
 def test_a_function_means_what_it_does_in_python(backend, function):
     def application(a, b, out):
@@ -300,6 +339,21 @@ def test_a_function_means_what_it_does_in_python(backend, function):
     has_loops = function in (ranges, break_and_continue, return_from_nested_loops)
     (backend.run if has_loops else backend.run_once)(kernel, a, b, out)
     assert out.tolist() == [function(*pair) for pair in pairs]
+
+
+def test_the_condition_of_a_loop_runs_once_a_turn(backend):
+    def application(counter, out):
+        def ticket():
+            return tw.language.atomic_add(counter, 1)
+
+        turns = 0
+        while ticket() < 5:
+            turns += 1
+        out = turns
+
+    counter, out = np.array([0, 4, 5], np.int32), np.zeros(3, np.int32)
+    backend.run(tiled(application, (counter, out), 1), counter, out)
+    assert (counter.tolist(), out.tolist()) == ([6, 6, 6], [5, 1, 0])
 
 
 def test_boolean_operators_work_lane_by_lane(backend):

@@ -13,12 +13,13 @@ from tilewright._builder.tracing import array_rules
 from tilewright._core import places
 from tilewright._core.errors import Error, placed
 from tilewright._core.sources import ArraySpec, Dependency, constant_key
-from tilewright._frontend.bodies.dependencies import Dependencies, home
+from tilewright._frontend.bodies.dependencies import Dependencies, home, is_constant
+from tilewright._frontend.bodies.objects import parts, reachable
 from tilewright._fusion.libraries import Library, describe, is_array, quick_signer, signature_of
 from tilewright._fusion.programs import Program
 from tilewright._fusion.tracing import FunctionGraph
 from tilewright._runtime import pytorch
-from tilewright._runtime.arrays import Array
+from tilewright._runtime.arrays import Array, unwrap
 from tilewright._runtime.overlap import overlap
 from tilewright._runtime.ragged import as_jagged, is_jagged
 from tilewright._runtime.reporting import for_the_user
@@ -64,12 +65,18 @@ class Fused:
         """The same function with a kernel for each operation, for debugging."""
         return Fused(self._function, merge=False)
 
-    def __call__(self, /, *args: Any, graph: bool = False, **kwargs: Any) -> Any:
-        """With `graph`, run nothing, and return the kernels and their calls as text."""
-        return pytorch.uncompiled(Fused._call)(self, args, kwargs, graph)
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """With `graph=True`, run nothing, and return the kernels and their calls as text.
 
-    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any], wants_text: bool) -> Any:
+        A function that has a parameter named `graph` gets that keyword itself.
+        """
+        return pytorch.uncompiled(Fused._call)(self, args, kwargs)
+
+    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         with for_the_user():
+            wants_text = False
+            if "graph" in kwargs and "graph" not in inspect.signature(self._function).parameters:
+                wants_text = kwargs.pop("graph")
             if isinstance(outer := array_rules(), FunctionGraph) and not wants_text:
                 return self._run_in(outer, args, kwargs)
             inputs: list[Any] = []
@@ -85,8 +92,8 @@ class Fused:
                 pytorch.mark_written(inputs[index] for index in trace.written)
             outputs = iter(trace.program(inputs))
             if trace.result is _Output:
-                return _owner(next(outputs))
-            return _map(lambda x: _owner(next(outputs)) if x is _Output else x, trace.result)
+                return unwrap(next(outputs))
+            return _map(lambda x: unwrap(next(outputs)) if x is _Output else x, trace.result)
 
     def _trace(self, args: tuple[Any, ...], kwargs: dict[str, Any], inputs: list[Any]) -> _Trace:
         outputs: list[Value] = []
@@ -98,6 +105,7 @@ class Fused:
         def leave(leaf: Any) -> Any:
             leaf = graph.capture(leaf) if is_array(leaf) else leaf
             if not isinstance(leaf, Value):
+                _expect_no_traced_arrays(leaf)
                 return leaf
             if leaf.is_weak and leaf.number is not None:
                 return leaf.number
@@ -135,17 +143,15 @@ class _Surroundings(Dependencies):
     """What a function may read besides its arguments. It does not look into installed libraries."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__()
-        self._package = home(function).partition(".")[0]
+        super().__init__(function)
         self.read_whole(function)
 
     def read_whole(self, value: object) -> None:
         self.read_opaque(self.watch(value))
 
     def watch(self, value: Any) -> Any:
-        package = home(value).partition(".")[0]
-        is_installed = isinstance(value, FunctionType) and "-packages" in value.__code__.co_filename
-        is_library = package == "tilewright" or (is_installed and package != self._package)
+        is_library = home(value).partition(".")[0] == "tilewright"
+        is_library |= isinstance(value, FunctionType) and self.is_third_party(value)
         return value if is_library else super().watch(value)
 
 
@@ -164,6 +170,13 @@ def fuse(function: Callable[..., Any]) -> Fused:
 
 def _is_input(leaf: object) -> bool:
     return isinstance(leaf, float) or is_array(leaf)
+
+
+def _expect_no_traced_arrays(result: object) -> None:
+    held = reachable([result], lambda value: () if is_constant(value) else parts(value))
+    if any(isinstance(value, Value) for value in held.values()):
+        message = f"a fused function cannot return arrays in a {type(result).__name__}"
+        raise Error(message, remedy="use a tuple, a named tuple, a list or a dict")
 
 
 def _flatten(tree: Any, inputs: list[Any]) -> Any:
@@ -215,7 +228,3 @@ def _check(inputs: Sequence[Any], written: set[int]) -> None:
 
 def _others(inputs: Sequence[Any], index: int) -> Iterator[Array]:
     return (describe(value) for n, value in enumerate(inputs) if n != index and is_array(value))
-
-
-def _owner(result: Any) -> Any:
-    return result.owner if isinstance(result, Array) else result

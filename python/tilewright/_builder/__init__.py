@@ -12,7 +12,7 @@ from tilewright._builder.casts import bitcast, cast
 from tilewright._builder.checks import equate, print_values, require, truth
 from tilewright._builder.combining import combine_with, dot, reduce, scan
 from tilewright._builder.control import Range, Unrolled, branch, for_loop, grid, unroll, while_loop
-from tilewright._builder.joining import UNSET, JoinError
+from tilewright._builder.joining import UNSET
 from tilewright._builder.memory import atomic, barrier, load, store
 from tilewright._builder.operators import absolute, binary, compare, invert, negate, where
 from tilewright._builder.promotion import check_fits
@@ -32,7 +32,6 @@ from tilewright._builder.views import Place, Selection, View
 __all__ = [
     "UNSET",
     "Arrangeable",
-    "JoinError",
     "Operand",
     "Pace",
     "Place",

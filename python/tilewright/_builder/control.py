@@ -47,6 +47,9 @@ class Range:
             raise Error("the step of a loop must not be zero")
         return iter(range(self.start, self.stop, self.step))
 
+    def __bool__(self) -> bool:
+        return any(True for _ in self)
+
 
 @contextmanager
 def grid(counts: Sequence[object], *, flat: bool = False) -> Iterator[tuple[Value, ...]]:

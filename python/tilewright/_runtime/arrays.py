@@ -118,6 +118,13 @@ class Array:
 _launcher.set_up(Array, np.integer, np.floating, MISSING)
 
 
+def unwrap(result: Any) -> Any:
+    """What a call returns, with each `Array` as the user's library has it."""
+    if isinstance(result, tuple):
+        return tuple(map(unwrap, result))
+    return result.owner if isinstance(result, Array) else result
+
+
 @for_the_user()
 def spec(shape: int | Iterable[int], dtype: object) -> ArraySpec:
     """Stands in for a contiguous, aligned array in `kernel.compile`."""

@@ -14,7 +14,7 @@ from tilewright._core.targets import DEFAULT_TARGET, as_target
 from tilewright._dialects.context import mlir_context
 from tilewright._dialects.tile import Config
 from tilewright._runtime import _launcher, export, interchange, pytorch, ragged
-from tilewright._runtime.arrays import Array
+from tilewright._runtime.arrays import Array, unwrap
 from tilewright._runtime.calls import Call
 from tilewright._runtime.choices import Choices
 from tilewright._runtime.compiled import CompiledKernel
@@ -172,7 +172,7 @@ class Kernel(_launcher.Launcher):
             if others:
                 stack.enter_context(Device.get(next(iter(foreign.values())).device).current())
                 stack.enter_context(Stream(stream).joining(others))
-            return _unwrap(passed.replaced(readable).to(self))
+            return unwrap(passed.replaced(readable).to(self))
 
     def _interpret(self, call: Call) -> None:
         target = as_target(DEFAULT_TARGET)
@@ -238,9 +238,3 @@ def _leaves(value: Any) -> Iterator[Any]:
             yield from _leaves(item)
     else:
         yield value
-
-
-def _unwrap(result: Any) -> Any:
-    if isinstance(result, tuple):
-        return tuple(map(_unwrap, result))
-    return result.owner if isinstance(result, Array) else result

@@ -7,22 +7,14 @@ from array import array
 from collections import deque
 from collections.abc import Callable, Hashable, ItemsView, Iterator, KeysView, ValuesView
 from functools import partial
-from types import (
-    BuiltinFunctionType,
-    CellType,
-    FunctionType,
-    MemberDescriptorType,
-    MethodType,
-    ModuleType,
-)
+from types import BuiltinFunctionType, CellType, FunctionType, MethodType, ModuleType
 from typing import Any, Literal
 
 import numpy as np
 
 from tilewright._core.sources import MISSING, Dependency, constant_key
+from tilewright._frontend.bodies.objects import CONTAINERS, bound_parts, elements, slots
 from tilewright._frontend.bodies.source import nested_code
-
-CONTAINERS = (list, dict, set)
 
 _CONSTANTS = (type(None), int, float, complex, str, bytes, range, np.generic, np.dtype)
 _SEQUENCES = (array, bytearray, deque, memoryview, KeysView, ValuesView, ItemsView)
@@ -49,7 +41,7 @@ def is_library(function: FunctionType) -> bool:
     """Whether `function` is one whose result we take to follow from its arguments."""
     file = function.__code__.co_filename
     is_installed = file.startswith(("<frozen", sys.base_prefix)) or "-packages" in file
-    return is_installed and home(function).partition(".")[0] in _LIBRARIES
+    return is_installed and _package_of(function) in _LIBRARIES
 
 
 def is_constant(value: object) -> bool:
@@ -61,30 +53,41 @@ def is_array(value: object) -> bool:
     return hasattr(type(value), "__dlpack__") and not isinstance(value, np.ndarray)
 
 
-def elements(value: object) -> Iterator[Any]:
-    """What a tuple or a built-in container holds."""
-    if isinstance(value, (tuple, frozenset, *CONTAINERS)):
-        yield from value.values() if isinstance(value, dict) else value
+def _package_of(value: object) -> str:
+    while parts := bound_parts(value):
+        value = parts[0]
+    return home(value).partition(".")[0]
 
 
-def _slots(cls: type) -> list[str]:
-    members = (vars(base).items() for base in cls.__mro__ if "__slots__" in vars(base))
-    return [name for items in members for name, m in items if isinstance(m, MemberDescriptorType)]
+def _is_users(namespace: type | ModuleType) -> bool:
+    return _package_of(namespace) not in _LIBRARIES and not is_ours(namespace)
 
 
 class Dependencies:
     """Reads the world outside a kernel, and remembers what it saw."""
 
-    def __init__(self) -> None:
+    def __init__(self, body: object = None) -> None:
+        self.body = body
+        """The user's function. Its package is no third party, even if that is installed."""
         self._seen: dict[Hashable, Dependency] = {}
         self._outsiders: dict[int, object] = {}
         self._opaque: set[int] = set()
+        # The user's code may look up any of its names in any module or class that it reaches.
+        self._names: set[str] = set()
+        self._namespaces: list[type | ModuleType] = []
 
     def __iter__(self) -> Iterator[Dependency]:
         return iter(self._seen.values())
 
     def is_outside(self, value: object) -> bool:
         return id(value) in self._outsiders
+
+    def is_third_party(self, code: FunctionType | type | ModuleType) -> bool:
+        if isinstance(code, FunctionType):
+            file = code.__code__.co_filename
+        else:
+            file = str(getattr(sys.modules.get(home(code)), "__file__", ""))
+        return "-packages" in file and _package_of(code) != _package_of(self.body)
 
     def read_global(self, function: FunctionType, name: str) -> Any:
         """The global or builtin `name`, or `MISSING`."""
@@ -122,7 +125,7 @@ class Dependencies:
         if id(value) in self._opaque or not self.is_outside(value):
             return
         self._opaque.add(id(value))
-        reached = list(elements(value))
+        reached = [*elements(value), *bound_parts(value)]
         if isinstance(value, FunctionType) and not is_library(value):
             self.read_function(value)
             names = {name for code in nested_code(value.__code__) for name in code.co_names}
@@ -130,14 +133,23 @@ class Dependencies:
             reached += map(self.read_cell, value.__closure__ or ())
             for holder in [held for held in reached if isinstance(held, ModuleType | type)]:
                 reached += [self.read_attribute(holder, n) for n in names & vars(holder).keys()]
-        elif isinstance(value, type):
-            reached += self._read_members(value)
+            if not self.is_third_party(value):  # Its names would lead all through its library.
+                reached += value.__defaults__, value.__kwdefaults__
+                reached += self._look_up(names - self._names, self._namespaces)
+                self._names |= names
+        elif isinstance(value, type | ModuleType):
+            namespaces = [*filter(_is_users, value.__mro__ if isinstance(value, type) else [value])]
+            own = [namespace for namespace in namespaces if not self.is_third_party(namespace)]
+            self._namespaces += own
+            reached += self._look_up(self._names, own)
+            for base in namespaces if isinstance(value, type) else ():
+                reached += self._read_members(base)
         elif is_array(value):
             self._read_computed(partial(_edition, value))
         elif isinstance(value, _SEQUENCES):
             reached += self.watch(self._read_computed(partial(tuple, value)))
-        elif not isinstance(value, ModuleType):
-            reached += [self._read("attribute", value, name) for name in _slots(type(value))]
+        else:
+            reached += [self._read("attribute", value, name) for name in slots(type(value))]
             reached += self.watch(getattr(value, "__dict__", {})).values()
             reached.append(self.watch(type(value)))
         for held in reached:
@@ -152,25 +164,27 @@ class Dependencies:
             self._seen[id(value)] = Dependency.on("contents", value)
         elif isinstance(value, np.ndarray):
             self._read_computed(lambda: (value.shape, value.dtype, value.tobytes()))
-        elif isinstance(value, partial):
-            self.watch((value.func, value.args, value.keywords))
-        elif isinstance(value, MethodType):
-            self.watch((value.__func__, value.__self__))
-        for element in elements(value):
+        for element in (*elements(value), *bound_parts(value)):
             self.watch(element)
         return value
 
+    def _look_up(self, names: set[str], namespaces: list[type | ModuleType]) -> Iterator[Any]:
+        for namespace in namespaces:
+            for name in names & vars(namespace).keys():
+                # A class method is a new object each time, and `_read_members` has its function.
+                is_stable = getattr(namespace, name, None) is getattr(namespace, name, MISSING)
+                if is_stable and not name.startswith("__"):
+                    yield self._read("attribute", namespace, name)
+
     def _read_members(self, cls: type) -> Iterator[Any]:
-        """The methods and the public attributes that a user's class defines or inherits."""
-        for base in cls.__mro__:
-            if home(base).partition(".")[0] not in _LIBRARIES and not is_ours(base):
-                for name, member in vars(base).items():
-                    if isinstance(member, FunctionType):
-                        yield self._read("attribute", base, name)
-                    elif isinstance(member, property | classmethod):
-                        yield self.watch(getattr(member, "fget", None) or member.__func__)  # type: ignore[union-attr]
-                    elif not name.startswith("_") and hasattr(base, name):
-                        yield self._read("attribute", base, name)
+        """The methods and the public attributes that a class defines."""
+        for name, member in vars(cls).items():
+            if isinstance(member, FunctionType):
+                yield self._read("attribute", cls, name)
+            elif isinstance(member, property | classmethod):
+                yield self.watch(getattr(member, "fget", None) or member.__func__)  # type: ignore[union-attr]
+            elif not name.startswith("_") and hasattr(cls, name):
+                yield self._read("attribute", cls, name)
 
     def _read(self, kind: Literal["item", "attribute"], holder: object, name: str) -> Any:
         dependency = self._seen[id(holder), kind, name] = Dependency.on(kind, holder, name)

@@ -78,7 +78,7 @@ class Evaluator(Evaluation):
         origins: Origins | None = None,
     ) -> Any:
         if not self.frames:
-            self.dependencies.watch(function)
+            self.dependencies.body = self.dependencies.watch(function)
         if isinstance(function, partial):
             args, kwargs = [*function.args, *args], {**function.keywords, **kwargs}
             return self.call(function.func, args, kwargs, origins)

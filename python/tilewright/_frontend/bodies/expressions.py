@@ -155,7 +155,7 @@ def _dictionary(node: ast.Dict, frame: Frame) -> Any:
 
 @_evaluate.register
 def _binary(node: ast.BinOp, frame: Frame) -> Any:
-    if isinstance(node.op, ast.MatMult) and not _has_effects(node.right):
+    if isinstance(node.op, ast.MatMult) and not flow.has_effects(node.right):
         lhs, rhs = (evaluate(side, frame, load=False) for side in (node.left, node.right))
         frame.evaluation.conventions.check_dot(lhs, rhs)
     else:
@@ -249,25 +249,31 @@ def _comprehension(
     names = flow.names_bound(*(generator.target for generator in node.generators))
     inner = Frame(frame.closure, {}, names, frame)
 
-    def run(generators: Sequence[ast.comprehension], scope: Frame) -> Iterator[Any]:
-        if not generators:
-            is_dict = isinstance(node, ast.DictComp)
-            yield _items([node.key, node.value], inner) if is_dict else evaluate(node.elt, inner)  # type: ignore[union-attr]
-            return
-        for item in iterate(evaluate(generators[0].iter, scope), frame):
+    def run(source: Iterator[Any], generators: Sequence[ast.comprehension]) -> Iterator[Any]:
+        first, *rest = generators
+        for item in source:
             frame.evaluation.step()
-            assign(generators[0].target, item, inner)
-            filters = (evaluate(condition, inner) for condition in generators[0].ifs)
-            if all(_expect_constant("a comprehension's `if`", value) for value in filters):
-                yield from run(generators[1:], inner)
+            assign(first.target, item, inner)
+            filters = (evaluate(condition, inner) for condition in first.ifs)
+            if not all(_expect_constant("a comprehension's `if`", value) for value in filters):
+                continue
+            if rest:
+                yield from run(iterate(evaluate(rest[0].iter, inner), frame), rest)
+            elif isinstance(node, ast.DictComp):
+                yield _items([node.key, node.value], inner)
+            else:
+                yield evaluate(node.elt, inner)
 
-    items = list(run(node.generators, frame))
+    generator = run(iterate(evaluate(node.generators[0].iter, frame), frame), node.generators)
+    if isinstance(node, ast.GeneratorExp):
+        return generator
+    items = list(generator)
     if isinstance(node, ast.DictComp):
         _expect_constant("the key of a dict", [key for key, _ in items])
         return dict(items)
     if isinstance(node, ast.SetComp):
         return set(_expect_constant("an element of a set", items))
-    return items if isinstance(node, ast.ListComp) else iter(items)
+    return items
 
 
 @_evaluate.register
@@ -305,14 +311,10 @@ def _short_circuit(
     return choose(frame, truth(first), *sides)
 
 
-def _has_effects(node: ast.expr) -> bool:
-    return any(isinstance(part, ast.Call | ast.NamedExpr) for part in ast.walk(node))
-
-
 def _is_arithmetic(node: ast.expr) -> bool:
     """Whether `node` only computes with variables and sizes, so that it needs no branch."""
     indexed = (part.value for part in ast.walk(node) if isinstance(part, ast.Subscript))
-    return not _has_effects(node) and all(getattr(p, "attr", None) == "shape" for p in indexed)
+    return not flow.has_effects(node) and all(getattr(p, "attr", None) == "shape" for p in indexed)
 
 
 def _indices(key: object) -> int:

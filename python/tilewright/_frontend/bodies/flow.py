@@ -27,6 +27,10 @@ def jumps_in(block: Sequence[ast.stmt]) -> set[type[ast.stmt]]:
     return kinds
 
 
+def has_effects(node: ast.expr) -> bool:
+    return any(isinstance(part, ast.Call | ast.NamedExpr) for part in ast.walk(node))
+
+
 def falls_through(block: Sequence[ast.stmt]) -> bool:
     """Whether control may reach the end of `block`."""
 
@@ -85,11 +89,23 @@ def _bindings(node: ast.AST) -> Iterator[str]:
     match node:
         case ast.Name(id=name, ctx=ast.Store() | ast.Del()) | ast.FunctionDef(name=name):
             yield name
-        case ast.Lambda() | ast.comprehension():
+        case ast.Lambda():
             pass
+        case ast.comprehension(ifs=filters):  # Its target is its own, but `:=` reaches outside.
+            yield from names_bound(*filters)
         case _:
             for child in ast.iter_child_nodes(node):
                 yield from _bindings(child)
+
+
+def _captures(node: ast.AST) -> Names:
+    """The variables that `node` may read after it has run."""
+    match node:
+        case ast.FunctionDef() | ast.Lambda():
+            return names_read(node) - parameter_names(node.args)
+        case ast.Assign(targets=[ast.Name()], value=ast.GeneratorExp()):
+            return names_read(node)
+    return frozenset()
 
 
 @dataclass(frozen=True)
@@ -114,11 +130,7 @@ class Liveness:
         self.after_jumps: dict[ast.stmt, Names] = {}
         """Where a `break` or a `continue` in this statement would lead."""
         self._captured = frozenset(
-            name
-            for statement in body
-            for node in ast.walk(statement)
-            if isinstance(node, ast.FunctionDef | ast.Lambda)
-            for name in names_read(node) - parameter_names(node.args)
+            name for statement in body for node in ast.walk(statement) for name in _captures(node)
         )
         self._block(body, frozenset(), _Targets())
 

@@ -3,13 +3,13 @@
 import ast
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
 from inspect import Signature
-from types import FunctionType
+from types import BuiltinMethodType, FunctionType
 from typing import Any, TypeAlias
 
 from tilewright._builder import UNSET, TooLongError, is_runtime
@@ -17,9 +17,10 @@ from tilewright._core.errors import Error, Span, placed
 from tilewright._core.limits import MAX_CALL_DEPTH, MAX_RECURSIONS, MAX_STEPS
 from tilewright._core.sources import MISSING
 from tilewright._core.symbols import Symbol
-from tilewright._frontend.bodies.dependencies import CONTAINERS, Dependencies, elements
+from tilewright._frontend.bodies.dependencies import Dependencies, is_constant
 from tilewright._frontend.bodies.flow import Names
 from tilewright._frontend.bodies.functions import Definition
+from tilewright._frontend.bodies.objects import MUTABLE, Snapshot, elements, parts, reachable
 
 # Variables of our own. Their names cannot be a user's, and read well in an error.
 JUMP = "the pending jump"
@@ -146,28 +147,44 @@ class Evaluation(ABC):
     @contextmanager
     def region(self) -> Iterator[None]:
         """The body of a run-time loop or branch. It is evaluated once, however often it runs."""
-        pending = [value for frame in self.frames for value in frame.variables.values()]
-        reached: dict[int, object] = {}
-        while pending:
-            value = pending.pop()
-            if id(value) not in reached and not self.dependencies.is_outside(value):
-                reached[id(value)] = value
-                pending += elements(value)
+        reached = reachable(self.frames, self._parts)
+        is_outside = self.dependencies.is_outside
+        before = [
+            Snapshot(v) for v in reached.values() if isinstance(v, MUTABLE) and not is_outside(v)
+        ]
         self._frozen.append(reached)
         try:
             yield
         finally:
             self._frozen.pop()
+        # `expect_mutable` knows the line, but cannot foresee what native code will change.
+        for snapshot in before:
+            if snapshot.has_changed():
+                raise _changed_in_a_region(snapshot.holder)
 
     def expect_mutable(self, value: object) -> None:
-        if not isinstance(value, (*CONTAINERS, Iterator)):
+        if not isinstance(value, (*MUTABLE, Iterator)):
             return
-        kind = type(value).__name__
         if self.dependencies.is_outside(value):
-            raise Error(f"a kernel cannot change a {kind} from outside it", remedy="use a copy")
+            message = f"a kernel cannot change a {type(value).__name__} from outside it"
+            raise Error(message, remedy="use a copy")
         if any(id(value) in reached for reached in self._frozen):
-            message = f"a run-time loop or branch cannot change a {kind} that was made before it"
-            raise Error(message, remedy="assign a new tuple to a variable, or use tl.static_range")
+            raise _changed_in_a_region(value)
+
+    def _parts(self, value: object) -> Iterable[object]:
+        if isinstance(value, Frame):
+            return (*value.variables.values(), value.parent)
+        if isinstance(value, Closure):
+            return (value.parent,)
+        is_method = isinstance(value, BuiltinMethodType)
+        is_leaf = self.dependencies.is_outside(value) or (is_constant(value) and not is_method)
+        return () if is_leaf else parts(value)
+
+
+def _changed_in_a_region(value: object) -> Error:
+    kind = type(value).__name__
+    message = f"a run-time loop or branch cannot change a {kind} that was made before it"
+    return Error(message, remedy="assign a new tuple to a variable, or use tl.static_range")
 
 
 @dataclass(eq=False, repr=False)

@@ -7,7 +7,7 @@ use its counter as a constant, and a long loop still costs no more to compile th
 
 import ast
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -40,6 +40,7 @@ from tilewright._frontend.bodies.frames import (
 )
 
 TURN = "the number of the turn"
+IS_FIRST = "whether this is the first turn"
 State: TypeAlias = dict[str, Any]
 Path: TypeAlias = tuple[Any, ...]
 
@@ -85,18 +86,19 @@ class _Runner:
 
     def run_while(self, loop: ast.While) -> None:
         if self._prefers_unrolling(MAX_TURNS) or self._has_walrus(loop):
-            carried = _Carried(self.frame, self.live)
+            carried, tested = _Carried(self.frame, self.live), None
             for _ in range(MAX_TURNS):
                 if is_runtime(self.frame.variables[JUMP]) or self._has_left():
                     break
                 if (condition := test(loop.test, self.frame)) is not True:
                     if condition is False:
                         return carried.finish()
+                    tested = condition if flow.has_effects(loop.test) else None
                     break
                 self._unrolled_turn(carried, self.body)
             carried.finish()
             if not self._has_left():
-                self._roll_while(loop)
+                self._roll_while(loop, tested)
             return None
         self._suspect(MAX_TURNS, is_finished=False)
         self._roll_while(loop)
@@ -141,9 +143,18 @@ class _Runner:
             self._unrolled_turn(carried, partial(turn, item))
             if self._has_left():
                 break
+            if is_runtime(self.frame.variables[JUMP]):
+                self._refuse_iterators_in_use(loop)
             self.evaluation.step(ahead=steps.ahead(self.evaluation.steps))
             tracer.expect_ops(ops.ahead(tracer.op_count))
         carried.finish()
+
+    def _refuse_iterators_in_use(self, loop: ast.For) -> None:
+        """Unrolling takes every item, whichever turn is the last at run time."""
+        for name in sorted(flow.names_read(loop.iter) & self.live):
+            if isinstance(self.frame.peek(name), Iterator):
+                message = f"how much of `{name}` this loop leaves is known only at run time"
+                raise Error(message, remedy="use a tuple instead of an iterator")
 
     def _unrolled_turn(self, carried: "_Carried", body: Callable[[], None]) -> None:
         def turn() -> None:
@@ -184,7 +195,8 @@ class _Runner:
         require(step != 0, "the step of a range must not be zero")
         return self._roll(run)
 
-    def _roll_while(self, loop: ast.While) -> None:
+    def _roll_while(self, loop: ast.While, tested: Any = None) -> None:
+        """`tested` is the first turn's condition, if that has run and must not run again."""
         if self._has_walrus(loop):
             remedy = "assign before the loop and at the end of its body"
             raise Error("the condition of a run-time loop cannot assign", remedy=remedy)
@@ -192,14 +204,21 @@ class _Runner:
         conditions: list[Any] = []
 
         def goes_on(state: State) -> Any:
+            def holds() -> Any:
+                is_first = state.get(IS_FIRST, False)
+                return choose(frame, is_first, lambda: tested, lambda: test(loop.test, frame))
+
             frame.variables = before | state
             is_running = frame.variables[JUMP] == Jump.NONE.value
-            conditions.append(
-                choose(frame, is_running, lambda: test(loop.test, frame), lambda: False)
-            )
+            conditions.append(choose(frame, is_running, holds, lambda: False))
             return conditions[-1]
 
-        self._roll(lambda turn, state: while_loop(goes_on, turn, state))
+        def run(turn: Callable[..., State], state: State) -> State:
+            first, later = ({}, {}) if tested is None else ({IS_FIRST: True}, {IS_FIRST: False})
+            result: State = while_loop(goes_on, lambda now: turn(now) | later, state | first)
+            return {name: result[name] for name in state}
+
+        self._roll(run)
         if conditions[-1] is True:
             raise TooLongError("this loop never ends", remedy="give it a `break`")
 

@@ -60,8 +60,8 @@ def resolve(
         raise Error(f"`{name}` is not supported in a kernel")
     if function is reversed:
         return _reversed, args
-    if function in (all, any, min, max) and args and isinstance(args[0], Iterator):
-        args = [list(args[0]), *args[1:]]
+    if function in (all, any, min, max, sum) and args and isinstance(args[0], Iterator):
+        args = [list(_taken_by(function, args[0])), *args[1:]]
     if function is not print and not holds_runtime((args, kwargs)):
         return function, args
     if isinstance(function, Hashable) and function in _BUILTINS:
@@ -77,6 +77,14 @@ def resolve(
     if is_lookup or isinstance(owner, set | str) or function in _CONSTANTS_ONLY:
         raise Error(f"`{name}` cannot take run-time values")
     return function, args
+
+
+def _taken_by(function: object, items: Iterator[Any]) -> Iterator[Any]:
+    """`all` and `any` stop at the first constant that decides."""
+    for item in items:
+        yield item
+        if function in (all, any) and not is_runtime(item) and bool(item) is (function is any):
+            return
 
 
 def _print(*items: Any, sep: str = " ", end: str = "\n", flush: bool = False) -> None:

@@ -10,6 +10,7 @@ from tilewright._builder import Value, View, as_value, is_runtime, truth, where
 from tilewright._core import dtypes
 from tilewright._core.errors import Error
 from tilewright._frontend.bodies.frames import holds_runtime
+from tilewright._frontend.bodies.objects import MUTABLE
 
 _BINARY = {
     ast.Add: "add",
@@ -47,7 +48,7 @@ def is_tile(value: object) -> bool:
 def binary(op: ast.operator, lhs: Any, rhs: Any, *, in_place: bool = False) -> Any:
     if isinstance(lhs, str) and holds_runtime(rhs):
         raise Error("a string cannot hold a run-time value", remedy="pass the value to `print`")
-    changes = in_place and isinstance(lhs, list | dict | set)
+    changes = in_place and isinstance(lhs, MUTABLE)
     return getattr(operator, f"__{'i' * changes}{_BINARY[type(op)]}__")(lhs, rhs)
 
 
