@@ -1,5 +1,6 @@
 """`kernel.compile`, which needs no GPU, and the checks that every call gets."""
 
+import time
 import traceback
 
 import numpy as np
@@ -55,3 +56,22 @@ def test_strides_that_split_elements_are_refused():
     records = np.zeros(4, [("flag", np.int8), ("value", np.float32)])
     with pytest.raises(tw.Error, match="do not step by whole"):
         kernels.increment()(records["value"])
+
+
+def test_a_masked_array_is_refused():
+    with pytest.raises(tw.Error, match="masked arrays"):
+        kernels.increment()(np.ma.array([1.0, 2.0], mask=[False, True]))
+
+
+def test_the_timings_include_tracing(mock):
+    def slow(x):
+        time.sleep(0.25)
+        return x
+
+    def application(x):
+        x = slow(x + 1)
+
+    for kernel in tw.kernel("n -> n")(slow), kernels.elementwise(application, 1):
+        front_end = kernel.compile(tw.spec(8, "float32")).timings[0]
+        assert front_end.name == "front end"
+        assert front_end.wall_time >= 0.25

@@ -70,6 +70,7 @@ def _read(value: Any) -> Any:
     if isinstance(value, Array | int | float):
         return value
     if isinstance(value, np.ndarray):
+        _refuse_mask(getattr(value, "mask", None))
         return _from_interface(value, value.__array_interface__, as_dtype(value.dtype), None)
     pytorch.check_plain(value)
     if has_exchange_api(value):
@@ -85,11 +86,15 @@ def _read(value: Any) -> Any:
         if isinstance(error, AttributeError) or _has(value, "__dlpack__"):
             return value
         raise _unreadable(value, error) from error
-    if interface.get("mask") is not None:
-        raise Error("masked arrays are not supported", remedy="pass the data and the mask apart")
+    _refuse_mask(interface.get("mask"))
     if _has(value, "__dlpack_device__"):
         return _from_interface(value, interface, dtype, value.__dlpack_device__()[1])
     return _from_interface(value, interface, dtype, driver.device_of(interface["data"][0]))
+
+
+def _refuse_mask(mask: object) -> None:
+    if mask is not None:
+        raise Error("masked arrays are not supported", remedy="pass the data and the mask apart")
 
 
 def _from_interface(value: Any, interface: Any, dtype: DType, device: int | None) -> Array:

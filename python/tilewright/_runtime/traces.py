@@ -103,9 +103,8 @@ class Inlined:
 
 
 class Traced:
-    def __init__(self, binding: Binding) -> None:
+    def __init__(self, binding: Binding, watch: Stopwatch) -> None:
         with mlir_context():
-            watch = Stopwatch()
             trace = binding.trace()
         with mlir_context(trace.module):
             self.dependencies = tuple(trace.dependencies)
@@ -141,12 +140,13 @@ class Traces:
             return binding, traced
         # A binding may rest on a trace, as the type of a result does, so it goes stale with it.
         bound = passed.replaced([Argument(value, slot) for slot, value in enumerate(values)])
+        watch = Stopwatch()  # A source may trace while it binds.
         binding = self.source.bind(*ragged.gathered(bound))
         if key is not None:
             insert(self._bindings, key, binding)
         traced = self._traced.get(binding.key)
         if traced is None or not traced.is_current():
-            traced = insert(self._traced, binding.key, Traced(binding))
+            traced = insert(self._traced, binding.key, Traced(binding, watch))
         return binding, traced
 
 
