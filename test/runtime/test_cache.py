@@ -46,6 +46,25 @@ def test_a_damaged_entry_is_a_miss(mock, lowerings):
     assert {entry.name for entry in tw.cache.entries()} == {"increment"}
 
 
+def test_an_entry_of_another_format_is_a_miss(mock, lowerings, monkeypatch, capsys):
+    with monkeypatch.context() as later:
+        later.setattr(store, "_FORMAT", b"tilewright-cache 2")
+        assert increments_once()
+    assert main(["cache", "list"]) == 0
+    assert "kernel  (damaged, or of another format)" in capsys.readouterr().out
+    assert increments_once()
+    assert len(lowerings) == 2
+
+
+def test_the_umask_decides_who_can_read_an_entry():
+    before = os.umask(0o027)
+    try:
+        store.write("kernel", "key", {"name": "shared"})
+    finally:
+        os.umask(before)
+    assert [entry.path.stat().st_mode & 0o777 for entry in tw.cache.entries()] == [0o640]
+
+
 def test_a_folder_that_cannot_be_written(mock, cache_folder):
     cache_folder.write_text("a file is in the way, which stops even root")
     assert increments_once()
@@ -53,11 +72,10 @@ def test_a_folder_that_cannot_be_written(mock, cache_folder):
 
 
 def test_a_full_disk_leaves_nothing_behind(mock, cache_folder, monkeypatch):
-    def full(handle, mode):
-        os.close(handle)
+    def full(path, body):  # It is called once the file is open.
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(os, "fdopen", full)
+    monkeypatch.setattr(store, "_header", full)
     assert increments_once()
     assert not list(cache_folder.iterdir())
 

@@ -47,7 +47,8 @@ def _list_entries() -> None:
     entries = store.entries()
     for entry in entries:
         used = time.strftime("%Y-%m-%d %H:%M", time.localtime(entry.last_used))
-        _print(f"{used}  {entry.size / 1024:8.0f} KiB  {entry.kind}  {entry.name or '(damaged)'}")
+        name = entry.name or "(damaged, or of another format)"
+        _print(f"{used}  {entry.size / 1024:8.0f} KiB  {entry.kind}  {name}")
     megabytes = sum(entry.size for entry in entries) / 2**20
     print(f"{len(entries)} entries, {megabytes:.1f} MiB, in {store.directory()}")
 

@@ -9,7 +9,6 @@ import json
 import logging
 import os
 import re
-import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -43,7 +42,7 @@ class Entry:
     kind: str
     """`"kernel"`, `"tuning"`, or the `"choice"` of a config for some sizes."""
     name: str
-    """The name of its kernel, or `""` if the file is damaged."""
+    """The name of its kernel, or `""` if the file is damaged or has another format."""
     size: int
     last_used: float
 
@@ -101,15 +100,16 @@ def write(kind: Kind, key: str, fields: Mapping[str, Any], blobs: Sequence[bytes
     path, limit = _path(kind, key), _limit()
     head = json.dumps([{**fields, "key": key}, [len(blob) for blob in blobs]])
     body = b"".join([head.encode(), b"\n", *blobs])
+    # Not from `tempfile`, whose files no other user of the folder could read.
+    partial = path.with_name(f"{path.name}.{os.urandom(8).hex()}.tmp")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        handle, name = tempfile.mkstemp(".tmp", f"{path.name}.", path.parent)
         try:
-            with os.fdopen(handle, "wb") as file:
+            with partial.open("xb") as file:
                 file.write(_header(path, body) + b"\n" + body)
-            Path(name).replace(path)
+            partial.replace(path)
         finally:
-            Path(name).unlink(missing_ok=True)
+            partial.unlink(missing_ok=True)
     except OSError as error:
         _log.info("cannot write %s: %s", path, error)
     _room[path.parent] = _room.get(path.parent, 0) - len(body)
