@@ -199,6 +199,25 @@ def test_a_users_text_stays_text(tmp_path):
     assert stored.raw == text.encode()
 
 
+def test_a_caller_of_version_1_still_works(mock, torch, tmp_path):
+    """Later releases must keep passing this with the stored header as it is."""
+    vector = tw.spec(8, "float32")
+    _, source = kernels.scale(block=8).export(tmp_path / "scale", (vector, vector, 0.5))
+    (caller := tmp_path / "caller.c").write_text(
+        f"""#include "{Path(__file__).parent / "stored/scale-v1.h"}"
+        int triple_every_other(void *x, void *out) {{
+          int64_t shape[] = {{10}}, strides[] = {{2}};
+          tilewright_array from = {{x, 1, shape, strides}}, to = {{out, 1, shape, 0}};
+          return scale_launch(0, from, to, 3.0).code;
+        }}"""
+    )
+    x, out = torch.arange(20.0), torch.zeros(10)
+    with driver.Device.get(0).current():
+        addresses = (c_void_p(array.data_ptr()) for array in (x, out))
+        assert load(caller, source).triple_every_other(*addresses) == 0
+    assert torch.equal(out, 3 * x[::2])
+
+
 def test_headers_go_together_in_cpp_unless_their_versions_differ(mock, tmp_path):
     def keywords(int, this):
         this = int

@@ -2,6 +2,7 @@ import json
 import logging
 import re
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -210,6 +211,19 @@ def test_shipped_results_are_used_with_tuning_off(mock, monkeypatch, tmp_path, c
     assert tried(mock) == [fastest]
 
 
+def test_files_of_version_1_still_apply(mock):
+    """Later releases must keep passing this with the files as they are, the key included."""
+    here = Path(__file__).parent
+    matmul = kernels.from_ir((here.parent / "lit/driver/Inputs/matmul-v1.mlir").read_text())
+    assert tw.tuning.load(here / "stored/tuning-v1.json") == 1
+    a, b = np.random.default_rng(0).integers(-3, 4, (2, 48 * 32)).astype(np.float16)
+    a, b, out = a.reshape(48, 32), b.reshape(32, 48), np.zeros((48, 48), np.float16)
+    matmul.configure(tuning="off")(*map(CudaArray, (a, b, out)))
+    (launch,) = mock.launches
+    assert (launch.function.warps, launch.function.stages, launch.programs) == (2, 8, 2 * 3)
+    np.testing.assert_array_equal(out, a @ b)
+
+
 def document(**changes):
     result = {"name": "k", "card": "c", "sizes": {}, "level": "full", "trials": [], "key": "0"}
     entries = [{**result, "config": {}, **changes}]
@@ -222,17 +236,28 @@ def document(**changes):
         ("", "not a tuning file"),
         ("[" * 100_000, "not a tuning file"),
         ('{"format": "other"}', "not a tuning file"),
-        ('{"format": "tilewright-tuning", "version": 2}', "version 2"),
+        (
+            '{"format": "tilewright-tuning", "version": 2}',
+            "version 2, but this release reads up to 1",
+        ),
+        ('{"format": "tilewright-tuning", "version": true}', "must be a positive integer"),
         (document(key=3), "needs a str named 'key'"),
         (document(config={"warps": 3}), "warps cannot be 3"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_a_bad_file_is_refused(tmp_path, text, message):
     (tmp_path / "file").write_text(text)
     with pytest.raises(tw.Error, match=message):
         tw.tuning.load(tmp_path / "file")
     assert not tw.tuning.results()
+
+
+@pytest.mark.parametrize("function", [tw.tuning.load, tw.tuning.save])
+@pytest.mark.parametrize("path", [None, 3, "a\0b"])
+def test_a_bad_path_is_refused(function, path):
+    with pytest.raises(tw.Error, match="expected the path of a file"):
+        function(path)
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,7 @@ MAX_NESTING = 200
 _TOKEN = re.compile(
     r"""
       (?<![\w.])(?P<quote>"?)tile\.version(?P=quote)\s*=\s*(?P<version>[^\s,:}]*)
-    | //.* | "(?:[^"\\]|\\.)*"? | -> | >= | <=
+    | //.* | "(?:[^"\\\n]|\\.)*"? | -> | >= | <=
     | (?P<opens>[(\[{<]) | (?P<closes>[)\]}>])
     """,
     re.VERBOSE,
@@ -102,15 +102,18 @@ class Source:
     def _scan(self) -> None:
         """Refuse what the parser would crash on, or misreport as a fault of some op."""
         depth = 0
-        for number, line in enumerate(self.text.split("\n"), start=self.first_line):
-            for match in _TOKEN.finditer(line):
-                depth += bool(match["opens"]) - bool(match["closes"])
-                if depth > MAX_NESTING:
-                    span = Span(self.name, number, match.start() + 1)
-                    raise Error(f"brackets nest more than {MAX_NESTING} deep", spans=[span])
-                if match["version"]:
-                    span = Span(self.name, number, match.start() + 1, match.end() + 1)
-                    _check_version(match["version"], span)
+        for match in _TOKEN.finditer(self.text):
+            depth += bool(match["opens"]) - bool(match["closes"])
+            if depth > MAX_NESTING:
+                message = f"brackets nest more than {MAX_NESTING} deep"
+                raise Error(message, spans=[self._span(match)])
+            if match["version"]:
+                _check_version(match["version"], self._span(match))
+
+    def _span(self, match: re.Match[str]) -> Span:
+        line = self.first_line + self.text.count("\n", 0, match.start())
+        column = match.start() - self.text.rfind("\n", 0, match.start())
+        return Span(self.name, line, column, column + len(match[0].partition("\n")[0]))
 
 
 def _check_version(version: str, span: Span) -> None:

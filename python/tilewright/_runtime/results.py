@@ -84,7 +84,7 @@ def save(path: str | os.PathLike[str]) -> int:
     entries = [asdict(result) for result in results()]
     text = json.dumps({"format": _FORMAT, "version": _VERSION, "results": entries}, indent=1)
     try:
-        Path(path).write_text(text + "\n", encoding="utf-8")
+        _as_path(path).write_text(text + "\n", encoding="utf-8")
     except OSError as error:
         raise Error(f"cannot write {path}: {error.strerror}") from None
     return len(entries)
@@ -93,8 +93,9 @@ def save(path: str | os.PathLike[str]) -> int:
 @for_the_user()
 def load(path: str | os.PathLike[str]) -> int:
     """Use the results in a file that `save` wrote, at every level, and give their number."""
+    path = _as_path(path)
     try:
-        found = _parse(json.loads(Path(path).read_bytes()))
+        found = _parse(json.loads(path.read_bytes()))
     except OSError as error:
         raise Error(f"cannot read {path}: {error.strerror}") from None
     except json.JSONDecodeError as error:
@@ -108,12 +109,20 @@ def load(path: str | os.PathLike[str]) -> int:
     return len(found)
 
 
+def _as_path(path: object) -> Path:
+    if not isinstance(path, str | os.PathLike) or "\0" in str(path):
+        raise Error(f"expected the path of a file, not {path!r}")
+    return Path(path)
+
+
 def _parse(document: Any) -> list[Result]:
     if not isinstance(document, dict) or document.get("format") != _FORMAT:
         raise Error("not a tuning file", remedy="write one with tw.tuning.save")
-    if document.get("version") != _VERSION:
-        message = f"it has version {document.get('version')!r}, and this release reads {_VERSION}"
-        raise Error(message, remedy="tune and save again with this release")
+    if type(version := document.get("version")) is not int or version < 1:
+        raise Error(f"its version must be a positive integer, not {version!r}")
+    if version > _VERSION:
+        message = f"it has format version {version}, but this release reads up to {_VERSION}"
+        raise Error(message, remedy="upgrade Tilewright, or tune and save again with this release")
     if not isinstance(document.get("results"), list):
         raise Error("it needs a list named 'results'")
     return [Result.from_json(entry) for entry in document["results"]]

@@ -2,6 +2,9 @@
 // RUN: tile-opt %S/Inputs/matmul-v1.mlir | tile-opt | FileCheck %s --check-prefix=STORED
 // STORED: module attributes {tile.version = 1 : i64}
 // STORED: "tile.dot"
+// RUN: tile-opt %S/Inputs/ops-v1.mlir --split-input-file | FileCheck %s --check-prefix=OPS
+// OPS: "tile.launch"
+// OPS: "tt.dot"
 
 // A comment or a string is no version: tile.version = 7
 // CHECK: func.func private @unversioned
@@ -24,3 +27,9 @@ module attributes {tile.version = 2 : i64} {
 
 // expected-error @+1 {{tile.version must be a positive integer, not "1"}}
 module attributes {tile.version = "1"} {}
+
+// -----
+
+// expected-error @+1 {{has format version 4}}
+module attributes {tile.version
+    = 4} {}
