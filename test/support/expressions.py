@@ -192,7 +192,7 @@ class Generator:
             strides = [-1 if n in WHOLE_AXES else choose.randint(1, 3) for n in shape]
             tile += f", {spell(strides)}"
             # There may be no tile at all, and the builder refuses an index that is sure to miss.
-            positions = ["j // 2" if position == "0" else position for position in positions]
+            positions = [f"{position} + j // 2" for position in positions]
         index = ", ".join(
             "0" if n in WHOLE_AXES else at for n, at in zip(shape, positions, strict=True)
         )
