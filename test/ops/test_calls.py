@@ -17,7 +17,8 @@ attention = ops.scaled_dot_product_attention
 
 def test_the_ops_use_only_public_names():
     folder = Path(ops.__file__).parent
-    for path in set(folder.glob("*.py")) - {folder / "_mistakes.py"}:  # It holds no op.
+    checks = {folder / "_mistakes.py", folder / "_outputs.py"}  # They hold no op.
+    for path in set(folder.glob("*.py")) - checks:
         for node in ast.walk(ast.parse(path.read_bytes())):
             if isinstance(node, ast.ImportFrom):
                 assert not node.module.startswith("tilewright._"), path

@@ -23,7 +23,17 @@ def wide_beside(x: Tile, other: Tile) -> Tile:
     """`x` in the type in which to scale it, before it is added to `other`."""
     if other.dtype == tw.float64:
         return x if x.is_weak else x.to(tw.float64)
-    return wide(x) if x.dtype.is_float else x
+    if x.dtype.is_float or (other.dtype.is_float and not x.is_weak):
+        return wide(x)
+    return x if x.is_weak else x.to((x + other).dtype)
+
+
+def check_factor(factor: Tile, name: str, *terms: Tile) -> None:
+    """As in PyTorch, a factor cannot turn a sum of integers into floats."""
+    has_floats = any(x is not None and x.dtype.is_float for x in terms)
+    assert has_floats or not isinstance(factor, float), (
+        f"{name} must be an integer, as the inputs are"
+    )
 
 
 def check_floats(x: Tile, name: str) -> None:

@@ -1,6 +1,7 @@
 """Ops in which an element of the result needs one or two of the input."""
 
 import math
+import sys
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from tilewright.ops._common import (
     Array,
     Tile,
     check_choice,
+    check_factor,
     check_floats,
     check_fraction,
     common_shape,
@@ -20,6 +22,7 @@ from tilewright.ops._common import (
     wide_beside,
 )
 from tilewright.ops._mistakes import explain
+from tilewright.ops._outputs import kernel_with_out
 
 
 def _relu(x: Tile) -> tuple[Tile, Tile]:
@@ -106,6 +109,9 @@ def swiglu(gate: Array, up: Array) -> Array:
 
 def _plus(x: Tile, y: Tile, *, alpha: float | None) -> Tile:
     assert not x.is_weak, "input must be an array"
+    check_factor(alpha, "alpha", x, y)
+    if x.dtype == y.dtype == tw.bool:
+        return x | y if alpha is None else x | y & (alpha != 0)
     return x + y if alpha is None else x + alpha * wide_beside(y, x)
 
 
@@ -123,15 +129,19 @@ def unless_one(factor: float) -> float | None:
     return None if factor == 1 else factor
 
 
-_add, _add_number = tw.kernel("..., ... -> ...")(_plus), tw.kernel("..., -> ...")(_plus)
+_add = kernel_with_out("..., ... -> ...")(_plus)
+_add_number = kernel_with_out("..., -> ...")(_plus)
 _add.backward(lambda grad, *, alpha: (grad, scaled(grad, alpha)))
 _add_number.backward(lambda grad: grad)
 
 
 def _unwidened(x: Array, y: Array) -> Any:
-    """The type of a sum, if both are tensors of floats. One of rank 0 does not widen the other."""
-    are_floats = all(hasattr(z, "new_empty") and z.is_floating_point() for z in (x, y))
-    return (x if x.ndim else y).dtype if are_floats else None
+    """The type of a sum, if both are tensors of one kind. One of rank 0 widens no other."""
+    if not (hasattr(x, "new_empty") and hasattr(y, "new_empty")):
+        return None
+    kept, number = (x, y) if x.ndim else (y, x)
+    is_bool = kept.dtype == sys.modules["torch"].bool
+    return None if is_bool or kept.is_floating_point() != number.is_floating_point() else kept.dtype
 
 
 def add(input: Array, other: Array | float, *, alpha: float = 1, out: Array = None) -> Array:

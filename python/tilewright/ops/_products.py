@@ -9,6 +9,7 @@ from tilewright.ops._common import (
     Array,
     Tile,
     check_choice,
+    check_factor,
     check_floats,
     check_rank,
     expanded,
@@ -17,10 +18,11 @@ from tilewright.ops._common import (
 )
 from tilewright.ops._elementwise import ACTIVATIONS, activate, scaled, unless_one
 from tilewright.ops._mistakes import explain
+from tilewright.ops._outputs import kernel_with_out
 from tilewright.ops._reductions import sum
 
 
-@tw.kernel("b... m [k], b... [k] n -> b... m n")
+@kernel_with_out("b... m [k], b... [k] n -> b... m n")
 def _matmul(a: Tile, b: Tile, *, alpha: float | None = None) -> Tile:
     return tl.dot(a, b) if alpha is None else tl.dot(a, b) * alpha
 
@@ -54,8 +56,10 @@ def bmm(input: Array, mat2: Array, *, out: Array = None) -> Array:
         raise
 
 
-@tw.kernel("m [k], [k] n, m n -> m n")
+@kernel_with_out("m [k], [k] n, m n -> m n")
 def _addmm(a: Tile, b: Tile, c: Tile, *, alpha: float | None, beta: float | None) -> Tile:
+    check_factor(alpha, "alpha", a, b, c)
+    check_factor(beta, "beta", a, b, c)
     product = tl.dot(a, b) if alpha is None else tl.dot(a, b) * alpha
     if c is None:
         return product
@@ -124,7 +128,7 @@ def linear(
         raise
 
 
-@tw.kernel("m [k], [k] n, m, n, n -> m n")
+@kernel_with_out("m [k], [k] n, m, n, n -> m n")
 def _scaled_mm(a: Tile, b: Tile, scale_a: Tile, scale_b: Tile, bias: Tile) -> Tile:
     product = tl.dot(a, b) * scale_a[:, None] * scale_b
     return product if bias is None else product + bias
