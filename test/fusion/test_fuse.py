@@ -39,7 +39,7 @@ def add_and_normalize(x, residual, weight, eps):
 
 
 def attention(q, k, v, causal=False):
-    scores = tl.dot(q, k.T) * q.shape[-1] ** -0.5
+    scores = tl.dot(q, k.mT) * q.shape[-1] ** -0.5
     if causal:
         rows, columns = map(tl.arange, scores.shape[-2:])
         scores = tl.where(rows[:, None] >= columns, scores, -math.inf)

@@ -22,8 +22,8 @@ from tilewright._builder.joining import (
 from tilewright._builder.operators import with_overhang_of
 from tilewright._builder.shapes import broadcast_to
 from tilewright._builder.sizes import as_size, emit_size, from_size, name_scalar
-from tilewright._builder.tracing import Pace, Scope, current
-from tilewright._builder.values import Value, apply, as_value, define
+from tilewright._builder.tracing import Pace, Scope, array_rules, current
+from tilewright._builder.values import Value, apply, as_value, define, is_runtime
 from tilewright._core import dtypes, symbolic
 from tilewright._core.errors import Error
 from tilewright._core.mlir import ir
@@ -33,7 +33,7 @@ from tilewright._dialects.types import integer
 State = TypeVar("State")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Range:
     """The bounds of a loop, which may be run-time values."""
 
@@ -49,6 +49,27 @@ class Range:
 
     def __bool__(self) -> bool:
         return any(True for _ in self)
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, Range) and all(map(_is_same_bound, self._bounds, other._bounds)):
+            return True
+        return self._known() == other if isinstance(other, range | Range) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self._known())
+
+    @property
+    def _bounds(self) -> tuple[Any, Any, Any]:
+        return self.start, self.stop, self.step
+
+    def _known(self) -> range:
+        if any(map(is_runtime, self._bounds)):
+            raise Error("a run-time range cannot be compared", remedy="compare its bounds")
+        return range(*self._bounds)
+
+
+def _is_same_bound(first: object, second: object) -> bool:
+    return first is second if is_runtime(first) or is_runtime(second) else first == second
 
 
 @contextmanager
@@ -122,6 +143,9 @@ def _settle(
     attempt: Callable[[Any], tuple[ir.OpView, ir.Block, Scope, Any]], initial: State
 ) -> State:
     """Build a loop again until what a turn gives fits what it takes. Types only ever widen."""
+    if array_rules():
+        remedy = "do it in a kernel; to sort, use ein.sort or ein.argsort"
+        raise Error("this needs a loop, which cannot be fused", remedy=remedy)
     tracer, template = current(), carried(initial)
     while True:
         loop, block, scope, result = attempt(template)

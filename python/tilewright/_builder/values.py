@@ -117,6 +117,13 @@ class Operand:
 
     @property
     def T(self) -> Value:  # noqa: N802
+        """A tile with its last two axes swapped, or an array with all its axes reversed."""
+        if array_rules() is None:
+            return self.mT
+        return copy.copy(build.transpose(self, tuple(range(self.ndim))[::-1]))
+
+    @property
+    def mT(self) -> Value:  # noqa: N802
         """With the last two axes swapped."""
         return build.transpose(self)
 
@@ -137,10 +144,12 @@ class Operand:
         return self.to(dtypes.bool_) | build.cast(other, dtypes.bool_)
 
     def __bool__(self) -> bool:
-        return bool(self._known("use the builder's `branch`, `tl.where`, or `&`, `|` and `~`"))
+        branch = "" if array_rules() else "the builder's `branch`, "
+        return bool(self._known(f"use {branch}`tl.where`, or `&`, `|` and `~`"))
 
     def __index__(self) -> int:
-        if isinstance(number := self._known("use a constant, or the builder's `loop`"), float):
+        loop = "" if array_rules() else ", or the builder's `loop`"
+        if isinstance(number := self._known(f"use a constant{loop}"), float):
             raise Error(f"expected an integer, not {number}")
         return int(number)
 
@@ -206,6 +215,14 @@ class Value(Operand):
     __iadd__, __isub__, __imul__, __itruediv__ = map(_in_place, "+-*/")
     __imod__, __iand__, __ior__, __ixor__ = map(_in_place, "%&|^")
     __ifloordiv__, __ipow__, __ilshift__, __irshift__ = map(_in_place, ("//", "**", "<<", ">>"))
+
+    def __len__(self) -> int:
+        if not self.sizes:
+            raise Error("a scalar has no length")
+        return int(self.shape[0])
+
+    def __array__(self, *args: object, **kwargs: object) -> NoReturn:
+        raise Error("NumPy cannot take a run-time value", remedy="use tilewright.language")
 
     def __getitem__(self, key: object) -> Value:
         return build.subscript(self, key)

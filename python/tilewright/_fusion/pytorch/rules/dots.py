@@ -52,7 +52,7 @@ def _attention(op: Any, _: Result, *args: Any, **options: Any) -> Value:
         )
         return shapes.reshape(repeated, (batch, q.shape[1], *rest))
 
-    scores = _dot(q, for_each_head(k).T) * (q.shape[-1] ** -0.5 if scale is None else scale)
+    scores = _dot(q, for_each_head(k).mT) * (q.shape[-1] ** -0.5 if scale is None else scale)
     if mask is not None:
         scores = scores + mask.to(scores.dtype)
     if options.get("is_causal"):
