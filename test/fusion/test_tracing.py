@@ -221,6 +221,13 @@ FAULTS = {
     "indices must be integers": lambda x: x[x > 0],
     "cannot be fused": lambda x: tl.reduce(x, 0, lambda a, b: a + b),
     "cannot write to a view": write_to_a_view,
+    "help: use `tl.where`": lambda x: x if x > 0 else -x,
+    "(?s)needs a loop.*ein.sort": lambda x: tl.sort(x),
+    "(?s)cannot take the traced arrays.*tilewright.language": lambda x: np.exp(x),
+    "cannot take the traced arrays": lambda x: np.sum(x),
+    "NumPy cannot take": lambda x: np.where(x > 0, x, 0),
+    "NumPy cannot take a": lambda x: np.asarray(x),
+    "has no length": lambda x: len(tl.sum(x)),
 }
 
 
@@ -229,6 +236,23 @@ def test_a_fault_is_shown_at_the_users_line(x, message):
     with pytest.raises(tw.Error, match=message) as caught:
         tw.fuse(FAULTS[message])(x)
     assert caught.value.spans[0].file == __file__
+
+
+@pytest.mark.parametrize("shape", [(), (3,), (2, 3), (3, 3, 3), (2, 3, 4, 5)])
+def test_transposes_are_numpys(rng, shape):
+    x = rng.standard_normal(shape)
+    np.testing.assert_array_equal(tw.fuse(lambda x: x.T)(x), x.T, strict=True)
+    if x.ndim > 1:
+        np.testing.assert_array_equal(tw.fuse(lambda x: x.mT)(x), x.swapaxes(-1, -2), strict=True)
+
+
+def test_an_array_has_a_length(x):
+    np.testing.assert_array_equal(tw.fuse(lambda x: x * len(x))(x), x * 4)
+
+
+def test_a_users_own_type_error_is_left_alone(x):
+    with pytest.raises(TypeError, match="has no len"):
+        tw.fuse(lambda x: x * len(None))(x)
 
 
 def test_no_gradient_is_cut():

@@ -8,6 +8,7 @@ from tilewright._core.errors import Error
 from tilewright._frontend.arranged.source import ArrangedSource
 from tilewright._frontend.arranged.tensor import Tensor, twin
 from tilewright._runtime.kernel import Kernel
+from tilewright._runtime.naming import named_after
 from tilewright._runtime.reporting import for_the_user
 
 Setting = int | Iterable[int] | None
@@ -78,7 +79,7 @@ def jit(
             if unknown:
                 raise Error(f"`jit` has no option '{min(unknown)}'")
             views = _annotations(application)
-        return _kernel(application, views, *options)
+        return named_after(_kernel(application, views, *options), application)
 
     return decorate if func is None else decorate(func)
 
@@ -118,4 +119,4 @@ def _kernel(
         if not (max_configs is None or (isinstance(max_configs, int) and max_configs > 0)):
             raise Error(f"`max_num_configs` must be a positive integer, not {max_configs!r}")
         kernel = Kernel(ArrangedSource(application, views, name), max_candidates=max_configs)
-    return kernel.configure(warps=warps, stages=stages)
+    return kernel.configure(tiles={}, warps=warps, stages=stages)

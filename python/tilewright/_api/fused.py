@@ -1,18 +1,24 @@
 """`tw.fuse`: a Python function of arrays, run as few kernels."""
 
+import copy
 import functools
 import inspect
+import re
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
+from pathlib import Path
 from types import FunctionType, MethodType
 from typing import Any
+
+import numpy as np
 
 from tilewright._builder import Value
 from tilewright._builder.tracing import array_rules
 from tilewright._core import places
 from tilewright._core.errors import Error, placed
 from tilewright._core.sources import ArraySpec, Dependency, constant_key
+from tilewright._frontend.bodies import spellings
 from tilewright._frontend.bodies.dependencies import Dependencies, home, is_constant
 from tilewright._frontend.bodies.objects import parts, reachable
 from tilewright._fusion.libraries import Library, describe, is_array, quick_signer, signature_of
@@ -20,10 +26,16 @@ from tilewright._fusion.programs import Program
 from tilewright._fusion.tracing import FunctionGraph
 from tilewright._runtime import pytorch
 from tilewright._runtime.arrays import Array, unwrap
+from tilewright._runtime.naming import pickled_name
 from tilewright._runtime.overlap import overlap
 from tilewright._runtime.ragged import as_jagged, is_jagged
 from tilewright._runtime.reporting import for_the_user
 from tilewright._runtime.traces import insert
+
+_NOT_FOR_TRACED_ARRAYS = (
+    "this cannot take the traced arrays of a fused function",
+    "compute with tilewright.language, tilewright.ein or tilewright.ops",
+)
 
 
 @dataclass(frozen=True)
@@ -56,6 +68,17 @@ class Fused:
 
     def __repr__(self) -> str:
         return f"<fused function {self._name}>"
+
+    def __reduce__(self) -> str:
+        return pickled_name(self)
+
+    def __copy__(self) -> "Fused":
+        return self
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Fused":
+        """A copy of a model shares a fused function, but a fused method must see the copy."""
+        function = copy.deepcopy(self._function, memo)
+        return self if function is self._function else Fused(function, merge=self._merge)
 
     def __get__(self, instance: object, _: object = None) -> Any:
         return self if instance is None else MethodType(self, instance)
@@ -133,6 +156,10 @@ class Fused:
             result = self._function(*args, **kwargs)
         except Error as error:
             raise placed(error, places.of_traceback(error.__traceback__)) from None
+        except (AttributeError, TypeError) as error:
+            if (explained := _explained(error)) is None:
+                raise
+            raise explained from None
         outside = _Surroundings(self._function)
         _map(outside.read_whole, [args, kwargs])
         graph.dependencies |= dict.fromkeys(outside)
@@ -166,6 +193,24 @@ def fuse(function: Callable[..., Any]) -> Fused:
         if not callable(function):
             raise Error(f"tw.fuse takes a function, not {type(function).__name__}")
     return Fused(function)
+
+
+def _explained(error: Exception) -> Error | None:
+    """Python's complaint in our words, if it is that a traced array was taken for a real one."""
+    if isinstance(error, AttributeError) and isinstance(error.obj, Value):
+        message = f"a traced array has no attribute `{error.name}`"
+        remedy = spellings.ATTRIBUTES.get(str(error.name))
+    elif remedy := spellings.for_keyword(error):
+        message = str(error)
+    elif re.search(r"\bValue\b", str(error)):
+        message, remedy = _NOT_FOR_TRACED_ARRAYS
+    else:
+        return None
+    spans = places.of_traceback(error.__traceback__)
+    own = [span for span in spans if not Path(span.file).is_relative_to(np.__path__[0])]
+    if len(own) < len(spans):  # As `np.sum` does, it called a method of ours in NumPy's way.
+        message, remedy = _NOT_FOR_TRACED_ARRAYS
+    return Error(message, remedy=remedy, spans=own)
 
 
 def _is_input(leaf: object) -> bool:

@@ -8,6 +8,7 @@ from tilewright._frontend.notation.source import NotationSource
 from tilewright._frontend.notation.syntax import parse
 from tilewright._runtime.calls import Call
 from tilewright._runtime.kernel import Kernel
+from tilewright._runtime.naming import named_after
 from tilewright._runtime.passed import Passed
 from tilewright._runtime.reporting import for_the_user
 
@@ -37,7 +38,7 @@ def kernel(expression: str) -> Callable[[Callable[..., Any]], Kernel]:
 
     def decorate(body: Callable[..., Any]) -> Kernel:
         with for_the_user():
-            return WholeAxisKernel(NotationSource(parsed, body))
+            return named_after(WholeAxisKernel(NotationSource(parsed, body)), body)
 
     return decorate
 

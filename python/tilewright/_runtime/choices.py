@@ -61,6 +61,8 @@ class Choices:
     max_candidates: int | None = None
     allowed: Mapping[str, list[int]] = field(default_factory=dict)
     """For an option that is limited but not pinned, the values that it may take."""
+    bare: frozenset[str] = field(default=frozenset(), compare=False)
+    """The options that were given without `tiles=`, and so may have been meant for tiles."""
 
     @property
     def level(self) -> str:
@@ -70,6 +72,8 @@ class Choices:
     def updated(self, options: Mapping[str, Any]) -> Self:
         """With `options` as well. One that is not a field of the config names a tile."""
         given = {name: value for name, value in options.items() if value is not None}
+        named = given.keys() & _RULES.keys()
+        bare = self.bare - named if "tiles" in given else self.bare | named
         tiles = given.pop("tiles", {})
         if not isinstance(tiles, Mapping) or not all(isinstance(name, str) for name in tiles):
             raise Error(f"tiles cannot be {tiles!r}", remedy="map names to tile sizes")
@@ -81,7 +85,7 @@ class Choices:
         allowed = {name: v for name, v in {**self.allowed, **limits}.items() if len(v) > 1}
         tuning = fields.pop("tuning", self.tuning)
         pinned = dataclasses.replace(self.pinned, tiles={**self.pinned.tiles, **tiles}, **fields)
-        return dataclasses.replace(self, pinned=pinned, tuning=tuning, allowed=allowed)
+        return dataclasses.replace(self, pinned=pinned, tuning=tuning, allowed=allowed, bare=bare)
 
     def pinned_near(self, config: Config) -> Config:
         """`pinned`, with each limited option at the allowed value nearest to that of `config`."""
@@ -93,6 +97,13 @@ class Choices:
             name: nearest(values, getattr(config, name)) for name, values in self.allowed.items()
         }
         return dataclasses.replace(self.pinned, **fields)
+
+    def check_unambiguous(self, tile_names: Collection[str]) -> None:
+        if name := min(self.bare.intersection(tile_names), default=None):
+            raise Error(
+                f"'{name}' is both an option of `configure` and a tile of this kernel",
+                remedy=f"write tiles={{'{name}': ...}}, or for the option add tiles={{}}",
+            )
 
     def check_names(self, tile_names: Collection[str]) -> None:
         for name in self.pinned.tiles:

@@ -1,11 +1,12 @@
 """`Kernel`: what every front end gives."""
 
 import os
+import re
 import threading
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, NoReturn, Self, TypeVar
 
 from tilewright._backends.interpreter import Program
 from tilewright._core.errors import Error
@@ -19,6 +20,7 @@ from tilewright._runtime.calls import Call
 from tilewright._runtime.choices import Choices
 from tilewright._runtime.compiled import CompiledKernel
 from tilewright._runtime.driver import Device, Stream
+from tilewright._runtime.naming import pickled_name
 from tilewright._runtime.passed import Passed
 from tilewright._runtime.plans import direct_plan, reusable_plan
 from tilewright._runtime.pytorch import handles
@@ -63,12 +65,21 @@ class Kernel(_launcher.Launcher):
         """As with a function, a copy of a model shares its kernels."""
         return self
 
+    def __reduce__(self) -> str:
+        return pickled_name(self)
+
+    def __getitem__(self, grid: object) -> NoReturn:
+        with for_the_user():
+            remedy = f"its grid follows from its arrays, so call {self._traces.source.name}(...)"
+            raise Error("a kernel takes no grid in brackets", remedy=remedy)
+
     def configure(self, /, **options: Any) -> Self:
         """A copy of this kernel with some choices pinned. The tuner makes the rest.
 
         The options are tile sizes by name (or as a mapping, `tiles`), `warps`, `stages`, `band`,
         `splits`, `persistent`, `bulk_copies`, `repack`, and `tuning`: "off", "quick" or "full".
-        `warps` and `stages` also take a tuple of the values that the tuner may pick.
+        `warps` and `stages` also take a tuple of the values that the tuner may pick. If a tile has
+        the name of an option, `tiles` must be given.
         """
         configured = type(self).__new__(type(self))
         vars(configured).update(vars(self))
@@ -82,7 +93,7 @@ class Kernel(_launcher.Launcher):
         The target is that of the arrays' GPU, or else sm_90.
         """
         with for_the_user():
-            call = self._call(Passed.of(args, kwargs))
+            call = self._example(Passed.of(args, kwargs))
             variant = Tuner.aimed(call, self._choices, target).pick(Candidate.compile).variant
             return CompiledKernel(call.traced.text, variant)
 
@@ -100,7 +111,7 @@ class Kernel(_launcher.Launcher):
         """
         with for_the_user():
             stem = export.check_request(path, examples)
-            calls = [self._call(Passed.of(example, kwargs)) for example in examples]
+            calls = [self._example(Passed.of(example, kwargs)) for example in examples]
             with self._preparing:
                 return export.write(stem, calls, self._choices, target)
 
@@ -138,7 +149,7 @@ class Kernel(_launcher.Launcher):
             return self._run_foreign(passed, values, stream)
         if any(isinstance(value, ArraySpec) for value in values):
             raise Error("a spec has no data to run on", remedy="pass it to kernel.compile")
-        call = Call.checked(self._traces, passed.replaced(values), stream)
+        call = self._checked(passed.replaced(values), stream)
         call.allocate()
         if call.device is None:
             self._interpret(call)
@@ -150,7 +161,22 @@ class Kernel(_launcher.Launcher):
     def _call(self, passed: Passed) -> Call:
         passed, _ = ragged.spread(passed)
         values, stream = interchange.read_arrays(passed.values)
-        return Call.checked(self._traces, passed.replaced(values), stream)
+        return self._checked(passed.replaced(values), stream)
+
+    def _checked(self, passed: Passed, stream: int) -> Call:
+        call = Call.checked(self._traces, passed, stream)
+        if self._choices.bare:
+            self._choices.check_unambiguous(call.kernel.profile.tile_names)
+        return call
+
+    def _example(self, passed: Passed) -> Call:
+        """A call for `compile` or `export`, which keep the keyword `target` for themselves."""
+        try:
+            return self._call(passed)
+        except Error as error:
+            if re.search("is missing .*'target'", error.message):
+                error.remedy = "here `target=` names the GPU: pass yours by position, or rename it"
+            raise
 
     def _run_in_pytorch(self, passed: Passed) -> Any:
         """Both ways call the kernel again: without gradients, or later and with data."""
