@@ -14,6 +14,7 @@ from tilewright._core.symbolic import Size
 from tilewright._core.symbols import BlockSize, Symbol, as_expression
 from tilewright._frontend import bodies
 from tilewright._frontend.arranged.contraction import contracted_extents
+from tilewright._frontend.arranged.effects import check_writes_one_of
 from tilewright._frontend.arranged.parameters import Arranged, Input
 from tilewright._frontend.arranged.programs import Program
 from tilewright._frontend.arranged.sizing import Sizing, check_bounds
@@ -44,6 +45,7 @@ class Call(bodies.Conventions):
         self.index_arguments: list[Argument] = []
         """The offsets and lengths of jagged arrays, which the kernel's function takes last."""
         self._equations: list[SizeMismatch] = []
+        self._prints_or_asserts = False
         self._used = {variable.name for variable in source.parameters.variables}
 
     def trace(self) -> Trace:
@@ -56,6 +58,10 @@ class Call(bodies.Conventions):
                 self._equate(mismatch)
         if unknown := self.keywords.keys() - self._used:
             raise Error(f"{self.source.name} has no parameter or symbol '{min(unknown)}'")
+        if not self._prints_or_asserts:
+            source = self.source
+            arrays = [view.name for view in source.parameters.views if view.input in self.arrays]
+            check_writes_one_of(arrays, trace.module, source.tree, source.place)
         return trace
 
     def size(self, symbol: Symbol) -> Any:
@@ -143,6 +149,7 @@ class Call(bodies.Conventions):
         if evaluator.call(self.source.application, arguments, {}) is not None:
             remedy = "assign the result to a parameter"
             raise Error("an application returns nothing", remedy=remedy, spans=[self.source.place])
+        self._prints_or_asserts = evaluator.prints_or_asserts
 
     def _declare(self, input: Input, dtype: DType, sizes: dict[str, Size]) -> Any:
         if input not in self.arrays:

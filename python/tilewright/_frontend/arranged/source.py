@@ -16,6 +16,7 @@ class ArrangedSource:
         definition = bodies.definition_behind(application, "the application")
         self.name = definition.name if name is None else name
         self.application, self.place = application, definition.span(definition.node)
+        self.tree = definition.node
         self.parameters = Parameters(self.name, application, views)
 
     def bind(self, args: Sequence[Argument], kwargs: Mapping[str, Argument]) -> Binding:

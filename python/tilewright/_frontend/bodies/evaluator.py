@@ -30,6 +30,8 @@ from tilewright._frontend.bodies.functions import definition_of, unsupported
 from tilewright._frontend.bodies.operators import loaded
 from tilewright._frontend.bodies.statements import execute
 
+_REPORTERS = print, tl.device_print, tl.static_print, tl.device_assert, tl.static_assert
+
 
 def trace(
     name: str,
@@ -150,6 +152,7 @@ class Evaluator(Evaluation):
 
     def _call_native(self, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         owner = getattr(function, "__self__", None)
+        self.prints_or_asserts |= function in _REPORTERS
         if function is tl.dot:
             self.conventions.check_dot(*[*args, None, None][:2])
         if home(function) == "tilewright._runtime.kernel":

@@ -8,7 +8,7 @@ from typing import Any
 from tilewright._builder import Value, View, is_runtime, truth
 from tilewright._core.errors import Error
 from tilewright._core.symbols import Symbol
-from tilewright._frontend.bodies import flow, operators
+from tilewright._frontend.bodies import flow, operators, spellings
 from tilewright._frontend.bodies.branches import choose
 from tilewright._frontend.bodies.dependencies import is_array
 from tilewright._frontend.bodies.frames import Closure, Frame, holds_runtime
@@ -16,7 +16,7 @@ from tilewright._frontend.bodies.functions import definition_at, unsupported
 from tilewright._frontend.bodies.natives import Text
 from tilewright._frontend.bodies.source import FunctionNode
 
-_MISSING_ATTRIBUTES = {
+_MISSING_ATTRIBUTES = spellings.ATTRIBUTES | {
     "data_ptr": "kernels have no pointers: use `x.source[indices]`, also for atomics",
     "offsets": "ask the parameter itself, as in `x.offsets(0)` or `x[i].offsets(0)`",
     "source": "ask the parameter itself, as in `x.source`",
@@ -285,7 +285,7 @@ def _formatted_string(node: ast.JoinedStr, frame: Frame) -> Any:
 @_evaluate.register
 def _formatted_value(node: ast.FormattedValue, frame: Frame) -> Any:
     value = evaluate(node.value, frame)
-    if holds_runtime(value):
+    if holds_runtime(value) or isinstance(value, Text):
         if node.format_spec:
             raise Error("a run-time value cannot have a format", remedy="print it as it is")
         return value

@@ -17,6 +17,7 @@ from tilewright._core.errors import Error, Span, placed
 from tilewright._core.limits import MAX_CALL_DEPTH, MAX_RECURSIONS, MAX_STEPS
 from tilewright._core.sources import MISSING
 from tilewright._core.symbols import Symbol
+from tilewright._frontend.bodies import spellings
 from tilewright._frontend.bodies.dependencies import Dependencies, is_constant
 from tilewright._frontend.bodies.flow import Names
 from tilewright._frontend.bodies.functions import Definition
@@ -92,6 +93,7 @@ class Evaluation(ABC):
         self.suspects: dict[Loop, tuple[bool, int]] = {}
         """The run-time loops that could be unrolled: whether each is finished, and its turns."""
         self.is_over = False
+        self.prints_or_asserts = False
         self.steps = self._recursions = 0
         self._frozen: list[dict[int, object]] = []
 
@@ -112,7 +114,8 @@ class Evaluation(ABC):
         if isinstance(error, RecursionError):
             return self.too_deep()
         if not isinstance(error, Error):
-            cause, error = error, Error(f"{type(error).__name__}: {error}")
+            remedy = spellings.for_keyword(error)
+            cause, error = error, Error(f"{type(error).__name__}: {error}", remedy=remedy)
             error.__cause__ = cause
         return placed(error, self.spans())
 
@@ -135,7 +138,10 @@ class Evaluation(ABC):
     def step(self, ahead: int = 0) -> None:
         """Count one step, knowing that about `ahead` more will follow."""
         self.steps += 1
-        if self.steps + ahead > MAX_STEPS:
+        self.expect_steps(self.steps + ahead)
+
+    def expect_steps(self, total: int) -> None:
+        if total > MAX_STEPS:
             message = f"unrolling takes this kernel past {MAX_STEPS:,} statements"
             raise TooLongError(message, remedy="use a run-time loop")
 
@@ -245,6 +251,8 @@ class Frame:
         """For the `return`s so far, whether they had a value."""
         self.outputs: Names = frozenset()
         """The parameters that stand for a view, so that assigning to them stores."""
+        self.unrolling: list[tuple[ast.For, int]] = []
+        """The loops that are being unrolled, each with its turns if all are sure to run, or 0."""
 
     @property
     def span(self) -> Span:

@@ -6,8 +6,10 @@ use its counter as a constant, and a long loop still costs no more to compile th
 """
 
 import ast
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -81,16 +83,17 @@ class _Runner:
         if turns < 2 or getattr(values, "unrolled", False) or self._prefers_unrolling(turns):
             return self._unroll(loop, steps)
         self._suspect(turns, is_finished=False)
-        self._roll_for(loop, *bounds)
+        with self._too_long_to_unroll() if turns > MAX_TURNS else nullcontext():
+            self._roll_for(loop, *bounds)
         return self._suspect(turns, is_finished=True)
 
     def run_while(self, loop: ast.While) -> None:
         if self._prefers_unrolling(MAX_TURNS) or self._has_walrus(loop):
             carried, tested = _Carried(self.frame, self.live), None
-            for _ in range(MAX_TURNS):
+            for turn in range(MAX_TURNS + 1):
                 if is_runtime(self.frame.variables[JUMP]) or self._has_left():
                     break
-                if (condition := test(loop.test, self.frame)) is not True:
+                if (condition := test(loop.test, self.frame)) is not True or turn == MAX_TURNS:
                     if condition is False:
                         return carried.finish()
                     tested = condition if flow.has_effects(loop.test) else None
@@ -98,7 +101,8 @@ class _Runner:
                 self._unrolled_turn(carried, self.body)
             carried.finish()
             if not self._has_left():
-                self._roll_while(loop, tested)
+                with self._too_long_to_unroll() if turn == MAX_TURNS else nullcontext():
+                    self._roll_while(loop, tested)
             return None
         self._suspect(MAX_TURNS, is_finished=False)
         self._roll_while(loop)
@@ -122,6 +126,18 @@ class _Runner:
         if turns <= MAX_TURNS:
             self.evaluation.suspects[self.loop] = is_finished, turns
 
+    @contextmanager
+    def _too_long_to_unroll(self) -> Iterator[None]:
+        """Name the limit in each error about when something is known, which unrolling may cure."""
+        try:
+            yield
+        except Error as error:
+            if re.search("(run|compile).time|constant", error.message):
+                limit = f"the loop on line {self.loop.lineno} is past the limit of {MAX_TURNS:,}"
+                remedy = f"{limit} turns that are unrolled on demand"
+                error.remedy = f"{remedy}: {error.remedy}" if error.remedy else remedy
+            raise
+
     def _has_left(self) -> bool:
         jump = self.frame.variables[JUMP]
         return not is_runtime(jump) and jump != Jump.NONE
@@ -137,6 +153,8 @@ class _Runner:
 
         carried = _Carried(self.frame, self.live - self.counters)
         turns = len(items[: MAX_STEPS + 1]) if isinstance(items, range) and not self.exits else 0
+        self.frame.unrolling.append((loop, 0 if self.jumps else turns))
+        self.evaluation.expect_steps(_least_steps(self.frame.unrolling))
         tracer = current()
         steps, ops = Pace(turns, self.evaluation.steps), Pace(turns, tracer.op_count)
         for item in items:
@@ -147,6 +165,7 @@ class _Runner:
                 self._refuse_iterators_in_use(loop)
             self.evaluation.step(ahead=steps.ahead(self.evaluation.steps))
             tracer.expect_ops(ops.ahead(tracer.op_count))
+        self.frame.unrolling.pop()
         carried.finish()
 
     def _refuse_iterators_in_use(self, loop: ast.For) -> None:
@@ -253,6 +272,17 @@ class _Runner:
                 f"`{name}` is not available after the run-time loop on line {self.loop.lineno}",
                 "set a variable before the loop, and assign to that in its body",
             )
+
+
+def _least_steps(nest: Sequence[tuple[ast.For, int]]) -> int:
+    """What the innermost loop takes, over all turns of those loops that repeat it just as it is."""
+    loop, turns = nest[-1]
+    steps, bounds = turns * (len(loop.body) + 1), flow.names_read(loop.iter)
+    for outer, turns in reversed(nest[:-1]):
+        if not turns or loop not in outer.body or bounds & flow.names_bound(outer):
+            break
+        loop, steps, bounds = outer, steps * turns, bounds | flow.names_read(outer.iter)
+    return steps
 
 
 class _Carried:

@@ -36,7 +36,7 @@ _CONSTANTS_ONLY = (str, repr, ascii, format, hash, id, set, frozenset, type)
 """These would answer for the Python object that stands for a value, and not for the value."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Text:
     """An f-string with run-time values in it."""
 
@@ -44,6 +44,21 @@ class Text:
 
     def __str__(self) -> str:
         return "".join(piece if isinstance(piece, str) else "..." for piece in self.pieces)
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, str | Text):
+            raise self.unknown()
+        return NotImplemented
+
+    def __hash__(self) -> int:
+        raise self.unknown()
+
+    @staticmethod
+    def unknown() -> Error:
+        message = (
+            "an f-string with run-time values can only be printed, or be an assertion's message"
+        )
+        return Error(message, remedy="use the values themselves")
 
 
 def mutates(method: object) -> bool:
@@ -58,6 +73,8 @@ def resolve(
     name = getattr(function, "__name__", type(function).__name__)
     if function in _REFUSED:
         raise Error(f"`{name}` is not supported in a kernel")
+    if function in (str, repr, ascii, format) and any(isinstance(arg, Text) for arg in args):
+        raise Text.unknown()
     if function is reversed:
         return _reversed, args
     if function in (all, any, min, max, sum) and args and isinstance(args[0], Iterator):

@@ -136,6 +136,7 @@ def _return(statement: ast.Return, frame: Frame) -> None:
 
 @_execute.register
 def _assert(statement: ast.Assert, frame: Frame) -> None:
+    frame.evaluation.prints_or_asserts = True
     condition = evaluate(statement.test, frame)
     if not operators.is_tile(condition) and (condition := truth(condition)) is True:
         return
