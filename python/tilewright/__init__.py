@@ -1,5 +1,8 @@
 """Tilewright: a compiler for tile-level GPU programs."""
 
+import importlib as _importlib
+import typing as _typing
+
 from tilewright import cache, ein, jagged, language, tuning
 from tilewright._api.arranged import eval, jit, make, subs
 from tilewright._api.builder import Builder
@@ -60,6 +63,7 @@ __all__ = [
     "kernel",
     "language",
     "make",
+    "ops",
     "record_pass_timings",
     "spec",
     "subs",
@@ -69,3 +73,20 @@ __all__ = [
     "uint32",
     "uint64",
 ]
+
+if _typing.TYPE_CHECKING:
+    from tilewright import ops
+
+    __version__: str
+else:
+
+    def __getattr__(name: str) -> object:
+        """These two take time to load, and most programs need neither."""
+        if name == "ops":
+            return _importlib.import_module("tilewright.ops")
+        if name == "__version__":
+            return _importlib.import_module("importlib.metadata").version("tilewright")
+        raise AttributeError(f"module 'tilewright' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), "ops", "__version__"})

@@ -1,13 +1,18 @@
 """What is public stays supported, so a name becomes public only by joining public_names.txt."""
 
 import importlib
+import inspect
 import pkgutil
+import subprocess
+import sys
+import tomllib
 from pathlib import Path
 
 import pytest
 
 import tilewright
 from tilewright._core.functions import FUNCTIONS
+from tilewright._runtime import command
 
 LISTING = Path(__file__).with_name("public_names.txt").read_text(encoding="utf-8")
 LISTED = {
@@ -38,3 +43,23 @@ def test_the_public_names_are_those_listed(owner):
         names = value.__all__
     assert sorted(names) == sorted(LISTED[owner])
     assert all(hasattr(value, name) for name in names)
+
+
+def test_the_version_is_that_of_the_project(capsys):
+    project = Path(__file__).parents[2] / "pyproject.toml"
+    version = tomllib.loads(project.read_text(encoding="utf-8"))["project"]["version"]
+    with pytest.raises(SystemExit, match="0"):
+        command.main(["--version"])
+    assert (tilewright.__version__, capsys.readouterr().out) == (version, f"tilewright {version}\n")
+
+
+def test_the_ops_are_loaded_on_first_use():
+    code = (
+        "import sys, tilewright as tw; print('tilewright.ops' in sys.modules, tw.ops.mm.__name__)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False mm\n"
+
+
+@pytest.mark.parametrize("function", [tilewright.eval, tilewright.subs])
+def test_self_is_no_keyword(function):
+    assert inspect.signature(function).parameters["self"].kind is inspect.Parameter.POSITIONAL_ONLY

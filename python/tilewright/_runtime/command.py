@@ -1,6 +1,7 @@
 """The `tilewright` command, which looks after the cache and the tuning results."""
 
 import argparse
+import importlib.metadata
 import sys
 import time
 from collections.abc import Sequence
@@ -11,6 +12,8 @@ from tilewright._runtime import results, store
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="tilewright", description=__doc__)
+    version = f"tilewright {importlib.metadata.version('tilewright')}"
+    parser.add_argument("--version", action="version", version=version)
     topics = parser.add_subparsers(required=True, metavar="TOPIC")
     cache, tuning = (
         topics.add_parser(name, help=help).add_subparsers(required=True, metavar="ACTION")

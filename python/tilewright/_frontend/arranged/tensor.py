@@ -204,7 +204,7 @@ class Tensor(Arrangeable):
         return view.squeeze(picked) if picked else view
 
     @places.located
-    def subs(self, subs: Mapping[Any, Any]) -> "Tensor":
+    def subs(self, /, subs: Mapping[Any, Any]) -> "Tensor":
         """This view with some symbols bound.
 
         `subs` maps a symbol to a size, and a tensor to another or to `{"shape": ...}`.
@@ -228,7 +228,7 @@ class Tensor(Arrangeable):
         return view
 
     @places.located
-    def eval(self, subs: Mapping[Any, Any] | None = None) -> np.ndarray[Any, np.dtype[np.intp]]:
+    def eval(self, /, subs: Mapping[Any, Any] | None = None) -> np.ndarray[Any, np.dtype[np.intp]]:
         """The flat source offset of each lane, over all levels, and -1 outside the source."""
         view = self if subs is None else self.subs(subs)
         sizes = [*view.source._extents, *(size for move in moves_of(view) for size in move.sizes)]
