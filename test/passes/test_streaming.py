@@ -192,3 +192,19 @@ def test_the_sum_of_an_empty_row_is_data(backend, lengths):
     y, out = np.ones((2, 2, 6), np.float32)
     backend.run(b.kernel.configure(n=4), x, y, out)
     assert out.tolist() == [[6 - length] * 6 for length in lengths]
+
+
+@pytest.mark.parametrize("tiles", [{"n": 4, "m": 8}, {"n": 4, "m": 2}])
+def test_a_loop_with_no_turns_keeps_the_ends_of_the_other_axes(backend, tiles):
+    @tw.kernel("b... [n m] -> b...")
+    def total(x):
+        return tl.sum(tl.sum(x, 0) + 1, 0)
+
+    rows = tw.Jagged(np.ones((9, 5), np.int32), np.array([0, 0, 9]))
+    assert backend.run(total.configure(**tiles), rows).tolist() == [5, 50]
+
+    @tw.kernel("[n m] ->")
+    def total_before(x, *, limit):
+        return tl.sum(tl.sum(tl.where(tl.index("n")[:, None] < limit, x, 0), 0) + 1, 0)
+
+    assert backend.run(total_before.configure(**tiles), rows.values, limit=0) == 5

@@ -113,27 +113,42 @@ class Cutter:
     def _cut(self, op: ir.OpView, whole: ir.Value, at: Mapping[str, Size]) -> Values:
         """End the whole axes that an op makes where a load would end them."""
         shape = self.shapes[whole]
-        emit = self.emitter(op, shape)
-        indices = {
-            axis: at.get(label, 0) * self.tiles[label] + self.symbols.lane(axis, self.tiles[label])
-            for axis, label in enumerate(shape)
-            if axis in self._to_cut[whole]
-        }
         with rewriting.before(op):
             if isinstance(op, tile.IotaOp):
-                value = emit.spread(emit.size(indices[0]))
+                emit = self.emitter(op, shape)
+                value = emit.spread(emit.size(self._index(0, shape[0], at)))
                 if value.type != op.tile.type:
                     value = rewriting.emit("arith.trunci", op.tile.type, value)
             else:
                 value = op.operation.clone().result
-            for axis, index in indices.items():
-                for keep in emit.inside(geometry.Bound(index, self.sizes[shape[axis]])):
+        return [self.ended(value, shape, at, op, self._to_cut[whole])]
+
+    def ended(
+        self,
+        value: ir.Value,
+        shape: Sequence[Any],
+        at: Mapping[str, Size],
+        user: ir.OpView,
+        axes: Sequence[int] | None = None,
+    ) -> ir.Value:
+        """A tile of `shape` with overhang past the end of `axes`, by default all that have one."""
+        emit = self.emitter(user, shape)
+        for axis in self._open_axes(shape) if axes is None else axes:
+            bound = geometry.Bound(self._index(axis, shape[axis], at), self.sizes[shape[axis]])
+            for keep in emit.inside(bound):
+                with rewriting.before(user):
                     value = create(tile.MaskOp, [value.type], [value, emit.spread(keep)]).result
-        return [value]
+        return value
+
+    def _index(self, axis: int, label: str, at: Mapping[str, Size]) -> Size:
+        return at.get(label, 0) * self.tiles[label] + self.symbols.lane(axis, self.tiles[label])
+
+    def _open_axes(self, shape: Sequence[Any]) -> list[int]:
+        return [a for a, n in enumerate(shape) if n in self.axes and not self.axes[n].is_fixed]
 
     def _axes_to_cut(self, op: ir.OpView) -> list[int]:
         shape = shape_of(op.result.type)
-        made = [a for a, n in enumerate(shape) if n in self.axes and not self.axes[n].is_fixed]
+        made = self._open_axes(shape)
         if not isinstance(op, tile.BroadcastOp):
             return made
         if all(_has_overhang_anyway(use.owner) for use in op.result.uses):

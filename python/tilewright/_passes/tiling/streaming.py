@@ -93,11 +93,20 @@ class Streamer:
                 skip_idle_turns(
                     inner.loop, list(zip(leaders, tiles, strict=True)), self.cutter, axis
                 )
-        results = [[inner.results[variable] for variable in own] for own in variables]
-        return [
-            self._clone(op, values, scope) if by_lanes and isinstance(op, tile.ReduceOp) else values
-            for op, values in zip(group.members, results, strict=True)
-        ]
+            start, stop = map(self.cutter.symbols.size, list(inner.loop.operands)[:2])
+        results = []
+        for op, own in zip(group.members, variables, strict=True):
+            values = [inner.results[variable] for variable in own]
+            if by_lanes and isinstance(op, tile.ReduceOp):
+                values = self._clone(op, values, scope)
+            if not (isinstance(op, tile.DotOp) or self.cutter.symbols.proves(start + 1, stop)):
+                # With no turn, nothing would have told the identity where the other axes end.
+                shape = self.cutter.shapes[op.results[0]]
+                values = [
+                    self.cutter.ended(v, shape, scope.positions, scope.anchor) for v in values
+                ]
+            results.append(values)
+        return results
 
     def _accumulate(
         self,
