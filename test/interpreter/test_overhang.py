@@ -33,6 +33,11 @@ CASES = {
         [1, 7, 3, _],
     ),
     "an index that is out of range": (ROW, lambda b, x: x[tile(x, 4)].load(), [2, 3, _, _]),
+    "unless a mask guards it": (
+        ROW,
+        lambda b, x: x[tl.arange(-1, 4)].load(tl.arange(-1, 4) >= 0, 7),
+        [7, 1, 2, 3, _],
+    ),
     "where unites": (ROW, lambda b, x: tl.where(tl.arange(0, 4) < 1, tile(x, 4), 0), [1, 0, 0, _]),
     "no error in overhang": (ROW, lambda b, x: 6 // tile(x, 4), [6, 3, 2, _]),
     "a transpose": (MATRIX, lambda b, x: tile(x, 3, 2).T, [[1, 4, _], [2, 5, _]]),
@@ -40,7 +45,7 @@ CASES = {
     "a gather": (
         ROW,
         lambda b, x: tl.gather(tile(x, 4), 4 - tl.arange(0, 5), 0),
-        [_, _, 3, 2, 1],
+        [0, _, 3, 2, 1],
     ),
     "a reduction applies": (ROW, lambda b, x: tl.max(-tile(x, 4), 0), -1),
     "and passes on": (MATRIX, lambda b, x: tl.sum(tile(x, 3, 4) + 1, 1), [9, 18, _]),
@@ -67,13 +72,13 @@ CASES = {
     ),
     "a gather involves every axis": (
         MATRIX,
-        lambda b, x: tl.max(tl.gather(tile(x, 2, 3), tl.full([2, 2], 3, tl.int32), 1) > -1, 1),
+        lambda b, x: tl.max(tl.gather(tile(x, 2, 4), tl.full([2, 2], 3, tl.int32), 1) > -1, 1),
         [0, 0],
     ),
     "an index that is overhang picks nothing": (
         ROW,
         lambda b, x: b.loop(
-            0, 2, lambda i, _: tl.gather(tile(x, 2), tl.arange(8, 10) + x[5 * i].load(), 0), 0
+            0, 2, lambda i, _: tl.gather(tile(x, 5), tl.arange(3, 5) + 0 * x[5 * i].load(), 0), 0
         ),
         [0, 0],
     ),

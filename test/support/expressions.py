@@ -140,7 +140,8 @@ class Generator:
                 load = f"{self.view(shape, scope)}.load({{0}} > 0, 5)"
                 return Node(load, shape, (mask,))
             array = self.array((self.choose.randint(1, 5),), (None,), self.dtype)
-            return Node(f"{array}[{self.indices(shape)}].load()", shape, (index,))
+            guard = self.choose.choice(["", "{1} > 0, 5"])
+            return Node(f"{array}[{self.indices(shape)}].load({guard})", shape, (index, mask))
         if 0.6 < roll < 0.7:
             view = self.view(shape, scope, self.choose.choice(STORED))
             return Node(f"tl.cast({view}.load(), T)", shape)

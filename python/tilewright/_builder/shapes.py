@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tilewright._builder.arranging import as_axis, as_order, plan_subscript
+import tilewright._builder as build
+from tilewright._builder.arranging import as_axis, as_order, expand_key, plan_subscript
 from tilewright._builder.casts import cast
 from tilewright._builder.checks import require
 from tilewright._builder.promotion import promote
@@ -133,8 +134,8 @@ def _embedding(old: Sizes, new: Sizes) -> list[int] | None:
     return None if -1 in axes else axes
 
 
-def gather(value: Value, indices: Value, axis: int, *, is_in_range: bool = False) -> Value:
-    """Pick lanes along `axis`. On the other axes, the two broadcast."""
+def gather(value: Value, indices: Value, axis: int) -> Value:
+    """Pick lanes along `axis` by indices in range. On the other axes, the two broadcast."""
     if not indices.dtype.is_integer:
         raise Error(f"indices must be integers, not {indices.dtype}")
     indices = cast(indices, dtypes.int32 if indices.dtype == dtypes.int32 else dtypes.int64)
@@ -146,9 +147,18 @@ def gather(value: Value, indices: Value, axis: int, *, is_in_range: bool = False
     if rules := array_rules():
         return as_value(rules.gather(value, indices, axis))
     result = apply("tile.gather", [value, indices], sizes=indices.sizes, axis=axis)
-    if is_in_range and value.sizes[axis] not in value.ragged:
+    if value.sizes[axis] not in value.ragged:
         return result
     return replace(result, ragged=frozenset((1, *result.sizes)))
+
+
+def gather_or_zero(value: Value, indices: Value, axis: int) -> Value:
+    """An index out of range gives 0 as data, so that a `where` around it can replace that."""
+    if array_rules() or not indices.dtype.is_integer:
+        return gather(value, indices, axis)
+    is_inside = (indices >= 0) & (indices < from_size(value.sizes[axis]))
+    picked = gather(value, build.where(is_inside, indices, 0), axis)
+    return build.where(is_inside, picked, cast(0, picked.dtype))
 
 
 def _with(sizes: Sizes, axis: int, size: Size) -> Sizes:
@@ -156,9 +166,12 @@ def _with(sizes: Sizes, axis: int, size: Size) -> Sizes:
 
 
 def subscript(value: Value, key: object) -> Value:
-    """`value[key]`, for integers, scalars, slices, `None` and `...`."""
+    """`value[key]` as in NumPy, for integers, slices, `None`, `...` and one tile of integers."""
     if rules := array_rules():
         return as_value(rules.subscript(value, key))
+    entries = expand_key(key, value.ndim)
+    if tiles := [n for n, entry in enumerate(entries) if getattr(entry, "ndim", 0)]:
+        return _take(value, entries, tiles[0])
     for step in plan_subscript(key, value.sizes, as_size):
         match step:
             case geometry.Slice(axis, _, _, stride):
@@ -167,11 +180,11 @@ def subscript(value: Value, key: object) -> Value:
                 if stride != 1 or sizes != value.sizes:
                     lanes = positions(sizes, axis, index_dtype(value.sizes[axis]))
                     picked = lanes * stride + from_size(origin[axis])
-                    value = gather(value, picked, axis, is_in_range=True)
+                    value = gather(value, picked, axis)
             case geometry.Index(at):
                 for axis, position in enumerate(at):
                     if position is not None and (position, value.sizes[axis]) != (0, 1):
-                        value = _pick(value, position, axis)
+                        value = _pick(value, as_value(entries[axis]), axis)
                 kept = (n for n, position in zip(value.sizes, at, strict=True) if position is None)
                 value = reshape(value, tuple(kept))
             case geometry.Unsqueeze(axis):
@@ -179,10 +192,34 @@ def subscript(value: Value, key: object) -> Value:
     return value
 
 
-def _pick(value: Value, position: Size, axis: int) -> Value:
-    is_static = isinstance(position, int) and isinstance(value.sizes[axis], int)
-    index = cast(from_size(position), dtypes.int32 if is_static else dtypes.int64)
-    return gather(value, index, axis, is_in_range=is_static)
+def _pick(value: Value, index: Value, axis: int) -> Value:
+    size = value.sizes[axis]
+    if index.number is not None and isinstance(size, int):
+        return gather(value, cast(index.number % size, dtypes.int32), axis)
+    return gather(value, cast(_checked(index, size), dtypes.int64), axis)
+
+
+def _take(value: Value, entries: Sequence[object], axis: int) -> Value:
+    """The axes of the tile `entries[axis]` take the place of the one that it indexes."""
+    others = [*entries[:axis], *entries[axis + 1 :]]
+    if not all(entry is None or isinstance(entry, slice) for entry in others):
+        raise Error("beside a tile of indices there can be only slices", remedy="use tl.gather")
+    if not (indices := as_value(entries[axis])).dtype.is_integer:
+        raise Error(f"indices must be integers, not {indices.dtype}", remedy="choose with tl.where")
+    room = (*entries[:axis], *[None] * (indices.ndim - 1), slice(None), *entries[axis + 1 :])
+    value, last = subscript(value, room), axis + indices.ndim - 1
+    indices = _checked(indices, value.sizes[last])
+    sizes = (*[1] * axis, *indices.sizes, *[1] * (value.ndim - last - 1))
+    return gather(value, spread(indices, range(axis, last + 1), sizes), last)
+
+
+def _checked(index: Value, size: Size) -> Value:
+    """As in Python, a negative index counts from the end, and one out of range is an error."""
+    length = as_value(from_size(size))
+    require((index >= -length) & (index < length), "an index is out of range")
+    if (is_negative := index < 0).number is False:
+        return index
+    return build.where(is_negative, cast(index, dtypes.int64) + length, index)
 
 
 def unsqueeze(value: Value, axis: object) -> Value:

@@ -186,7 +186,7 @@ def _declare_block_size(variable: BlockSize) -> Size:
 
 
 def _arith(name: str, lhs: ir.Value, rhs: ir.Value) -> ir.Value:
-    return current().emit(f"arith.{name}", [lhs.type], [lhs, rhs]).result
+    return current().emit(f"arith.{name}", [integer(64)], [lhs, rhs]).result
 
 
 def _emit_term(term: symbolic.Term) -> ir.Value:

@@ -92,9 +92,9 @@ def broadcast(input: ValueLike, other: ValueLike) -> tuple[Value, ...]:
 
 @method
 def gather(src: ValueLike, index: ValueLike, axis: int) -> Value:
-    """Pick lanes along `axis`, as NumPy's `take_along_axis`. An index out of range is overhang."""
+    """Pick lanes along `axis`, as NumPy's `take_along_axis`. An index out of range gives 0."""
     value = as_value(src)
-    return shapes.gather(value, as_value(index), as_axis(axis, value.ndim))
+    return shapes.gather_or_zero(value, as_value(index), as_axis(axis, value.ndim))
 
 
 @method
@@ -107,7 +107,7 @@ def flip(x: ValueLike, dim: int | Sequence[int] | None = None) -> Value:
             continue
         size = value.sizes[axis]
         lanes = shapes.positions(value.sizes, axis, shapes.index_dtype(size))
-        value = shapes.gather(value, from_size(size - 1) - lanes, axis, is_in_range=True)
+        value = shapes.gather(value, from_size(size - 1) - lanes, axis)
     return value
 
 
@@ -159,7 +159,7 @@ def cat(input: ValueLike, other: ValueLike, can_reorder: bool = False, dim: int 
     is_first = lanes < from_size(border)
     picks = build.where(is_first, lanes, 0), build.where(is_first, 0, lanes - from_size(border))
     parts = (
-        shapes.gather(part.to(dtype), picked, axis, is_in_range=True)
+        shapes.gather(part.to(dtype), picked, axis)
         for part, picked in zip((first, second), picks, strict=True)
     )
     return _choose(is_first, *parts)

@@ -51,7 +51,7 @@ def topk(x: ValueLike, k: SizeLike, dim: int | None = None) -> Value:
     build.require(as_value(k) <= from_size(size), f"cannot take the top {count} of {size} lanes")
     sizes = (*value.sizes[:axis], count, *value.sizes[axis + 1 :])
     lanes = shapes.positions(sizes, axis, shapes.index_dtype(count))
-    return shapes.gather(sort(value, axis, descending=True), lanes, axis, is_in_range=True)
+    return shapes.gather(sort(value, axis, descending=True), lanes, axis)
 
 
 def _operand(x: ValueLike, dim: int | None) -> tuple[Value, int]:
@@ -99,7 +99,7 @@ def _network(columns: list[Value], axis: int) -> list[Value]:
         # The first step of a merge pairs lanes from the two ends, which spares reversing one run.
         partners = lanes ^ where(distance == half, 2 * half - 1, distance)
         partners = where(partners < size, partners, lanes)
-        theirs = [shapes.gather(column, partners, axis, is_in_range=True) for column in own]
+        theirs = [shapes.gather(column, partners, axis) for column in own]
         is_ahead = theirs[0] < own[0]
         if len(own) > 1:
             is_ahead = is_ahead | (theirs[0] == own[0]) & (theirs[1] < own[1])

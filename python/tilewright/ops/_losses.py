@@ -17,7 +17,7 @@ from tilewright.ops._mistakes import explain
 
 
 def _at(values: Tile, target: Tile) -> Tile:
-    return tl.sum(tl.fill(tl.gather(values, target[None], 0), 0), 0)
+    return tl.sum(tl.gather(values, target[None], 0), 0)
 
 
 def _weight_of(target: Tile, weight: Tile) -> Tile:

@@ -39,12 +39,17 @@ class _Site:
     kind: AccessKind
     extents: tuple[Extent, ...]
     index_axes: tuple[frozenset[int], ...]
-    has_mask: bool
+    mask_axes: frozenset[int] | None
 
     @staticmethod
     def of(op: AccessOp, kind: AccessKind) -> "_Site":
         axes = tuple(map(index_axes, op.indices))
-        return _Site(kind, shape_of(op.tile.type), axes, op.mask is not None)
+        mask_axes = None if op.mask is None else index_axes(op.mask)
+        return _Site(kind, shape_of(op.tile.type), axes, mask_axes)
+
+    @property
+    def has_mask(self) -> bool:
+        return self.mask_axes is not None
 
     def split(self, operands: Sequence[Any]) -> tuple[Sequence[Any], Any, Sequence[Any]]:
         """The indices, the mask, and what follows them."""
@@ -72,6 +77,9 @@ class _Site:
             memory, offsets, conditions, active = array, indices[0], [*skipped], lanes_of(mask)
         else:
             assert isinstance(array.array, Memory)
+            off = np.zeros((1,) * len(shape), bool)
+            if indices and self.kind == "read" and self.mask_axes is not None:
+                off = ~_along(lanes_of(mask), self.mask_axes, shape)
             if indices:
                 indices = [
                     _along(*pair, shape) for pair in zip(indices, self.index_axes, strict=True)
@@ -79,7 +87,7 @@ class _Site:
             else:
                 _expect_room(array, shape)
                 indices = list(np.indices(shape, sparse=True))[: len(array.shape)]
-            offsets, conditions, padded = array.locate(indices, len(shape))
+            offsets, conditions, padded = array.locate(indices, off)
             memory, active = array.array, lanes_of(mask) & ~padded
             conditions += skipped
         active = active & ~union(conditions)

@@ -32,11 +32,13 @@ class View:
     def shape(self) -> tuple[Any, ...]:
         return self.layout.levels[0]
 
-    def locate(self, indices: Sequence[Any], rank: int) -> tuple[Any, list[Condition], Condition]:
-        """The offsets of the elements at `indices`, their overhang, and which are padding."""
+    def locate(self, indices: Sequence[Any], off: Condition) -> tuple[Any, list[Condition], Any]:
+        """The offsets of the elements at `indices`, their overhang, and which are padding.
+
+        The lanes that are `off` count as padding.
+        """
         coordinates, bounds = self.layout.locate((tuple(indices),))
-        padded = np.zeros((1,) * rank, bool)
-        conditions = [~padded] * self.is_overhang
+        padded, conditions = off, [np.ones((1,) * off.ndim, bool)] * self.is_overhang
         for bound in (*map(geometry.Bound, indices, self.shape), *bounds):
             outside = (bound.index < 0) | (bound.index >= bound.size)
             if bound.padding:

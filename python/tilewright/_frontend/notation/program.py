@@ -340,6 +340,9 @@ class Program(bodies.Conventions):
         names = sorted(symbolic.variables(mismatch.lhs) | symbolic.variables(mismatch.rhs))
         message = f"{mismatch.message}: that pairs axis {mismatch.lhs} with {mismatch.rhs}"
         remedy = "line the axes up with `x[:, None]`, keep_dims or tl.trans, or give them one name"
+        if len(names) == 1 and 1 in (_for_long_axes(mismatch.lhs), _for_long_axes(mismatch.rhs)):
+            message = f"a slice of axis {names[0]} does not broadcast, since it may be empty"
+            remedy = "index instead, as in `x[:, -1][:, None]`"
         return self.expression.error(message, *self.expression.named(*names), remedy=remedy)
 
 
@@ -350,11 +353,15 @@ def left_out(expression: Expression, axis: Axis) -> Error:
 
 
 def _seem_equal(lhs: Size, rhs: Size) -> bool:
-    """As the lengths of `x[1:]` and `x[:-1]` do. Each launch checks that they are."""
+    """As `x[1:]` and `x[:-1]` do in length, or `x[::2]` and `x[1::2]`. Each launch checks it."""
     names = symbolic.variables(lhs)
     if len(names) != 1 or names != symbolic.variables(rhs):
         return False
-    return all(symbolic.substitute(lhs - rhs, dict.fromkeys(names, n)) == 0 for n in (999, 1000))
+    return any(symbolic.substitute(lhs - rhs, dict.fromkeys(names, n)) == 0 for n in (999, 1000))
+
+
+def _for_long_axes(size: Size) -> Size:
+    return symbolic.substitute(size, dict.fromkeys(symbolic.variables(size), 1000))
 
 
 def _define(name: str, size: Size) -> None:

@@ -12,7 +12,7 @@ from tilewright._dialects.declare import create
 from tilewright._dialects.locations import error_at
 from tilewright._dialects.types import element_of, integer, shape_of, with_element
 from tilewright._passes import rewriting
-from tilewright._passes.analysis.involvement import bound_axes
+from tilewright._passes.analysis.involvement import bound_axes, index_axes
 from tilewright._passes.analysis.symbols import Lanes
 from tilewright._passes.emitter import Emitter
 from tilewright._passes.masking.regrouping import regroup
@@ -73,6 +73,9 @@ def _inside_view(masks: Masks, op: tile.AccessOp, emit: Emitter) -> Conditions:
     conditions: list[Lanes] = []
     not_padding: list[Lanes] = []
     padded_axes: set[int] = set()
+    if isinstance(op, tile.LoadOp) and op.indices and op.mask is not None:
+        # A mask guards the indices: where it is off, they may be anything.
+        not_padding, padded_axes = [emit.compact(op.mask)], set(index_axes(op.mask))
     access = masks.symbols.access(op, masks.shape(op.tile))
     for bound, axes in zip(access.bounds, bound_axes(op, access.layout), strict=True):
         checks = emit.inside(bound)
