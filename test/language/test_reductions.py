@@ -207,3 +207,11 @@ def test_a_dot_drops_precision_only_when_asked(backend):
         (lambda x, y: tl.dot(x, y, input_precision="tf32x3"), a),
     ]
     check(backend, cases, a, identity)
+
+
+def test_a_long_sort(backend, rng):
+    x = rng.standard_normal((3, 2500)).astype(np.float32)
+    kernel = tw.kernel("b... [n] -> b... [n], b... [n]")(lambda x: (tl.sort(x), tl.argsort(x)))
+    values, order = backend.run_once(kernel, x)
+    np.testing.assert_array_equal(values, np.sort(x))
+    np.testing.assert_array_equal(order, np.argsort(x))

@@ -45,6 +45,10 @@ def lanes_of_a_sort(lanes):
     tw.kernel("[n] -> [n]")(lambda x: tl.sort(x))._specialize(np.ones(lanes, np.int8))
 
 
+def bytes_of_a_sort(size):
+    tw.kernel("[n] -> [n]")(lambda x: tl.sort(x)).compile(tw.spec(size // 4, tw.float32))
+
+
 def nested_helpers(depth):
     def nested(x, depth):
         return x if depth == 1 else nested(x + 1, depth - 1)
@@ -106,6 +110,7 @@ CASES = [
     (lanes_of_a_tile, 2**18, [2**18 + 1, 2**40], "262,144 lanes"),
     (lanes_of_a_view, 2**18, [2**18 + 1, 2**40], "262,144 lanes"),
     (lanes_of_a_sort, 2**18, [2**18 + 1], "limit is 262144"),
+    (bytes_of_a_sort, 2**15, [2**18], "bytes of shared memory"),
     (nested_helpers, 64, [65, 10**6], "within 64 calls"),
     (branching_recursion, 10, [11, 60], "2,048 calls"),
     (nested_in_the_builder, 64, [65, 10**6], "64 deep"),

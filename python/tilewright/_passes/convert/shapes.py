@@ -1,5 +1,7 @@
 """Ops that make tiles or move their lanes."""
 
+import math
+
 from tilewright._core.errors import Error
 from tilewright._core.mlir import ir
 from tilewright._dialects import tile, tt
@@ -19,6 +21,9 @@ from tilewright._passes.convert.ops import (
     select,
     width_of,
 )
+
+MAX_SHUFFLED_LANES = 128
+"""A longer gather goes through shared memory. Its shuffles would grow with the square of it."""
 
 
 @rule("arith.constant")
@@ -73,9 +78,14 @@ def _gather(lowering: Lowering, op: tile.GatherOp, source: ir.Value, indices: ir
 
 def gather(lowering: Lowering, source: ir.Value, indices: ir.Value, axis: int) -> ir.Value:
     shape, lanes = shape_of(indices.type), shape_of(source.type)[axis]
+    size, room = math.prod(shape_of(source.type)) * width_of(source) // 8, lowering.target
+    if lanes > MAX_SHUFFLED_LANES and size > room.shared_memory:
+        message = f"moving lanes along this axis takes {size} bytes of shared memory"
+        raise Error(f"{message}, and {room.name} has {room.shared_memory}", remedy="shorten it")
     attributes: dict[str, object] = {"axis": tt.i32_attribute(axis)}
-    if shape[axis] < lanes and lowering.has_scan:
-        # Triton would give the result the source's layout, whose spare threads break a scan.
+    # Triton would pick a layout in which one warp holds the axis, and give it to the result too.
+    # The spare threads of a shorter result break a scan.
+    if lanes > MAX_SHUFFLED_LANES or (shape[axis] < lanes and lowering.has_scan):
         attributes["efficient_layout"] = None
     if len(shape) > 1 and shape[axis] > lanes:
         # Triton cannot lay out a gather that lengthens one of several axes, so repeat the source.
