@@ -3,6 +3,8 @@
 import json
 import os
 import re
+import select
+import shlex
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +16,7 @@ import pytest
 import tilewright as tw
 import tilewright.language as tl
 from support.snippets import Snippet, compile_text, tensor
+from tilewright._backends import triton
 from tilewright._backends.triton import Binary, OutOfResources, compiler, pool, toolchain
 
 LIT = Path(__file__).parents[1] / "lit" / "passes" / "convert"
@@ -185,6 +188,38 @@ def test_a_compilation_that_takes_too_long_is_stopped(monkeypatch, tmp_path):
     monkeypatch.setattr(pool, "_pools", {})
     with pytest.raises(tw.Error, match="compiling this kernel took more than"):
         compile_text(POINTWISE, "sm_80")
+
+
+def test_no_other_config_is_tried_after_one_took_too_long(monkeypatch):
+    def too_slow(*args):
+        attempts.append(args)
+        raise triton.OutOfTime("too slow")
+
+    attempts = []
+    monkeypatch.setattr(triton, "compile_device", too_slow)
+    with pytest.raises(tw.Error, match="too slow"):
+        tw.kernel("n -> n")(lambda x: x * 17).compile(tw.spec(10**6, tw.int16))
+    assert len(attempts) == 1
+
+
+def test_ptxas_ends_with_a_parent_that_is_killed(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    slow, script = tmp_path / "ptxas", tmp_path / "main.py"
+    slow.write_text(f"#!/bin/sh\nexec >{shlex.quote(str(pipe))}\necho started\nexec sleep 200\n")
+    slow.chmod(0o755)
+    call = "tw.kernel('n -> n')(lambda x: x).compile(tw.spec(9, tw.int8), target='sm_80')"
+    script.write_text(f"import tilewright as tw\n{call}")
+    variables = {"TRITON_PTXAS_PATH": str(slow), "TILEWRIGHT_CACHE_DIR": str(tmp_path)}
+    output = os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)
+
+    def next_output():
+        return select.select([output], [], [], 60)[0] and os.read(output, 99)
+
+    with subprocess.Popen([sys.executable, script], env=os.environ | variables) as parent:
+        first = next_output()
+        parent.kill()
+    assert (first, next_output()) == (b"started\n", b"")
+    os.close(output)
 
 
 def test_tritons_switches_are_ignored(monkeypatch):

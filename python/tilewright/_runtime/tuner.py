@@ -11,7 +11,7 @@ from functools import cached_property, partial
 from itertools import islice
 from typing import Any
 
-from tilewright._backends.triton import OutOfResources
+from tilewright._backends.triton import OutOfResources, OutOfTime
 from tilewright._core.errors import Error
 from tilewright._core.targets import DEFAULT_TARGET, Target, as_target
 from tilewright._dialects.tile import Config
@@ -105,6 +105,8 @@ class Tuner:
                     use(candidate := Candidate.of(self._call, trial.config, self._target))
                     self._report(failed)
                     return candidate
+            if isinstance(trial.error, OutOfTime):
+                raise trial.error
             failed.append(trial)
         raise next(trial.error for trial in failed if trial.error)
 

@@ -6,7 +6,13 @@ error like any other, and a process that finds its kernels in the cache never lo
 
 from tilewright._backends.triton.compiler import compile_device, device_sources
 from tilewright._backends.triton.pool import MAX_WORKERS, prestart
-from tilewright._backends.triton.records import Binary, DeviceSource, OutOfResources, TensorMap
+from tilewright._backends.triton.records import (
+    Binary,
+    DeviceSource,
+    OutOfResources,
+    OutOfTime,
+    TensorMap,
+)
 from tilewright._backends.triton.toolchain import toolchain_fingerprint
 
 __all__ = [
@@ -14,6 +20,7 @@ __all__ = [
     "Binary",
     "DeviceSource",
     "OutOfResources",
+    "OutOfTime",
     "TensorMap",
     "compile_device",
     "device_sources",

@@ -5,7 +5,7 @@ import signal
 from collections.abc import Callable
 
 from tilewright._backends.triton.pool import Outcome
-from tilewright._backends.triton.records import DeviceSource, OutOfResources
+from tilewright._backends.triton.records import DeviceSource, OutOfResources, OutOfTime
 from tilewright._core.errors import Error, Span
 from tilewright._core.limits import MAX_COMPILE_SECONDS
 from tilewright._core.mlir import ir
@@ -46,7 +46,7 @@ def explain(outcome: Outcome, source: DeviceSource, target: Target) -> Error:
         return Error(f"cannot load Triton: {reason}", remedy="install Triton again")
     if outcome.status == -signal.SIGALRM:
         message = f"compiling this kernel took more than {MAX_COMPILE_SECONDS} seconds"
-        return Error(message, remedy=_SMALLER, spans=kernel_spans(source))
+        return OutOfTime(message, remedy=_SMALLER, spans=kernel_spans(source))
 
     reason, place = _diagnose(outcome)
     if re.search("Register allocation failed|Insufficient registers", reason):

@@ -12,6 +12,10 @@ class OutOfResources(Error):  # noqa: N818
     """A kernel needs more of something than the target has. Smaller tiles may fit."""
 
 
+class OutOfTime(Error):  # noqa: N818
+    """A compilation was stopped. Trying other configs could take as long again for each."""
+
+
 @dataclass(frozen=True)
 class DeviceSource:
     """One `tt.func` and how it is launched."""

@@ -9,9 +9,11 @@ import os
 import resource
 import runpy
 import select
+import shutil
 import signal
 import sys
 import tempfile
+import threading
 import time
 import traceback
 from collections.abc import Iterator
@@ -24,6 +26,8 @@ IDLE_SECONDS = 120
 
 _OPTIONS = {"enable_fp_fusion": True, "enable_reflect_ftz": False}
 _METADATA = ("shared", "num_warps", "tmem_size", "tensordesc_meta", "global_scratch_size")
+
+_latest: dict[str, str] = {}
 
 
 def _clock() -> list[float]:
@@ -93,7 +97,7 @@ def _answers(request: dict[str, Any]) -> Iterator[dict[str, Any]]:
     yield {"accepted": True}
     signal.alarm(request["seconds"])
     failure = None
-    tempfile.tempdir = request["folder"]
+    tempfile.tempdir = _latest["folder"] = request["folder"]
     try:
         yield from _compile(request)
     except Exception as error:
@@ -103,7 +107,18 @@ def _answers(request: dict[str, Any]) -> Iterator[dict[str, Any]]:
     yield {"done": True, "failure": failure}
 
 
+def _end_with_parent() -> None:
+    """A parent that is killed cannot stop us, nor a `ptxas` that may run for minutes."""
+    hangups = select.poll()
+    hangups.register(sys.stdin, select.POLLHUP)
+    hangups.poll()
+    if "folder" in _latest:
+        shutil.rmtree(_latest["folder"], ignore_errors=True)
+    os.killpg(os.getpid(), signal.SIGKILL)
+
+
 def main() -> None:
+    threading.Thread(target=_end_with_parent, daemon=True).start()
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
