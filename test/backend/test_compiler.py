@@ -287,3 +287,31 @@ def test_a_persistent_program_with_a_loop_that_reads_nothing_compiles(backend):
     backend.run(kernel, x, 2)
     assert x.tolist() == [26] * 99
     assert kernel.compile(x, 2).cubin
+
+
+def test_a_variable_that_only_bounds_an_inner_loop_is_carried(backend):
+    @tw.kernel("n -> n")
+    def doubling(x, *, rounds):
+        turns = 1
+        for _ in range(rounds):
+            for _ in range(turns):
+                x = x * 3 + 1
+            turns *= 2
+        return x
+
+    x = np.arange(5)
+    np.testing.assert_array_equal(backend.run(doubling, x, rounds=3), 3**7 * x + 3**7 // 2)
+    ttgir = doubling.compile(x, rounds=3).stages["ttgir"]
+    assert re.search(r"scf.for .*iter_args.* -> \(.*\bi64[,)]", ttgir)
+
+
+def test_the_lanes_of_a_program_that_ends_in_a_loop_meet_again(backend):
+    with tw.Builder() as b:
+        x, out = b.array("x", ["m", "k"], tw.int8), b.array("out", ["m", "k"], tw.int32)
+        with b.grid(x.shape[0]) as (row,):
+            tl.atomic_add(out[row], tl.fill(x[row].load().to(tw.int32) + 3, 77))
+    kernel = b.kernel.configure(k=2, warps=1, persistent=True)
+    arrays = np.int8([[1], [2], [3]]), np.zeros((3, 1), np.int32)
+    backend.run(kernel, *arrays)
+    assert arrays[1].tolist() == [[4], [5], [6]]
+    assert re.search(r"bar(rier)?\.[^;]*;[^;]*ret;", kernel.compile(*arrays).ptx)

@@ -2,7 +2,7 @@
 
 import re
 
-from tilewright._core.mlir import func, ir
+from tilewright._core.mlir import func, ir, scf
 from tilewright._core.targets import DEFAULT_STAGES, DEFAULT_WARPS
 from tilewright._dialects import tile, tt
 from tilewright._dialects.attributes import get_attribute, to_attribute
@@ -64,6 +64,10 @@ def _convert(grid: tile.GridOp, kernel: func.FuncOp, ranges: Ranges) -> None:
         lowering.define(grid.program.arguments, [cast("arith.extsi", position, integer(64))])
         parameters.repeat(lowering)
         lowering.lower(grid.program.operations)
+        if any(not walk(loop, tile.DotOp) for loop in walk(grid, scf.ForOp | scf.WhileOp)):
+            # LLVM may split such a loop by a condition that differs between lanes. If the halves
+            # never meet again, `ptxas` lets them overwrite each other's uniform registers.
+            create(tt.BarrierOp)
         create(tt.ReturnOp)
 
     with before(grid):

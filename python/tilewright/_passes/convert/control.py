@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from tilewright._core.errors import Error
-from tilewright._core.mlir import ir
+from tilewright._core.mlir import ir, scf
 from tilewright._dialects import tile, tt
 from tilewright._dialects.attributes import get_attribute
 from tilewright._dialects.constants import constant_value
@@ -11,8 +11,8 @@ from tilewright._dialects.declare import create
 from tilewright._dialects.types import dtype_of
 from tilewright._passes.convert.casts import widen
 from tilewright._passes.convert.lowering import Lowering, rule
-from tilewright._passes.convert.ops import apply, resize, width_of
-from tilewright._passes.rewriting import walk
+from tilewright._passes.convert.ops import apply, compare, resize, width_of
+from tilewright._passes.rewriting import sources_of, walk
 
 _INTEGER_OPS = "addi subi muli andi ori xori maxsi minsi maxui minui cmpi extsi extui trunci"
 _FLOAT_OPS = "addf subf mulf maximumf minimumf maxnumf minnumf cmpf"
@@ -31,7 +31,24 @@ def _for(
     if "tt.flatten" in op.attributes and not any(map(_reads_memory, inner)):
         # Triton 3.6 may hoist such an inner loop, and then crashes when it looks for it.
         del op.attributes["tt.flatten"]
-    return _unchanged(lowering, op, start, stop, *rest)
+    if not any(map(_is_carried, sources_of(list(op.operands)[:3]))):
+        return _unchanged(lowering, op, start, stop, *rest)
+    # Triton 3.6 drops a carried variable that only bounds an inner loop. A branch on it is a use.
+    step, *initial = rest
+    runs = apply("arith.andi", compare("slt", start, stop), compare("sgt", step, 0))
+    branch = scf.IfOp(runs, list(op.results.types), has_else=True)
+    with ir.InsertionPoint(branch.then_block):
+        scf.YieldOp(list(_unchanged(lowering, op, start, stop, *rest)))
+    with ir.InsertionPoint(branch.else_block):
+        scf.YieldOp(initial)
+    return branch.results
+
+
+def _is_carried(value: ir.Value) -> bool:
+    block = value.owner
+    return (
+        isinstance(block, ir.Block) and isinstance(block.owner, scf.ForOp) and value.arg_number > 0
+    )
 
 
 def _reads_memory(loop: ir.OpView) -> bool:

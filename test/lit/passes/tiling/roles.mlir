@@ -63,7 +63,8 @@ func.func @row_maximum(%x: !matrix, %out: !column) {
 // CHECK:         scf.for
 // CHECK:           "tile.load"
 // CHECK-NEXT:      math.exp
-// CHECK:         %[[SUM:.*]] = "tile.reduce"
+// CHECK:         %[[TOTAL:.*]] = "tile.reduce"
+// CHECK:         %[[SUM:.*]] = "tile.mask"(%[[TOTAL]],
 // CHECK:         scf.for
 // CHECK-DAG:       "tile.load"
 // CHECK-DAG:       math.exp
