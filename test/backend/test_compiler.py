@@ -315,3 +315,16 @@ def test_the_lanes_of_a_program_that_ends_in_a_loop_meet_again(backend):
     backend.run(kernel, *arrays)
     assert arrays[1].tolist() == [[4], [5], [6]]
     assert re.search(r"bar(rier)?\.[^;]*;[^;]*ret;", kernel.compile(*arrays).ptx)
+
+
+def test_a_dot_of_an_operand_whose_mask_comes_from_data(backend, rng):
+    ids, table = rng.integers(-2, 5, (16, 24)), rng.integers(9, size=5).astype(np.float64)
+    with tw.Builder() as b:
+        at, values = b.array("ids", [None, None], tw.int64), b.array("table", [None], tw.float64)
+        at = at.tile((16, 24))[0, 0].load()
+        rows = values[tl.full((16, 24), 2, tl.int32)].load(at > 0, 5) % 5
+        b.array("out", [16, 32], tw.float64).store(tl.dot(rows, tl.ones((24, 32), tl.float64)))
+    kernel, arrays = b.kernel.configure(warps=8), (ids, table, np.zeros((16, 32)))
+    backend.run(kernel, *arrays)
+    np.testing.assert_array_equal(arrays[2], np.where(ids > 0, table[2] % 5, 0) @ np.ones((24, 32)))
+    assert kernel.compile(*arrays).cubin

@@ -57,8 +57,14 @@ def _parse(text: str, backend: Any) -> Any:
 
 
 @cache
-def _prefetch_early() -> Any:
-    return runpy.run_path(str(Path(__file__).with_name("prefetch.py")))["prefetch_early"]
+def _sibling(name: str) -> dict[str, Any]:
+    return runpy.run_path(str(Path(__file__).with_name(f"{name}.py")))
+
+
+def _rewritten(text: str, request: dict[str, Any]) -> str:
+    text = _sibling("booleans")["keep_out_of_shared_memory"](text)
+    stages = request["options"]["num_stages"]
+    return str(_sibling("prefetch")["prefetch_early"](text, stages, request["barrier"]))
 
 
 def _compile(request: dict[str, Any]) -> Iterator[dict[str, Any]]:
@@ -74,9 +80,8 @@ def _compile(request: dict[str, Any]) -> Iterator[dict[str, Any]]:
     for name, stage in stages.items():
         module = stage(module, metadata)
         if name == "ttgir":
-            text = str(module)
-            earlier = _prefetch_early()(text, options.num_stages, request["barrier"])
-            module = module if earlier == text else _parse(earlier, backend)
+            rewritten = _rewritten(text := str(module), request)
+            module = module if rewritten == text else _parse(rewritten, backend)
         if name == "ptx":
             # `ptxas` refuses anything but ASCII, even a path in a comment.
             module = module.encode("ascii", "backslashreplace").decode()
