@@ -193,3 +193,8 @@ def test_ten_thousand_nodes_need_no_recursion():
         expected = (expected * 3 + 1).T & 0xFFFF
     assert sys.getrecursionlimit() < 2500
     np.testing.assert_array_equal(long(x), expected)
+
+
+def test_a_native_function_is_refused():
+    with pytest.raises(tw.Error, match="cannot trace max, a native function"):
+        tw.fuse(max)(np.ones(3))

@@ -98,7 +98,7 @@ class Fused:
     def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         with for_the_user():
             wants_text = False
-            if "graph" in kwargs and "graph" not in inspect.signature(self._function).parameters:
+            if "graph" in kwargs and "graph" not in self._signature().parameters:
                 wants_text = kwargs.pop("graph")
             if isinstance(outer := array_rules(), FunctionGraph) and not wants_text:
                 return self._run_in(outer, args, kwargs)
@@ -144,8 +144,15 @@ class Fused:
         captured = graph.captured, [*map(signature_of, graph.captured)]
         return _Trace(program, result, *captured, graph.written, [*graph.dependencies])
 
+    def _signature(self) -> inspect.Signature:
+        try:
+            return inspect.signature(self._function)
+        except ValueError:
+            remedy = "write a function over arrays with operators and tilewright.language"
+            raise Error(f"cannot trace {self._name}, a native function", remedy=remedy) from None
+
     def _run_in(self, graph: FunctionGraph, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        signature = inspect.signature(self._function)
+        signature = self._signature()
         try:
             signature.bind(*args, **kwargs)
         except TypeError as error:
