@@ -2,17 +2,18 @@
 
 from collections.abc import Sequence
 
+from tilewright._core import dtypes
 from tilewright._core.errors import Error
 from tilewright._core.mlir import ir, scf
 from tilewright._dialects import tile, tt
 from tilewright._dialects.attributes import get_attribute
 from tilewright._dialects.constants import constant_value
 from tilewright._dialects.declare import create
-from tilewright._dialects.types import dtype_of
+from tilewright._dialects.types import dtype_of, integer, shape_of, with_element
 from tilewright._passes.convert.casts import widen
 from tilewright._passes.convert.lowering import Lowering, rule
 from tilewright._passes.convert.ops import apply, compare, resize, width_of
-from tilewright._passes.rewriting import sources_of, walk
+from tilewright._passes.rewriting import before, blocks_of, sources_of, terminator, walk
 
 _INTEGER_OPS = "addi subi muli andi ori xori maxsi minsi maxui minui cmpi extsi extui trunci"
 _FLOAT_OPS = "addf subf mulf maximumf minimumf maxnumf minnumf cmpf"
@@ -68,9 +69,23 @@ def _while(lowering: Lowering, op: ir.OpView, *starts: ir.Value) -> Sequence[ir.
     return [lowering[value] for value in end.args]
 
 
+@rule("scf.if")
+def _if(lowering: Lowering, op: ir.OpView, condition: ir.Value) -> Sequence[ir.Value]:
+    """Masks leave a branch as bytes, since Triton may want one in shared memory, for a dot."""
+    results = list(_unchanged(lowering, op, condition))
+    for position, result in enumerate(results):
+        if shape_of(result.type) and dtype_of(result.type) == dtypes.bool_:
+            for end in map(terminator, blocks_of(result.owner)):
+                with before(end):
+                    end.operands[position] = resize(end.operands[position], 8, signed=False)
+            result.set_type(with_element(result.type, integer(8)))
+            results[position] = resize(result, 1)
+    return results
+
+
 @rule(*(f"arith.{name}" for name in f"{_INTEGER_OPS} {_FLOAT_OPS} select".split()))
 @rule("math.absf", "math.absi")
-@rule("scf.if", "scf.condition", "scf.yield")
+@rule("scf.condition", "scf.yield")
 def _unchanged(lowering: Lowering, op: ir.OpView, *operands: ir.Value) -> ir.OpResultList:
     attributes = dict(op.attributes.items())
     copy = ir.Operation.create(
