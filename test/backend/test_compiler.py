@@ -338,9 +338,10 @@ def test_a_dot_of_an_operand_whose_mask_comes_from_a_branch(backend, rng):
         x, out = b.array("x", [None, 15], tw.float32), b.array("out", [None] * 4, tw.float32)
         with b.grid(*out.shape[:2]) as (i, j):
             rows = b.branch(i % 2 == 0, lambda: tl.ones((16, 32), tl.float32), joined) % 5
-            out[i, j].tile((16, 24))[0, 0].store(tl.dot(rows, tl.ones((32, 24), tl.float32)))
+            product = tl.dot(rows, tl.ones((32, 24), tl.float32))
+            out[i, j].tile((16, 24))[0, 0].store(tl.fill(product, 77))
     x, out = rng.integers(5, size=(32, 15)).astype(np.float32), np.zeros((2, 2, 16, 24), np.float32)
-    backend.run(b.kernel, x, out)
+    backend.run(kernel := b.kernel.configure(persistent=True), x, out)
     assert (out[0] == 32).all()
     assert (out[1] == 16 + x.sum(1).reshape(2, 16, 1)).all()
-    assert b.kernel.compile(x, out).cubin
+    assert kernel.compile(x, out).cubin
