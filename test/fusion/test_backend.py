@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import tilewright as tw
+from tilewright import ops
 
 torch = pytest.importorskip("torch")
 pytorch = pytest.importorskip("tilewright.pytorch")
@@ -207,6 +208,15 @@ def test_kernels_and_fused_functions_can_be_called(device):
     x = torch.randn(3, 5, device=device)
     result = torch.compile(lambda x: halve(center(x * 2) + 2).exp(), backend="tilewright")(x)
     torch.testing.assert_close(result, (x - x.mean(1, keepdim=True) + 1).exp())
+
+
+def test_a_graph_does_not_depend_on_what_is_imported(device):
+    """Dynamo fails if it reads `sys.modules` while an import changes that."""
+    double = tw.kernel("n -> n")(lambda x: x * 2)
+    x = torch.randn(5, device=device, requires_grad=True)
+    guards = torch._dynamo.explain(lambda x: ops.silu(x) + double(x.detach()))(x).out_guards
+    assert guards
+    assert not [guard.name for guard in guards if "sys.modules" in guard.name]
 
 
 def test_the_entry_point_names_the_backend():

@@ -1,7 +1,6 @@
 """What the ops share. On the host they only make views, of NumPy's, PyTorch's or traced arrays."""
 
 import operator
-import sys
 from collections.abc import Collection, Sequence
 from typing import Annotated, Any, TypeAlias
 
@@ -68,7 +67,7 @@ def permuted(x: Array, order: Sequence[int]) -> Array:
 
 def empty(like: Array, shape: Sequence[int], dtype: str | None = None) -> Array:
     if hasattr(like, "new_empty"):
-        return like.new_empty(shape, dtype=dtype and getattr(sys.modules["torch"], dtype))
+        return like.new_empty(shape, dtype=dtype and getattr(pytorch(), dtype))
     if isinstance(like, tl.tensor):
         return tl.zeros(tuple(shape), getattr(tw, dtype) if dtype else like.dtype)
     return np.empty_like(like, dtype, shape=shape, order="C")
@@ -87,7 +86,7 @@ def integers(value: Any, name: str) -> tuple[int, ...]:
 
 def seeds(like: Array, shape: Sequence[int] = ()) -> Array:
     if hasattr(like, "new_empty"):  # On the device, so that a CUDA graph draws new ones each time.
-        return sys.modules["torch"].randint(2**62, shape, device=like.device)
+        return pytorch().randint(2**62, shape, device=like.device)
     if isinstance(like, tl.tensor):
         message = "a fused function cannot draw a seed, since every call would get the same one"
         raise tw.Error(message, remedy="make the seed of ops.dropout an argument")
@@ -96,7 +95,7 @@ def seeds(like: Array, shape: Sequence[int] = ()) -> Array:
 
 def wants_gradient(*arrays: Array) -> bool:
     is_wanted = any(getattr(x, "requires_grad", False) for x in arrays)
-    return is_wanted and sys.modules["torch"].is_grad_enabled()
+    return is_wanted and pytorch().is_grad_enabled()
 
 
 def axis_of(x: Array, dim: int) -> int:
@@ -122,3 +121,10 @@ def check_choice(value: object, choices: Collection[object], name: str) -> None:
     if value not in choices:
         remedy = f"choose from {', '.join(map(repr, choices))}"
         raise tw.Error(f"{name} cannot be {value!r}", remedy=remedy)
+
+
+def pytorch() -> Any:
+    """For a caller that has one of its tensors, so the import costs nothing."""
+    import torch
+
+    return torch

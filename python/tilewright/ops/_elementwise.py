@@ -1,7 +1,6 @@
 """Ops in which an element of the result needs one or two of the input."""
 
 import math
-import sys
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from tilewright.ops._common import (
     check_fraction,
     common_shape,
     expanded,
+    pytorch,
     seeds,
     wide,
     wide_beside,
@@ -140,7 +140,7 @@ def _unwidened(x: Array, y: Array) -> Any:
     if not (hasattr(x, "new_empty") and hasattr(y, "new_empty")):
         return None
     kept, number = (x, y) if x.ndim else (y, x)
-    is_bool = kept.dtype == sys.modules["torch"].bool
+    is_bool = kept.dtype == pytorch().bool
     return None if is_bool or kept.is_floating_point() != number.is_floating_point() else kept.dtype
 
 

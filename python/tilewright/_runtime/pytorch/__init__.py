@@ -3,13 +3,13 @@
 This module never imports PyTorch, and only finds it. The others here do, and are imported late.
 """
 
-import sys
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
 from tilewright._core.errors import Error
 from tilewright._core.sources import ArraySpec, Dependency
+from tilewright._runtime.pytorch import loaded
 
 _hidden: dict[Callable[..., Any], Callable[..., Any]] = {}
 
@@ -18,12 +18,8 @@ class NoBackwardError(Error):
     """A tensor requires a gradient, and the kernel has no backward."""
 
 
-def _torch() -> Any:
-    return sys.modules.get("torch")
-
-
 def is_tensor(value: object) -> bool:
-    return isinstance(value, getattr(_torch(), "Tensor", ()))
+    return isinstance(value, getattr(loaded.torch, "Tensor", ()))
 
 
 def is_nested(value: Any) -> bool:
@@ -32,27 +28,33 @@ def is_nested(value: Any) -> bool:
 
 def is_symbolic(value: Any) -> bool:
     """Whether `value` is a tensor that has a shape and no data, as it does in a trace."""
-    return is_tensor(value) and (value.is_meta or _torch()._subclasses.fake_tensor.is_fake(value))
+    return is_tensor(value) and (
+        value.is_meta or loaded.torch._subclasses.fake_tensor.is_fake(value)
+    )
 
 
 def is_capturing(value: Any) -> bool:
     """Whether work on the tensor `value` is now being recorded in a CUDA graph."""
-    return is_tensor(value) and bool(value.is_cuda and _torch().cuda.is_current_stream_capturing())
+    return is_tensor(value) and bool(
+        value.is_cuda and loaded.torch.cuda.is_current_stream_capturing()
+    )
 
 
 def stream_of(tensor: Any) -> int | None:
-    return int(_torch().cuda.current_stream(tensor.device).cuda_stream) if tensor.is_cuda else None
+    return (
+        int(loaded.torch.cuda.current_stream(tensor.device).cuda_stream) if tensor.is_cuda else None
+    )
 
 
 def is_compiling() -> bool:
     """Whether `torch.compile` is reading the caller's code, rather than Python running it."""
-    return "torch" in sys.modules and bool(sys.modules["torch"].compiler.is_dynamo_compiling())
+    return (torch := loaded.torch) is not None and bool(torch.compiler.is_dynamo_compiling())
 
 
 def uncompiled(function: Callable[..., Any]) -> Callable[..., Any]:
     """`function`, hidden from `torch.compile`, which takes on whatever a graph break calls."""
-    if "torch._dynamo" in sys.modules and function not in _hidden:
-        _hidden[function] = _torch().compiler.disable(function)
+    if loaded.dynamo is not None and function not in _hidden:
+        _hidden[function] = loaded.torch.compiler.disable(function)
     return _hidden.get(function, function)
 
 
@@ -61,38 +63,38 @@ def check_plain(value: Any) -> None:
     if not is_tensor(value):
         return
     if not hasattr(value, "__dlpack_c_exchange_api__"):
-        raise Error(f"PyTorch {_torch().__version__} is too old", remedy="use 2.11 or later")
+        raise Error(f"PyTorch {loaded.torch.__version__} is too old", remedy="use 2.11 or later")
     if value.is_neg():
         raise Error("a tensor is a lazily negated view", remedy="pass tensor.resolve_neg()")
-    if _torch().autograd.forward_ad.unpack_dual(value).tangent is not None:
+    if loaded.torch.autograd.forward_ad.unpack_dual(value).tangent is not None:
         raise Error("kernels have no forward-mode gradients", remedy="pass the tensor's primal")
 
 
 def wants_gradient(value: Any) -> bool:
-    return is_tensor(value) and bool(value.requires_grad and _torch().is_grad_enabled())
+    return is_tensor(value) and bool(value.requires_grad and loaded.torch.is_grad_enabled())
 
 
 def mark_written(values: Iterable[object]) -> None:
     """Bump the versions of tensors, so that autograd knows if it saved what is now overwritten."""
     if tensors := tuple(filter(is_tensor, values)):
-        _torch().autograd.graph.increment_version(tensors)
+        loaded.torch.autograd.graph.increment_version(tensors)
 
 
 def native_hooks() -> tuple[Any, Any]:
     """The functions under `wants_gradient` and `mark_written`, for the launcher to call."""
-    return _torch().is_grad_enabled, _torch()._C._increment_version
+    return loaded.torch.is_grad_enabled, loaded.torch._C._increment_version
 
 
 def no_dual_tensors() -> Dependency:
     """Holds while forward-mode differentiation is off."""
-    return Dependency("item", vars(_torch().autograd.forward_ad), "_current_level", -1)
+    return Dependency("item", vars(loaded.torch.autograd.forward_ad), "_current_level", -1)
 
 
 def allocator(spec: ArraySpec, like: Any) -> Callable[[], Any]:
-    dtype = getattr(_torch(), spec.dtype.name)
-    return partial(_torch().empty, spec.shape, dtype=dtype, device=like.device)
+    dtype = getattr(loaded.torch, spec.dtype.name)
+    return partial(loaded.torch.empty, spec.shape, dtype=dtype, device=like.device)
 
 
 def memory_errors() -> tuple[type[Exception], ...]:
     """What an allocation raises if a device has no room."""
-    return MemoryError, getattr(_torch(), "OutOfMemoryError", MemoryError)
+    return MemoryError, getattr(loaded.torch, "OutOfMemoryError", MemoryError)
