@@ -208,3 +208,12 @@ def test_a_loop_with_no_turns_keeps_the_ends_of_the_other_axes(backend, tiles):
         return tl.sum(tl.sum(tl.where(tl.index("n")[:, None] < limit, x, 0), 0) + 1, 0)
 
     assert backend.run(total_before.configure(**tiles), rows.values, limit=0) == 5
+
+
+def test_a_tile_of_one_lane_sums_bad_indices_to_zero(backend):
+    with tw.Builder() as b:
+        table, ids = b.array("table", [None], tw.int32), b.array("ids", ["m", "n"], tw.int32)
+        b.array("out", ["m"], tw.int32).store(tl.fill(tl.sum(table[ids.load()].load(), 1), 77))
+    arrays = np.int32([5, 6]), np.int32([[0, 9, 1], [9, 9, 9]]), np.ones(2, np.int32)
+    backend.run(b.kernel.configure(n=1), *arrays)
+    assert arrays[2].tolist() == [11, 0]

@@ -142,6 +142,13 @@ def _can_repeat(op: ir.OpView, symbols: Symbols) -> bool:
     return (is_removable(op) or is_host_op(op)) and not makes_overhang
 
 
+def has_overhang_of_its_own(kernel: func.FuncOp, symbols: Symbols) -> bool:
+    """Whether some tile has overhang that does not follow from the sizes of its axes."""
+    return any(
+        any(map(shape_of, op.results.types)) and _makes_overhang(op, symbols) for op in walk(kernel)
+    )
+
+
 def _makes_overhang(op: ir.OpView, symbols: Symbols) -> bool:
     if not isinstance(op, tile.LoadOp):
         return isinstance(op, tile.GatherOp | tile.MaskOp)

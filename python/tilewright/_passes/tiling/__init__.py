@@ -13,6 +13,7 @@ from tilewright._passes import rewriting
 from tilewright._passes.analysis.axes import (
     Axis,
     axes_that_pass_overhang_on,
+    has_overhang_of_its_own,
     is_host_op,
     labels_of,
     must_fit,
@@ -67,7 +68,9 @@ class Tiling(Pass, name="tile-tiling"):
         streamed = {label for label in axes if _is_streamed(axes[label], config)}
         # A loop with no turns would leave no overhang in its results.
         must_turn = streamed and streamed & axes_that_pass_overhang_on(kernel, symbols)
-        tiles = {a: _tile_size(axis, config, a in must_turn) for a, axis in axes.items()}
+        has_overhang = bool(streamed) and has_overhang_of_its_own(kernel, symbols)
+        wide = streamed if has_overhang else must_turn
+        tiles = {a: _tile_size(axis, config, a in wide) for a, axis in axes.items()}
         for op in rewriting.walk(kernel, tile.BlockSizeOp):
             with rewriting.before(op):
                 rewriting.replace(op, [constant(op.size.type, config.tiles[op.label.value])])
@@ -111,12 +114,11 @@ def _is_streamed(axis: Axis, config: tile.Config) -> bool:
     return not (axis.is_parallel or axis.is_fixed or axis.label in config.resident)
 
 
-def _tile_size(axis: Axis, config: tile.Config, must_turn: bool) -> int:
+def _tile_size(axis: Axis, config: tile.Config, may_overhang: bool) -> int:
     if not axis.is_fixed:
-        # One lane cannot say that an axis is empty: its overhang would be the whole tile's.
-        has_a_tile = must_turn or axis.label in config.resident
-        may_be_empty = has_a_tile and not symbolic.is_at_most(1, axis.size)
-        return max(config.tiles[axis.label], 2 if may_be_empty else 1)
+        # No condition involves an axis of one lane, so a reduction would pass its overhang on.
+        may_be_empty = axis.label in config.resident and not symbolic.is_at_most(1, axis.size)
+        return max(config.tiles[axis.label], 2 if may_overhang or may_be_empty else 1)
     size = symbolic.substitute(axis.size, dict(config.tiles))
     assert isinstance(size, int)
     if size < 1:
