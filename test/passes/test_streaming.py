@@ -217,3 +217,12 @@ def test_a_tile_of_one_lane_sums_bad_indices_to_zero(backend):
     arrays = np.int32([5, 6]), np.int32([[0, 9, 1], [9, 9, 9]]), np.ones(2, np.int32)
     backend.run(b.kernel.configure(n=1), *arrays)
     assert arrays[2].tolist() == [11, 0]
+
+
+def test_a_widened_tile_need_not_divide_a_nested_axis(backend):
+    with tw.Builder() as b:
+        table, ids = b.array("table", [None], tw.int32), b.array("ids", ["m", "n"], tw.int32)
+        b.array("out", [], tw.int32).store(tl.max(tl.sum(table[ids.load()].load(), 1), 0))
+    arrays = np.int32([5, 6]), np.int32([[0, 1, 1]] * 5), np.zeros((), np.int32)
+    backend.run(b.kernel.configure(m=1, n=1), *arrays)
+    assert arrays[2] == 17

@@ -120,7 +120,8 @@ class Search:
             even = tuple(
                 label
                 for label, length in lengths.items()
-                if label not in resident and length[row] % chosen[label] == 0
+                # A tile of one lane may still be widened by `tile-tiling`.
+                if label not in resident and length[row] % chosen[label] == 0 and chosen[label] > 1
             )
             schedule = {name: c[row].item() for name, c in self._columns("schedule").items()}
             schedule["realign"] = tuple(a for a, rows in self._realigned.items() if rows[row])
