@@ -13,4 +13,6 @@ _MODULES = {"torch": "torch", "dynamo": "torch._dynamo"}
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(name)
-    return sys.modules.get(_MODULES[name])
+    if (module := sys.modules.get(_MODULES[name])) is not None:
+        globals()[name] = module  # Calls ask again and again, and this way round is slow.
+    return module
