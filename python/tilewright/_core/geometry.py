@@ -373,6 +373,11 @@ class Layout:
             indices = indices[:level] + step.undo(levels[level:], indices[level:], bounds)
         return indices[0], bounds
 
+    def access(self, indices: Sequence[Any]) -> tuple[tuple[Any, ...], list[Bound]]:
+        """As `locate`, for any indices of a view with one level. Their own bounds come first."""
+        coordinates, bounds = self.locate((tuple(indices),))
+        return coordinates, [*map(Bound, indices, self.levels[0]), *bounds]
+
 
 def unravel(index: Any, shape: Shape) -> tuple[Any, ...]:
     """The row-major coordinates of a flat index."""

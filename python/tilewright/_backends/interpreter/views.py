@@ -37,9 +37,9 @@ class View:
 
         The lanes that are `off` count as padding.
         """
-        coordinates, bounds = self.layout.locate((tuple(indices),))
+        coordinates, bounds = self.layout.access(indices)
         padded, conditions = off, [np.ones((1,) * off.ndim, bool)] * self.is_overhang
-        for bound in (*map(geometry.Bound, indices, self.shape), *bounds):
+        for bound in bounds:
             outside = (bound.index < 0) | (bound.index >= bound.size)
             if bound.padding:
                 padded = padded | outside

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from tilewright._core.geometry import Bound, Layout
+from tilewright._core.geometry import Layout
 from tilewright._core.mlir import ir
 from tilewright._dialects import tile
 from tilewright._dialects.attributes import from_attribute
@@ -31,8 +31,7 @@ def bound_axes(op: tile.AccessOp, layout: Layout) -> list[frozenset[int]]:
     axes: Sequence[frozenset[int]] = [*map(index_axes, op.indices)] or [
         frozenset([axis] * (size != 1)) for axis, size in sizes
     ]
-    indices = tuple(map(_Index, axes))
-    bounds = [*map(Bound, indices, layout.levels[0]), *layout.locate((indices,))[1]]
+    _, bounds = layout.access([*map(_Index, axes)])
     return [_axes_of(bound.index) for bound in bounds]
 
 

@@ -122,8 +122,7 @@ class Symbols:
         array, layout = self.view(op.array)
         shape = shape_of(op.tile.type) if shape is None else shape
         indices = [*map(self.size, op.indices)] or [self.lane(*axis) for axis in enumerate(shape)]
-        coordinates, bounds = layout.locate((tuple(indices),))
-        return Access(array, layout, coordinates, [*map(Bound, indices, layout.levels[0]), *bounds])
+        return Access(array, layout, *layout.access(indices))
 
     def proves(self, lhs: Size, rhs: Size) -> bool:
         """Whether `lhs <= rhs` always holds."""
