@@ -22,6 +22,9 @@ from tilewright._fusion.libraries import Torch
 from tilewright._fusion.programs import Program
 from tilewright._fusion.pytorch.rules import RESHAPES, RULES, VIEWS, Result, aten
 
+OUR_FAULT = "a fault in Tilewright"
+"""Starts the reason for an op that has a rule, and that should not have been left to PyTorch."""
+
 _FRAME = re.compile(r'File "([^"]+)", line (\d+)')
 _SIZE_QUERIES = {aten.sym_size.int, aten.sym_stride.int, aten.sym_numel.default}
 _CHECKED_ALREADY = {aten._assert_tensor_metadata.default}
