@@ -76,6 +76,13 @@ class Program:
         slots.clear()
         return results
 
+    def compile(self) -> None:
+        """Raise now, before any step has run, if some kernel does not compile for the GPU."""
+        if not self._is_warm:
+            self._compile_ahead()
+            for launch in dict.fromkeys(self.launches):
+                launch.kernel.compile(*launch.stand_ins(self._library.device))
+
     def _translate(self, graph: Graph) -> None:
         functions = {op.name.value: op for op in graph.module.body.operations}
         main, kernels = functions[graph.name], dict[str, Kernel]()
