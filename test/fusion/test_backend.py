@@ -6,35 +6,18 @@ from importlib.metadata import EntryPoint
 from pathlib import Path
 
 import pytest
+import torch
 
 import tilewright as tw
-from tilewright import ops
+from support.compiling import check, compiled, fresh_device, left_to_pytorch
+from tilewright import ops, pytorch
 
-torch = pytest.importorskip("torch")
-pytorch = pytest.importorskip("tilewright.pytorch")
 F = torch.nn.functional
 
 
 @pytest.fixture
 def device(backend):
-    torch.manual_seed(0)
-    torch.compiler.reset()
-    return "cuda" if backend.is_gpu else "cpu"
-
-
-def compiled(function, **options):
-    return torch.compile(function, backend="tilewright", fullgraph=True, **options)
-
-
-def check(function, *args, **tolerances):
-    """Compare results and their strides, and give the report."""
-    results, expected = compiled(function)(*args), function(*args)
-    torch.testing.assert_close(results, expected, equal_nan=True, check_stride=True, **tolerances)
-    return pytorch.reports()[-1]
-
-
-def left_to_pytorch(report):
-    return {op.removeprefix("aten."): why for op, why in report.in_pytorch}
+    return fresh_device(backend)
 
 
 def elementwise(x, y, n):

@@ -28,6 +28,7 @@ def parse_options():
     add("--seconds", type=float, default=math.inf, help="when to stop, done or not")
     add("--samples", type=int, default=16, help="how many of each op, at most")
     add("--seed", type=int, default=0, help="chooses the samples and their order")
+    add("--compile", action="store_true", help="on the CPU, also compile each kernel to a cubin")
     add("--verbose", action="store_true", help="print what became of every sample")
     return parser.parse_args()
 
@@ -51,7 +52,7 @@ def _outcomes(options, names, deadline):
 
     def check(item):
         samples = _samples()
-        return samples.check(*item, options.device, options.seed), samples.is_spoiled()
+        return samples.check(*item, options), samples.is_spoiled()
 
     items = [(name, number) for number in range(options.samples) for name in names]
     results = workers.results(check, items, options.jobs, deadline, PATIENCE, lambda r: r[1])

@@ -53,14 +53,14 @@ def is_spoiled():
     return False
 
 
-def check(name, number, device, seed):
+def check(name, number, options):
     """What became of a sample and the details, or `None` if the op has no more."""
-    torch.manual_seed(seed + number)
-    case = (_model if name in MODELS else _sample)(name, number, device, seed)
+    torch.manual_seed(options.seed + number)
+    case = (_model if name in MODELS else _sample)(name, number, options.device, options.seed)
     if case is None:
         return None
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-        outcome, details = _judge(case, has_values=name not in UNINITIALISED)
+        outcome, details = _judge(case, name not in UNINITIALISED, options.compile)
     return outcome, f"sample {number}, {case.description}{details}"
 
 
@@ -178,7 +178,7 @@ def _generators():
     return torch.cat(states)
 
 
-def _judge(case, has_values):
+def _judge(case, has_values, compiles):
     before = _generators()
     try:
         expected = _run(case.function, case.tensors)
@@ -198,6 +198,7 @@ def _judge(case, has_values):
     earlier = {id(report): report for report in pytorch.reports()}
     error = fault("tilewright")
     reports = [report for report in pytorch.reports() if id(report) not in earlier]
+    error = error or (_compile(reports) if compiles else None)
     shown = "".join(f"\n{report}" for report in reports)
     if error is not None:
         if not is_spoiled() and _symptom(fault("aot_eager")) == _symptom(error):
@@ -209,6 +210,16 @@ def _judge(case, has_values):
     if is_random or not has_values:
         return "skipped but for shapes, as it is random or uninitialised", shown
     return _place(reports), shown
+
+
+def _compile(reports):
+    launches = (launch for r in reports if r._program for launch in r._program.launches)
+    try:
+        for launch in launches:
+            launch.kernel.compile(*launch.stand_ins(None))
+    except Exception as error:
+        return error
+    return None
 
 
 def _place(reports):

@@ -4,35 +4,22 @@ import logging
 from collections import Counter, deque
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import torch
-from torch._decomp import core_aten_decompositions, get_decompositions
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 
 from tilewright._fusion.programs import Program
-from tilewright._fusion.pytorch.lowering import Lowering, ShapesUnknown
-from tilewright._fusion.pytorch.rules import RULES, aten
+from tilewright._fusion.pytorch.decompositions import decompositions
+from tilewright._fusion.pytorch.lowering import Lowering, NotLowered, has_rule
+from tilewright._fusion.pytorch.options import accept
+from tilewright._fusion.pytorch.recovery import lower_what_can_be
 from tilewright._runtime.reporting import for_the_user
 from tilewright._runtime.traces import insert
 
 MAX_REPORTS = 256
-
-_DECOMPOSED = (
-    aten._native_batch_norm_legit_functional,
-    aten._native_batch_norm_legit_no_training,
-    aten.elu,
-    aten.gelu,
-    aten.hardtanh,
-    aten.leaky_relu,
-    aten.native_group_norm,
-    aten.native_layer_norm,
-)
-"""Besides what PyTorch decomposes on the way to its core ops."""
-_KEPT = (aten.embedding_dense_backward.default,)
-"""PyTorch's own kernel for these is better than what they decompose into."""
 
 _log = logging.getLogger("tilewright")
 
@@ -70,26 +57,28 @@ def reports() -> list[Report]:
     return list(_reports)
 
 
-def backend(graph: torch.fx.GraphModule, example_inputs: Sequence[Any]) -> Any:
+def backend(
+    graph: torch.fx.GraphModule,
+    example_inputs: Sequence[Any],
+    *,
+    mode: str | None = None,
+    options: Mapping[str, Any] | None = None,
+) -> Any:
     """Compile a graph for `torch.compile`."""
+    with for_the_user():
+        accept(mode, options or {})
     compile = aot_autograd(
         fw_compiler=partial(_Compiled, "forward"),
         bw_compiler=_compile_backward,
         inference_compiler=partial(_Compiled, "inference"),
         partition_fn=min_cut_rematerialization_partition,
-        decompositions=_decompositions(),
+        decompositions=decompositions(),
     )
     return compile(graph, example_inputs)
 
 
 def _compile_backward(graph: torch.fx.GraphModule, example_inputs: Sequence[Any]) -> Any:
     return _Compiled("backward", graph, example_inputs).boxed()
-
-
-@cache
-def _decompositions() -> dict[Any, Any]:
-    table = dict(core_aten_decompositions()) | get_decompositions(_DECOMPOSED)
-    return {op: function for op, function in table.items() if op not in RULES and op not in _KEPT}
 
 
 class _Compiled:
@@ -119,9 +108,11 @@ class _Compiled:
         return call
 
     def _lower(self, arguments: Sequence[Any]) -> Callable[[list[Any]], Any]:
+        lower = partial(Lowering, self._name, self._graph, arguments)
+        ops = dict.fromkeys(node.target for node in self._graph.graph.nodes)
         try:
-            lowering = Lowering(self._name, self._graph, arguments)
-        except ShapesUnknown as error:
+            lowering = lower_what_can_be(lower, [*filter(has_rule, ops)])
+        except NotLowered as error:
             _report(Report(self._name, 0, 0, {("the whole graph", str(error)): 1}))
             return lambda arguments: self._graph(*arguments)
         program = lowering.program

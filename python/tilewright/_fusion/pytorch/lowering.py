@@ -2,7 +2,7 @@
 
 import operator
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,7 +20,7 @@ from tilewright._fusion import arrays
 from tilewright._fusion.graphs import Graph, Layout
 from tilewright._fusion.libraries import Torch
 from tilewright._fusion.programs import Program
-from tilewright._fusion.pytorch.rules import RESHAPES, RULES, VIEWS, Result, aten
+from tilewright._fusion.pytorch.rules import RESHAPES, RULES, VIEWS, Result, aten, casts
 
 OUR_FAULT = "a fault in Tilewright"
 """Starts the reason for an op that has a rule, and that should not have been left to PyTorch."""
@@ -29,10 +29,15 @@ _FRAME = re.compile(r'File "([^"]+)", line (\d+)')
 _SIZE_QUERIES = {aten.sym_size.int, aten.sym_stride.int, aten.sym_numel.default}
 _CHECKED_ALREADY = {aten._assert_tensor_metadata.default}
 """Running these on fake tensors is all that they need."""
+_KEEP_STRIDES = {
+    *(aten.as_strided_scatter.default, aten.copy.default, aten.diagonal_scatter.default),
+    *(aten.select_scatter.default, aten.slice_scatter.default),
+}
+"""On fake tensors these may copy even a stride of 0, which no new array can have."""
 
 
-class ShapesUnknown(Exception):  # noqa: N818
-    """The shapes in a graph do not follow from those of its arguments."""
+class NotLowered(Exception):  # noqa: N818
+    """A whole graph must run in PyTorch, as when its shapes depend on data."""
 
 
 @dataclass(eq=False)
@@ -48,8 +53,20 @@ class _Tensor:
     """The tensor whose memory it shares, if it is a view."""
 
 
+def has_rule(op: Any) -> bool:
+    return op in RULES or op in RESHAPES or getattr(op, "overloadpacket", None) in VIEWS
+
+
 class Lowering:
-    def __init__(self, name: str, module: torch.fx.GraphModule, arguments: Sequence[Any]) -> None:
+    def __init__(
+        self,
+        name: str,
+        module: torch.fx.GraphModule,
+        arguments: Sequence[Any],
+        refused: Mapping[Any, str],
+    ) -> None:
+        """`refused` has ops to leave to PyTorch though they have a rule, and the reasons."""
+        self._refused = refused
         self.in_pytorch: list[tuple[str, str]] = []
         """Each op that runs there, and why."""
         devices = [value.device for value in arguments if isinstance(value, torch.Tensor)]
@@ -72,6 +89,7 @@ class Lowering:
                 else:
                     self._known[node] = self._apply(node)
         self.program = Program(self._graph, Torch(self._device))
+        self.program.compile()
 
     def runner(self) -> Callable[[list[Any]], Any]:
         program, taken, constants, outputs = (
@@ -95,7 +113,7 @@ class Lowering:
         fake = given
         if isinstance(given, torch.Tensor):
             if given.layout is not torch.strided or given.is_conj() or given.is_neg():
-                raise ShapesUnknown(f"its argument {node.name} is not a plain dense tensor")
+                raise NotLowered(f"its argument {node.name} is not a plain dense tensor")
             with self._fakes:
                 fake = _like(given, given.stride())
         tensor = _Tensor(fake, self._layout(fake))
@@ -121,8 +139,10 @@ class Lowering:
         try:
             with self._fakes:
                 fake = op(*fakes[0], **fakes[1])
+                if op in _KEEP_STRIDES and _is_broadcast(fake):
+                    fake = fake.contiguous()
         except Exception as error:
-            raise ShapesUnknown(f"{op} gives what only its run can tell") from error
+            raise NotLowered(f"{op} gives what only its run can tell") from error
         results = trees.tree_map_only(torch.Tensor, lambda t: _Tensor(t, self._layout(t)), fake)
         if (
             not _tensors(results)
@@ -139,11 +159,10 @@ class Lowering:
 
     def _lower(self, node: Node, given: Any, results: Any) -> None:
         op, made = node.target, _tensors(results)
-        packet = getattr(op, "overloadpacket", None)
         if op in _CHECKED_ALREADY:
             return
-        if op not in RULES and op not in RESHAPES and packet not in VIEWS:
-            raise Error("there is no rule for it")
+        if not has_rule(op) or op in self._refused:
+            raise Error(self._refused.get(op, "there is no rule for it"))
         if isinstance(results, tuple | list):
             used = {user.args[1] for user in node.users if user.target is operator.getitem}
             made = _tensors([results[index] for index in sorted(used)])
@@ -156,13 +175,14 @@ class Lowering:
             return
         (args, kwargs), first = _map(self._value, given), _tensors(results)[:1]
         layout = first[0].layout if first else None
-        values = RULES[op](layout and Result(layout.shape, layout.dtype), *args, **kwargs)
+        result = layout and Result(layout.shape, layout.dtype, self._device)
+        values = RULES[op](result, *args, **kwargs)
         found = dict(zip(_tensors(results), trees.tree_leaves(values), strict=False))
         if any(tensor not in found for tensor in made):
             raise Error("its backward needs results that only PyTorch's kernel gives")
         for tensor in made:
             assert tensor.layout is not None
-            value = shapes.strong(found[tensor].to(tensor.layout.dtype))
+            value = shapes.strong(casts.cast(found[tensor], tensor.layout.dtype, self._device))
             tensor.value = shapes.broadcast_to(value, tensor.layout.shape)
 
     def _view(self, op: Any, given: Any, results: Sequence[_Tensor]) -> None:
@@ -227,6 +247,10 @@ def _like(tensor: Any, strides: Sequence[int]) -> Any:
     return torch.empty_strided(tensor.shape, strides, dtype=tensor.dtype, device=tensor.device)
 
 
+def _is_broadcast(tensor: Any) -> bool:
+    return any(n > 1 and step == 0 for n, step in zip(tensor.shape, tensor.stride(), strict=True))
+
+
 def _tensors(tree: Any) -> list[_Tensor]:
     return [leaf for leaf in trees.tree_leaves(tree) if isinstance(leaf, _Tensor)]
 
@@ -244,8 +268,8 @@ def _binder(tree: Any) -> Callable[[Any], Any]:
     if isinstance(tree, dict):
         named = {key: _binder(item) for key, item in tree.items()}
         return lambda tensors: {key: bind(tensors) for key, bind in named.items()}
-    binders = [*map(_binder, tree)]
-    return lambda tensors: [bind(tensors) for bind in binders]
+    binders, kind = [*map(_binder, tree)], list if isinstance(tree, list) else tuple
+    return lambda tensors: kind([bind(tensors) for bind in binders])
 
 
 def _place(node: Node) -> Sequence[Span]:

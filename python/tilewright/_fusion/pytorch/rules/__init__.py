@@ -1,6 +1,6 @@
 """What each ATen op means, in the language."""
 
-from tilewright._fusion.pytorch.rules import dots, elementwise, movement, reductions
+from tilewright._fusion.pytorch.rules import casts, dots, elementwise, movement, reductions
 from tilewright._fusion.pytorch.rules.table import RESHAPES, RULES, VIEWS, Result, aten
 
 __all__ = [
@@ -9,6 +9,7 @@ __all__ = [
     "VIEWS",
     "Result",
     "aten",
+    "casts",
     "dots",
     "elementwise",
     "movement",

@@ -30,7 +30,7 @@ def _linear(
     result: Result, bias: Value, x: Value, y: Value, *, beta: float = 1, alpha: float = 1
 ) -> Value:
     product = scaled(_dot(x, y), alpha)
-    return product if beta == 0 else product + scaled(result.operand(bias), beta)
+    return product if beta == 0 else product + scaled(result.term(bias), beta)
 
 
 def _attention(op: Any, _: Result, *args: Any, **options: Any) -> Value:
@@ -59,13 +59,10 @@ def _attention(op: Any, _: Result, *args: Any, **options: Any) -> Value:
         scores = tl.where(
             shapes.positions(scores.sizes, 2) >= shapes.iota(columns), scores, -math.inf
         )
-    if mask is None:
-        return _dot(tl.softmax(scores, axis=-1).to(v.dtype), for_each_head(v))
-    # A row that is masked wholly gives zeros.
     peak = tl.max(scores, -1, keep_dims=True)
-    weights = tl.exp(scores - tl.where(peak == -math.inf, 0, peak))
-    total = tl.sum(weights, -1, keep_dims=True)
-    return _dot((weights / tl.where(total == 0, 1, total)).to(v.dtype), for_each_head(v))
+    weights = tl.exp(scores - peak)
+    weights = weights / tl.sum(weights, -1, keep_dims=True)
+    return tl.where(peak == -math.inf, 0, _dot(weights.to(v.dtype), for_each_head(v)))
 
 
 for _name in (

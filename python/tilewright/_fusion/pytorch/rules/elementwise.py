@@ -9,7 +9,7 @@ import torch
 
 import tilewright._builder as build
 import tilewright.language as tl
-from tilewright._builder import Value, as_value, operators
+from tilewright._builder import Value, operators
 from tilewright._builder.promotion import check_fits
 from tilewright._core.dtypes import as_dtype
 from tilewright._core.errors import Error
@@ -59,6 +59,8 @@ _ARITHMETIC: dict[Any, Callable[..., Any]] = {
     },
 }
 _ROUNDINGS = {aten.ceil, aten.floor, aten.round.default, aten.trunc}
+_ROUND_THEIR_NUMBERS = {aten.fmod, aten.remainder}
+"""As in eager: `x % 0.1` is 0 where `x` is the f16 that is nearest to 0.1."""
 
 _TESTS: dict[Any, Callable[..., Any]] = {
     aten.isinf: tl.isinf,
@@ -73,21 +75,22 @@ _TESTS: dict[Any, Callable[..., Any]] = {
 def _arithmetic(op: Any, result: Result, *operands: Any, **options: Any) -> Any:
     if op in _ROUNDINGS and not result.dtype.is_float:
         return operands[0]
-    return _ARITHMETIC[op](*map(result.operand, operands), **options)
+    convert = result.operand if op in _ROUND_THEIR_NUMBERS else result.term
+    return _ARITHMETIC[op](*map(convert, operands), **options)
 
 
 def _test(op: Any, _: Result, *operands: Value) -> Any:
     return _TESTS[op](*operands)
 
 
-def _compare(relation: str, _: Result, x: Value, y: Any) -> Value:
+def _compare(relation: str, result: Result, x: Value, y: Any) -> Value:
     def stand_in(operand: Any) -> Any:
         if not isinstance(operand, Value):
             return operand
         return torch.empty(operand.shape, dtype=getattr(torch, operand.dtype.name), device="meta")
 
-    common = Result((), as_dtype(torch.result_type(stand_in(x), stand_in(y))))
-    return build.compare(relation, *(common.operand(as_value(z).to(common.dtype)) for z in (x, y)))
+    common = result._replace(dtype=as_dtype(torch.result_type(stand_in(x), stand_in(y))))
+    return build.compare(relation, common.operand(x), common.operand(y))
 
 
 for _op in _ARITHMETIC:
@@ -100,11 +103,11 @@ for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
 
 @rule(aten.div)
 def _divide(result: Result, x: Any, y: Any, rounding_mode: str | None = None) -> Any:
-    x, y = result.operand(x), result.operand(y)
+    x, y = result.term(x), result.term(y)
     if rounding_mode != "trunc":
         return x // y if rounding_mode == "floor" else x / y
     if result.dtype.is_float:
-        return operators.function("trunc", (x / y).to(result.dtype))
+        return operators.function("trunc", (x / y).to(result.dtype) if y.ndim else x / y)
     return (x - _fmod(x, y)) // y
 
 
@@ -119,4 +122,4 @@ def _clamp(result: Result, x: Value, min: Any = None, max: Any = None) -> Value:
 
 @rule(aten.where.self)
 def _where(result: Result, condition: Value, x: Value, y: Value) -> Value:
-    return tl.where(condition, x.to(result.dtype), y.to(result.dtype))
+    return tl.where(condition, result.cast(x), result.cast(y))

@@ -50,7 +50,7 @@ def _flip(_: Result, x: Value, axes: Sequence[int]) -> Value:
 
 @rule(aten.cat.default)
 def _concatenate(result: Result, pieces: Sequence[Value], axis: int = 0) -> Value:
-    pieces = [piece.to(result.dtype) for piece in pieces if piece.ndim == len(result.shape)]
+    pieces = [result.cast(piece) for piece in pieces if piece.ndim == len(result.shape)]
     return arrays.concatenate(pieces, axis % len(result.shape))
 
 
@@ -67,7 +67,7 @@ def _pad(_: Result, x: Value, amounts: Sequence[int], filler: float = 0) -> Valu
 
 @rule(aten.slice_scatter)
 def _replace_slice(
-    _: Result,
+    result: Result,
     x: Value,
     part: Value,
     axis: int = 0,
@@ -79,7 +79,7 @@ def _replace_slice(
         raise Error("its slice has a step")
     start = slice(start, stop).indices(x.shape[axis])[0]
     before, after = slice(start), slice(start + part.shape[axis], None)
-    pieces = [_along(axis, x, before), part.to(x.dtype), _along(axis, x, after)]
+    pieces = [_along(axis, x, before), result.cast(part), _along(axis, x, after)]
     return arrays.concatenate(pieces, axis % x.ndim)
 
 

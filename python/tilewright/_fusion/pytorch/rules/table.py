@@ -1,6 +1,6 @@
 """The table of rules. One that raises `Error` leaves its op to PyTorch.
 
-A rule takes the shape and the dtype of the op's first result, and then the op's arguments. What it
+A rule takes a description of the op's first result, and then the op's arguments. What it
 gives is cast and broadcast to fit. As in PyTorch, narrow floats are computed in f32.
 """
 
@@ -12,6 +12,7 @@ import torch
 from tilewright._builder import Value, as_value
 from tilewright._builder.promotion import widened
 from tilewright._core.dtypes import DType
+from tilewright._fusion.pytorch.rules import casts
 
 aten, prims = torch.ops.aten, torch.ops.prims
 Rule = TypeVar("Rule", bound=Callable[..., Any])
@@ -20,12 +21,26 @@ Rule = TypeVar("Rule", bound=Callable[..., Any])
 class Result(NamedTuple):
     shape: tuple[int, ...]
     dtype: DType
+    device: Any
+
+    def cast(self, given: Any) -> Value:
+        return casts.cast(as_value(given), self.dtype, self.device)
 
     def operand(self, given: Any) -> Value:
-        """`given` in the type in which this result is computed."""
+        """`given`, rounded to the type of this result, in the type in which that is computed."""
+        return self.cast(given).to(self._working)
+
+    def term(self, given: Any) -> Value:
+        """As `operand`, except that a number or a tensor of rank 0 keeps its range and digits.
+
+        Such a one does not widen the result, so it may be a count or a scale that f16 cannot hold.
+        """
         value = as_value(given)
-        working = widened(self.dtype) if self.dtype.is_float else self.dtype
-        return (value if value.is_weak else value.to(self.dtype)).to(working)
+        return self.operand(value) if value.ndim else value.to(self._working)
+
+    @property
+    def _working(self) -> DType:
+        return widened(self.dtype) if self.dtype.is_float else self.dtype
 
 
 RULES: dict[Any, Callable[..., Any]] = {}
