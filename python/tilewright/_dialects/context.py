@@ -5,11 +5,11 @@ one lock. A context keeps every type, name and location that it has seen, so a n
 from time to time. The old one goes with the last module that was made in it.
 """
 
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from tilewright._core.mlir import ir
+from tilewright._core import locks
+from tilewright._core.mlir import interruptible, ir
 from tilewright._dialects import caching
 from tilewright._dialects.tile import Tile
 from tilewright._dialects.tt import Triton
@@ -22,7 +22,6 @@ USES_OF_A_CONTEXT = 500
 
 class _Contexts:
     def __init__(self) -> None:
-        self.lock = threading.RLock()
         self.entered: list[ir.Context] = []
         self._renew()
 
@@ -53,11 +52,11 @@ def mlir_context(of: ir.Module | None = None) -> Iterator[ir.Context]:
 
     A module that was made under an earlier hold has to be named, as `of`.
     """
-    with _contexts.lock:
+    with locks.MLIR:
         context = _contexts.for_new_ir() if of is None else of.context
         _contexts.entered.append(context)
         try:
-            with context, ir.Location.unknown():
+            with context, ir.Location.unknown(), interruptible():
                 yield context
         finally:
             _contexts.entered.pop()

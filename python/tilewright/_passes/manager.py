@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tilewright._core.errors import Error
-from tilewright._core.mlir import PassManager, ir
+from tilewright._core.mlir import PassManager, interruptible, ir
 from tilewright._dialects.locations import to_spans
 from tilewright._passes.base import Pass
 
@@ -53,7 +53,8 @@ def _run_python_pass(step: Pass, module: ir.Module) -> None:
     def run(op: ir.Operation, handle: Any) -> None:
         # MLIR is built without exceptions: one that unwound through it would skip its clean-up.
         try:
-            step.run(op)
+            with interruptible():
+                step.run(op)
         except BaseException as error:
             raised.append(error)
             handle.signal_pass_failure()

@@ -6,7 +6,7 @@ import operator
 import struct
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from types import SimpleNamespace
 from typing import Any, Self
 
@@ -28,6 +28,17 @@ DLPACK_DTYPES = {
     for dtype in dtypes.ALL
 }
 """Each dtype as a `DLDataType`: a byte for the code, a byte for the bits, and one lane."""
+
+_UNKNOWN_STREAM = -1
+
+
+class MetaSpec(ArraySpec):
+    """A meta tensor among arrays with data. The kernel may look at its shape and nothing else."""
+
+    @staticmethod
+    @lru_cache(256)  # The launcher knows it by its address.
+    def of(shape: tuple[int, ...], dtype: DType) -> "MetaSpec":
+        return MetaSpec(shape, dtype)
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,7 +97,7 @@ class Array:
             self.device,
             DLPACK_DTYPES[self.dtype],
             self.read_only,
-            self.stream or 0,
+            _UNKNOWN_STREAM if self.stream is None else self.stream,
         )
         words = (*head, len(self.shape), id(type(self.owner)), *self.shape, *self.strides)
         return struct.pack(f"{len(words)}q", *words)

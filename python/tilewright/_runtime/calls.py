@@ -7,7 +7,7 @@ from typing import Any
 from tilewright._core.errors import Error
 from tilewright._core.sources import Argument, ArraySpec, Binding
 from tilewright._runtime import interchange
-from tilewright._runtime.arrays import Array
+from tilewright._runtime.arrays import Array, MetaSpec
 from tilewright._runtime.facts import normalize
 from tilewright._runtime.overlap import are_same, overlap, overlaps_itself
 from tilewright._runtime.passed import Passed
@@ -89,7 +89,7 @@ class Call:
 
     def allocators(self) -> Iterator[tuple[int, Any]]:
         """For each array that the kernel allocates, its index and a function that makes one."""
-        like = next(iter(self.passed_arrays), None)
+        like = next((array for array in self.passed_arrays if array.owner is not None), None)
         for index, argument in enumerate(self.binding.arguments):
             if argument.slot is None and isinstance(argument.value, ArraySpec):
                 yield index, interchange.allocator(argument.value, like)
@@ -98,24 +98,39 @@ class Call:
         for index, allocator in self.allocators():
             self.put(index, interchange.read_array(allocator()))
 
+    def check_data(self) -> None:
+        """Refuse a meta tensor if the kernel needs more of it than its shape."""
+        kernel = self.traced.inlined
+        for index, argument in enumerate(self.binding.arguments):
+            if argument.slot is None or not isinstance(self.passed.values[argument.slot], MetaSpec):
+                continue
+            if index in kernel.written or (index in kernel.needed and self.arguments[index].size):
+                raise self._misplaced(index, "meta")
+
     def _check_devices(self) -> None:
-        passed = [(i, array) for i, array in self.arrays.items() if array.owner is not None]
-        for index, array in passed[1:]:
-            first, leader = passed[0]
-            if array.device != leader.device:
-                places = f"is on {array.place}, but {self.name(first)} is on {leader.place}"
-                raise Error(f"{self.name(index)} {places}", remedy="move them to one device")
+        device = self.device
+        for index, array in self.arrays.items():
+            if array.owner is not None and array.device != device:
+                raise self._misplaced(index, array.place)
+
+    def _misplaced(self, index: int, place: str) -> Error:
+        others = [(i, array) for i, array in self.arrays.items() if array.owner is not None]
+        contrast = "".join(f", but {self.name(i)} is on {array.place}" for i, array in others[:1])
+        message = f"{self.name(index)} is on {place}{contrast}"
+        return Error(message, remedy="move them to one device")
 
     def _check_outputs(self) -> None:
         for index, array in self.written.items():
+            remedy = "pass an array with writable memory for each element"
             if overlaps_itself(array):
                 fault = f"has strides {array.strides}, so its elements overlap"
             elif array.read_only:
                 fault = "is read-only"
+                remedy = "pass a writable array, or use a kernel that returns a new one"
             else:
                 continue
             message = f"the kernel writes {self.name(index)}, which {fault}"
-            raise Error(message, remedy="pass an array with writable memory for each element")
+            raise Error(message, remedy=remedy)
 
     def _settle_overlap(self) -> None:
         """Merge an output with an argument that it overlaps, or order them, or copy, or refuse."""

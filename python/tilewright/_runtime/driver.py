@@ -3,14 +3,14 @@
 import ctypes
 import dataclasses
 import struct
-import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from ctypes import byref, c_char_p, c_float, c_int, c_size_t, c_ubyte, c_uint, c_void_p
 from functools import cache, cached_property
 from typing import Any
 
-from tilewright._backends.triton import Binary
+from tilewright._backends.triton import Binary, older_ptxas_remedy
+from tilewright._core import locks
 from tilewright._core.errors import Error
 from tilewright._core.targets import Target, as_target
 
@@ -57,6 +57,7 @@ _NATIVE_CALLS = (
     "cuTensorMapEncodeTiled",
     "cuMemAllocFromPoolAsync",
     "cuMemFreeAsync",
+    "cuMemcpyDtoDAsync_v2",
 )
 
 _MULTIPROCESSORS, _L2_BYTES, _MAJOR, _MINOR = 16, 38, 75, 76  # Attributes of a device,
@@ -65,15 +66,25 @@ _DYNAMIC_SHARED_BYTES = 8  # and of a function.
 _RELEASE_THRESHOLD, _POOL_BYTES = 4, 2**30  # How much a pool keeps when it is idle.
 _RELAXED_CAPTURE = 2
 _DEFAULT_SHARED_BYTES = 48 * 1024
-_OUT_OF_MEMORY, _OTHER_STREAM_IS_CAPTURING = 2, 906
+_OUT_OF_MEMORY, _NOT_INITIALIZED, _NO_DEVICE, _OTHER_STREAM_IS_CAPTURING = 2, 3, 100, 906
+
+_FORKED = "CUDA cannot be used in a process that was forked after CUDA had started"
+_SPAWN = 'start the process with multiprocessing\'s "spawn" method, or fork before CUDA starts'
 
 
 class DriverError(Error):
     def __init__(self, action: str, status: int) -> None:
         text = c_char_p()
         _library().cuGetErrorString(status, byref(text))
-        super().__init__(f"{action} failed: {(text.value or b'').decode()} (CUDA error {status})")
+        reason, remedy = (text.value or b"").decode(), None
+        if status == _NOT_INITIALIZED:  # We did start it, so that was in another process.
+            reason, remedy = _FORKED, _SPAWN
+        super().__init__(f"{action} failed: {reason} (CUDA error {status})", remedy=remedy)
         self.status = status
+
+
+def forked_error() -> Error:
+    return Error(_FORKED, remedy=_SPAWN)
 
 
 @cache
@@ -88,6 +99,10 @@ def _library() -> ctypes.CDLL:
     except (OSError, AttributeError) as error:
         raise Error(f"cannot load the CUDA driver: {error}", remedy=remedy) from None
     if status := library.cuInit(0):
+        if status == _NOT_INITIALIZED:
+            raise forked_error()
+        if status == _NO_DEVICE:
+            remedy = "make a GPU visible to this process: see CUDA_VISIBLE_DEVICES and nvidia-smi"
         raise Error(f"cannot start the CUDA driver (CUDA error {status})", remedy=remedy)
     return library
 
@@ -138,7 +153,7 @@ class Device:
         self._handle = _query(c_int, "cuDeviceGet", index)
         self.context: int = _query(_P, "cuDevicePrimaryCtxRetain", self._handle)
         self._functions: dict[bytes, int] = {}
-        self._loading = threading.Lock()
+        self._loading = locks.plain()
 
     @staticmethod
     @cache
@@ -164,7 +179,7 @@ class Device:
     def pool(self) -> int:
         """For scratch arrays. Unlike the default pool, it keeps its memory between calls."""
         pinned_on_this_device = struct.pack("4i72x", 1, 0, 1, self.index)  # A `CUmemPoolProps`.
-        with _even_during_capture():
+        with self.current(), _even_during_capture():
             pool: int = _query(_P, "cuMemPoolCreate", pinned_on_this_device)
             call("cuMemPoolSetAttribute", pool, _RELEASE_THRESHOLD, byref(c_size_t(_POOL_BYTES)))
         return pool
@@ -185,12 +200,23 @@ class Device:
         with self._loading:
             if binary.cubin not in self._functions:
                 with self.current(), _even_during_capture():
-                    module = _query(_P, "cuModuleLoadData", binary.cubin)
+                    module = _load_module(binary)
                     function = _query(_P, "cuModuleGetFunction", module, binary.name.encode())
                     if binary.shared > _DEFAULT_SHARED_BYTES // 2:  # Static memory counts too.
                         call("cuFuncSetAttribute", function, _DYNAMIC_SHARED_BYTES, binary.shared)
                 self._functions[binary.cubin] = function
             return self._functions[binary.cubin]
+
+
+def _load_module(binary: Binary) -> int:
+    try:
+        return int(_query(_P, "cuModuleLoadData", binary.cubin))
+    except DriverError:
+        major, minor = version() // 1000, version() % 1000 // 10
+        if binary.cuda_major <= major:
+            raise
+    message = f"the kernel was assembled for CUDA {binary.cuda_major}, but the driver has CUDA"
+    raise Error(f"{message} {major}.{minor}", remedy=older_ptxas_remedy(binary.cuda_major))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -245,14 +271,24 @@ class Stream:
             call("cuStreamWaitEvent", self.handle, event, 0)
 
     @contextmanager
-    def joining(self, others: Iterable["Stream"]) -> Iterator[None]:
-        """Put the work queued in this block after what `others` hold, and before what they get."""
-        others = set(others) - {self}
+    def joining(self, handles: Collection[int | None]) -> Iterator[None]:
+        """Put the work queued in this block after what some streams hold, and before what they get.
+
+        `None` is a stream that its library does not name, so the host waits in its place. That
+        library may read, overwrite or free its arrays as soon as the block has ended.
+        """
+        if self.is_capturing():  # Nothing runs yet, and a graph can wait for neither of these.
+            handles = set(handles) - {None, 0}
+        others = [Stream(handle) for handle in handles if handle is not None]
         for other in others:
             self.wait_for(other)
-        yield
-        for other in others:
-            other.wait_for(self)
+        try:
+            yield
+        finally:
+            for other in others:
+                other.wait_for(self)
+            if None in handles:
+                self.synchronize()
 
 
 @contextmanager

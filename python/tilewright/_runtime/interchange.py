@@ -11,13 +11,14 @@ from tilewright._core.dtypes import BY_NAME, DType, as_dtype
 from tilewright._core.errors import Error
 from tilewright._core.sources import ArraySpec
 from tilewright._dialects.tile import row_major
-from tilewright._runtime import _launcher, driver, pytorch
-from tilewright._runtime.arrays import DLPACK_DTYPES, Array
+from tilewright._runtime import _launcher, driver, jax, pytorch
+from tilewright._runtime.arrays import DLPACK_DTYPES, Array, MetaSpec
 
 _HOST_MEMORY, _DEVICE_MEMORY = (1, 3), (2, 13)
 """DLPack's device types: plain and pinned memory; plain and managed memory."""
 
 _DTYPES = {code: dtype for dtype, code in DLPACK_DTYPES.items()}
+_PASS_THE_OUTPUT = "pass the output yourself"
 
 
 def read_arrays(values: Sequence[Any]) -> tuple[list[Any], int]:
@@ -26,15 +27,25 @@ def read_arrays(values: Sequence[Any]) -> tuple[list[Any], int]:
     That is PyTorch's current stream, or else the first that an array names, or else the default.
     """
     described = [_read(value) for value in values]
-    arrays = [value for value in described if isinstance(value, Array)]
-    arrays.sort(key=lambda array: not has_exchange_api(array.owner))
-    stream = next((array.stream for array in arrays if array.stream is not None), 0)
+    named = [v for v in described if isinstance(v, Array) and v.stream is not None]
+    stream = max(named, key=_claim_to_the_stream).stream or 0 if named else 0
     return [_export(v, stream) if _has(v, "__dlpack__") else v for v in described], stream
 
 
 def read_array(value: object) -> Array:
     array: Array = read_arrays([value])[0][0]
     return array
+
+
+def without_meta_tensors(values: Sequence[Any]) -> list[Any] | None:
+    """`values` with a spec for each meta tensor, if they have both those and other arrays."""
+    others = [value for value in values if not pytorch.is_meta(value)]
+    if len(others) == len(values) or not any(map(_is_array, others)):
+        return None
+    return [
+        MetaSpec.of(tuple(map(int, v.shape)), as_dtype(v.dtype)) if pytorch.is_meta(v) else v
+        for v in values
+    ]
 
 
 def has_exchange_api(value: object) -> bool:
@@ -46,20 +57,40 @@ def allocator(spec: ArraySpec, like: Array | None) -> Callable[[], Any]:
     """Makes arrays in the library and on the device of `like`, for the launcher to read."""
     if like is not None and pytorch.is_tensor(like.owner):
         return pytorch.allocator(spec, like.owner)
-    if like is None or like.device is None:
+    if like is None or (like.device is None and not jax.is_array(like.owner)):
         return partial(np.empty, spec.shape, spec.dtype.numpy)
-    device, name = like.device, type(like.owner).__module__.partition(".")[0]
-    if not hasattr(sys.modules.get(name), "empty"):
-        raise Error(f"cannot allocate a result with {name}", remedy="pass the output yourself")
+    device, (library, empty) = like.device, _empty_like(spec, like.owner)
 
     def allocate() -> Any:
-        array = read_array(sys.modules[name].empty(spec.shape, spec.dtype.numpy))
+        array = read_array(empty())
         if array.device != device:
-            message = f"{name} allocates on {array.place}, but the arguments are on cuda:{device}"
-            raise Error(message, remedy=f"make device {device} current")
-        return array.owner if has_exchange_api(array.owner) else array
+            message = f"{library} allocates on {array.place}, and the arguments are not there"
+            raise Error(message, remedy="make their device current")
+        if array.dtype != spec.dtype:
+            raise Error(f"{library} cannot allocate {spec.dtype}", remedy=_PASS_THE_OUTPUT)
+        return array.owner if has_exchange_api(array.owner) else array.replace(read_only=False)
 
     return allocate
+
+
+def _empty_like(spec: ArraySpec, like: Any) -> tuple[str, Callable[[], Any]]:
+    """The name of an array's library, and a function that allocates with it."""
+    if jax.is_array(like):
+        return "jax", partial(jax.empty, spec, *like.devices())
+    names = [kind.__module__.partition(".")[0] for kind in type(like).__mro__]
+    for name in names:
+        if hasattr(sys.modules.get(name), "empty"):
+            return name, partial(sys.modules[name].empty, spec.shape, spec.dtype.numpy)
+    raise Error(f"cannot allocate a result with {names[0]}", remedy=_PASS_THE_OUTPUT)
+
+
+def _claim_to_the_stream(array: Array) -> tuple[bool, ...]:
+    return pytorch.is_tensor(array.owner), has_exchange_api(array.owner), bool(array.stream)
+
+
+def _is_array(value: object) -> bool:
+    has_protocol = _has(value, "__dlpack__") or hasattr(value, "__cuda_array_interface__")
+    return has_protocol or isinstance(value, Array)
 
 
 def _has(value: object, protocol: str) -> bool:
@@ -67,11 +98,12 @@ def _has(value: object, protocol: str) -> bool:
 
 
 def _read(value: Any) -> Any:
-    if isinstance(value, Array | int | float):
+    """An `Array`, unless `value` is no array, or must first be told the stream of the launch."""
+    if isinstance(value, Array | int | float) or jax.is_array(value):
         return value
     if isinstance(value, np.ndarray):
         _refuse_mask(getattr(value, "mask", None))
-        return _from_interface(value, value.__array_interface__, as_dtype(value.dtype), None)
+        return _from_interface(value, value.__array_interface__, as_dtype(value.dtype))
     pytorch.check_plain(value)
     if has_exchange_api(value):
         try:
@@ -80,16 +112,43 @@ def _read(value: Any) -> Any:
             raise _unreadable(value, error) from error
     try:
         interface = value.__cuda_array_interface__
-        dtype = as_dtype(np.dtype(interface["typestr"]))
-    except (AttributeError, RuntimeError, TypeError, Error) as error:
-        # The interface cannot spell bf16 or fp8, which DLPack can.
+    except (AttributeError, RuntimeError, TypeError) as error:
         if isinstance(error, AttributeError) or _has(value, "__dlpack__"):
             return value
         raise _unreadable(value, error) from error
     _refuse_mask(interface.get("mask"))
+    if interface.get("stream") is None and _has(value, "__dlpack__"):
+        return value  # Its elements may still be on their way, and DLPack waits for them.
+    return _from_cuda_interface(value, interface)
+
+
+def _from_cuda_interface(value: Any, interface: Any) -> Array:
+    stream = _stream_of(interface)
+    try:
+        dtype = _dtype_of(value, interface["typestr"])
+    except Error as error:
+        if stream is None or not _has(value, "__dlpack__"):
+            raise _unreadable(value, error.message) from error
+        return _export(value, stream).replace(stream=stream)
     if _has(value, "__dlpack_device__"):
-        return _from_interface(value, interface, dtype, value.__dlpack_device__()[1])
-    return _from_interface(value, interface, dtype, driver.device_of(interface["data"][0]))
+        device = value.__dlpack_device__()[1]
+    else:
+        device = driver.device_of(interface["data"][0])
+    return _from_interface(value, interface, dtype, device, stream)
+
+
+def _stream_of(interface: Any) -> int | None:
+    """Before its version 3, the interface says nothing of streams."""
+    if "stream" not in interface:
+        return None
+    return 0 if interface["stream"] in (None, driver.LEGACY_STREAM) else int(interface["stream"])
+
+
+def _dtype_of(value: Any, typestr: str) -> DType:
+    try:
+        return as_dtype(np.dtype(typestr))
+    except (TypeError, Error):  # The interface cannot spell bf16 or fp8.
+        return as_dtype(getattr(value, "dtype", typestr))
 
 
 def _refuse_mask(mask: object) -> None:
@@ -97,7 +156,9 @@ def _refuse_mask(mask: object) -> None:
         raise Error("masked arrays are not supported", remedy="pass the data and the mask apart")
 
 
-def _from_interface(value: Any, interface: Any, dtype: DType, device: int | None) -> Array:
+def _from_interface(
+    value: Any, interface: Any, dtype: DType, device: int | None = None, stream: int | None = None
+) -> Array:
     (address, read_only), shape = interface["data"], tuple(interface["shape"])
     strides = row_major(shape)
     if interface.get("strides") is not None:
@@ -106,23 +167,34 @@ def _from_interface(value: Any, interface: Any, dtype: DType, device: int | None
         if any(size > 1 and stride % dtype.itemsize for size, stride in pairs):
             message = f"strides of {interface['strides']} bytes do not step by whole {dtype}s"
             raise Error(message, remedy="pass a copy")
-    stream = interface.get("stream")
-    stream = 0 if stream == driver.LEGACY_STREAM else stream
     return Array(address or 0, shape, strides, dtype, device, bool(read_only), stream, value)
 
 
 def _export(value: Any, stream: int) -> Array:
     """Ask for a DLPack capsule. Its producer makes `stream` wait for the data."""
     try:
-        on_device = value.__dlpack_device__()[0] in _DEVICE_MEMORY
-        options = {"stream": stream or driver.LEGACY_STREAM} if on_device else {}
+        options = {}
+        if jax.is_array(value):
+            jax.wait_for(value)
+        elif value.__dlpack_device__()[0] in _DEVICE_MEMORY:
+            options["stream"] = stream or driver.LEGACY_STREAM
         try:
             capsule = value.__dlpack__(max_version=(1, 0), **options)
         except TypeError:  # It predates DLPack 1.0.
             capsule = value.__dlpack__(**options)
     except (RuntimeError, BufferError) as error:
         raise _unreadable(value, error) from error
-    return _from_dlpack(value, capsule).replace(stream=None, export=capsule)
+    array = _from_dlpack(value, capsule)
+    read_only = array.read_only or _is_immutable(value)
+    return array.replace(stream=None, export=capsule, read_only=read_only)
+
+
+def _is_immutable(value: Any) -> bool:
+    """A capsule from before DLPack 1.0 cannot say so."""
+    try:
+        return jax.is_array(value) or bool(value.__cuda_array_interface__["data"][1])
+    except (AttributeError, RuntimeError, TypeError):
+        return False
 
 
 def _from_dlpack(value: Any, exported: Any) -> Array:

@@ -2,13 +2,14 @@
 
 import os
 import re
-import threading
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn, Self, TypeVar
 
+import numpy as np
+
 from tilewright._backends.interpreter import Program
+from tilewright._core import locks
 from tilewright._core.errors import Error
 from tilewright._core.sources import ArraySpec, Source
 from tilewright._core.targets import DEFAULT_TARGET, as_target
@@ -40,7 +41,7 @@ class Kernel(_launcher.Launcher):
     def __init__(self, source: Source, *, max_candidates: int | None = None) -> None:
         self._traces = Traces(source)
         self._backward: Callable[..., Any] | None = None
-        self._preparing = threading.RLock()
+        self._preparing = locks.reentrant()
         self._start_afresh(Choices(max_candidates=max_candidates))
 
     def __init_subclass__(cls) -> None:
@@ -142,14 +143,19 @@ class Kernel(_launcher.Launcher):
             return pytorch.uncompiled(Kernel._run)(self, Passed.of(args, kwargs))
 
     def _run(self, passed: Passed) -> Any:
-        if any(pytorch.wants_gradient(v) or pytorch.is_symbolic(v) for v in passed.values):
+        if any(map(pytorch.wants_gradient, passed.values)):
+            return self._run_in_pytorch(passed)
+        if any(map(pytorch.is_symbolic, passed.values)):
+            if values := interchange.without_meta_tensors(passed.values):
+                return passed.replaced(values).to(self)
             return self._run_in_pytorch(passed)
         values, stream = interchange.read_arrays(passed.values)
-        if any(map(_is_foreign, passed.values, values)):
-            return self._run_foreign(passed, values, stream)
-        if any(isinstance(value, ArraySpec) for value in values):
+        if foreign := _foreign_arrays(passed.values, values, stream):
+            return self._run_foreign(passed, foreign, stream)
+        if any(type(value) is ArraySpec for value in values):
             raise Error("a spec has no data to run on", remedy="pass it to kernel.compile")
         call = self._checked(passed.replaced(values), stream)
+        call.check_data()
         call.allocate()
         if call.device is None:
             self._interpret(call)
@@ -160,7 +166,8 @@ class Kernel(_launcher.Launcher):
 
     def _call(self, passed: Passed) -> Call:
         passed, _ = ragged.spread(passed)
-        values, stream = interchange.read_arrays(passed.values)
+        given = interchange.without_meta_tensors(passed.values) or passed.values
+        values, stream = interchange.read_arrays(given)
         return self._checked(passed.replaced(values), stream)
 
     def _checked(self, passed: Passed, stream: int) -> Call:
@@ -187,17 +194,15 @@ class Kernel(_launcher.Launcher):
             return gradients.call(self, self._backward, call)
         return operators.call(self, self._traces, call)
 
-    def _run_foreign(self, passed: Passed, values: Sequence[Any], stream: int) -> Any:
-        """Call again with descriptions that the native launcher can read."""
-        foreign = {i: v for i, v in enumerate(values) if _is_foreign(passed.values[i], v)}
-        others = [Stream(a.stream) for a in foreign.values() if a.stream not in (None, stream)]
+    def _run_foreign(self, passed: Passed, foreign: Mapping[int, Array], stream: int) -> Any:
+        """Call again with descriptions that the native launcher can read, all on `stream`."""
         readable = list(passed.values)
         for slot, array in foreign.items():
             readable[slot] = array if array.stream == stream else array.replace(stream=stream)
-        with ExitStack() as stack:
-            if others:
-                stack.enter_context(Device.get(next(iter(foreign.values())).device).current())
-                stack.enter_context(Stream(stream).joining(others))
+        if not (others := {array.stream for array in foreign.values()} - {stream}):
+            return unwrap(passed.replaced(readable).to(self))
+        device = Device.get(next(iter(foreign.values())).device)
+        with device.current(), Stream(stream).joining(others):
             return unwrap(passed.replaced(readable).to(self))
 
     def _interpret(self, call: Call) -> None:
@@ -220,10 +225,12 @@ class Kernel(_launcher.Launcher):
             with self._preparing:
                 candidate, is_final = Tuner(call, self._choices, device.target, device).choose()
             direct_plan(call, candidate)(*call.arguments)
-        return candidate if is_final and not call.to_copy else None
+        return candidate if is_final else None
 
     def _remember(self, call: Call, candidate: Candidate, passed: Passed) -> None:
-        arrays = {call.binding.arguments[index].slot for index in call.arrays}
+        arrays = {
+            call.binding.arguments[i].slot for i, a in call.arrays.items() if a.owner is not None
+        }
         constants = list(_leaves([v for s, v in enumerate(passed.values) if s not in arrays]))
         if not all(isinstance(v, Hashable) and not pytorch.is_tensor(v) for v in constants):
             return  # A key could not tell whether they have changed.
@@ -248,13 +255,27 @@ class Kernel(_launcher.Launcher):
 def _host_arguments(call: Call) -> list[Any]:
     for index in call.to_copy:
         call.put(index, interchange.read_array(call.arguments[index].numpy().copy()))
-    return [value.numpy() if isinstance(value, Array) else value for value in call.arguments]
+    return [_on_host(value) if isinstance(value, Array) else value for value in call.arguments]
 
 
-def _is_foreign(passed: object, value: object) -> bool:
-    """Whether an argument is on a GPU, and the native launcher cannot read it."""
-    is_on_gpu = isinstance(value, Array) and value.device is not None
-    return is_on_gpu and passed is not value and not interchange.has_exchange_api(passed)
+def _on_host(array: Array) -> np.ndarray[Any, Any]:
+    if array.owner is None:  # The interpreter runs even a load that nothing depends on.
+        return np.broadcast_to(np.zeros((), array.dtype.numpy), array.shape)
+    return array.numpy()
+
+
+def _foreign_arrays(passed: Sequence[Any], values: Sequence[Any], stream: int) -> dict[int, Array]:
+    """By slot, the arrays on a GPU that the launcher cannot read, or that are not on `stream`."""
+    arrays = {slot: value for slot, value in enumerate(values) if isinstance(value, Array)}
+    devices = {array.device for array in arrays.values()}
+    if len(devices) > 1 or None in devices:
+        return {}
+    return {
+        slot: array
+        for slot, array in arrays.items()
+        if array.stream != stream
+        or not (passed[slot] is array or interchange.has_exchange_api(passed[slot]))
+    }
 
 
 def _leaves(value: Any) -> Iterator[Any]:

@@ -24,7 +24,7 @@ PyObject *launcher_call(PyObject *self, PyObject *const *objects, size_t flags,
     uint64_t mask = PyLong_AsUnsignedLongLong(PyTuple_GET_ITEM(masks.get(), index));
     Ref key(make_key(frame, mask, keywords));
     if (!key) return nullptr;
-    Ref plan(Py_XNewRef(PyDict_GetItem(plans.get(), key.get())));
+    Ref plan(Py_XNewRef(PyDict_GetItemWithError(plans.get(), key.get())));
     Steps *steps = plan ? reinterpret_cast<Plan *>(plan.get())->steps : nullptr;
     if (steps && passes_guards(*steps, frame)) return run(*steps, frame);
   }

@@ -1,7 +1,7 @@
 """Launches packed for the native launcher. The formats mirror the structs of `native/plans.h`."""
 
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from enum import IntEnum
 from functools import partial
 from types import CellType
@@ -20,6 +20,7 @@ from tilewright._runtime import driver, pytorch
 from tilewright._runtime._launcher import Plan
 from tilewright._runtime.calls import Call
 from tilewright._runtime.reporting import for_the_user
+from tilewright._runtime.scratch import ALIGNMENT
 from tilewright._runtime.variants import Candidate
 
 _Parameter = IntEnum("_Parameter", "CONSTANT POINTER INTEGER FLOAT32 FLOAT64 DESCRIPTOR", start=0)
@@ -35,8 +36,8 @@ _TENSOR_MAP_BYTES = {1: 0, 2: 1, 4: 2, 8: 4}
 def direct_plan(call: Call, candidate: Candidate) -> Plan:
     """A plan that takes arguments like `call.arguments`, and only launches."""
     slots = {index: index for index in call.arrays}
-    launches = _pack_launches(call, candidate, slots, len(call.arguments), ())
-    return Plan(*launches, None, b"", (), (b"", (), None, None), None)
+    launches = _pack_launches(call, candidate, slots, len(call.arguments), (), ())
+    return Plan(*launches, None, b"", (), (b"", (), None, None, None), None)
 
 
 def reusable_plan(
@@ -56,10 +57,10 @@ def reusable_plan(
     ranges = [struct.pack("qdd", slot, *parameters[i].bounds) for i, slot in scalars.items()]
     tensors = [slot for slot, value in enumerate(values) if pytorch.is_tensor(value)]
     written = tuple(slots[index] for index in call.written if slots[index] in tensors)
-    hooks = pytorch.native_hooks() if tensors else (None, None)
+    hooks = pytorch.native_hooks() if tensors else (None, None, None)
     dependencies = [*call.traced.dependencies, *([pytorch.no_dual_tensors()] if tensors else [])]
     plan = Plan(
-        *_pack_launches(call, candidate, slots, len(values), tuple(allocators.values())),
+        *_pack_launches(call, candidate, slots, len(values), (*allocators.values(),), call.to_copy),
         call.binding.select(slots),
         b"".join(ranges),
         tuple(map(_pack_dependency, dependencies)),
@@ -110,8 +111,12 @@ def _pack_launches(
     slots: Mapping[int, int],
     passed: int,
     allocators: tuple[Any, ...],
+    to_copy: Collection[int],
 ) -> tuple[Any, ...]:
-    """After the `passed` slots come one for each allocator, and one for all scratch arrays."""
+    """After the `passed` slots come one for each allocator, and one for all scratch arrays.
+
+    The arguments in `to_copy` are read from copies among those.
+    """
     assert call.leader is not None
     assert call.device is not None
     device, name = driver.Device.get(call.device), call.kernel.signature.name
@@ -119,6 +124,13 @@ def _pack_launches(
     for allocation in candidate.allocations:
         places[allocation.argument] = passed + len(allocators), scratch_bytes
         scratch_bytes += allocation.size
+    copies = []
+    for index in sorted(to_copy):
+        span, address = call.arguments[index].span, call.arguments[index].address
+        start = scratch_bytes + (span.start - scratch_bytes) % ALIGNMENT
+        copies.append(struct.pack("qqqq", slots[index], span.start - address, start, len(span)))
+        places[index] = passed + len(allocators), start + address - span.start
+        scratch_bytes = start + len(span)
     if scratch_bytes and pytorch.is_tensor(call.leader.owner):
         spec, scratch_bytes = ArraySpec((scratch_bytes,), dtypes.uint8), 0
         allocators += (pytorch.allocator(spec, call.leader.owner),)
@@ -137,7 +149,7 @@ def _pack_launches(
         parameters += own
         described = [argument for argument in launch.arguments if isinstance(argument, Descriptor)]
         descriptors += map(_pack_descriptor, described, binary.descriptors)
-    packed = map(b"".join, (launches, parameters, descriptors))
+    packed = map(b"".join, (copies, launches, parameters, descriptors))
     return driver.native_calls(), device.context, partial(_fail, name), *packed, pool, allocators
 
 

@@ -12,7 +12,8 @@ from tilewright._runtime.calls import Call
 from tilewright._runtime.driver import Stream
 from tilewright._runtime.overlap import spans_meet
 
-_ALIGNMENT = 256
+ALIGNMENT = 256
+"""The address of a copy leaves the same remainder by this as that of its original."""
 
 
 class Scratch(ExitStack):
@@ -43,8 +44,8 @@ class Scratch(ExitStack):
         spans = [array.span for array in arrays]
         for block in _merge([*spans, *(array.span for array in among)]):
             if any(spans_meet(block, span) for span in spans):
-                start = self.allocate(len(block) + _ALIGNMENT).start
-                self._blocks[block] = start + (block.start - start) % _ALIGNMENT
+                start = self.allocate(len(block) + ALIGNMENT).start
+                self._blocks[block] = start + (block.start - start) % ALIGNMENT
                 self.stream.copy(self._blocks[block], block)
 
     def moved(self, array: Array) -> Array:

@@ -13,7 +13,6 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
@@ -127,7 +126,6 @@ _SOURCES = _hash_sources()
 """Taken on import. After an upgrade, the files are no longer the code that is running."""
 
 
-@cache
 def _compiler_fingerprint() -> str:
     """Changes with Triton, and with any edit to this package."""
     return digest(_SOURCES, toolchain_fingerprint())

@@ -10,12 +10,12 @@ from tilewright._core.sources import Argument, ArraySpec, Binding, Source, const
 from tilewright._core.timings import Stage, Stopwatch
 from tilewright._dialects import tile
 from tilewright._dialects.context import mlir_context
-from tilewright._passes.analysis import accesses
+from tilewright._passes.analysis import accesses, aliasing
 from tilewright._passes.inline import Inline
 from tilewright._passes.manager import run_passes
 from tilewright._passes.phases import finish_writes_first
 from tilewright._passes.planning import Profile
-from tilewright._passes.rewriting import walk
+from tilewright._passes.rewriting import remove_dead_code, walk
 from tilewright._runtime import ragged
 from tilewright._runtime.arrays import Array
 from tilewright._runtime.passed import Passed
@@ -80,13 +80,21 @@ class Inlined:
             module = ir.Module.parse(self.text)
             return Profile.of(tile.only_kernel(module))
 
+    @cached_property
+    def needed(self) -> frozenset[int]:
+        """Those of `read` whose elements something depends on."""
+        with mlir_context():
+            module = ir.Module.parse(self.text)
+            remove_dead_code(kernel := tile.only_kernel(module))
+            return self.read & accesses.read_arguments(kernel)
+
     def sharing(self, first: int, second: int) -> Self | None:
         """This kernel for when two arguments are the very same array, unless that needs a copy."""
         if (first, second) not in self._shared:
             with mlir_context():
                 module, shared = ir.Module.parse(self.text), None
-                if accesses.can_share_memory(tile.only_kernel(module), first, second):
-                    accesses.share_memory(tile.only_kernel(module), first, second)
+                if aliasing.can_share_memory(tile.only_kernel(module), first, second):
+                    aliasing.share_memory(tile.only_kernel(module), first, second)
                     shared = type(self)(module, self.front_end)
             self._shared[first, second] = shared
         return self._shared[first, second]

@@ -2,7 +2,6 @@
 
 import contextvars
 import logging
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -12,6 +11,7 @@ from itertools import islice
 from typing import Any
 
 from tilewright._backends.triton import OutOfResources, OutOfTime
+from tilewright._core import locks
 from tilewright._core.errors import Error
 from tilewright._core.targets import DEFAULT_TARGET, Target, as_target
 from tilewright._dialects.tile import Config
@@ -35,7 +35,7 @@ _ATTEMPTS = 6
 _MAX_THREADS = 16
 
 _log = logging.getLogger("tilewright")
-_timing = threading.Lock()
+_timing = locks.plain()
 
 
 def ranked(call: Call, choices: Choices, target: Target) -> list[Config]:

@@ -13,7 +13,7 @@ from tilewright._backends.triton.records import (
     OutOfTime,
     TensorMap,
 )
-from tilewright._backends.triton.toolchain import toolchain_fingerprint
+from tilewright._backends.triton.toolchain import older_ptxas_remedy, toolchain_fingerprint
 
 __all__ = [
     "MAX_WORKERS",
@@ -24,6 +24,7 @@ __all__ = [
     "TensorMap",
     "compile_device",
     "device_sources",
+    "older_ptxas_remedy",
     "prestart",
     "toolchain_fingerprint",
 ]

@@ -3,6 +3,7 @@
 import atexit
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -13,7 +14,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from tilewright._backends.triton.toolchain import worker_environment
+from tilewright._backends.triton.toolchain import toolchain_fingerprint, worker_environment
+from tilewright._core import locks
 from tilewright._core.errors import Error
 
 MAX_WORKERS = min(len(os.sched_getaffinity(0)), 16)
@@ -43,16 +45,17 @@ class _Worker:
         # The parent's path, so that the worker finds the same Triton.
         path = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)  # noqa: PTH100
         environment = worker_environment() | {"PYTHONPATH": path, "TRITON_BACKENDS_IN_TREE": "1"}
-        self.requests = 0
+        self.requests, self.toolchain = 0, toolchain_fingerprint()
         self._log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", Path(__file__).with_name("worker.py")],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=self._log,
-            env=environment | (variables or {}),
-            start_new_session=True,  # Ctrl-C is for the parent, which then stops the worker.
-        )
+        with locks.SPAWNING:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", Path(__file__).with_name("worker.py")],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=self._log,
+                env=environment | (variables or {}),
+                start_new_session=True,  # Ctrl-C is for the parent, which then stops the worker.
+            )
 
     def run(self, request: dict[str, Any]) -> Outcome:
         requests, answers = self._process.stdin, self._process.stdout
@@ -102,6 +105,7 @@ class _Pool:
 
     def prestart(self, workers: int) -> None:
         with self._lock:
+            self._stop_outdated()
             while len(self._idle) + self._busy < min(workers, MAX_WORKERS):
                 self._idle.insert(0, _Worker())
 
@@ -109,6 +113,7 @@ class _Pool:
         with self._slots:
             while True:
                 with self._lock:
+                    self._stop_outdated()
                     # LLVM's timers stay on for good, so a timed worker is used once.
                     is_new = timed or not self._idle
                     variables = _TIMING_VARIABLES if timed else None
@@ -118,6 +123,13 @@ class _Pool:
                 # One that was idle for long has ended by itself.
                 if outcome.accepted or is_new:
                     return outcome
+
+    def _stop_outdated(self) -> None:
+        """A worker keeps the tools that it started with, and a cache key names today's."""
+        toolchain = toolchain_fingerprint()
+        for worker in [worker for worker in self._idle if worker.toolchain != toolchain]:
+            self._idle.remove(worker)
+            worker.stop()
 
     def _run_on(self, worker: _Worker, request: dict[str, Any], *, keep: bool) -> Outcome:
         is_sound = False
@@ -156,8 +168,12 @@ def prestart(workers: int) -> None:
 def run_in_worker(request: dict[str, Any], *, timed: bool) -> Outcome:
     try:
         # Triton leaves its files behind when `ptxas` fails, and so does a worker that crashes.
-        with tempfile.TemporaryDirectory(prefix="tilewright-") as folder:
+        # A child forked meanwhile would delete a `TemporaryDirectory` when it exits.
+        folder = tempfile.mkdtemp(prefix="tilewright-")
+        try:
             return _pool().run(request | {"folder": folder}, timed=timed)
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
     except OSError as error:
         raise Error(f"cannot run Triton's back end: {error}") from None
 

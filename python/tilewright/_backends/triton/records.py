@@ -1,5 +1,6 @@
 """What goes into Triton's back end, and what comes out. Both are plain data."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
@@ -59,6 +60,12 @@ class Binary:
     descriptors: tuple[TensorMap, ...]
     """One for each descriptor among the parameters, in their order."""
     timings: Timings
+
+    @property
+    def cuda_major(self) -> int:
+        """The first major version of CUDA whose drivers can load it. From 13, a cubin says so."""
+        release = re.search(rb"Cuda compilation tools, release (\d+)", self.cubin)
+        return int(release[1]) if release else 12
 
     def to_json(self) -> dict[str, Any]:
         """Everything but the cubin."""

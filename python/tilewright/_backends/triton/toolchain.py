@@ -3,6 +3,7 @@
 import importlib.util
 import os
 import re
+import shutil
 from functools import cache
 from pathlib import Path
 
@@ -15,7 +16,8 @@ _TOOL_VARIABLES = ("TRITON_PTXAS_PATH", "TRITON_PTXAS_BLACKWELL_PATH", "TRITON_L
 _SWITCHES = ("TRITON_", "MLIR_", "LLVM_", "NVPTX_", "PTXAS_", "DISABLE_", "USE_IR_LOC")
 """How the variables start that change what Triton makes. The cache would not know of them."""
 
-_PARTS = ("_C/libtriton.so", "backends/nvidia/compiler.py", "backends/nvidia/bin/ptxas")
+_PTXAS = "backends/nvidia/bin/ptxas"
+_PARTS = ("_C/libtriton.so", "backends/nvidia/compiler.py", _PTXAS, f"{_PTXAS}-blackwell")
 _REMEDY = "run: pip install 'triton>={}.{},<{}.{}'".format(*OLDEST, NEWEST[0], NEWEST[1] + 1)
 
 
@@ -39,15 +41,38 @@ def triton_version() -> tuple[int, int]:
     return major, minor
 
 
-@cache
 def toolchain_fingerprint() -> str:
     """Text that changes whenever the same IR could give another cubin."""
+    tools = {name: _identity(os.environ[name]) for name in _TOOL_VARIABLES if name in os.environ}
+    return f"{_installed_parts()} {tools}"
+
+
+@cache
+def _installed_parts() -> str:
     if (installation := _installation()) is None:
         return "no Triton"
     folder, version = installation
-    tools = [Path(os.environ[name]) for name in _TOOL_VARIABLES if name in os.environ]
-    files = [*(folder / part for part in _PARTS), *tools]
+    files = [folder / part for part in _PARTS]
     return f"Triton {version} {[file.stat().st_size for file in files if file.exists()]}"
+
+
+def _identity(tool: str) -> tuple[str, int, int] | None:
+    try:
+        path = Path(shutil.which(tool) or tool).resolve()
+        status = path.stat()
+    except OSError:
+        return None
+    return str(path), status.st_size, status.st_mtime_ns
+
+
+def older_ptxas_remedy(cuda_major: int) -> str:
+    """For a driver that is older than the `ptxas` that made a cubin."""
+    installation = _installation()
+    example = f", such as {installation[0] / _PTXAS}" if installation else ""
+    return (
+        f"upgrade the driver to one for CUDA {cuda_major}, or set TRITON_PTXAS_PATH and "
+        f"TRITON_PTXAS_BLACKWELL_PATH to a ptxas of CUDA 12{example}"
+    )
 
 
 def worker_environment() -> dict[str, str]:

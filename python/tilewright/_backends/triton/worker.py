@@ -27,6 +27,9 @@ IDLE_SECONDS = 120
 _OPTIONS = {"enable_fp_fusion": True, "enable_reflect_ftz": False}
 _METADATA = ("shared", "num_warps", "tmem_size", "tensordesc_meta", "global_scratch_size")
 
+_BLACKWELL, _NEW_PTXAS = 100, "TRITON_PTXAS_BLACKWELL_PATH"
+_HAS_OWN_NEW_PTXAS = _NEW_PTXAS in os.environ
+
 _latest: dict[str, str] = {}
 
 
@@ -34,6 +37,16 @@ def _clock() -> list[float]:
     """User, system and wall seconds. `ptxas` is a child process."""
     usages = [resource.getrusage(who) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)]
     return [sum(u.ru_utime for u in usages), sum(u.ru_stime for u in usages), time.perf_counter()]
+
+
+def _choose_ptxas(capability: int) -> None:
+    """Triton 3.9 gives sm_90 to its `ptxas` of CUDA 13, whose cubins need driver 580."""
+    from triton import knobs
+
+    if not _HAS_OWN_NEW_PTXAS:
+        os.environ.pop(_NEW_PTXAS, None)
+        if capability < _BLACKWELL:
+            os.environ[_NEW_PTXAS] = knobs.nvidia.ptxas.path
 
 
 def _backend(capability: int) -> Any:
@@ -72,6 +85,7 @@ def _compile(request: dict[str, Any]) -> Iterator[dict[str, Any]]:
     from triton.backends.compiler import Language
 
     start = _clock()
+    _choose_ptxas(request["capability"])
     backend = _backend(request["capability"])
     options = backend.parse_options(request["options"] | _OPTIONS)
     stages: dict[str, Any] = {}

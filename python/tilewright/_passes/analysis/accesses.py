@@ -1,9 +1,9 @@
-"""Which arrays a kernel reads and writes, and whether they may be one and the same."""
+"""Which arrays a kernel reads and writes, and at which elements."""
 
 from collections.abc import Sequence
 
 from tilewright._core import geometry, symbolic
-from tilewright._core.mlir import func, ir
+from tilewright._core.mlir import ir
 from tilewright._dialects import tile
 from tilewright._dialects.types import shape_of
 from tilewright._passes.analysis.symbols import Symbols
@@ -88,27 +88,3 @@ def has_disjoint_tiles(layout: geometry.Layout) -> bool:
         if isinstance(step, geometry.Tile)
         for size, stride, dilation in zip(step.shape, step.strides, step.dilation, strict=True)
     )
-
-
-def can_share_memory(kernel: func.FuncOp, first: int, second: int) -> bool:
-    """Whether one array can be passed as both arguments with no copy.
-
-    Each program has to read only the elements that it writes.
-    """
-    arguments = kernel.arguments
-    if arguments[first].type.dtype != arguments[second].type.dtype:
-        return False
-    accesses = walk(kernel, tile.AccessOp)
-    shared = [op for op in accesses if array_of(op) in (first, second)]
-    # A second write could make `tile-tiling` read an element again after it has changed.
-    is_ordered = {first, second} <= written_arguments(kernel) or sum(map(is_write, accesses)) == 1
-    return not shared or (is_ordered and touch_same_lanes(Symbols(kernel), shared))
-
-
-def share_memory(kernel: func.FuncOp, first: int, second: int) -> None:
-    """Tell the passes that two arguments are one array, by using only the first."""
-    kept, dropped = kernel.arguments[first], kernel.arguments[second]
-    for use in list(dropped.uses):
-        # A size stays with its label, which other sizes are compared by.
-        if not isinstance(use.owner, tile.SizeOp):
-            use.owner.operands[use.operand_number] = kept

@@ -44,13 +44,29 @@ def header(name: str, kernel: Inlined) -> str:
         f" *   {c_name}: {_documented(parameter)}"
         for c_name, parameter in zip(_names(kernel), parameters, strict=True)
     ]
-    about = ["/* Launch on `stream`, a CUstream or cudaStream_t of the current context.", *lines]
+    about = ["/* Launch on `stream`, a CUstream or cudaStream_t of the arrays' context.", *lines]
     return _join(
         _NOTICE,
         f"#ifndef {guard}\n#define {guard}",
         _template("types.h"),
-        "\n".join([*about, " */", f"TILEWRIGHT_EXTERN {_prototype(name, kernel)};"]),
+        "\n".join([*about, " */", f"TILEWRIGHT_EXTERN {_prototype(f'{name}_launch', kernel)};"]),
+        _per_thread_default_stream(name, kernel),
         "#endif",
+    )
+
+
+def _per_thread_default_stream(name: str, kernel: Inlined) -> str:
+    """What a null stream means is up to the caller's build, so it is the header that decides."""
+    wrapper = f"{name}_launch_ptsz"
+    arguments = ", ".join(["stream ? stream : (void *)2", *_names(kernel)])
+    head = f"static inline {_prototype(wrapper, kernel)}"
+    return "\n".join(
+        [
+            "#ifdef CUDA_API_PER_THREAD_DEFAULT_STREAM /* Then NULL means CU_STREAM_PER_THREAD. */",
+            block(head, [f"return {name}_launch({arguments});"]),
+            f"#define {name}_launch {wrapper}",
+            "#endif",
+        ]
     )
 
 
@@ -63,13 +79,17 @@ def source(name: str, kernel: Inlined, tuned: Sequence[Entry], general: Sequence
     ]
     return _join(
         _NOTICE,
-        f'#include "{name}.h"',
+        f'#include "{name}.h"\n#undef {name}_launch',
         _template("support.c"),
         block("typedef struct", ["void *stream;", *fields], "} arguments;"),
         *(_variant(functions[variant], entry, kernel) for variant, entry in entries.items()),
         block(
-            _prototype(name, kernel),
-            [*_read_arguments(kernel), *_dispatch(functions, tuned, general)],
+            "static tilewright_status dispatch(arguments call)",
+            list(_dispatch(functions, tuned, general)),
+        ),
+        block(
+            _prototype(f"{name}_launch", kernel),
+            [*_read_arguments(kernel), *_dispatch_in_context(kernel, entries)],
         ),
     )
 
@@ -117,6 +137,18 @@ def _read_arguments(kernel: Inlined) -> Iterator[str]:
             yield require(f"has_distinct_elements(&call.a{index})", message)
 
 
+def _dispatch_in_context(kernel: Inlined, variants: Collection[Variant]) -> Iterator[str]:
+    yield "void *address = NULL, *borrowed;"
+    for index, parameter in enumerate(kernel.signature.parameters):
+        if parameter.shape is not None:
+            yield f"if (!call.a{index}.is_empty) address = call.a{index}.data;"
+    yield "TRY(enter_context(address, &borrowed));"
+    yield "tilewright_status status = dispatch(call);"
+    yield "if (borrowed) cuCtxPopCurrent_v2(&borrowed);"
+    binaries = [binary for variant in variants for binary in variant.binaries().values()]
+    yield f"return explained(status, {max((b.cuda_major for b in binaries), default=0)});"
+
+
 def _dispatch(
     functions: Mapping[Variant, str], tuned: Sequence[Entry], general: Sequence[Entry]
 ) -> Iterator[str]:
@@ -131,13 +163,13 @@ def _dispatch(
     yield "return refusal;"
 
 
-def _prototype(name: str, kernel: Inlined) -> str:
+def _prototype(function: str, kernel: Inlined) -> str:
     types = [
         c_type(p.dtype) if p.shape is None else "tilewright_array"
         for p in kernel.signature.parameters
     ]
     parameters = ["void *stream", *map(" ".join, zip(types, _names(kernel), strict=True))]
-    return f"tilewright_status {name}_launch(\n    " + ",\n    ".join(parameters) + ")"
+    return f"tilewright_status {function}(\n    " + ",\n    ".join(parameters) + ")"
 
 
 def _names(kernel: Inlined) -> list[str]:

@@ -6,10 +6,16 @@
 
 typedef struct { _Alignas(128) uint64_t words[16]; } tensor_map;
 
+int cuCtxGetCurrent(void **context);
 int cuCtxGetDevice(int *device);
+int cuCtxPopCurrent_v2(void **context);
+int cuCtxPushCurrent_v2(void *context);
+int cuDeviceGet(int *device, int ordinal);
 int cuDeviceGetAttribute(int *value, int attribute, int device);
+int cuDevicePrimaryCtxRetain(void **context, int device);
 int cuDriverGetVersion(int *version);
 int cuGetErrorString(int code, const char **message);
+int cuInit(unsigned flags);
 int cuKernelSetAttribute(int attribute, int value, void *kernel, int device);
 int cuLaunchKernel(void *kernel, unsigned grid_x, unsigned grid_y, unsigned grid_z,
                    unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared,
@@ -23,13 +29,16 @@ int cuMemFreeAsync(void *address, void *stream);
 int cuMemPoolCreate(void **pool, const void *properties);
 int cuMemPoolDestroy(void *pool);
 int cuMemPoolSetAttribute(void *pool, int attribute, void *value);
+int cuPointerGetAttribute(void *value, int attribute, void *address);
 int cuTensorMapEncodeTiled(tensor_map *map, int dtype, uint32_t rank, void *address,
                            const uint64_t *shape, const uint64_t *strides, const uint32_t *box,
                            const uint32_t *steps, int interleave, int swizzle, int promotion,
                            int fill);
+int cuThreadExchangeStreamCaptureMode(int *mode);
 
 enum { DYNAMIC_SHARED_BYTES = 8, MULTIPROCESSOR_COUNT = 16 };
 enum { PROMOTE_128_BYTES = 2, RELEASE_THRESHOLD = 4, INVALID_DEVICE = 101 };
+enum { POINTER_CONTEXT = 1, POINTER_DEVICE = 9, RELAXED_CAPTURE = 2 };
 enum { MAX_RANK = 16, MAX_DEVICES = 64, ROW_ALIGNMENT = 128 };
 
 /* A kernel needs only some of what follows. */
@@ -59,6 +68,50 @@ HELPER tilewright_status failure(int code) {
   cuGetErrorString(code, &message);
   return (tilewright_status){code, message ? message : "the CUDA driver failed"};
 }
+
+/* The driver's own words for a cubin that is too new for it name no cause. */
+HELPER tilewright_status explained(tilewright_status status, int cuda_major) {
+  int version;
+  if (status.code > 0 && !cuDriverGetVersion(&version) && version / 1000 < cuda_major)
+    status.message = "this kernel was assembled for a later CUDA than the driver has: upgrade the "
+                     "driver, or export again with an older ptxas";
+  return status;
+}
+
+/* Contexts. These give the driver's status. */
+
+/* Memory from a pool belongs to no context. The runtime API uses its device's primary one. */
+HELPER int context_of(void *address, void **context) {
+  static void *_Atomic primaries[MAX_DEVICES];
+  int ordinal = 0, device, code = cuInit(0);
+  if (code) return code;
+  *context = NULL;
+  if (address && !cuPointerGetAttribute(context, POINTER_CONTEXT, address) && *context) return 0;
+  if (address && (code = cuPointerGetAttribute(&ordinal, POINTER_DEVICE, address))) return code;
+  if (ordinal < 0 || ordinal >= MAX_DEVICES) return INVALID_DEVICE;
+  if ((*context = primaries[ordinal])) return 0;
+  if ((code = cuDeviceGet(&device, ordinal))) return code;
+  if (!(code = cuDevicePrimaryCtxRetain(context, device))) primaries[ordinal] = *context;
+  return code;
+}
+
+/* A thread that has made no call to CUDA has no context, and borrows that of an array. */
+HELPER int enter_context(void *address, void **borrowed) {
+  void *current = NULL;
+  *borrowed = NULL;
+  if (!cuCtxGetCurrent(&current) && current) return 0;
+  int code = context_of(address, borrowed);
+  return code ? code : cuCtxPushCurrent_v2(*borrowed);
+}
+
+/* For set-up that belongs to no stream, which a graph capture would otherwise forbid. */
+#define EVEN_DURING_CAPTURE(statement)        \
+  do {                                        \
+    int mode = RELAXED_CAPTURE;               \
+    cuThreadExchangeStreamCaptureMode(&mode); \
+    statement;                                \
+    cuThreadExchangeStreamCaptureMode(&mode); \
+  } while (0)
 
 /* Arithmetic */
 
@@ -156,21 +209,26 @@ HELPER bool carve(view *out, arena *from, int rank, const int64_t *shape, int it
   return true;
 }
 
-/* Allocates what a dry run has used. Unlike the default pool, ours keeps memory between calls. */
+/* Unlike the default pool, ours keeps memory between calls. */
+HELPER int create_pool(void *_Atomic *out, int device) {
+  _Alignas(8) int pinned_on_device[22] = {1, 0, 1, device}; /* A CUmemPoolProps. */
+  uint64_t kept = UINT64_C(1) << 30;
+  void *pool, *none = NULL;
+  int code = cuMemPoolCreate(&pool, pinned_on_device);
+  if (code) return code;
+  code = cuMemPoolSetAttribute(pool, RELEASE_THRESHOLD, &kept);
+  if (code || !atomic_compare_exchange_strong(out, &none, pool))
+    cuMemPoolDestroy(pool); /* Or another thread was first. */
+  return code;
+}
+
+/* Allocates what a dry run has used. */
 HELPER int open_arena(arena *scratch, void *stream) {
   static void *_Atomic pools[MAX_DEVICES];
   if (!scratch->used) return 0;
   int device, code = cuCtxGetDevice(&device);
   if (code || device >= MAX_DEVICES) return code ? code : INVALID_DEVICE;
-  if (!pools[device]) {
-    _Alignas(8) int pinned_on_device[22] = {1, 0, 1, device}; /* A CUmemPoolProps. */
-    uint64_t kept = UINT64_C(1) << 30;
-    void *pool, *none = NULL;
-    if ((code = cuMemPoolCreate(&pool, pinned_on_device))) return code;
-    code = cuMemPoolSetAttribute(pool, RELEASE_THRESHOLD, &kept);
-    if (code || !atomic_compare_exchange_strong(&pools[device], &none, pool))
-      cuMemPoolDestroy(pool); /* Or another thread was first. */
-  }
+  if (!pools[device]) EVEN_DURING_CAPTURE(code = create_pool(&pools[device], device));
   if (!code) code = cuMemAllocFromPoolAsync(&scratch->data, scratch->used, pools[device], stream);
   scratch->used = 0;
   return code;
@@ -226,11 +284,12 @@ HELPER int load(device_function *function) {
 
 HELPER int launch(device_function *function, int64_t programs, void *stream, void **parameters) {
   int device, code = cuCtxGetDevice(&device);
-  if (!code && !function->kernel) code = load(function);
+  if (!code && !function->kernel) EVEN_DURING_CAPTURE(code = load(function));
   if (code) return code;
   uint64_t bit = device < MAX_DEVICES ? UINT64_C(1) << device : 0;
   if (!(function->devices & bit)) {
-    code = cuKernelSetAttribute(DYNAMIC_SHARED_BYTES, function->shared, function->kernel, device);
+    EVEN_DURING_CAPTURE(code = cuKernelSetAttribute(DYNAMIC_SHARED_BYTES, function->shared,
+                                                    function->kernel, device));
     if (code) return code;
     function->devices |= bit;
   }

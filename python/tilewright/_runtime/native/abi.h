@@ -39,6 +39,7 @@ struct Driver {
                 int swizzle, int promotion, int fill);
   int (*allocate)(char **address, size_t bytes, void *pool, void *stream);
   int (*free)(char *address, void *stream);
+  int (*copy)(char *to, const char *from, size_t bytes, void *stream);
 };
 
 }  // namespace

@@ -22,10 +22,12 @@ struct Name {
   operator PyObject *() { return object ? object : object = PyUnicode_InternFromString(text); }
 };
 Name EXCHANGE{"__dlpack_c_exchange_api__"}, RECORD{"record"}, REQUIRES_GRAD{"requires_grad"},
-    IS_NEG{"is_neg"}, MASKS{"_masks"}, PLANS{"_plans"}, MISS{"_miss"};
+    MASKS{"_masks"}, PLANS{"_plans"}, MISS{"_miss"};
 
 PyTypeObject *array_type, *numpy_integer, *numpy_floating;
 PyObject *missing;
+
+void *const UNKNOWN_STREAM = reinterpret_cast<void *>(-1);
 
 // Whether a call gave False. Any other outcome is for Python to look at again.
 bool is_false(PyObject *result) {
@@ -43,6 +45,9 @@ struct Argument {
   void *stream = nullptr;
   bool read_only = false;
   int64_t low = 0, high = 0;  // The addresses that the array spans, once the key is made.
+
+  Argument() = default;
+  explicit Argument(PyObject *value);
 };
 
 // The arguments of one call, on the stack unless there are very many.
@@ -57,9 +62,10 @@ struct Frame {
 
 const DLExchange *exchange_of(PyTypeObject *type) {
   PyObject *capsule = _PyType_Lookup(type, EXCHANGE);
-  if (!PyCapsule_IsValid(capsule, "dlpack_exchange_api")) return nullptr;
+  if (!capsule) return nullptr;
   auto *api = static_cast<DLExchange *>(PyCapsule_GetPointer(capsule, "dlpack_exchange_api"));
-  return api->major == 1 && api->view ? api : nullptr;
+  if (!api) PyErr_Clear();
+  return api && api->major == 1 && api->view ? api : nullptr;
 }
 
 bool read_record(Argument &argument) {
@@ -74,28 +80,23 @@ bool read_record(Argument &argument) {
   return true;
 }
 
-Argument read_argument(PyObject *object) {
-  Argument argument;
-  PyTypeObject *type = Py_TYPE(object);
-  argument.object = object;
-  argument.type = intptr_t(type);
-  if ((argument.exchange = exchange_of(type))) {
-    DLTensor &array = argument.array;
-    if (argument.exchange->view(object, &array) == 0 && (array.strides || !array.rank)) {
-      argument.kind = Argument::ARRAY;
+Argument::Argument(PyObject *value) : object(value), type(intptr_t(Py_TYPE(value))) {
+  PyTypeObject *own = Py_TYPE(object);
+  if ((exchange = exchange_of(own))) {
+    if (exchange->view(object, &array) == 0 && (array.strides || !array.rank)) {
+      kind = ARRAY;
       array.data += array.byte_offset;
     }
-  } else if (type == array_type) {
-    if (read_record(argument)) argument.kind = Argument::ARRAY;
-  } else if (type == &PyFloat_Type || PyType_IsSubtype(type, numpy_floating)) {
-    argument.kind = Argument::FLOAT;
-    argument.number = PyFloat_AsDouble(object);
-  } else if (type == &PyLong_Type || PyType_IsSubtype(type, numpy_integer)) {
-    argument.number = double(argument.integer = PyLong_AsLongLong(object));
-    if (!PyErr_Occurred()) argument.kind = Argument::INTEGER;
+  } else if (own == array_type) {
+    if (read_record(*this)) kind = ARRAY;
+  } else if (own == &PyFloat_Type || PyType_IsSubtype(own, numpy_floating)) {
+    kind = FLOAT;
+    number = PyFloat_AsDouble(object);
+  } else if (own == &PyLong_Type || PyType_IsSubtype(own, numpy_integer)) {
+    number = double(integer = PyLong_AsLongLong(object));
+    if (!PyErr_Occurred()) kind = INTEGER;
   }
-  if (argument.kind == Argument::OTHER) PyErr_Clear();
-  return argument;
+  if (kind == OTHER) PyErr_Clear();
 }
 
 // Where the array's library queues work now. False means that an exception is set.
@@ -106,10 +107,27 @@ bool current_stream(const Argument &argument, void **stream) {
   return argument.exchange->current_stream(array.device_type, array.device, stream) == 0;
 }
 
+// Whether all the arrays' libraries queue their work on one stream. If not, Python joins them.
+bool has_one_stream(const Frame &frame) {
+  const Argument *last = nullptr;
+  for (const Argument &argument : frame.arguments) {
+    if (argument.kind != Argument::ARRAY) continue;
+    if (argument.stream == UNKNOWN_STREAM) return false;
+    if (last && (!argument.exchange || argument.exchange != last->exchange)) {
+      void *own, *other;
+      if (!current_stream(argument, &own) || !current_stream(*last, &other)) PyErr_Clear();
+      else if (own == other) continue;
+      return false;
+    }
+    last = &argument;
+  }
+  return true;
+}
+
 Frame::Frame(PyObject *const *objects, size_t count) {
   arguments.reserve(count + 2);
   key.reserve(128);
-  for (size_t slot = 0; slot < count; ++slot) arguments.push_back(read_argument(objects[slot]));
+  for (size_t slot = 0; slot < count; ++slot) arguments.emplace_back(objects[slot]);
 }
 
 }  // namespace

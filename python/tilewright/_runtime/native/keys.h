@@ -25,7 +25,7 @@ void append_value(Key &key, const Argument &value, int depth = 0) {
   } else if ((PyTuple_CheckExact(object) || PyList_CheckExact(object)) && depth < 8) {
     key.push_back(PySequence_Fast_GET_SIZE(object));
     for (Py_ssize_t index = 0; index < PySequence_Fast_GET_SIZE(object); ++index)
-      append_value(key, read_argument(PySequence_Fast_GET_ITEM(object, index)), depth + 1);
+      append_value(key, Argument(PySequence_Fast_GET_ITEM(object, index)), depth + 1);
   } else {
     PyErr_Clear();
     key.insert(key.end(), {-2, intptr_t(object)});
@@ -35,17 +35,33 @@ void append_value(Key &key, const Argument &value, int depth = 0) {
 void append_array(Key &key, Argument &argument) {
   const DLTensor &array = argument.array;
   int64_t address = intptr_t(array.data), itemsize = (array.dtype >> 8 & 0xff) / 8;
-  int64_t flags = (address & 15) | !address << 4 | argument.read_only << 5;
-  key.insert(key.end(), {argument.type, array.rank,
-                         int64_t(array.device_type) << 32 | uint32_t(array.device),
-                         flags << 32 | array.dtype});
+  // A view of a tensor with no storage has its offset for an address. No GPU's memory is so low.
+  bool is_low = address >> 32 == 0;
+  int64_t flags = (address & 15) | !address << 4 | is_low << 5 | argument.read_only << 6;
+  key.push_back(argument.type);
+  key.push_back(int64_t(array.rank) << 32 | array.device_type << 16 | uint16_t(array.device));
+  key.push_back(flags << 32 | array.dtype);
   argument.low = address;
   argument.high = address + itemsize;
   for (int axis = 0; axis < array.rank; ++axis) {
-    key.insert(key.end(), {array.shape[axis], array.strides[axis]});
+    key.push_back(array.shape[axis]);
+    key.push_back(array.strides[axis]);
     int64_t reach = (array.shape[axis] - 1) * array.strides[axis] * itemsize;
     (reach < 0 ? argument.low : argument.high) += reach;
   }
+}
+
+// A key that was made lately is given again, since Python has then hashed it already.
+PyObject *as_bytes(const Key &key) {
+  static PyObject *recent[1024];
+  uint64_t mixed = 0;
+  for (uint64_t word : key) mixed = mixed * 33 + word;
+  PyObject *&bytes = recent[mixed * 0x9e3779b97f4a7c15 >> 54];
+  auto *data = reinterpret_cast<const char *>(key.data());
+  Py_ssize_t size = key.size() * sizeof(int64_t);
+  if (!bytes || Py_SIZE(bytes) != size || std::memcmp(PyBytes_AS_STRING(bytes), data, size))
+    Py_XSETREF(bytes, PyBytes_FromStringAndSize(data, size));
+  return Py_XNewRef(bytes);
 }
 
 // All that a plan may depend on. The scalars whose bit is set in `mask` give only their type.
@@ -68,8 +84,8 @@ PyObject *make_key(Frame &frame, uint64_t mask, PyObject *keywords) {
       append_value(key, argument);
     }
   }
-  if (keywords && PyTuple_GET_SIZE(keywords)) append_value(key, read_argument(keywords));
-  return PyBytes_FromStringAndSize(reinterpret_cast<char *>(key.data()), key.size() * 8);
+  if (keywords && PyTuple_GET_SIZE(keywords)) append_value(key, Argument(keywords));
+  return as_bytes(key);
 }
 
 }  // namespace

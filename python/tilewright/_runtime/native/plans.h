@@ -16,6 +16,7 @@ struct Parameter {
   int64_t offset;  // From the address of the array in that slot, in bytes.
 };
 struct Launch { void *function; int64_t programs, threads, shared, parameters; };
+struct Copy { int64_t slot, from, to, bytes; };  // Offsets from that array, and from the scratch.
 struct Range { int64_t slot; double low, high; };
 struct Descriptor {
   uint64_t shape[5], strides[5], word_mask;
@@ -31,6 +32,7 @@ struct Steps {
   Driver driver;
   void *context, *pool;
   int64_t pool_bytes;  // For scratch arrays, where no array library allocates them.
+  std::vector<Copy> copies;  // Of the inputs that an output overlaps.
   std::vector<Launch> launches;
   std::vector<Parameter> parameters;
   std::vector<Descriptor> descriptors;
@@ -38,7 +40,8 @@ struct Steps {
   std::vector<Range> ranges;
   std::vector<int64_t> tensors;
   std::vector<Dependency> dependencies;
-  PyObject *allocators, *results, *written_tensors, *is_grad_enabled, *increment_version, *fail;
+  PyObject *allocators, *results, *fail;
+  PyObject *written_tensors, *is_neg, *is_grad_enabled, *increment_version;
 };
 struct Plan {
   PyObject_HEAD
@@ -50,7 +53,9 @@ bool holds(const Dependency &dependency) {
   auto [kind, holder, key, value] = dependency;
   PyObject *now = nullptr, *name;
   switch (kind) {
-    case Dependency::DICT_ITEM: now = PyDict_GetItem(holder, key); break;
+    case Dependency::DICT_ITEM:
+      if (!(now = PyDict_GetItemWithError(holder, key))) PyErr_Clear();
+      break;
     case Dependency::CELL: now = PyCell_GET(holder); break;
     case Dependency::ATTRIBUTE:
       if (!(now = Ref(PyObject_GetAttr(holder, key)).get())) PyErr_Clear();
@@ -80,15 +85,12 @@ bool passes_guards(const Steps &steps, const Frame &frame) {
   for (auto [slot, low, high] : steps.ranges)
     if (double x = frame.arguments[slot].number; std::isfinite(x) && (x < low || x > high))
       return false;
+  if (!has_one_stream(frame)) return false;
   bool wants_gradient = false;
   for (int64_t slot : steps.tensors) {
-    const Argument &tensor = frame.arguments[slot];
-    wants_gradient = wants_gradient || !is_false(PyObject_GetAttr(tensor.object, REQUIRES_GRAD));
-    // A lazily negated view is the imaginary part of a conjugate, so it has no unit stride.
-    const int64_t *strides = tensor.array.strides, *end = strides + tensor.array.rank;
-    if (std::find(strides, end, 1) == end &&
-        !is_false(PyObject_CallMethodNoArgs(tensor.object, IS_NEG)))
-      return false;
+    PyObject *tensor = frame.arguments[slot].object;
+    wants_gradient = wants_gradient || !is_false(PyObject_GetAttr(tensor, REQUIRES_GRAD));
+    if (!is_false(PyObject_Vectorcall(steps.is_neg, &tensor, 1, nullptr))) return false;
   }
   return !wants_gradient || is_false(PyObject_CallNoArgs(steps.is_grad_enabled));
 }
@@ -133,10 +135,14 @@ int launch_all(Steps &steps, Frame &frame, void *stream) {
   int status = 0;
   void **parameters = pointers.data();
   Py_BEGIN_ALLOW_THREADS
+  for (auto [slot, from, to, bytes] : steps.copies) {
+    char *scratch = frame.arguments.back().array.data, *array = frame.arguments[slot].array.data;
+    if ((status = steps.driver.copy(scratch + to, array + from, bytes, stream))) break;
+  }
   for (const Launch &launch : steps.launches) {
+    if (status) break;
     status = steps.driver.launch(launch.function, launch.programs, 1, 1, launch.threads, 1, 1,
                                  launch.shared, stream, parameters, nullptr);
-    if (status) break;
     parameters += launch.parameters;
   }
   Py_END_ALLOW_THREADS
@@ -161,14 +167,20 @@ PyObject *objects_in(const Frame &frame, PyObject *slots) {
   return tuple;
 }
 
+bool has_aligned_memory(const Argument &argument) {
+  const DLTensor &array = argument.array;
+  if (argument.kind != Argument::ARRAY || intptr_t(array.data) % 16) return false;
+  return array.data || std::count(array.shape, array.shape + array.rank, 0);
+}
+
 PyObject *run(Steps &steps, Frame &frame) {
   std::pmr::vector<Ref> allocated(&frame.memory);
   for (Py_ssize_t index = 0; index < Py_SIZE(steps.allocators); ++index) {
     allocated.emplace_back(PyObject_CallNoArgs(PyTuple_GET_ITEM(steps.allocators, index)));
     if (!allocated.back()) return nullptr;
-    Argument &fresh = frame.arguments.emplace_back(read_argument(allocated.back().get()));
-    if (fresh.kind != Argument::ARRAY || intptr_t(fresh.array.data) % 16)
-      return PyErr_Format(PyExc_RuntimeError, "the allocator gave no aligned array");
+    Argument &fresh = frame.arguments.emplace_back(allocated.back().get());
+    if (!has_aligned_memory(fresh))
+      return PyErr_Format(PyExc_RuntimeError, "the allocator gave no aligned memory");
   }
   void *stream = nullptr, *context = nullptr;
   auto first = std::find_if(frame.arguments.begin(), frame.arguments.end(),
@@ -210,15 +222,15 @@ PyObject *plan_new(PyTypeObject *type, PyObject *fields, PyObject *) {
   Driver &d = s.driver;
   PyObject *dependencies, *kept;
   if (!PyArg_ParseTuple(
-          fields, "(KKKKKKK)KO" "O&O&O&(KL)" "O!OO&O!" "(O&O!OO)O",
+          fields, "(KKKKKKKK)KO" "O&O&O&O&(KL)" "O!OO&O!" "(O&O!OOO)O",
           &d.get_context, &d.push_context, &d.pop_context, &d.launch, &d.encode, &d.allocate,
-          &d.free, &s.context, &s.fail,
-          unpack<Launch>, &s.launches, unpack<Parameter>, &s.parameters, unpack<Descriptor>,
-          &s.descriptors, &s.pool, &s.pool_bytes,
+          &d.free, &d.copy, &s.context, &s.fail,
+          unpack<Copy>, &s.copies, unpack<Launch>, &s.launches, unpack<Parameter>, &s.parameters,
+          unpack<Descriptor>, &s.descriptors, &s.pool, &s.pool_bytes,
           &PyTuple_Type, &s.allocators, &s.results, unpack<Range>, &s.ranges, &PyTuple_Type,
           &dependencies,
-          unpack<int64_t>, &s.tensors, &PyTuple_Type, &s.written_tensors, &s.is_grad_enabled,
-          &s.increment_version, &kept))
+          unpack<int64_t>, &s.tensors, &PyTuple_Type, &s.written_tensors, &s.is_neg,
+          &s.is_grad_enabled, &s.increment_version, &kept))
     return nullptr;
   s.encoded.resize(s.descriptors.size());
   for (Py_ssize_t index = 0; index < Py_SIZE(dependencies); ++index) {

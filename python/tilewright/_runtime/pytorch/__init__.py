@@ -9,7 +9,14 @@ from typing import Any
 
 from tilewright._core.errors import Error
 from tilewright._core.sources import ArraySpec, Dependency
+from tilewright._runtime.driver import forked_error
 from tilewright._runtime.pytorch import loaded
+
+_UNWRAPPING = {
+    "to_local": "pass its .to_local() for this rank's shard, or its .full_tensor()",
+    "trigger_wait": "pass its .wait()",
+}
+"""Remedies for subclasses that wrap other tensors, by a method that tells them apart."""
 
 _hidden: dict[Callable[..., Any], Callable[..., Any]] = {}
 
@@ -24,6 +31,10 @@ def is_tensor(value: object) -> bool:
 
 def is_nested(value: Any) -> bool:
     return is_tensor(value) and bool(value.is_nested)
+
+
+def is_meta(value: Any) -> bool:
+    return is_tensor(value) and bool(value.is_meta)
 
 
 def is_symbolic(value: Any) -> bool:
@@ -68,6 +79,22 @@ def check_plain(value: Any) -> None:
         raise Error("a tensor is a lazily negated view", remedy="pass tensor.resolve_neg()")
     if loaded.torch.autograd.forward_ad.unpack_dual(value).tangent is not None:
         raise Error("kernels have no forward-mode gradients", remedy="pass the tensor's primal")
+    if value.is_cuda and loaded.torch.cuda._is_in_bad_fork():
+        raise forked_error()
+    if not value.is_meta and _lacks_memory(value):
+        remedies = (remedy for method, remedy in _UNWRAPPING.items() if hasattr(value, method))
+        remedy = next(remedies, "pass a plain tensor that holds the elements")
+        raise Error(f"this {type(value).__name__} has no memory of its own", remedy=remedy)
+
+
+def _lacks_memory(tensor: Any) -> bool:
+    """A wrapper or a tensor whose storage was freed still has an address: its offset from null."""
+    with loaded.torch._C.DisableTorchFunctionSubclass():
+        try:
+            offset = tensor.storage_offset() * tensor.element_size()
+            return bool(tensor.numel() and tensor.data_ptr() == offset)
+        except RuntimeError:  # It is not dense, which reading it reports.
+            return False
 
 
 def wants_gradient(value: Any) -> bool:
@@ -80,9 +107,10 @@ def mark_written(values: Iterable[object]) -> None:
         loaded.torch.autograd.graph.increment_version(tensors)
 
 
-def native_hooks() -> tuple[Any, Any]:
-    """The functions under `wants_gradient` and `mark_written`, for the launcher to call."""
-    return loaded.torch.is_grad_enabled, loaded.torch._C._increment_version
+def native_hooks() -> tuple[Any, Any, Any]:
+    """The functions under `check_plain`, `wants_gradient` and `mark_written`, for the launcher."""
+    torch = loaded.torch
+    return torch.Tensor.is_neg, torch.is_grad_enabled, torch._C._increment_version
 
 
 def no_dual_tensors() -> Dependency:
