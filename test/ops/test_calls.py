@@ -17,7 +17,7 @@ attention = ops.scaled_dot_product_attention
 
 def test_the_ops_use_only_public_names():
     folder = Path(ops.__file__).parent
-    checks = {folder / "_mistakes.py", folder / "_outputs.py"}  # They hold no op.
+    checks = {folder / f"_{name}.py" for name in ("autocast", "mistakes", "outputs")}  # No ops.
     for path in set(folder.glob("*.py")) - checks:
         for node in ast.walk(ast.parse(path.read_bytes())):
             if isinstance(node, ast.ImportFrom):
@@ -61,15 +61,6 @@ def test_numpy_integers_will_do_for_sizes(device):
     x, two = torch.arange(8.0, device=device).view(1, 4, 2), np.int64(2)
     torch.testing.assert_close(ops.max_pool2d(x, two, two), functional.max_pool2d(x, 2, 2))
     torch.testing.assert_close(ops.layer_norm(x, two), functional.layer_norm(x, (2,)))
-
-
-def test_autocast_is_ignored(device):
-    x = torch.full((1, 1), 1 + 2**-11, device=device)
-    with torch.autocast(device, torch.bfloat16):
-        assert ops.linear(x, x).item() == (1 + 2**-11) ** 2
-        assert ops.softmax(x.half(), 0).dtype == torch.float16
-        with pytest.raises(tw.Error):
-            ops.linear(x.bfloat16(), x)
 
 
 def test_results_can_go_to_a_given_array(device):

@@ -213,6 +213,12 @@ def test_attention_with_a_mask(compare, dtype):
     compare(*attention, randn(2, 2, 9, 8), *randn(2, 2, 2, 21, 8), attn_mask=mask, scale=-0.4)
 
 
+def test_attention_gives_zeros_where_every_score_is_minus_infinity(compare):
+    q, (k, v) = randn(1, 2, 9, 8), randn(2, 1, 2, 21, 8)
+    q[0, 1, 4, 0] = -math.inf
+    compare(*attention, q, k.abs() + 0.1, v, gradients=False)
+
+
 def test_attention_learns_a_mask_that_may_cover_every_key(compare):
     mask = randn(9, 21)
     mask[4] = torch.finfo(torch.float32).min

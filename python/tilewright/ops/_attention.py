@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 import tilewright as tw
 import tilewright.language as tl
+from tilewright.ops._autocast import narrowed
 from tilewright.ops._common import (
     Array,
     Tile,
@@ -57,10 +58,9 @@ def _attention(
     weights = tl.exp(scores - peak[:, None])
     total = tl.sum(weights, 1)
     out = tl.dot(_dropped(weights / total[:, None], seed, m, n, p).to(v.dtype), v)
-    normalizer = peak + tl.log(total)
-    if mask is not None:  # A query that may see no key gives zeros, and gets no gradient.
-        out = tl.where(peak[:, None] == -math.inf, 0, out)
-        normalizer = tl.where(peak == -math.inf, math.inf, normalizer)
+    # A query whose every score is -inf gives zeros, and gets no gradient.
+    out = tl.where(peak[:, None] == -math.inf, 0, out)
+    normalizer = tl.where(peak == -math.inf, math.inf, peak + tl.log(total))
     return out.to(q.dtype), normalizer.to(scores.dtype)
 
 
@@ -178,6 +178,7 @@ def scaled_dot_product_attention(
         check_fraction(dropout_p, "dropout_p")
         if min(query.ndim, key.ndim, value.ndim) < 2 + enable_gqa:
             raise tw.Error(f"query, key and value need at least {2 + enable_gqa} axes")
+        query, key, value = narrowed(query, key, value)
         scale = max(query.shape[-1], 1) ** -0.5 if scale is None else float(scale)
         if not query.shape[:-2] == key.shape[:-2] == value.shape[:-2]:
             query, key, value = _with_one_batch(query, key, value, rank=2 + enable_gqa)

@@ -4,6 +4,7 @@ from typing import Any
 
 import tilewright as tw
 import tilewright.language as tl
+from tilewright.ops._autocast import result_type
 from tilewright.ops._common import (
     Array,
     Tile,
@@ -17,7 +18,9 @@ from tilewright.ops._mistakes import explain
 
 
 def _at(values: Tile, target: Tile) -> Tile:
-    return tl.sum(tl.gather(values, target[None], 0), 0)
+    """An ignored target may be any number."""
+    is_class = (target >= 0) & (target < tl.size("c"))
+    return tl.sum(tl.gather(values, tl.where(is_class, target, 0)[None], 0), 0)
 
 
 def _weight_of(target: Tile, weight: Tile) -> Tile:
@@ -176,11 +179,12 @@ def cross_entropy(
             losses, shares, *_ = _losses(input, target, weight, ignored=ignore_index, **options)
         else:
             raise tw.Error("target must have the shape of input, or that shape without the classes")
+        dtype = result_type("nll_loss", input, otherwise=input.dtype)
         if reduction == "none":
-            return _copy(losses, out_dtype=input.dtype)
+            return _copy(losses, out_dtype=dtype)
         if reduction == "mean" and shares is None:
-            return _mean(losses, out_dtype=input.dtype)
-        return _total(losses, shares if reduction == "mean" else None, out_dtype=input.dtype)
+            return _mean(losses, out_dtype=dtype)
+        return _total(losses, shares if reduction == "mean" else None, out_dtype=dtype)
     except Exception as error:
         explain(error, cross_entropy, locals())
         raise

@@ -5,6 +5,7 @@ from typing import Any
 
 import tilewright as tw
 import tilewright.language as tl
+from tilewright.ops._autocast import widened
 from tilewright.ops._common import Array, Tile, check_floats, integers, wide
 from tilewright.ops._mistakes import explain
 
@@ -66,6 +67,7 @@ def layer_norm(
 ) -> Array:
     """Give the last axes a mean of 0 and a variance of 1, then scale and shift them."""
     try:
+        input = widened("layer_norm", input)
         return _norm(input, weight, bias, n=_as_shape(normalized_shape), eps=eps, centred=True)
     except Exception as error:
         explain(error, layer_norm, locals())
@@ -80,6 +82,7 @@ def rms_norm(
 ) -> Array:
     """Give the last axes a mean square of 1, then scale them."""
     try:
+        input = widened("rms_norm", input)
         return _norm(input, weight, None, n=_as_shape(normalized_shape), eps=eps, centred=False)
     except Exception as error:
         explain(error, rms_norm, locals())

@@ -5,6 +5,7 @@ from typing import Any
 
 import tilewright as tw
 import tilewright.language as tl
+from tilewright.ops._autocast import narrowed
 from tilewright.ops._common import (
     Array,
     Tile,
@@ -40,6 +41,7 @@ def mm(input: Array, mat2: Array, *, out: Array = None) -> Array:
     """The product of two matrices."""
     try:
         check_rank(input, (2,), "input")
+        input, mat2 = narrowed(input, mat2) if out is None else (input, mat2)
         return _matmul(input, mat2, out=out)
     except Exception as error:
         explain(error, mm, locals())
@@ -50,6 +52,7 @@ def bmm(input: Array, mat2: Array, *, out: Array = None) -> Array:
     """The products of two batches of matrices."""
     try:
         check_rank(input, (3,), "input")
+        input, mat2 = narrowed(input, mat2) if out is None else (input, mat2)
         return _matmul(input, mat2, out=out)
     except Exception as error:
         explain(error, bmm, locals())
@@ -78,6 +81,8 @@ def addmm(
     try:
         check_rank(mat1, (2,), "mat1")
         check_rank(mat2, (2,), "mat2")
+        if out is None:
+            mat1, mat2, input = narrowed(mat1, mat2, input)
         input = expanded(input, (mat1.shape[0], mat2.shape[1]), "input")
         factors = {"alpha": unless_one(alpha), "beta": unless_one(beta)}
         return _addmm(mat1, mat2, None if beta == 0 else input, **factors, out=out)
@@ -113,6 +118,7 @@ def linear(
         check_choice(activation, (None, *ACTIVATIONS), "activation")
         if not input.ndim:
             raise tw.Error("input must have at least one axis")
+        input, weight, bias = narrowed(input, weight, bias)
         if bias is not None and bias.shape != weight.shape[:1]:
             bias = expanded(bias, weight.shape[:1], "bias")
         if input.ndim != 2:

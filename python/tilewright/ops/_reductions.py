@@ -5,6 +5,7 @@ from typing import Any
 
 import tilewright as tw
 import tilewright.language as tl
+from tilewright.ops._autocast import result_type
 from tilewright.ops._common import (
     Array,
     Tile,
@@ -53,6 +54,7 @@ def sum(
         kept = [axis for axis in range(input.ndim) if axis not in axes]
         moved = permuted(input, [*kept, *axes[: input.ndim]])
         sizes = tuple(input.shape[axis] for axis in kept)
+        dtype = result_type("sum", input) if dtype is None else dtype
         result = _sum(moved, a=sizes, dtype=dtype, out_dtype=dtype)
         if keepdim:
             return result.reshape([n if axis in kept else 1 for axis, n in enumerate(input.shape)])
@@ -102,6 +104,7 @@ def _along(kernel: tw.Kernel, x: Array, dim: int, dtype: Any) -> Array:
 def softmax(input: Array, dim: int, dtype: Any = None) -> Array:
     """`exp(input)` over its sum along `dim`."""
     try:
+        dtype = result_type("softmax.int", input) if dtype is None else dtype
         return _along(_softmax, input, dim, dtype)
     except Exception as error:
         explain(error, softmax, locals())
@@ -111,6 +114,7 @@ def softmax(input: Array, dim: int, dtype: Any = None) -> Array:
 def log_softmax(input: Array, dim: int, dtype: Any = None) -> Array:
     """The logarithm of `softmax`, without its underflow."""
     try:
+        dtype = result_type("log_softmax.int", input) if dtype is None else dtype
         return _along(_log_softmax, input, dim, dtype)
     except Exception as error:
         explain(error, log_softmax, locals())

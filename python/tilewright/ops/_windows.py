@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 import tilewright as tw
 import tilewright.language as tl
+from tilewright.ops._autocast import narrowed
 from tilewright.ops._common import Array, Tile, check_choice, check_rank, empty, integers
 from tilewright.ops._mistakes import explain
 
@@ -173,6 +174,7 @@ def conv2d(
         if bias is not None and bias.shape != (filters,):
             raise tw.Error(f"bias must have shape {(filters,)}, not {tuple(bias.shape)}")
         sizes, symbols = _geometry(input, weight.shape[2:], stride, padding, dilation, ceil=False)
+        input, weight, bias = narrowed(input, weight, bias)
         out = empty(input, (input.shape[0], filters, *sizes))
         if bias is None:
             _conv2d(input, weight, out, filters=filters // groups, **symbols)
