@@ -17,7 +17,8 @@ from support import torch_models
 from tilewright import pytorch
 from tilewright._fusion.pytorch.lowering import OUR_FAULT
 
-OPS = {op.full_name: op for op in op_samples.op_db}
+OPS = {op.full_name: op for op in op_samples.op_db if not op.name.startswith("jiterator")}
+"""Those compile CUDA source of their own, and never reach a backend."""
 MODELS = {f"model.{make.__name__}": make for make in torch_models.MODELS}
 UNINITIALISED = {
     *("empty", "empty_like", "empty_permuted", "empty_strided", "new_empty", "new_empty_strided"),
@@ -246,10 +247,8 @@ def _compare(found, expected, case, has_values):
     if found.keys() != expected.keys():
         raise Mismatch("the results", f"{[*found]} for {[*expected]}")
     for key, wanted in expected.items():
-        if _form(found[key], key) != _form(wanted, key):
-            raise Mismatch(
-                f"the form of {key}", f"{_form(found[key], key)} for {_form(wanted, key)}"
-            )
+        if _form(found[key]) != _form(wanted):
+            raise Mismatch(f"the form of {key}", f"{_form(found[key])} for {_form(wanted)}")
     for key, wanted in expected.items() if has_values else ():
         if (difference := _difference(found[key], wanted, case.dtype)) is None:
             continue
@@ -259,14 +258,22 @@ def _compare(found, expected, case, has_values):
             if _difference(found[key], exact, case.dtype) is None:
                 continue
         raise Mismatch(f"the values of {key}", difference)
+    for key, wanted in expected.items():
+        # Where eager leaves gaps in a new tensor, the same order without them is as good.
+        strides = key.startswith("result") and _strides(wanted)
+        if strides and _strides(found[key]) not in (strides, _strides(torch.empty_like(wanted))):
+            raise Mismatch(f"the strides of {key}", f"{_strides(found[key])} for {strides}")
 
 
-def _form(value, key):
-    if not isinstance(value, torch.Tensor):
-        return type(value)
-    has_strides = value.layout == torch.strided and value.numel() and key.startswith("result")
-    strides = zip(value.shape, value.stride(), strict=True) if has_strides else ()
-    return value.dtype, value.device, list(value.shape), [step for n, step in strides if n > 1]
+def _form(value):
+    is_tensor = isinstance(value, torch.Tensor)
+    return (value.dtype, value.device, value.layout, value.shape) if is_tensor else type(value)
+
+
+def _strides(value):
+    if not isinstance(value, torch.Tensor) or value.layout != torch.strided or not value.numel():
+        return []
+    return [step for size, step in zip(value.shape, value.stride(), strict=True) if size > 1]
 
 
 def _difference(found, expected, dtype):
