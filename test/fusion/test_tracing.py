@@ -209,10 +209,6 @@ def test_assertions(x):
         function(x + 200)
 
 
-def write_to_a_view(x):
-    double(x[0], x[1])
-
-
 FAULTS = {
     "missing a required argument: 'y'": lambda x, y: x,
     "too many positional arguments": lambda: 0,
@@ -220,7 +216,8 @@ FAULTS = {
     "known only at run time": lambda x: x if tl.sum(x) > 0 else -x,
     "indices must be integers": lambda x: x[x > 0],
     "cannot be fused": lambda x: tl.reduce(x, 0, lambda a, b: a + b),
-    "cannot write to a view": write_to_a_view,
+    "only integers and slices": lambda x: operator.setitem(x, tl.arange(2), 0),
+    "broadcast of an argument": lambda x: operator.iadd(tl.broadcast_to(x, (2, 4, 6)), 1),
     "help: use `tl.where`": lambda x: x if x > 0 else -x,
     "(?s)needs a loop.*ein.sort": lambda x: tl.sort(x),
     "(?s)cannot take the traced arrays.*tilewright.language": lambda x: np.exp(x),
@@ -283,12 +280,9 @@ def test_augmented_assignments_change_arrays(backend, rng):
     np.testing.assert_allclose(found, expected, atol=1e-6)
 
 
-@pytest.mark.parametrize(
-    "update", [lambda x: operator.iadd(x[0], 1), lambda x: operator.iadd(x, 0.5)]
-)
-def test_an_update_that_would_be_lost_is_refused(update):
+def test_an_update_that_would_be_lost_is_refused():
     with pytest.raises(tw.Error, match="cannot be updated in place"):
-        tw.fuse(update)(np.ones((2, 3), np.int32))
+        tw.fuse(lambda x: operator.iadd(x, 0.5))(np.ones((2, 3), np.int32))
 
 
 def test_a_parameter_whose_data_is_swapped_is_seen():

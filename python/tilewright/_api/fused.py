@@ -5,8 +5,6 @@ import functools
 import inspect
 import re
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import count
 from pathlib import Path
 from types import FunctionType, MethodType
 from typing import Any
@@ -17,44 +15,21 @@ from tilewright._builder import Value
 from tilewright._builder.tracing import array_rules
 from tilewright._core import places
 from tilewright._core.errors import Error, placed
-from tilewright._core.sources import ArraySpec, Dependency, constant_key
+from tilewright._core.sources import ArraySpec
 from tilewright._frontend.bodies import spellings
-from tilewright._frontend.bodies.dependencies import Dependencies, home, is_constant
-from tilewright._frontend.bodies.objects import parts, reachable
-from tilewright._fusion.libraries import Library, describe, is_array, quick_signer, signature_of
-from tilewright._fusion.programs import Program
+from tilewright._frontend.bodies.source import nested_code
+from tilewright._fusion.foreign import NOT_FOR_TRACED_ARRAYS, asks_for_exact_types
+from tilewright._fusion.libraries import describe, is_array
+from tilewright._fusion.recording import Recording, Trace
+from tilewright._fusion.reuse import Programs
 from tilewright._fusion.tracing import FunctionGraph
+from tilewright._fusion.trees import Flattened
 from tilewright._runtime import pytorch
-from tilewright._runtime.arrays import Array, unwrap
+from tilewright._runtime.arrays import Array
 from tilewright._runtime.naming import pickled_name
 from tilewright._runtime.overlap import overlap
-from tilewright._runtime.ragged import as_jagged, is_jagged
 from tilewright._runtime.reporting import for_the_user
 from tilewright._runtime.traces import insert
-
-_NOT_FOR_TRACED_ARRAYS = (
-    "this cannot take the traced arrays of a fused function",
-    "compute with tilewright.language, tilewright.ein or tilewright.ops",
-)
-
-
-@dataclass(frozen=True)
-class _Trace:
-    program: Program
-    result: Any
-    """What the function returned, with a `_Output` for each array."""
-    captured: Sequence[Any]
-    captured_signatures: Sequence[Hashable]
-    written: set[int]
-    dependencies: Sequence[Dependency]
-
-    def is_current(self) -> bool:
-        is_alike = [*map(signature_of, self.captured)] == self.captured_signatures
-        return is_alike and all(map(Dependency.holds, self.dependencies))
-
-
-class _Output:
-    pass
 
 
 class Fused:
@@ -64,7 +39,8 @@ class Fused:
         functools.update_wrapper(self, function, updated=())
         self._function, self._merge = function, merge
         self._name = getattr(function, "__name__", "function").strip("<>") or "function"
-        self._traces: dict[Hashable, _Trace] = {}
+        self._traces: dict[Hashable, Trace] = {}
+        self._programs = Programs(merge=merge)
 
     def __repr__(self) -> str:
         return f"<fused function {self._name}>"
@@ -102,47 +78,43 @@ class Fused:
                 wants_text = kwargs.pop("graph")
             if isinstance(outer := array_rules(), FunctionGraph) and not wants_text:
                 return self._run_in(outer, args, kwargs)
-            inputs: list[Any] = []
-            key = _flatten(args, inputs), _flatten(kwargs, inputs) if kwargs else None
-            trace = self._traces.get(key)
+            arguments = Flattened(args, kwargs, self._takes_floats)
+            trace = self._traces.get(arguments.key)
             if trace is None or not trace.is_current():
-                trace = insert(self._traces, key, self._trace(args, kwargs, inputs))
+                return self._trace_and_run(arguments, (args, kwargs), wants_text)
             if wants_text:
                 return trace.program.text
-            inputs += trace.captured
-            _check(inputs, trace.written)
-            if trace.written:
-                pytorch.mark_written(inputs[index] for index in trace.written)
-            outputs = iter(trace.program(inputs))
-            if trace.result is _Output:
-                return unwrap(next(outputs))
-            return _map(lambda x: unwrap(next(outputs)) if x is _Output else x, trace.result)
+            return trace.finish(_run(trace, arguments), arguments)
 
-    def _trace(self, args: tuple[Any, ...], kwargs: dict[str, Any], inputs: list[Any]) -> _Trace:
-        outputs: list[Value] = []
-        names = (f"arg{number}" for number in count())
+    def _trace_and_run(self, arguments: Flattened, call: Any, wants_text: bool) -> Any:
+        recording, outputs = Recording(self._function, self._name, arguments, call), None
+        try:
+            is_again = arguments.key in self._traces
+            trace = recording.trace(self._run_in, self._programs, is_again=is_again)
+            insert(self._traces, arguments.key, trace)
+            if wants_text:
+                return trace.program.text
+            outputs = _run(trace, arguments)
+        finally:
+            if outputs is None:
+                recording.abandon()
+        recording.commit(outputs)
+        return trace.finish(outputs, arguments)
 
-        def enter(leaf: Any) -> Any:
-            return graph.input(next(names), leaf) if _is_input(leaf) else leaf
-
-        def leave(leaf: Any) -> Any:
-            leaf = graph.capture(leaf) if is_array(leaf) else leaf
-            if not isinstance(leaf, Value):
-                _expect_no_traced_arrays(leaf)
-                return leaf
-            if leaf.is_weak and leaf.number is not None:
-                return leaf.number
-            outputs.append(leaf)
-            return _Output
-
-        locate = functools.partial(places.of_stack, places.users_frame())
-        with FunctionGraph(self._name, locate) as graph:
-            result = _map(leave, self._run_in(graph, *_map(enter, (args, kwargs))))
-            graph.finish(outputs)
-        library = Library.of([*filter(is_array, inputs), *graph.captured])
-        program = Program(graph, library, merge=self._merge)
-        captured = graph.captured, [*map(signature_of, graph.captured)]
-        return _Trace(program, result, *captured, graph.written, [*graph.dependencies])
+    @functools.cached_property
+    def _takes_floats(self) -> bool:
+        """Whether floats are run-time values. `type(x)` would tell those from real ones."""
+        function = getattr(self._function, "func", self._function)
+        function = inspect.unwrap(getattr(function, "__func__", function))
+        if not isinstance(function, FunctionType):
+            function = type(function).__call__
+        if not isinstance(function, FunctionType):
+            return True
+        named = inspect.getclosurevars(function)
+        reached = (function, *named.nonlocals.values(), *named.globals.values())
+        helpers = [x for x in reached if getattr(x, "__globals__", None) is function.__globals__]
+        codes = (code for helper in helpers for code in nested_code(helper.__code__))
+        return not any(map(asks_for_exact_types, codes))
 
     def _signature(self) -> inspect.Signature:
         try:
@@ -159,34 +131,15 @@ class Fused:
             raise Error(
                 f"{self._name}: {error}", remedy=f"call it as {self._name}{signature}"
             ) from None
+        graph.surroundings.read_whole(self._function)
         try:
-            result = self._function(*args, **kwargs)
+            return self._function(*args, **kwargs)
         except Error as error:
             raise placed(error, places.of_traceback(error.__traceback__)) from None
         except (AttributeError, TypeError) as error:
             if (explained := _explained(error)) is None:
                 raise
             raise explained from None
-        outside = _Surroundings(self._function)
-        _map(outside.read_whole, [args, kwargs])
-        graph.dependencies |= dict.fromkeys(outside)
-        return result
-
-
-class _Surroundings(Dependencies):
-    """What a function may read besides its arguments. It does not look into installed libraries."""
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__(function)
-        self.read_whole(function)
-
-    def read_whole(self, value: object) -> None:
-        self.read_opaque(self.watch(value))
-
-    def watch(self, value: Any) -> Any:
-        is_library = home(value).partition(".")[0] == "tilewright"
-        is_library |= isinstance(value, FunctionType) and self.is_third_party(value)
-        return value if is_library else super().watch(value)
 
 
 def fuse(function: Callable[..., Any]) -> Fused:
@@ -210,57 +163,22 @@ def _explained(error: Exception) -> Error | None:
     elif remedy := spellings.for_keyword(error):
         message = str(error)
     elif re.search(r"\bValue\b", str(error)):
-        message, remedy = _NOT_FOR_TRACED_ARRAYS
+        message, remedy = NOT_FOR_TRACED_ARRAYS
     else:
         return None
     spans = places.of_traceback(error.__traceback__)
     own = [span for span in spans if not Path(span.file).is_relative_to(np.__path__[0])]
     if len(own) < len(spans):  # As `np.sum` does, it called a method of ours in NumPy's way.
-        message, remedy = _NOT_FOR_TRACED_ARRAYS
+        message, remedy = NOT_FOR_TRACED_ARRAYS
     return Error(message, remedy=remedy, spans=own)
 
 
-def _is_input(leaf: object) -> bool:
-    return isinstance(leaf, float) or is_array(leaf)
-
-
-def _expect_no_traced_arrays(result: object) -> None:
-    held = reachable([result], lambda value: () if is_constant(value) else parts(value))
-    if any(isinstance(value, Value) for value in held.values()):
-        message = f"a fused function cannot return arrays in a {type(result).__name__}"
-        raise Error(message, remedy="use a tuple, a named tuple, a list or a dict")
-
-
-def _flatten(tree: Any, inputs: list[Any]) -> Any:
-    """Collect the arrays and floats, and give a key for all the rest."""
-    if (sign := quick_signer(tree.__class__)) and not getattr(tree, "is_nested", False):
-        inputs.append(tree)
-        return sign(tree)
-    if isinstance(tree, tuple | list):
-        return type(tree), *[_flatten(item, inputs) for item in tree]
-    if isinstance(tree, dict):
-        return type(tree), *[(key, _flatten(item, inputs)) for key, item in tree.items()]
-    if is_jagged(tree):
-        array = as_jagged(tree)
-        array._check_on_host()
-        return type(tree), array.dim, _flatten((array.values, array.offsets, array.lengths), inputs)
-    if not _is_input(tree):
-        return constant_key(tree)
-    inputs.append(tree)
-    return float if isinstance(tree, float) else signature_of(tree)
-
-
-def _map(function: Callable[[Any], Any], tree: Any) -> Any:
-    if isinstance(tree, dict):
-        return {key: _map(function, item) for key, item in tree.items()}
-    if is_jagged(tree):
-        array = as_jagged(tree)
-        values, offsets, lengths = _map(function, (array.values, array.offsets, array.lengths))
-        return array._trusted(values, offsets, lengths, array.dim)
-    if not isinstance(tree, tuple | list):
-        return function(tree)
-    items = [_map(function, item) for item in tree]
-    return getattr(type(tree), "_make", type(tree))(items)
+def _run(trace: Trace, arguments: Flattened) -> list[Any]:
+    inputs = [*arguments.inputs, *trace.captured, *trace.numbers]
+    _check(inputs, trace.written)
+    if trace.written:
+        pytorch.mark_written(inputs[index] for index in trace.written)
+    return trace.program(inputs)
 
 
 def _check(inputs: Sequence[Any], written: set[int]) -> None:

@@ -55,6 +55,20 @@ def _comparison(name: str) -> Callable[[Any, object], Value]:
     return method
 
 
+class _Protocol:
+    """A hook of NumPy's or PyTorch's, which a value has only in a fused function."""
+
+    def __set_name__(self, _: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, *_: object) -> Any:
+        if rules := array_rules():
+            return rules.protocol(self._name)
+        if self._name == "__array_ufunc__":
+            return None
+        raise AttributeError(self._name)
+
+
 class Operand:
     """What operators and the language's functions take: a value, or a view that they load."""
 
@@ -120,7 +134,7 @@ class Operand:
         """A tile with its last two axes swapped, or an array with all its axes reversed."""
         if array_rules() is None:
             return self.mT
-        return copy.copy(build.transpose(self, tuple(range(self.ndim))[::-1]))
+        return build.transpose(self, tuple(range(self.ndim))[::-1])
 
     @property
     def mT(self) -> Value:  # noqa: N802
@@ -187,6 +201,13 @@ class Value(Operand):
     symbolic: Size | None = None
     definition: tuple[ir.Value, Scope] | None = field(default=None, kw_only=True)
 
+    __array_ufunc__, __torch_function__ = _Protocol(), _Protocol()  # type: ignore[assignment]
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        """In a fused function, `isinstance` also takes it for what it stands for."""
+        return Value if (rules := array_rules()) is None else rules.class_of(self)
+
     @property
     def shape(self) -> tuple[Any, ...]:
         """An `int` for each static axis, and a scalar for any other."""
@@ -227,8 +248,10 @@ class Value(Operand):
     def __getitem__(self, key: object) -> Value:
         return build.subscript(self, key)
 
-    def __setitem__(self, key: object, value: object) -> NoReturn:
-        raise Error("a tile cannot be changed in place", remedy="make a new one with tl.where")
+    def __setitem__(self, key: object, value: object) -> None:
+        if (rules := array_rules()) is None:
+            raise Error("a tile cannot be changed in place", remedy="make a new one with tl.where")
+        rules.assign(self, key, value)
 
     def __repr__(self) -> str:
         if (known := self.symbolic if self.number is None else self.number) is not None:
@@ -316,4 +339,7 @@ def apply(
     sizes = operands[0].sizes if sizes is None else tuple(map(build.extent_of, sizes))
     handles = [operand.handle for operand in operands]
     built = current().emit(op, [type_of(dtype, sizes)], handles, **attributes)
-    return define(built.result, dtype, sizes, ragged_of(operands))
+    result = define(built.result, dtype, sizes, ragged_of(operands))
+    if rules := array_rules():
+        rules.derived(result, op, operands, attributes)
+    return result

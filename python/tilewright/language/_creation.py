@@ -1,5 +1,6 @@
 """Making tiles."""
 
+import copy
 from collections.abc import Sequence
 
 from tilewright._builder import Operand, Value, as_size, as_value, current, from_size, shapes
@@ -14,7 +15,7 @@ from tilewright._core.errors import Error
 def full(shape: Sequence[SizeLike] | SizeLike, value: ValueLike, dtype: object = None) -> Value:
     """A tile with `value` in every lane."""
     filler = shapes.strong(as_value(value)) if dtype is None else coerce(value, as_dtype(dtype))
-    return shapes.broadcast_to(filler, as_shape(shape))
+    return copy.copy(shapes.broadcast_to(filler, as_shape(shape)))  # No view of `value`.
 
 
 def zeros(shape: Sequence[SizeLike] | SizeLike, dtype: object = dtypes.float32) -> Value:

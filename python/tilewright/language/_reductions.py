@@ -5,6 +5,7 @@ reductions, so that they can walk a whole axis of any length.
 """
 
 import builtins
+import copy
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
@@ -34,7 +35,7 @@ def _restore(result: Value, axes: Sequence[int], value: Value) -> Value:
 
 def _reduce(symbol: str, value: Value, axis: Axis, keep_dims: bool) -> Value:
     axes = _axes(axis, value)
-    result = build.reduce(symbol, value, axes)
+    result = copy.copy(build.reduce(symbol, value, axes))  # Along no axis, it would be `value`.
     return _restore(result, axes, value) if keep_dims else result
 
 

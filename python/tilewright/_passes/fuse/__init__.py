@@ -12,6 +12,7 @@ from tilewright._passes.fuse.kernels import KernelWriter
 from tilewright._passes.fuse.origins import find_origins
 from tilewright._passes.fuse.partition import Partition
 from tilewright._passes.fuse.reading import array_ops, find_places
+from tilewright._passes.fuse.updates import postpone, too_early
 
 
 class Fuse(Pass, name="tile-fuse"):
@@ -30,9 +31,16 @@ class Fuse(Pass, name="tile-fuse"):
         functions = {op.name.value: op for op in body.operations if isinstance(op, func.FuncOp)}
         kernels = Kernels(functions)
         for graph in [op for op in tile.kernels(module) if tile.GRAPH in op.attributes]:
-            places = find_places(graph, functions)
-            ops = array_ops(list(graph.entry_block.operations), places)
-            for group in self._partition(graph, ops, places):
+            postponed: set[ir.Value] = set()
+            while True:
+                places = find_places(graph, functions)
+                ops = array_ops(list(graph.entry_block.operations), places)
+                groups = self._partition(graph, ops, places)
+                if not (early := set(too_early(graph, groups, places)) - postponed):
+                    break
+                postpone(graph, early, postponed)
+                postponed |= early
+            for group in groups:
                 with rewriting.before(ops[group.position]):
                     if not make_alias(group):
                         kernels.call(KernelWriter(group, places), graph)

@@ -15,6 +15,7 @@ from tilewright._passes.fuse.groups import Group
 from tilewright._passes.fuse.kernels import KernelWriter, Window
 from tilewright._passes.fuse.origins import VIEWS
 from tilewright._passes.fuse.reading import ON_HOST
+from tilewright._passes.fuse.updates import is_updated
 
 FAMILY = "tile.family"
 """The name of a kernel that the pass made, without the number that makes it unique."""
@@ -65,7 +66,8 @@ def make_alias(group: Group) -> bool:
     if group.check or not is_copy or len(loads) != 1 or len(group.stores) != 1:
         return False
     (source, read), (target, written) = loads[0], group.stores[0][1]
-    if target.array is not None or read.current.terms != written.current.terms:
+    is_same = read.current.terms == written.current.terms
+    if target.array is not None or is_updated(source.array) or not is_same:
         return False
     target.type, target.array, target.start = source.type, source.array, source.start + read.offset
     return True

@@ -21,6 +21,7 @@ from tilewright._passes.fuse.origins import Reduction
 
 MAX_WEIGHT = 192
 """Of one kernel. An op weighs 1, and more for each further array that it may bring in."""
+ARRAY_WEIGHT = 3
 ONE_TILE = 256
 """An axis up to this long is sure to take just one tile of a dot."""
 MAX_REPEATED = 1024

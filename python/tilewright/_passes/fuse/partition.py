@@ -13,6 +13,7 @@ from tilewright._core.mlir import ir
 from tilewright._dialects import tile
 from tilewright._dialects.attributes import from_attribute
 from tilewright._passes.fuse.groups import (
+    ARRAY_WEIGHT,
     MAX_WEIGHT,
     ONE_TILE,
     Access,
@@ -42,6 +43,7 @@ from tilewright._passes.fuse.origins import (
     keeps_order,
     tile_operands,
 )
+from tilewright._passes.fuse.updates import is_updated
 
 
 class Demand(NamedTuple):
@@ -60,6 +62,9 @@ class Partition:
         self._demands: dict[ir.Value, list[Demand]] = defaultdict(list)
         self._homes: dict[ir.Value, list[Place]] = defaultdict(list)
         self._deadlines: dict[ir.Value, int] = {}
+        self._has_updates = any(map(is_updated, places))
+        self._latest: dict[tuple[int, ...], Group] = {}
+        """For each shape, the group that was last started to store a value of it."""
 
     def visit(self, op: ir.OpView, position: int) -> None:
         if isinstance(op, tile.StoreOp):
@@ -100,9 +105,15 @@ class Partition:
                 host, demands = first, [demand for demand in demands if demand is not first]
         if not (demands or homes):
             return
+        if self._has_updates and self.merges and not (host or demands) and shape in self._latest:
+            # The updates of one step have their inputs in common, and need not wait for each other.
+            sibling = Demand(self._latest[shape], self._latest[shape].at)
+            if self._can_host(value, sibling, [sibling], homes) and self._join(op, value, *sibling):
+                host = sibling
+                host.group.weight += ARRAY_WEIGHT
         homes = homes or [Place.new(value)]
         if host is None:
-            group = self._start(shape, homes[0].strides, position)
+            group = self._latest[shape] = self._start(shape, homes[0].strides, position)
             host = Demand(group, group.at)
             has_joined = self._join(op, value, *host)
             assert has_joined, "a new group takes any op"
@@ -145,7 +156,7 @@ class Partition:
             self._demands[operand.value].append(Demand(group, operand.at))
         if step.operands and not isinstance(op, VIEWS):
             arrays = {v for v, _ in step.operands if not self.origins[v].is_free}
-            group.weight += 1 + 3 * max(len(arrays) - 1, 0)
+            group.weight += 1 + ARRAY_WEIGHT * max(len(arrays) - 1, 0)
         return True
 
     def _step(self, op: ir.OpView | None, result: Element, group: Group) -> Step | None:

@@ -12,6 +12,7 @@ from tilewright._dialects.types import shape_of
 from tilewright._passes import rewriting
 from tilewright._passes.fuse.groups import Memory, Place
 from tilewright._passes.fuse.origins import VIEWS
+from tilewright._passes.fuse.updates import is_updated
 
 Functions: TypeAlias = Mapping[str, ir.OpView]
 
@@ -26,7 +27,8 @@ def array_ops(ops: Sequence[ir.OpView], places: Mapping[ir.Value, Place]) -> dic
     for op in found.values():
         if isinstance(op, tile.StoreOp) and len(op.operands) == 2:
             memory = places[op.array].memory
-            if memory in loaded or not isinstance(memory.array.owner, tile.BufferOp):
+            is_fresh = isinstance(memory.array.owner, tile.BufferOp) and memory not in loaded
+            if not (is_fresh or is_updated(op.array)):
                 raise error_at(op, "a graph stores only to its own buffers, before it loads them")
         elif isinstance(op, tile.LoadOp):
             loaded.add(places[op.array].memory)
