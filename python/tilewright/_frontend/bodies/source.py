@@ -9,20 +9,20 @@ import __future__
 import ast
 import dis
 import linecache
-import threading
 import warnings
 from collections.abc import Iterator
 from functools import lru_cache
 from types import CodeType, FunctionType
 from typing import TypeAlias
 
+from tilewright._core import locks
 from tilewright._core.errors import Error, Span
 
 FunctionNode: TypeAlias = ast.FunctionDef | ast.Lambda
 
 _FUTURE_FLAGS = __future__.annotations.compiler_flag
 
-_parsing = threading.Lock()
+_parsing = locks.plain()
 """In Python 3.11, `ast.parse` can fail if another thread is in it too."""
 
 
