@@ -20,7 +20,7 @@ subs = Tensor.subs
 def make(
     arrangement: Callable[..., Any],
     application: Callable[..., Any],
-    tensors: Sequence[Tensor],
+    tensors: Sequence[object],
     caller: str = "torch",
     kernel_name: str | None = None,
     output_dir: object = None,
@@ -30,6 +30,7 @@ def make(
 ) -> Kernel:
     """The kernel that runs `application` once for each tile of `arrangement(*tensors)`.
 
+    Constants among `tensors` go to the arrangement as they are.
     One value of `num_warps` or `num_stages` pins it, and several limit the tuner to those. It
     tries at most `max_num_configs` configs.
     """
@@ -38,11 +39,12 @@ def make(
             raise Error("`make` writes no files", remedy="use `kernel.export`")
         if not isinstance(tensors, Iterable) or isinstance(tensors, Tensor):
             raise Error(f"`tensors` must be a tuple of Tensors, not {tensors!r}")
-        sources: list[Tensor] = []
-        for tensor in tensors:
-            if not isinstance(tensor, Tensor):
-                raise Error(f"`tensors` must hold Tensors, not {type(tensor).__name__}")
-            sources.append(twin(tensor) if tensor in sources else tensor)
+        sources: list[Any] = []
+        for given in tensors:
+            is_repeated = isinstance(given, Tensor) and any(given is other for other in sources)
+            sources.append(twin(given) if is_repeated else given)
+        if sources and not any(isinstance(source, Tensor) for source in sources):
+            raise Error(f"`tensors` must hold Tensors, not only {type(sources[0]).__name__}")
         try:
             inspect.signature(arrangement).bind(*sources)
         except TypeError as error:

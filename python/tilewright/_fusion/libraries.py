@@ -69,7 +69,8 @@ class Library:
             library: Library = Torch(values[0].device)
         else:
             places = [describe(value).place for value in values]
-            library = Library(describe(values[0]) if values else None)
+            first = sorted(values, key=lambda value: isinstance(value, np.ndarray))[:1]
+            library = Library(describe(first[0]) if first else None)
         if len(distinct := list(dict.fromkeys(places))) > 1:
             raise Error(
                 f"the arrays are on {' and '.join(distinct)}", remedy="move them to one device"

@@ -21,6 +21,7 @@ def identity(*x: Any) -> Any:
 
 
 def dot(x: Any, y: Any) -> Any:
+    x, y = _beside_numbers(x, y)
     dtype, _ = promote([x, y], is_tile=True)
     if x.ndim == 2:
         return tl.dot(x.to(dtype), y.to(dtype))
@@ -29,18 +30,33 @@ def dot(x: Any, y: Any) -> Any:
     return tl.sum(x.to(widened(dtype)) * y.to(widened(dtype)))
 
 
+def _total(x: Any) -> Any:
+    """As in NumPy, integers are added up and multiplied in 64 bits."""
+    return x if x.dtype.is_float else x.to(tl.uint64 if x.dtype.kind == "uint" else tl.int64)
+
+
+def _fraction(x: Any) -> Any:
+    """As in NumPy, their means and quotients are f64."""
+    return x if x.dtype.is_float else x.to(tl.float64)
+
+
+def _exact(x: Any) -> Any:
+    """For what would otherwise make an f32 of integers that it cannot hold."""
+    return _fraction(x) if x.dtype.bits >= 32 and not x.is_weak else x
+
+
 REDUCTIONS: dict[str, Any] = {
-    "sum": lambda x: tl.sum(x),
-    "mean": lambda x: tl.mean(x),
-    "var": lambda x: tl.var(x),
-    "std": lambda x: tl.std(x),
-    "prod": lambda x: tl.prod(x),
+    "sum": lambda x: tl.sum(_total(x)),
+    "mean": lambda x: tl.mean(_fraction(x)),
+    "var": lambda x: tl.var(_fraction(x)),
+    "std": lambda x: tl.std(_fraction(x)),
+    "prod": lambda x: tl.prod(_total(x)),
     "count_nonzero": lambda x: tl.sum(x != 0, dtype=tl.int64),
     "any": lambda x: tl.any(x),
     "all": lambda x: tl.all(x),
     "max": lambda x: tl.max(x),
     "min": lambda x: tl.min(x),
-    "logsumexp": lambda x: tl.logsumexp(x),
+    "logsumexp": lambda x: tl.logsumexp(_exact(x)),
 }
 
 
@@ -49,7 +65,20 @@ def _fitting(x: Any, y: Any) -> tuple[Any, Any]:
     for number, array in ((x, y), (y, x)):
         if not array.is_weak:
             check_number(number, array.dtype)
+    return _beside_numbers(x, y)
+
+
+def _beside_numbers(x: Any, y: Any) -> tuple[Any, Any]:
+    """A float that is only a number does not decide how few bits an array of integers keeps."""
+    if any(value.is_weak and value.dtype.is_float for value in (x, y)):
+        return _exact(x), _exact(y)
     return x, y
+
+
+def _divide(x: Any, y: Any) -> Any:
+    if any(value.dtype.is_float and not value.is_weak for value in (x, y)):
+        return x / y
+    return x.to(tl.float64) / y.to(tl.float64)
 
 
 def _fold(function: Any, values: Sequence[Any]) -> Any:
@@ -59,7 +88,8 @@ def _fold(function: Any, values: Sequence[Any]) -> Any:
     return result
 
 
-def _floating(x: Any) -> Any:
+def _floating(given: Any) -> Any:
+    x = _exact(given)
     return x if x.is_weak else x.to(widened(x.dtype) if x.dtype.is_float else tl.float32)
 
 
@@ -73,9 +103,9 @@ ELEMENTWISE: dict[str, Any] = {
     "add": lambda *x: _fold(tl.add, x),
     "subtract": lambda x, y: tl.sub(*_fitting(x, y)),
     "multiply": lambda *x: _fold(tl.mul, x),
-    "true_divide": lambda x, y: x / y,
+    "true_divide": _divide,
     "floor_divide": lambda x, y: operator.floordiv(*_fitting(x, y)),
-    "divide": lambda x, y: x / y,
+    "divide": _divide,
     "logical_and": lambda *x: _fold(tl.minimum, [value != 0 for value in x]),
     "logical_or": lambda *x: _fold(tl.maximum, [value != 0 for value in x]),
     "where": lambda mask, x, y: tl.where(mask != 0, *_fitting(x, y)),
@@ -112,7 +142,8 @@ def _ravel(coordinates: Sequence[Any], lengths: Sequence[Any]) -> Any:
 
 
 def _roll(x: Any, *, shift: Any, lengths: Sequence[Any]) -> Any:
-    shifts = shift if isinstance(shift, tuple | list) else [shift] * len(lengths)
+    shifts = list(shift) if isinstance(shift, tuple | list) else [shift]
+    shifts = shifts * len(lengths) if len(shifts) == 1 else shifts
     assert len(shifts) == len(lengths), "`shift` needs one integer for each axis in brackets"
     sources = []
     for at, steps, length in zip(
@@ -125,7 +156,7 @@ def _roll(x: Any, *, shift: Any, lengths: Sequence[Any]) -> Any:
 
 
 ALONG_AXES: dict[str, Any] = {
-    "softmax": lambda x: tl.softmax(x),
+    "softmax": lambda x: tl.softmax(_exact(x)),
     "log_softmax": _log_softmax,
     "sort": lambda x: tl.sort(x),
     "argsort": lambda x: tl.argsort(x),

@@ -1,6 +1,5 @@
 """Operations as functions. Each keeps a kernel for every expression that it has seen."""
 
-import numbers
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -22,7 +21,6 @@ from tilewright._frontend.notation.syntax import (
     parse,
     rewrite,
 )
-from tilewright._fusion.libraries import is_array
 from tilewright._runtime import pytorch
 from tilewright._runtime.kernel import Kernel
 from tilewright._runtime.passed import Passed
@@ -30,6 +28,7 @@ from tilewright._runtime.pytorch import NoBackwardError
 from tilewright._runtime.reporting import for_the_user
 from tilewright._runtime.traces import insert, print_ir
 from tilewright.ein import _bodies
+from tilewright.ein._inputs import are_plain, check_input, prepared
 from tilewright.ein._sources import Dot, Operation, check_pairs, with_implied_brackets
 
 Function: TypeAlias = Callable[..., Any]
@@ -86,6 +85,8 @@ def cached(
     def function(description: str, /, *arrays: Any, graph: bool = False, **keywords: Any) -> Any:
         if keeping and keywords.pop("keepdims", False):
             return keeping(description, *arrays, graph=graph, **keywords)
+        if not are_plain(arrays, keywords):
+            arrays, keywords = pytorch.uncompiled(prepared)(name, description, arrays, keywords)
         if pytorch.is_compiling() and not graph:
             from tilewright.ein._dynamo import call
 
@@ -105,14 +106,6 @@ def cached(
     function.__name__ = function.__qualname__ = name
     function.__module__, function.__doc__ = "tilewright.ein", doc
     return function
-
-
-def check_input(operation: str, position: int, value: object) -> None:
-    is_number = isinstance(value, numbers.Real)
-    if not (is_number or hasattr(value, "shape") or is_array(value)):
-        found = "None" if value is None else type(value).__name__
-        message = f"input {position} of ein.{operation} must be an array or a number, not {found}"
-        raise Error(message)
 
 
 def compile_dot(expression: Expression) -> Function:

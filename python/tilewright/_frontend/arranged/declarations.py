@@ -14,8 +14,11 @@ from tilewright._core.symbols import as_size
 _SHAPE_OPTIONS = ("constexpr", "lower_bound", "upper_bound", "power_of_two")
 
 
-def element_type(dtype: object) -> DType | None:
-    return None if dtype is None else dtypes.as_dtype(dtype)
+def element_type(dtype: object) -> DType | type | None:
+    """`int` and `float` stand for every type of their kind."""
+    if dtype is None or dtype is int or dtype is float:
+        return dtype
+    return dtypes.as_dtype(dtype)
 
 
 def shape(ndim: int | None, shape: object) -> list["Size | None"]:

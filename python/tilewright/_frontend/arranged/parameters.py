@@ -24,6 +24,8 @@ _SCALAR_TYPES: dict[Any, DType] = {
     numbers.Integral: dtypes.int64,
     numbers.Real | np.generic: dtypes.float64,
 }
+_KINDS = {int: "an integer dtype", float: "a float dtype"}
+_WIDEST = {int: dtypes.int64, float: dtypes.float64}
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,20 +45,22 @@ class Input:
         if isinstance(value, ArraySpec):
             if len(value.shape) != rank:
                 raise Error(f"'{self.name}' must have rank {rank}, not shape {value.shape}")
-            if declared not in (None, value.dtype):
-                message = f"'{self.name}' must have dtype {declared}, not {value.dtype}"
+            kind = int if value.dtype.is_integer else float if value.dtype.is_float else None
+            if declared not in (None, kind, value.dtype):
+                wanted = _KINDS.get(declared) or f"dtype {declared}"
+                message = f"'{self.name}' must have {wanted}, not {value.dtype}"
                 raise Error(message, remedy="cast it before the call")
             return value.dtype
         if isinstance(value, JaggedSpec):
             raise Error(f"'{self.name}' cannot be jagged", remedy="give its Tensor a jagged_dim")
-        kind = type(value).__name__
+        found = type(value).__name__
         if rank:
-            raise Error(f"'{self.name}' must be an array of rank {rank}, not {kind}")
+            raise Error(f"'{self.name}' must be an array of rank {rank}, not {found}")
         for types, dtype in _SCALAR_TYPES.items():
             if isinstance(value, types):
-                return declared or dtype
+                return _WIDEST.get(declared) or declared or dtype
         remedy = "declare it as Tensor(0, constexpr=True)"
-        raise Error(f"'{self.name}' must be a number, not {kind}", remedy=remedy)
+        raise Error(f"'{self.name}' must be a number, not {found}", remedy=remedy)
 
 
 @dataclass(frozen=True, eq=False)

@@ -108,7 +108,7 @@ class Tensor(Arrangeable):
             for axis, (size, constant) in enumerate(zip(declared, constants, strict=True))
         )
         self._moves: tuple[Move, ...] = ()
-        self._below: Tensor | DType | None = declarations.element_type(dtype)
+        self._below: Tensor | DType | type | None = declarations.element_type(dtype)
 
     def __repr__(self) -> str:
         return f"Tensor(shape={self.shape}, dtype={self._below!r})"

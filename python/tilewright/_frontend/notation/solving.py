@@ -3,12 +3,10 @@
 import math
 import numbers
 from bisect import bisect_left
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, TypeAlias
-
-import numpy as np
 
 from tilewright._core.errors import Error
 from tilewright._core.limits import MAX_RANK
@@ -56,31 +54,57 @@ def solve(
     expression: Expression, shapes: Shapes, keywords: Mapping[str, object], *, merge: bool = False
 ) -> Solution:
     """With `merge`, axes that only ever stand together, as `(a b)`, need no sizes of their own."""
-    given = {name: _checked(expression, name, value) for name, value in keywords.items()}
+    solver = _solver(expression, shapes, keywords, merge)
+    sizes = solver.solve(
+        shapes, check_sizes(expression, keywords), solver.merge_a_pair if merge else None
+    )
+    kept = (
+        rewrite(term, lambda a: () if a.name in solver.merged else (a,)) for term in solver.terms
+    )
+    return Solution(tuple(kept), sizes)
+
+
+def shapes_of(
+    expression: Expression, shapes: Shapes, keywords: Mapping[str, object]
+) -> tuple[tuple[int, ...], ...]:
+    """The shape of each term. Axes that no shape tells apart, as in `(a + b)`, need no sizes."""
+    solver = _solver(expression, shapes, keywords, merge=True)
+
+    def merge() -> bool:
+        return solver.merge_a_pair() or solver.merge_a_node()
+
+    sizes = solver.solve(shapes, check_sizes(expression, keywords), merge)
+    return tuple(tuple(size_of(node, sizes) for node in term) for term in solver.terms)
+
+
+def check_sizes(expression: Expression, keywords: Mapping[str, object]) -> dict[str, Any]:
+    return {name: _checked(expression, name, value) for name, value in keywords.items()}
+
+
+def _solver(
+    expression: Expression, shapes: Shapes, keywords: Mapping[str, object], merge: bool
+) -> "_Sizes":
     terms = expand(expression, shapes, keywords, merge=merge)
     for term, written in zip(terms, expression.terms, strict=True):
         if len(term) > MAX_RANK or len(axes_of(term)) > MAX_AXES:
             message = f"an array can have at most {MAX_RANK} axes, made of {MAX_AXES} in all"
             raise expression.error(message, extent_of(written))
-    solver = _Sizes(expression, terms)
-    sizes = solver.solve(shapes, given, merge)
-    kept = (rewrite(term, lambda a: () if a.name in solver.merged else (a,)) for term in terms)
-    return Solution(tuple(kept), sizes)
+    return _Sizes(expression, terms)
 
 
 def expand(
     expression: Expression, shapes: Shapes, keywords: Mapping[str, object], *, merge: bool = False
 ) -> tuple[Term, ...]:
     """The terms with no ellipses. Of the shapes, only the ranks count."""
-    given = {name: _checked(expression, name, value) for name, value in keywords.items()}
-    counts = _Counts(expression).solve(shapes, given, merge)
+    counts = _Counts(expression).solve(shapes, check_sizes(expression, keywords), merge)
     return tuple(_expand(term, counts) for term in expression.terms)
 
 
 def _checked(expression: Expression, name: str, value: object) -> int | tuple[int, ...]:
     if not (axes := [axis for axis in expression.named(name) if axis.value is None]):
         raise expression.error(f"there is no axis or parameter named '{name}'")
-    value = value.tolist() if isinstance(value, np.ndarray) else value
+    value = value.tolist() if hasattr(value, "tolist") else value
+    value = tuple(value) if isinstance(value, range) else value
     sizes: list[Any] = list(value) if isinstance(value, tuple | list) else [value]
     for size in sizes:
         is_integer = isinstance(size, numbers.Integral) and not isinstance(size, bool)
@@ -187,6 +211,13 @@ def _expand(term: Term, counts: Mapping[Repeat, int], suffix: str | None = None)
     return tuple(nodes)
 
 
+def _form(node: Node) -> object:
+    """Equal for nodes that are written alike, wherever they stand."""
+    if isinstance(node, Axis):
+        return node.name if node.value is None else node.value
+    return type(node), *map(_form, node.items)
+
+
 class _Sizes:
     """Each axis of an array is an equation. One with a single unknown gives its value."""
 
@@ -197,7 +228,10 @@ class _Sizes:
         self.origins: dict[str, str] = {}
         self.merged: set[str] = set()
 
-    def solve(self, shapes: Shapes, given: Mapping[str, Any], merge: bool) -> dict[str, int]:
+    def solve(
+        self, shapes: Shapes, given: Mapping[str, Any], merge: Callable[[], bool] | None
+    ) -> dict[str, int]:
+        """Where the equations leave sizes open, `merge` fixes one that does not matter."""
         for name, axis in self.axes.items():
             if (size := given.get(axis.written)) is not None:
                 turn = name.removeprefix(axis.written).lstrip(".")
@@ -211,7 +245,7 @@ class _Sizes:
         pending.sort(key=lambda equation: not isinstance(equation[0], Axis))
         while True:
             rest = [equation for equation in pending if not self._settle(*equation)]
-            if len(rest) == len(pending) and not (merge and self._merge_a_pair()):
+            if len(rest) == len(pending) and not (merge and merge()):
                 break
             pending = rest
         if open := [axis for name, axis in self.axes.items() if name not in self.sizes]:
@@ -258,7 +292,7 @@ class _Sizes:
         names = [axis.written for axis in known.values()]
         return self.expression.error(message, node, *self.expression.named(*names))
 
-    def _merge_a_pair(self) -> bool:
+    def merge_a_pair(self) -> bool:
         """Give size 1 to an unknown axis that always follows one other, which then has it all."""
         pairs = list(self._neighbours())
         names = [axis.name for term in self.terms for axis in axes_of(term)]
@@ -269,6 +303,25 @@ class _Sizes:
                 self.sizes[second] = 1
                 self.merged.add(second)
                 return True
+        return False
+
+    def merge_a_node(self) -> bool:
+        """Where a sum or a product has unknowns of its own, let the first stand for them all."""
+        nodes = [n for term in self.terms for n in nodes_of(term) if not isinstance(n, Axis)]
+        names = [axis.name for term in self.terms for axis in axes_of(term)]
+        for node in reversed(nodes):  # The inner ones first.
+            own = [axis.name for axis in axes_of([node]) if axis.name not in self.sizes]
+            copies = sum(_form(other) == _form(node) for other in nodes)
+            if any(names.count(name) != copies * own.count(name) for name in own):
+                continue
+            open = [item for item in node.items if {a.name for a in axes_of([item])} & {*own}]
+            neutral = int(isinstance(node, Group))
+            for item in reversed(open) if len(set(own)) > 1 else ():
+                name, *others = (a.name for a in axes_of([item]) if a.name in own)
+                is_alone = not others and own.count(name) == 1
+                if is_alone and size_of(item, self.sizes | {name: neutral}) == neutral:
+                    self.sizes[name] = neutral
+                    return True
         return False
 
     def _neighbours(self) -> Iterator[tuple[str, str]]:
