@@ -10,7 +10,7 @@ from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 
 import tilewright as tw
 from support import torch_models
-from support.compiling import check, compiled, fresh_device, left_to_pytorch
+from support.torch_backend import check, compiled, fresh_device, left_to_pytorch
 from tilewright import pytorch
 from tilewright._fusion import programs
 from tilewright._fusion.pytorch.rules import RULES, aten
@@ -190,13 +190,26 @@ def test_an_index_that_eager_refuses_does_not_wrap_around(name):
         function(x, torch.tensor([-2]))
 
 
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda n: 5 // n, "divided by zero"),
+        (lambda n: n.masked_fill(n > 0, 300), "overflow"),
+        (lambda n: F.binary_cross_entropy(n / 1, n / 2), "between 0 and 1"),
+    ],
+)
+def test_a_value_that_eager_refuses_is_refused(function, message):
+    torch.compiler.reset()
+    with pytest.raises((RuntimeError, tw.Error), match=message):
+        compiled(function)(torch.tensor([0, 2], dtype=torch.uint8))
+
+
 def test_an_index_that_eager_takes_does(device):
     x, picks = torch.zeros(4, device=device), torch.tensor([-2], device=device)
     assert compiled(torch.index_fill)(x, 0, picks, 7).tolist() == [0, 0, 7, 0]
 
 
-@pytest.mark.parametrize("dynamic", [False, True])
-def test_results_keep_the_layout_that_eager_keeps(device, dynamic):
+def test_results_keep_the_layout_that_eager_keeps(device):
     def moves(x):
         rolled = x.roll(1, 2)
         return (
@@ -211,8 +224,17 @@ def test_results_keep_the_layout_that_eager_keeps(device, dynamic):
         )
 
     x = torch.randn(2, 4, 3, 5, device=device).to(memory_format=torch.channels_last)
-    found = compiled(moves, dynamic=dynamic)(x)
-    torch.testing.assert_close(found, moves(x), check_stride=True, **EXACT)
+    check(moves, x, **EXACT)
+
+
+def test_a_reshape_copies_where_eagers_does(device):
+    def views(x):
+        rolled = x.roll(1, 2)
+        return rolled, rolled[0], rolled.flatten(1)
+
+    x = torch.randn(2, 4, 3, 5, device=device).to(memory_format=torch.channels_last)
+    found = compiled(views, dynamic=True)(x.requires_grad_())
+    torch.testing.assert_close(found, views(x), check_stride=True, **EXACT)
 
 
 @pytest.mark.parametrize("is_causal", [False, True])

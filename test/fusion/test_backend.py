@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import tilewright as tw
-from support.compiling import check, compiled, fresh_device, left_to_pytorch
+from support.torch_backend import check, compiled, fresh_device, left_to_pytorch
 from tilewright import ops, pytorch
 
 F = torch.nn.functional

@@ -16,6 +16,7 @@ from tilewright._fusion.pytorch.decompositions import decompositions
 from tilewright._fusion.pytorch.lowering import Lowering, NotLowered, has_rule
 from tilewright._fusion.pytorch.options import accept
 from tilewright._fusion.pytorch.recovery import lower_what_can_be
+from tilewright._fusion.pytorch.strides import correct_strides
 from tilewright._runtime.reporting import for_the_user
 from tilewright._runtime.traces import insert
 
@@ -67,6 +68,7 @@ def backend(
     """Compile a graph for `torch.compile`."""
     with for_the_user():
         accept(mode, options or {})
+    correct_strides(graph)
     compile = aot_autograd(
         fw_compiler=partial(_Compiled, "forward"),
         bw_compiler=_compile_backward,

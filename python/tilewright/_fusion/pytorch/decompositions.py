@@ -1,13 +1,13 @@
 """How the ops that have no rule become ops that have one."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any
 
 import torch
 from torch._decomp import core_aten_decompositions, get_decompositions
 
-from tilewright._fusion.pytorch import eager, strides
+from tilewright._fusion.pytorch import eager
 from tilewright._fusion.pytorch.rules import RULES, aten
 
 _DECOMPOSED = (
@@ -22,10 +22,11 @@ _DECOMPOSED = (
 )
 """Besides what PyTorch decomposes on the way to its core ops."""
 _KEPT = {
+    aten.binary_cross_entropy,  # It would no longer check that it has probabilities.
+    # These would become `index_put`, which has no rule either and lets a negative index wrap.
     aten.embedding_dense_backward,
     *(aten.index_add, aten.index_copy, aten.index_fill, aten.max_unpool2d, aten.max_unpool3d),
 }
-"""These would become `index_put`, which has no rule either and lets a negative index wrap."""
 _BOUNDED = {
     aten.hardshrink.default: ("lambd",),
     aten.hardtanh_backward.default: ("min_val", "max_val"),
@@ -37,13 +38,11 @@ _BOUNDED = {
 
 
 @cache
-def decompositions() -> dict[Any, strides.Decomposition]:
+def decompositions() -> dict[Any, Callable[..., Any]]:
     table = dict(core_aten_decompositions()) | get_decompositions(_DECOMPOSED)
     table[aten._native_batch_norm_legit_no_training.default] = _batch_norm_in_inference
     table |= {op: partial(_bounded, op, table[op]) for op in _BOUNDED}
-    return strides.as_in_eager(
-        {op: f for op, f in table.items() if op not in RULES and op.overloadpacket not in _KEPT}
-    )
+    return {op: f for op, f in table.items() if op not in RULES and op.overloadpacket not in _KEPT}
 
 
 def _batch_norm_in_inference(*args: Any) -> Any:
@@ -52,7 +51,7 @@ def _batch_norm_in_inference(*args: Any) -> Any:
     return aten._native_batch_norm_legit_functional(*tensors, False, momentum, eps)[:3]
 
 
-def _bounded(op: Any, decomposition: strides.Decomposition, *args: Any, **kwargs: Any) -> Any:
+def _bounded(op: Any, decomposition: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """Some of eager's kernels round a bound to 16 bits before they compare, on some devices."""
     defaults = {a.name: a.default_value for a in op._schema.arguments}
     given = defaults | dict(zip(defaults, args, strict=False)) | kwargs

@@ -8,12 +8,15 @@ from typing import Any
 
 import torch
 from torch._dispatch.python import no_python_dispatcher
+from torch._subclasses.fake_tensor import FakeTensor
+from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.utils import _pytree as trees
 from torch.utils._python_dispatch import _disable_current_modes
 
 from tilewright._runtime.traces import insert
 
 Strides = tuple[int, ...]
+_TRACED = FakeTensor, FunctionalTensor
 _strides: dict[str, list[Strides | None]] = {}
 
 
@@ -47,12 +50,12 @@ class Example:
 
 
 class NoExample(Exception):  # noqa: N818
-    """A value is sparse, or depends on data."""
+    """A value is sparse, of a subclass, or depends on data."""
 
 
 def example(value: Any) -> Any:
     if isinstance(value, torch.Tensor):
-        if value.layout is not torch.strided or value.is_nested:
+        if value.layout is not torch.strided or not isinstance(value, _TRACED) or value.is_nested:
             raise NoExample
         shape, strides = (tuple(map(example, sizes)) for sizes in (value.shape, value.stride()))
         return Example(shape, strides, value.dtype, value.device)

@@ -59,8 +59,7 @@ _ARITHMETIC: dict[Any, Callable[..., Any]] = {
     },
 }
 _ROUNDINGS = {aten.ceil, aten.floor, aten.round.default, aten.trunc}
-_ROUND_THEIR_NUMBERS = {aten.fmod, aten.remainder}
-"""As in eager: `x % 0.1` is 0 where `x` is the f16 that is nearest to 0.1."""
+_REMAINDERS = {aten.fmod, aten.remainder}
 
 _TESTS: dict[Any, Callable[..., Any]] = {
     aten.isinf: tl.isinf,
@@ -75,8 +74,17 @@ _TESTS: dict[Any, Callable[..., Any]] = {
 def _arithmetic(op: Any, result: Result, *operands: Any, **options: Any) -> Any:
     if op in _ROUNDINGS and not result.dtype.is_float:
         return operands[0]
-    convert = result.operand if op in _ROUND_THEIR_NUMBERS else result.term
-    return _ARITHMETIC[op](*map(convert, operands), **options)
+    if op in _REMAINDERS:  # As in eager, `x % 0.1` is 0 for the f16 that is nearest to 0.1.
+        x, y = map(result.operand, operands)
+        return _ARITHMETIC[op](x, _divisor(result, y))
+    return _ARITHMETIC[op](*map(result.term, operands), **options)
+
+
+def _divisor(result: Result, y: Value) -> Value:
+    """Eager checks an integer on the CPU only."""
+    if result.dtype.is_integer and result.device.type == "cpu" and not y.number:
+        build.require(y != 0, "an integer is divided by zero")
+    return y
 
 
 def _test(op: Any, _: Result, *operands: Value) -> Any:
@@ -103,7 +111,7 @@ for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
 
 @rule(aten.div)
 def _divide(result: Result, x: Any, y: Any, rounding_mode: str | None = None) -> Any:
-    x, y = result.term(x), result.term(y)
+    x, y = result.term(x), _divisor(result, result.term(y))
     if rounding_mode != "trunc":
         return x // y if rounding_mode == "floor" else x / y
     if result.dtype.is_float:

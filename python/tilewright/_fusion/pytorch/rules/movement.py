@@ -6,7 +6,7 @@ from typing import Any
 
 import tilewright._builder as build
 import tilewright.language as tl
-from tilewright._builder import Value, as_value, shapes
+from tilewright._builder import Value, shapes
 from tilewright._core import dtypes
 from tilewright._core.errors import Error
 from tilewright._fusion import arrays, ragged
@@ -19,13 +19,13 @@ def _copy(_: Result, x: Value, *__: Any, **___: Any) -> Value:
 
 
 @rule(aten.copy.default, aten.fill, aten.full.default, aten.full_like)
-def _overwrite(_: Result, __: Any, source: Any, *___: Any, **____: Any) -> Value:
-    return as_value(source)
+def _overwrite(result: Result, _: Any, source: Any, *__: Any, **___: Any) -> Value:
+    return result.filler(source)
 
 
 @rule(aten.scalar_tensor)
-def _scalar(_: Result, number: float, **__: Any) -> Value:
-    return as_value(number)
+def _scalar(result: Result, number: float, **_: Any) -> Value:
+    return result.filler(number)
 
 
 @rule(aten.arange.start_step)
@@ -55,12 +55,12 @@ def _concatenate(result: Result, pieces: Sequence[Value], axis: int = 0) -> Valu
 
 
 @rule(aten.constant_pad_nd)
-def _pad(_: Result, x: Value, amounts: Sequence[int], filler: float = 0) -> Value:
+def _pad(result: Result, x: Value, amounts: Sequence[int], filler: float = 0) -> Value:
     for number, (before, after) in enumerate(zip(amounts[::2], amounts[1::2], strict=True)):
         axis = x.ndim - 1 - number
         x = _along(axis, x, slice(max(-before, 0), x.shape[axis] + min(after, 0)))
         sizes = ((*x.shape[:axis], max(n, 0), *x.shape[axis + 1 :]) for n in (before, after))
-        first, last = (tl.full(shape, filler, x.dtype) for shape in sizes)
+        first, last = (tl.full(shape, result.filler(filler), x.dtype) for shape in sizes)
         x = arrays.concatenate([first, x, last], axis)
     return x
 
@@ -110,7 +110,7 @@ def _scatter(result: Result, x: Value, axis: int, picks: Value, filler: float) -
     if picks.shape != (*x.shape[:axis], 1, *x.shape[axis + 1 :]):
         raise Error("it does not write exactly one element of each row")
     build.require((picks >= 0) & (picks < x.shape[axis]), "an index of a scatter is out of range")
-    return tl.where(shapes.positions(x.sizes, axis) == picks, tl.cast(filler, result.dtype), x)
+    return tl.where(shapes.positions(x.sizes, axis) == picks, result.filler(filler), x)
 
 
 def _ranked(x: Value) -> Value:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 
 from tilewright._builder import Value, as_value
-from tilewright._builder.promotion import widened
+from tilewright._builder.promotion import check_fits, widened
 from tilewright._core.dtypes import DType
 from tilewright._fusion.pytorch.rules import casts
 
@@ -25,6 +25,12 @@ class Result(NamedTuple):
 
     def cast(self, given: Any) -> Value:
         return casts.cast(as_value(given), self.dtype, self.device)
+
+    def filler(self, number: Any) -> Value:
+        """Whether a number that is out of range wraps around or is an error is left to PyTorch."""
+        if not isinstance(number, Value):
+            check_fits(number, self.dtype)
+        return self.cast(number)
 
     def operand(self, given: Any) -> Value:
         """`given`, rounded to the type of this result, in the type in which that is computed."""
