@@ -222,6 +222,26 @@ def test_ptxas_ends_with_a_parent_that_is_killed(tmp_path):
     os.close(output)
 
 
+def test_only_blackwell_needs_a_driver_after_cuda_12():
+    for target in ("sm_90", "sm_100", "sm_90"):
+        binary = compile_text(POINTWISE, target)
+        ptx_major = int(re.search(r"\.version (\d+)", binary.stages["ptx"])[1])
+        assert binary.cuda_major == {8: 12, 9: 13}[ptx_major]
+        assert binary.cuda_major == 12 or target == "sm_100"
+
+
+def test_another_ptxas_takes_over_at_once(monkeypatch, tmp_path):
+    """It is also the remedy for a driver that is too old."""
+    compile_text(POINTWISE, "sm_100")
+    bundled = toolchain.older_ptxas_remedy(13).rpartition("such as ")[2]
+    wrapper, log = tmp_path / "ptxas", tmp_path / "log"
+    wrapper.write_text(f'#!/bin/sh\necho "$@" >>{shlex.quote(str(log))}\nexec "{bundled}" "$@"\n')
+    wrapper.chmod(0o755)
+    monkeypatch.setenv("TRITON_PTXAS_BLACKWELL_PATH", str(wrapper))
+    assert compile_text(POINTWISE, "sm_100").cuda_major == 12
+    assert "sm_100" in log.read_text()
+
+
 def test_tritons_switches_are_ignored(monkeypatch):
     monkeypatch.setenv("TRITON_OVERRIDE_ARCH", "sm80")
     monkeypatch.setattr(pool, "_pools", {})

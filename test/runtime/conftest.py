@@ -1,5 +1,6 @@
 import pytest
 
+import tilewright as tw
 from support import mock_cuda
 from tilewright._runtime import interchange, results, variants
 
@@ -22,7 +23,7 @@ def mock_library(tmp_path_factory):
 def mock(mock_library, monkeypatch):
     """The mock driver. While it is there, PyTorch's CPU tensors count as being on its GPU."""
     monkeypatch.setattr(interchange, "_HOST_MEMORY", ())
-    monkeypatch.setattr(interchange, "_DEVICE_MEMORY", (1,))
+    monkeypatch.setattr(interchange, "_DEVICE_MEMORY", (1, 2))
     driver = mock_cuda.install(mock_library, monkeypatch.setattr)
     yield driver
     if driver.faults:
@@ -36,11 +37,25 @@ def torch():
     return pytest.importorskip("torch")
 
 
+@pytest.fixture
+def jax(monkeypatch):
+    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Other tests share the GPU.
+    return pytest.importorskip("jax")
+
+
 @pytest.fixture(params=["mock", "gpu"])
 def device(request, torch):
     """PyTorch's name for a device on which kernels are launched, rather than interpreted."""
     request.getfixturevalue(request.param)
     return "cuda" if request.param == "gpu" else "cpu"
+
+
+@pytest.fixture
+def misses(monkeypatch):
+    """Gets an entry for each call that the native launcher hands to Python."""
+    seen, run = [], tw.Kernel._run
+    monkeypatch.setattr(tw.Kernel, "_run", lambda *call: seen.append(None) or run(*call))
+    return seen
 
 
 @pytest.fixture

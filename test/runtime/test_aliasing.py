@@ -75,6 +75,58 @@ def test_an_input_is_copied_only_if_it_must_be(mock, source, target, copies):
     assert mock.calls.count("cuMemcpyDtoDAsync_v2") == copies
 
 
+def test_a_plan_copies_an_input_anew_for_each_call(torch, device, misses):
+    add = kernels.add(block=32)
+    for start in (0, 1000):
+        memory = torch.arange(start, start + 200.0, device=device)
+        expected = memory.clone()
+        expected[3:70] = memory[1:135:2] + memory[6:73]
+        add(memory[1:135:2], memory[6:73], memory[3:70])
+        assert torch.equal(memory, expected)
+    assert len(misses) == 1
+
+
+def momentum(p, g, m, v):
+    m, v = 2 * m + g, v + g * g
+    return p - m * v, m, v
+
+
+def swap(p, g, m, v):
+    return m + g, v, p
+
+
+def normalise(p, g, m, v):
+    return p + g, m * p.sum(1)[:, None], v - p
+
+
+@pytest.mark.parametrize(
+    ("body", "axes", "copies"),
+    [(momentum, "...", 0), (swap, "m n", 0), (normalise, "m [n]", 3)],
+)
+def test_several_results_in_place(torch, device, misses, request, body, axes, copies):
+    kernel = tw.kernel(f"{axes}, {axes}, {axes}, {axes} -> {axes}, {axes}, {axes}")(body)
+    kernel = kernel.configure(n=16) if copies else kernel
+    for _ in range(2):
+        p, g, m, v = torch.randint(-5, 5, (4, 3, 37), device=device).float()
+        expected = torch.stack(body(p, g, m, v))
+        kernel(p, g, m, v, out=(p, m, v))
+        assert torch.equal(torch.stack((p, m, v)), expected)
+    assert len(misses) == 1
+    if device == "cpu":
+        assert request.getfixturevalue("mock").calls.count("cuMemcpyDtoDAsync_v2") == 2 * copies
+
+
+def test_an_input_keeps_its_values_for_a_later_result(backend):
+    def two_results(x, first, second):
+        second = 0
+        first = x + 1
+        second = x * 2
+
+    x, second = np.arange(37), np.zeros(37, np.int64)
+    backend.run(kernels.elementwise(two_results, 3, block=8), x, x, second)
+    assert (x.tolist(), second.tolist()) == ([*range(1, 38)], [*range(0, 74, 2)])
+
+
 def test_outputs_that_overlap_are_refused(backend):
     def fill(first, second):
         first, second = 1, 2

@@ -34,6 +34,32 @@ def test_another_toolchain_compiles_again(mock, lowerings, monkeypatch):
     assert len(lowerings) == 2
 
 
+def test_each_setting_of_the_tools_has_its_own_entries(mock, lowerings, monkeypatch, tmp_path):
+    def compiles(**tools):
+        before = len(lowerings)
+        with monkeypatch.context() as patch:
+            for name, file in tools.items():
+                patch.setenv(f"TRITON_{name}_PATH", str(tmp_path / file))
+            assert increments_once()
+        return len(lowerings) > before
+
+    for name in "ab":
+        (tmp_path / name).write_text(name)
+    settings = [
+        {},
+        {"PTXAS": "a"},
+        {"PTXAS": "b"},
+        {"PTXAS_BLACKWELL": "a"},
+        {"LIBDEVICE": "a"},
+        {"PTXAS": "a", "PTXAS_BLACKWELL": "b"},
+        {"PTXAS": "b", "PTXAS_BLACKWELL": "a"},
+    ]
+    assert all(compiles(**tools) for tools in settings)
+    assert not any(compiles(**tools) for tools in settings)
+    os.utime(tmp_path / "a", (0, 0))  # As if another had been installed in its place.
+    assert compiles(PTXAS="a")
+
+
 def test_a_damaged_entry_is_a_miss(mock, lowerings):
     assert increments_once()
     (entry,) = [entry for entry in tw.cache.entries() if entry.kind == "kernel"]

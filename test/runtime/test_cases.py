@@ -175,5 +175,5 @@ def test_wrong_offsets_are_an_error_and_never_a_stray_access(make):
     for offsets[:] in [0, 4, 2], [0, 2, 99]:
         with pytest.raises(tw.Error, match="offset"):
             kernel(x, out=out)
-        device_code.run(arguments)  # A GPU has no such check, and the interpreter sees each access.
-        assert 0 <= out.min() <= out.max() <= 5
+        with pytest.raises(tw.Error, match="offsets' must rise"):
+            device_code.run(arguments)

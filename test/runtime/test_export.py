@@ -7,6 +7,7 @@ import runpy
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from ctypes import POINTER, c_char_p, c_double, c_int, c_int64, c_void_p
 from pathlib import Path
 
@@ -15,6 +16,7 @@ import pytest
 
 import tilewright as tw
 from support import runtime_kernels as kernels
+from tilewright._backends.triton import Binary
 from tilewright._runtime import driver
 from tilewright._runtime.export import syntax
 
@@ -149,6 +151,93 @@ def test_a_failure_of_the_driver_is_returned(mock, torch, exported):
     increment = exported(kernels.increment(block=32), [tw.spec(64, "float32")])
     mock.failures["cuLibraryLoadData"] = 209
     assert increment(torch.zeros(64)) == (209, "the mock refused")
+
+
+def test_a_driver_that_is_too_old_is_named(mock, torch, exported, monkeypatch):
+    monkeypatch.setattr(Binary, "cuda_major", 14)
+    increment = exported(kernels.increment(block=32), [tw.spec(64, "float32")])
+    mock.failures["cuLibraryLoadData"] = 200
+    code, message = increment(torch.zeros(64))
+    assert (code, "upgrade the driver" in message) == (200, True)
+
+
+@pytest.fixture
+def built_with(tmp_path, device):
+    """Builds a caller of a kernel that has scratch arrays, after some lines of its own."""
+
+    def build(preamble=""):
+        kernel, target = kernels.through_scratch(), driver.Device.get(0).target.name
+        example = [tw.spec((32, 64), "float32")] * 2
+        _, source = kernel.export(tmp_path / "sample", example, target=target)
+        (caller := tmp_path / "caller.c").write_text(
+            f"""{preamble}
+            #include "sample.h"
+            int call(void *stream, tilewright_array x, tilewright_array out) {{
+              return sample_launch(stream, x, out).code;
+            }}"""
+        )
+        call = load(caller, source).call
+        return lambda stream, *tensors: call(c_void_p(stream), *map(to_c, tensors))
+
+    return build
+
+
+PER_THREAD, PER_THREAD_STREAM = "#define CUDA_API_PER_THREAD_DEFAULT_STREAM", 2
+
+
+def on_a_fresh_thread(function, *arguments):
+    with ThreadPoolExecutor(1) as threads:
+        return threads.submit(function, *arguments).result(60)
+
+
+def test_a_fresh_thread_borrows_the_context_of_the_arrays(mock, torch, tmp_path):
+    def call():
+        return launch(None, to_c(x)), mock.contexts
+
+    _, source = kernels.increment(block=8).export(tmp_path / "a", [tw.spec(8, "float32")])
+    launch, x = load(source).a_launch, torch.zeros(8)
+    mock.devices[x.data_ptr()] = 1
+    assert on_a_fresh_thread(call) == (0, [0])
+    assert (mock.launches[0].context, x.tolist()) == (2, [1] * 8)
+
+
+def test_a_fresh_thread_keeps_to_its_stream(torch, device, built_with):
+    call, (x, out) = built_with(), torch.ones(2, 5, 40, device=device)
+    assert on_a_fresh_thread(call, None, x, out) == 0
+    assert (out == 3).all()
+    if device == "cuda":
+        x.fill_(0)
+        torch.cuda.synchronize()
+        with torch.cuda.stream(stream := torch.cuda.Stream()):
+            torch.cuda._sleep(500_000_000)
+            x.fill_(3)
+            assert on_a_fresh_thread(call, stream.cuda_stream, x, out) == 0
+            assert (out == 15).all()
+
+
+@pytest.mark.parametrize("device", ["mock"], indirect=True)
+@pytest.mark.parametrize(("preamble", "default"), [("", 0), (PER_THREAD, PER_THREAD_STREAM)])
+def test_a_null_stream_is_the_callers_default_one(mock, torch, built_with, preamble, default):
+    call, (x, out) = built_with(preamble), torch.ones(2, 5, 40)
+    assert call(None, x, out) == call(77, x, out) == 0
+    assert [launch.stream for launch in mock.launches] == [default] * 2 + [77] * 2
+
+
+@pytest.mark.parametrize("device", ["gpu"], indirect=True)
+def test_a_first_call_is_captured_from_the_per_thread_stream(gpu, built_with):
+    call, (x, out) = built_with(PER_THREAD), gpu.zeros(2, 5, 40, device="cuda")
+    cuda, stream = ctypes.CDLL(driver.LIBRARY), c_void_p(PER_THREAD_STREAM)
+    graph, executable = c_void_p(), c_void_p()
+    gpu.cuda.synchronize()
+    with driver.Device.get(0).current():
+        assert cuda.cuStreamBeginCapture_v2(stream, 0) == 0
+        code = call(None, x, out)
+        assert (cuda.cuStreamEndCapture(stream, ctypes.byref(graph)), code) == (0, 0)
+        assert cuda.cuGraphInstantiateWithFlags(ctypes.byref(executable), graph, c_int64(0)) == 0
+        x.fill_(3)
+        assert cuda.cuGraphLaunch(executable, stream) == 0
+    gpu.cuda.synchronize()
+    assert (out == 15).all()
 
 
 HOST_ARITHMETIC = """

@@ -10,16 +10,10 @@ import pytest
 
 import tilewright as tw
 from support import runtime_kernels as kernels
+from support.libraries import OnlyDlpack
 from support.mock_cuda import MULTIPROCESSORS, CudaArray
+from tilewright._backends.triton import Binary
 from tilewright._runtime import driver, variants
-
-
-@pytest.fixture
-def misses(monkeypatch):
-    """Gets an entry for each call that the native launcher hands to Python."""
-    seen, run = [], tw.Kernel._run
-    monkeypatch.setattr(tw.Kernel, "_run", lambda *call: seen.append(None) or run(*call))
-    return seen
 
 
 def test_a_call_like_an_earlier_one_stays_native(torch, device, misses):
@@ -190,18 +184,6 @@ def test_a_host_array_among_device_arrays_is_refused(torch, device):
         kernels.square()(torch.ones(4, device=device), np.zeros(4, np.float32))
 
 
-class OnlyDlpack:
-    def __init__(self, tensor):
-        self.tensor = tensor
-
-    def __dlpack__(self, stream=None, **options):
-        on_gpu = {"stream": stream} if self.tensor.is_cuda else {}
-        return self.tensor.__dlpack__(**on_gpu, **options)
-
-    def __dlpack_device__(self):
-        return self.tensor.__dlpack_device__()
-
-
 def test_any_dlpack_array(torch, device):
     square = kernels.square()
     for _ in range(2):
@@ -230,6 +212,15 @@ def test_a_failed_launch_is_an_error_at_the_call(mock, torch):
     with pytest.raises(tw.Error, match=r"launching increment failed.*700") as caught:
         increment(x)
     assert "increment(x)" in str(caught.value)
+
+
+def test_a_cubin_that_is_too_new_for_the_driver_is_named(mock, monkeypatch):
+    mock.failures["cuModuleLoadData"] = 200
+    with pytest.raises(tw.Error, match="the mock refused"):
+        kernels.increment()(CudaArray(np.zeros(4)))
+    monkeypatch.setattr(Binary, "cuda_major", 14)
+    with pytest.raises(tw.Error, match=r"for CUDA 14, but the driver has CUDA 13\.0"):
+        kernels.increment()(CudaArray(np.zeros(4)))
 
 
 def test_without_a_driver_the_error_says_so(mock, monkeypatch, tmp_path):

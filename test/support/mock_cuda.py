@@ -28,6 +28,7 @@ from tilewright._runtime.arrays import Array
 MULTIPROCESSORS = 4
 OUT_OF_MEMORY, INVALID_CONTEXT, CAPTURE_UNSUPPORTED, UNKNOWN = 2, 201, 900, 999
 
+_DEVICE_ORDINAL = 9
 _WINDOW = 2**26
 """A pointer reaches this many elements, to either side."""
 _ATTRIBUTES = {16: MULTIPROCESSORS, 38: 256, 75: 9, 76: 0}
@@ -191,7 +192,8 @@ class Driver:
         _put(out, c_void_p, self.contexts.pop())
 
     def cuPointerGetAttribute(self, out, attribute: c_int, address):
-        _put(out, c_int, self.devices.get(address, 0))
+        # All memory is as if from a pool, and so has no context.
+        _put(out, c_int, self.devices.get(address, 0) if attribute == _DEVICE_ORDINAL else 0)
 
     def cuModuleLoadData(self, out, cubin):
         self._keep(out, Function(ctypes.string_at(cubin)))

@@ -23,7 +23,7 @@ def empty(spec: ArraySpec, device: Any) -> Any:
     """A new array, which a kernel may fill while nothing else has seen it."""
     jax = sys.modules["jax"]
     # By default JAX would give 32 bits for 64, and a tracer under `jax.jit`.
-    enable_x64 = getattr(jax, "enable_x64", None) or jax.experimental.enable_x64
+    enable_x64 = (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64
     committed = None if device == jax.devices()[0] else device
     with enable_x64(True), jax.ensure_compile_time_eval(), jax.default_device(device):
         return jax.numpy.empty(spec.shape, spec.dtype.numpy, device=committed)

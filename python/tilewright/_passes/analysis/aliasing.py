@@ -1,8 +1,6 @@
 """Passing one array as two of a kernel's arguments."""
 
-from collections.abc import Sequence
-
-from tilewright._core.mlir import func, ir
+from tilewright._core.mlir import func
 from tilewright._dialects import tile
 from tilewright._passes.analysis.accesses import (
     array_of,
@@ -10,9 +8,9 @@ from tilewright._passes.analysis.accesses import (
     touch_same_lanes,
     written_arguments,
 )
-from tilewright._passes.analysis.axes import labels_of, programs_of, whole_axes
+from tilewright._passes.analysis.axes import labels_of, must_fit, programs_of, whole_axes
 from tilewright._passes.analysis.symbols import Symbols
-from tilewright._passes.rewriting import sources_of, walk
+from tilewright._passes.rewriting import walk
 
 
 def can_share_memory(kernel: func.FuncOp, first: int, second: int) -> bool:
@@ -26,34 +24,21 @@ def can_share_memory(kernel: func.FuncOp, first: int, second: int) -> bool:
     accesses = walk(kernel, tile.AccessOp)
     if not (shared := [op for op in accesses if array_of(op) in (first, second)]):
         return True
-    symbols = Symbols(kernel)
-    return touch_same_lanes(symbols, shared) and (
-        {first, second} <= written_arguments(kernel)
-        or sum(map(is_write, accesses)) == 1
-        or _is_written_last(kernel, symbols, shared)
-    )
-
-
-def _is_written_last(
-    kernel: func.FuncOp, symbols: Symbols, shared: Sequence[tile.AccessOp]
-) -> bool:
-    """Whether the last of some accesses is their only write, and stays last in `tile-tiling`.
-
-    That pass moves a value that spans a streamed axis, with its loads, to each loop that uses it.
-    """
-    *loads, write = shared
-    if any(map(is_write, loads)) or write.parent.opview not in programs_of(kernel):
+    if not touch_same_lanes(symbols := Symbols(kernel), shared):
         return False
+    if {first, second} <= written_arguments(kernel):
+        return True
+    *earlier, last = shared
+    writes = [op for op in accesses if is_write(op)]
+    is_outermost = all(op.parent.opview in programs_of(kernel) for op in shared if is_write(op))
+    if len(writes) == 1 and is_outermost:
+        return True
+    if len(writes) > 1 and (any(map(is_write, earlier)) or not is_outermost):
+        return False
+    # `tile-tiling` repeats a load in each loop over a streamed axis that needs it.
     axes = whole_axes(kernel, symbols)
-    streamable = {label for label, axis in axes.items() if not (axis.is_parallel or axis.is_fixed)}
-
-    def may_move(value: ir.Value) -> bool:
-        return not streamable.isdisjoint(labels_of([value]))
-
-    ops = walk(kernel)
-    later = [operand for op in ops[ops.index(write) + 1 :] for operand in op.operands]
-    moved = sources_of(filter(may_move, later))
-    return is_write(write) and not any(op.tile in moved and may_move(op.tile) for op in loads)
+    spanned = [axes[label] for label in labels_of([last.tile])]
+    return all(axis.is_parallel or axis.is_fixed or must_fit(axis) for axis in spanned)
 
 
 def share_memory(kernel: func.FuncOp, first: int, second: int) -> None:
