@@ -14,9 +14,14 @@ pytest.register_assert_rewrite("support")
 def pytest_addoption(parser):
     parser.addoption(
         "--compile",
-        action="store_true",
-        help="also compile to a cubin each kernel that `backend.run` gives the interpreter",
+        nargs="?",
+        const=1.0,
+        default=0.0,
+        type=float,
+        metavar="SHARE",
+        help="compile to a cubin the kernels that the tests interpret, or those of a share of them",
     )
+    parser.addoption("--compile-seed", default="", help="picks the tests of that share")
 
 
 def pytest_collection_finish():
@@ -31,6 +36,18 @@ def _private_settings(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TILEWRIGHT_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("TILEWRIGHT_TUNING", "off")
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _compile_what_is_interpreted(request):
+    from support import compiling
+
+    share, seed = map(request.config.getoption, ("--compile", "--compile-seed"))
+    if not compiling.is_in_share(request.node.nodeid, share, seed):
+        yield
+        return
+    with compiling.compiling_afterwards(None if share == 1 else compiling.MOST_KERNELS):
         yield
 
 
@@ -64,6 +81,6 @@ def backend(request):
     from support import backends
 
     if request.param == "interpreter":
-        return backends.Interpreter(compiles=request.config.getoption("--compile"))
+        return backends.Interpreter()
     request.getfixturevalue("gpu")
     return backends.Gpu()

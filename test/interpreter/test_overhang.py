@@ -44,8 +44,8 @@ CASES = {
     "a reshape": (MATRIX, lambda b, x: tl.reshape(tile(x, 2, 4), [8]), [1, 2, 3, _, 4, 5, 6, _]),
     "a gather": (
         ROW,
-        lambda b, x: tl.gather(tile(x, 4), 4 - tl.arange(0, 5), 0),
-        [0, _, 3, 2, 1],
+        lambda b, x: tl.gather(tile(x, 4), 3 - tl.arange(0, 5), 0),
+        [_, 3, 2, 1, _],
     ),
     "a reduction applies": (ROW, lambda b, x: tl.max(-tile(x, 4), 0), -1),
     "and passes on": (MATRIX, lambda b, x: tl.sum(tile(x, 3, 4) + 1, 1), [9, 18, _]),

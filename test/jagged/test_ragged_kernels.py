@@ -5,6 +5,7 @@ import pytest
 
 import tilewright as tw
 import tilewright.language as tl
+from support.assertions import on_a_fresh_gpu
 from support.ragged import assert_rows, call, random_jagged, rows_of, run, skewed, with_gaps
 from support.stages import stages
 from tilewright import ein
@@ -210,24 +211,34 @@ def test_the_builder(backend, rng):
 
 
 @pytest.mark.parametrize(
-    "offsets", [[0, 9, 4, 10], [0, 4, 2**62, 10], [-(2**63), 3, 2**63 - 1, -1]]
+    "offsets",
+    [
+        [0, 9, 4, 10],
+        [0, 4, 2**62, 10],
+        [-(2**63), 3, 2**63 - 1, -1],
+        [0, 3, 6, 11],
+        [10, 10, 0, 10],
+    ],
 )
-def test_wrong_offsets_never_lead_outside_the_values(backend, offsets):
-    """The interpreter checks every address of the last stage, and the GPU has guard bytes."""
-    x, offsets = np.ones((10, 4), np.float32), np.array(offsets)
+def test_the_device_code_asserts_that_offsets_are_right(offsets):
+    """The interpreter checks every address of the last stage too."""
+    x = np.ones((10, 4), np.float32)
     for kernel, count in ((row_sums, 1), (add_coordinates.configure(n=2), 2)):
-        if backend.is_gpu:
-            out = np.zeros((3, 4) if count == 1 else (10, 4), np.float32)
-            wrong = tw.Jagged._trusted(x, offsets)
-            call(
-                backend, kernel, *[wrong] * count, out=out if count == 1 else wrong.with_values(out)
-            )
-            assert np.isfinite(out).all()
-            continue
-
         text, arguments = kernel._specialize(*[tw.Jagged(x, np.array([0, 3, 6, 10]))] * count)
-        arguments[0][:] = offsets
-        arguments[-1][:] = 0
+        for argument in arguments:
+            if isinstance(argument, np.ndarray) and argument.dtype == np.int64:
+                argument[:] = offsets
         *_, (_, last) = stages(text)
-        last.run(arguments)
-        assert np.isfinite(arguments[-1]).all()
+        with pytest.raises(tw.Error, match="offsets' must rise"):
+            last.run(arguments)
+
+
+@pytest.mark.parametrize("call", ["tw.jagged.sum(x)", "tw.jagged.softmax(x)", "x[:, 1:]"])
+def test_wrong_offsets_are_an_assertion_on_a_gpu(gpu, call):
+    output = on_a_fresh_gpu(f"""
+        values, offsets = torch.ones(5, 4).cuda(), torch.tensor([0, 4, 2, 9]).cuda()
+        torch.cuda.set_sync_debug_mode("error")
+        x = tw.Jagged(values, offsets)
+        {call}
+    """)
+    assert "offsets' must rise" in output

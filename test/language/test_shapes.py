@@ -57,7 +57,7 @@ def test_overhang_moves_with_its_lanes(backend):
         (lambda a: tl.mean(tl.flip(a), 1), [2, 5]),
         (lambda a: tl.mean(a[:, 2:]), 4.5),
         (lambda a: tl.mean(tl.cat(a, a + 6, dim=1), 1), [5, 8]),
-        (lambda a: tl.mean(tl.gather(a, tl.arange(-1, 6), 1), 1), [6 / 6, 15 / 6]),
+        (lambda a: tl.mean(tl.gather(a, tl.arange(-2, 4), 1), 1), [9 / 4, 21 / 4]),
     ]
     check(backend, cases, x, tiles={3: 4})
 

@@ -42,12 +42,12 @@ def test_an_index_out_of_range_is_an_error(expression, body, at):
         tw.kernel(expression)(body)(TABLE, at)
 
 
-def test_a_where_replaces_what_a_gather_does_not_find(backend):
+def test_a_where_replaces_what_a_sentinel_index_gathers(backend):
     @tw.kernel("[v], [t] ->")
     def total(table, ids):
         return tl.sum(tl.where(ids >= 0, tl.gather(table, ids, 0), 100.0))
 
-    assert backend.run(total, np.float32([1, 3, 5]), np.array([0, -1, 2, 3])) == 1 + 100 + 5 + 0
+    assert backend.run(total, np.float32([1, 3, 5]), np.array([0, -1, 2, 1])) == 1 + 100 + 5 + 3
 
 
 def test_a_range_that_starts_at_a_scalar_of_each_row(backend):

@@ -31,7 +31,7 @@ def test_a_sum_of_any_two_types(device, dtype, alpha):
     for other in TYPES:
         agrees(x.to(dtype), y.to(other), alpha=alpha)
         agrees(x.to(dtype), y[-1].to(other), alpha=alpha)
-    for number in (True, 2, 2.5):
+    for number in (True, 2, -1, 2.5):
         agrees(x.to(dtype), number, alpha=alpha)
 
 

@@ -1,26 +1,40 @@
-"""What the tests of `torch.compile(backend="tilewright")` share."""
+"""Compiling to a cubin the kernels that a test interprets."""
 
-import torch
+import contextlib
+import zlib
 
-from tilewright import pytorch
+import pytest
 
+from tilewright._core.errors import Error
+from tilewright._runtime.kernel import Kernel
+from tilewright._runtime.tuner import Tuner
+from tilewright._runtime.variants import Candidate
 
-def fresh_device(backend):
-    torch.manual_seed(0)
-    torch.compiler.reset()
-    return "cuda" if backend.is_gpu else "cpu"
-
-
-def compiled(function, **options):
-    return torch.compile(function, backend="tilewright", fullgraph=True, **options)
-
-
-def check(function, *args, **tolerances):
-    """Compare results and their strides, and give the report."""
-    results, expected = compiled(function)(*args), function(*args)
-    torch.testing.assert_close(results, expected, equal_nan=True, check_stride=True, **tolerances)
-    return pytorch.reports()[-1]
+MOST_KERNELS = 3
+"""Of one test in a share. A property test interprets hundreds."""
 
 
-def left_to_pytorch(report):
-    return {op.removeprefix("aten."): why for op, why in report.in_pytorch}
+def is_in_share(name, share, seed):
+    """Whether the test `name` is among the part `share` of all tests that `seed` picks."""
+    return zlib.crc32(f"{seed} {name}".encode()) < share * 2**32
+
+
+@contextlib.contextmanager
+def compiling_afterwards(most=None):
+    """Afterwards, so that a test of caches or of compile counts sees none of it."""
+    calls, interpret = {}, Kernel._interpret
+
+    def remember(kernel, call):
+        interpret(kernel, call)
+        calls.setdefault((kernel, call.kernel.digest), call)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Kernel, "_interpret", remember)
+        yield
+    for (kernel, _), call in list(calls.items())[:most]:
+        try:
+            Tuner.aimed(call, kernel._choices, None).pick(Candidate.compile)
+        except Error as error:
+            # A GPU has limits that the interpreter lacks. Only a clear refusal will do.
+            if not (error.spans and error.remedy) or "report" in error.remedy:
+                raise

@@ -13,6 +13,7 @@ from tilewright._core.dtypes import as_dtype
 from tilewright._core.errors import Error
 from tilewright._core.mlir import ir
 from tilewright._dialects import tile
+from tilewright._dialects.attributes import to_attribute
 from tilewright._dialects.context import mlir_context
 from tilewright._passes.manager import run_passes, step_name
 from tilewright._passes.pipeline import PIPELINE
@@ -37,7 +38,7 @@ def print_ir(module, locations=True):
 
 
 @functools.lru_cache(maxsize=8)
-def stages(text, reparses=True, small_indices=True):
+def stages(text, reparses=True, small_indices=True, refuted=()):
     """The name and the program of the input, and of each step that changes the module.
 
     With `reparses`, each pass gets the parsed text of the one before, locations included.
@@ -50,6 +51,8 @@ def stages(text, reparses=True, small_indices=True):
         attributes = next(tile.kernels(module.operation)).attributes
         if not small_indices and tile.SMALL_INDICES in attributes:
             del attributes[tile.SMALL_INDICES]
+        if refuted:
+            attributes[tile.REFUTED] = to_attribute(refuted)
         found = [("the front end", Program(module))]
         for step in PIPELINE:
             run_passes(module, [step])
@@ -64,10 +67,14 @@ def check_every_pass(text, arguments, reparses=True):
     """Assert that no pass changes what the module `text` does to copies of `arguments`."""
     types = [name for name in ("bf16", "f16", "tf32", "f32") if re.search(rf'[x<" ]{name}\b', text)]
     tolerance = TOLERANCES[types[0] if types else "f64"]
-    try:
-        _check(stages(text, reparses), arguments, tolerance)
-    except GuardFailed:
-        _check(stages(text, reparses, small_indices=False), arguments, tolerance)
+    refuted = ()
+    while True:
+        try:
+            return _check(stages(text, reparses, refuted=refuted), arguments, tolerance)
+        except GuardFailed as guard:
+            if guard.claim is None:
+                return _check(stages(text, reparses, small_indices=False), arguments, tolerance)
+            refuted += (guard.claim,)
 
 
 def _check(programs, arguments, tolerance):

@@ -6,7 +6,7 @@ from dataclasses import replace
 import tilewright._builder as build
 from tilewright._builder.promotion import check_fits, integer_range
 from tilewright._builder.values import Number, Value, apply, as_value
-from tilewright._core import dtypes
+from tilewright._core import dtypes, symbolic
 from tilewright._core.dtypes import DType, as_dtype
 from tilewright._core.errors import Error
 
@@ -58,9 +58,30 @@ def _cast_toward_zero(value: Value, target: DType, rounding: object) -> Value:
 def coerce(operand: object, dtype: DType) -> Value:
     """A cast that the user did not write. It refuses a Python integer that would wrap."""
     value = as_value(operand)
-    if value.is_weak and isinstance(value.number, int):
-        check_fits(value.number, dtype)
+    expect_fit(value, dtype)
     return cast(value, dtype)
+
+
+def expect_fit(value: Value, dtype: DType, *, below: bool = True, above: bool = True) -> None:
+    """Refuse a Python integer that `dtype` cannot hold: now, or else when its value is known.
+
+    `below` and `above` say on which sides a run-time one would show in the result.
+    """
+    if not (value.is_weak and value.dtype.is_integer and dtype.is_integer):
+        return
+    if value.number is not None:
+        check_fits(value.number, dtype)
+        return
+    (low, high), (least, most) = integer_range(dtype), integer_range(value.dtype)
+    if value.symbolic is not None:
+        known = symbolic.interval(value.symbolic)
+        least, most = max(least, known[0]), min(most, known[1])
+    bounds = [("ge", low)] * (below and least < low) + [("le", high)] * (above and most > high)
+    # What the device counts, such as a loop's turns, is not worth a test against 32 bits.
+    if bounds and (dtype.bits < 32 or build.current().hoist(value.handle)):
+        message = f"an integer is out of range for {dtype}: cast the other operand to a wider type"
+        for relation, bound in bounds:
+            build.require(build.compare(relation, value, bound), message)
 
 
 def bitcast(operand: object, dtype: object) -> Value:

@@ -9,8 +9,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 import tilewright._builder as build
-from tilewright._builder.casts import cast, coerce
-from tilewright._builder.promotion import check_fits, fits, promote, widened
+from tilewright._builder.casts import cast, coerce, expect_fit
+from tilewright._builder.promotion import fits, promote, widened
 from tilewright._builder.shapes import broadcast, broadcast_to
 from tilewright._builder.values import Value, apply, as_value
 from tilewright._core import dtypes, symbolic
@@ -46,7 +46,9 @@ def _arith(name: str, *operands: Value) -> Value:
 
 
 def _remainder(lhs: Value, rhs: Value) -> Value:
-    return lhs - lhs // rhs * rhs
+    rest = lhs - lhs // rhs * rhs
+    is_size = rhs.symbolic is not None and symbolic.is_at_most(0, rhs.symbolic)
+    return rest if is_size or rhs.number is not None else where(rhs == 0, 0, rest)
 
 
 def _float_divmod(lhs: Value, rhs: Value) -> tuple[Value, Value]:
@@ -175,8 +177,8 @@ def binary(symbol: str, left: object, right: object) -> Value:
 
     working = _working_dtype(dtype, (lhs, rhs), is_narrow=row.is_narrow)
     for operand in (lhs, rhs):
-        if operand.is_weak and operand.number is not None:
-            check_fits(operand.number, dtype)
+        if operand is lhs or operand.number is not None or symbol not in ("//", "**", "<<", ">>"):
+            expect_fit(operand, dtype, below=symbol != "max", above=symbol != "min")
     lhs, rhs = cast(lhs, working), cast(rhs, working)
     result = _arith(rule, lhs, rhs) if isinstance(rule, str) else rule(lhs, rhs)
     return replace(cast(result, dtype), is_weak=is_weak)

@@ -77,11 +77,23 @@ class Rows:
         return cls(offsets, lengths, batch, total)
 
     def at(self, row: Any) -> Row:
+        self.check(row)
         first = as_size(read(self.offsets, row))
         if self.lengths is None:
             return Row(first, as_size(read(self.offsets, row + 1)), self.total)
         length = _clamped(as_size(read(self.lengths, row)), self.total)
         return Row(first, _clamped(first, self.total) + length, self.total)
+
+    def check(self, row: Any) -> None:
+        """Assert that a row, or each of a tile of rows, lies in the values and before the next."""
+        count, total = from_size(self.count), from_size(self.total)
+        first, after = read(self.offsets, row), read(self.offsets, row + 1)
+        is_sound = (first >= 0) & (first <= after) & (after <= total)
+        if self.lengths is not None:
+            length, after = read(self.lengths, row), where(row + 1 < count, after, total)
+            is_sound = (first >= 0) & (length >= 0) & (length <= after - first) & (after <= total)
+        message = f"'{self.offsets.array.name}' must rise from row to row, within the values"
+        require(is_sound | (row < 0) | (row >= count), message)
 
     def name_length(self, name: str, row: Any, length: Size) -> Size:
         """Make `name` the length of `row`, and the label of a whole axis that long."""
@@ -120,6 +132,9 @@ class Shares:
     def of(self, program: Value) -> tuple[Value, Value, Size]:
         """A program's row, its number among the row's programs, and how many those are."""
         rows, programs = as_value(from_size(self.rows.count)), from_size(self.programs)
+
+        # Wrong offsets could hide their row from the search.
+        self.rows.check(program)
 
         def narrow(state: tuple[Any, Any]) -> tuple[Any, Any]:
             low, span = state

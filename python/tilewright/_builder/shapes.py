@@ -152,13 +152,11 @@ def gather(value: Value, indices: Value, axis: int) -> Value:
     return replace(result, ragged=frozenset((1, *result.sizes)))
 
 
-def gather_or_zero(value: Value, indices: Value, axis: int) -> Value:
-    """An index out of range gives 0 as data, so that a `where` around it can replace that."""
+def take_along(value: Value, indices: Value, axis: int) -> Value:
+    """`gather`, by indices that are a user's."""
     if array_rules() or not indices.dtype.is_integer:
         return gather(value, indices, axis)
-    is_inside = (indices >= 0) & (indices < from_size(value.sizes[axis]))
-    picked = gather(value, build.where(is_inside, indices, 0), axis)
-    return build.where(is_inside, picked, cast(0, picked.dtype))
+    return gather(value, _checked(indices, value.sizes[axis]), axis)
 
 
 def _with(sizes: Sizes, axis: int, size: Size) -> Sizes:

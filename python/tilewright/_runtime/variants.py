@@ -33,6 +33,7 @@ class Specialization:
     config: tile.Config
     target: str
     small_indices: bool
+    refuted: tuple[str, ...] = ()
 
     @staticmethod
     def of(call: Call, config: tile.Config, target: Target) -> "Specialization":
@@ -52,7 +53,14 @@ class Specialization:
         function.attributes["tile.target"] = to_attribute(self.target)
         if self.small_indices:
             function.attributes[tile.SMALL_INDICES] = to_attribute(None)
+        if self.refuted:
+            function.attributes[tile.REFUTED] = to_attribute(self.refuted)
         return module
+
+    def without(self, guard: GuardFailed) -> "Specialization":
+        if guard.claim is None:
+            return dataclasses.replace(self, small_indices=False)
+        return dataclasses.replace(self, refuted=(*self.refuted, guard.claim))
 
     def lower(self, kernel: Inlined, after: Callable[[str, ir.Module], None]) -> ir.Module:
         module = self.apply(kernel)
@@ -144,17 +152,18 @@ class Candidate:
 
     @staticmethod
     def of(call: Call, config: tile.Config, target: Target, workers: int = 1) -> "Candidate":
-        def with_indices(specialization: Specialization) -> Candidate:
+        def planned(specialization: Specialization) -> Candidate:
             variant = Variant.get(call.kernel, specialization, workers)
-            steps = variant.program.launches(call.arguments, target.multiprocessors)
+            try:
+                steps = variant.program.launches(call.arguments, target.multiprocessors)
+            except GuardFailed as guard:
+                if (weaker := specialization.without(guard)) == specialization:
+                    raise
+                return planned(weaker)
             allocations = [step for step in steps if isinstance(step, Allocation)]
             return Candidate(variant, allocations, [s for s in steps if isinstance(s, Launch)])
 
-        specialization = Specialization.of(call, config, target)
-        try:
-            candidate = with_indices(specialization)
-        except GuardFailed:
-            candidate = with_indices(dataclasses.replace(specialization, small_indices=False))
+        candidate = planned(Specialization.of(call, config, target))
         if not config.persistent and any(n.programs > MAX_PROGRAMS for n in candidate.launches):
             return Candidate.of(call, dataclasses.replace(config, persistent=True), target, workers)
         return candidate

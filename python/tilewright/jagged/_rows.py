@@ -138,6 +138,7 @@ def _row(x: Jagged, row: int) -> Any:
 def _invert(spec: ArraySpec, _: int) -> None:
     offsets, steps = build.array("offsets", [None], spec.dtype), build.scalar("steps", dtypes.int64)
     out = build.array("out", [symbolic.variable("total")], spec.dtype)
+    rows = Rows(offsets, None, symbolic.maximum(offsets.sizes[0] - 1, 0), out.sizes[0])
     at, entries = shapes.iota(out.sizes[0]), offsets.shape[0]
 
     def halve(step: Value, passed: Value) -> Value:
@@ -147,11 +148,15 @@ def _invert(spec: ArraySpec, _: int) -> None:
 
     passed = build.for_loop(0, steps, 1, halve, at * 0)
     out.store(tl.where(passed < entries, passed - 1, -1))
+    # The lanes share the rows among them.
+    lanes = build.from_size(symbolic.maximum(rows.total, 1))
+    build.for_loop(0, entries, lanes, lambda first, _: rows.check(at + first), None)
 
 
 def _extents(rows: Rows, numbers: Value) -> tuple[Value, Value]:
     """`Rows.at` for a tile of rows: their starts and their lengths."""
     total = build.from_size(rows.total)
+    rows.check(numbers)
 
     def clamped(vector: build.View, index: Value) -> Value:
         return tl.minimum(tl.maximum(ragged.read(vector, index), 0), total)

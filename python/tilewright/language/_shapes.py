@@ -92,9 +92,9 @@ def broadcast(input: ValueLike, other: ValueLike) -> tuple[Value, ...]:
 
 @method
 def gather(src: ValueLike, index: ValueLike, axis: int) -> Value:
-    """Pick lanes along `axis`, as NumPy's `take_along_axis`. An index out of range gives 0."""
+    """Pick lanes along `axis`, as NumPy's `take_along_axis`. Indices count as in `src[index]`."""
     value = as_value(src)
-    return shapes.gather_or_zero(value, as_value(index), as_axis(axis, value.ndim))
+    return shapes.take_along(value, as_value(index), as_axis(axis, value.ndim))
 
 
 @method

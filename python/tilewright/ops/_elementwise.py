@@ -112,6 +112,10 @@ def _plus(x: Tile, y: Tile, *, alpha: float | None) -> Tile:
     check_factor(alpha, "alpha", x, y)
     if x.dtype == y.dtype == tw.bool:
         return x | y if alpha is None else x | y & (alpha != 0)
+    if x.dtype.is_integer and (y.dtype.is_integer or y.dtype == tw.bool):
+        # PyTorch wraps the numbers, where a kernel would refuse one that does not fit.
+        y = y.to(x.dtype) if y.is_weak else y
+        alpha = alpha if alpha is None else tl.cast(alpha, (x + y).dtype)
     return x + y if alpha is None else x + alpha * wide_beside(y, x)
 
 

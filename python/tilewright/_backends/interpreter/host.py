@@ -150,11 +150,16 @@ def _multiprocessors(op: ir.OpView, decoder: Decoder) -> Evaluate:
 @rule("tile.assume")
 def _assume(op: ir.OpView, decoder: Decoder) -> Evaluate:
     low, high = get_attribute(op, "low"), get_attribute(op, "high")
+    claim = get_attribute(op, "claim")
 
     def evaluate(frame: Frame, source: Any) -> Any:
         if not low <= int(lanes_of(source)) <= high:
-            failure = GuardFailed if frame.position is None else Error
-            raise failure(f"{lanes_of(source)} was assumed to lie between {low} and {high}")
+            message = f"{lanes_of(source)} was assumed to lie between {low} and {high}"
+            if frame.position is not None:
+                raise Error(message)
+            failure = GuardFailed(message)
+            failure.claim = claim
+            raise failure
         return source
 
     return evaluate

@@ -10,6 +10,9 @@ from tilewright._core.errors import Error
 class GuardFailed(Error):  # noqa: N818 (it reads as what happened)
     """A guard on the host does not hold, so this variant cannot take these arguments."""
 
+    claim: str | None = None
+    """The guard's own name, unless it only says that indices are small."""
+
 
 SCRATCH_ALIGNMENT = 128
 """Of each row of a scratch array, in bytes."""

@@ -22,6 +22,7 @@ from tilewright._dialects.tile.dialect import (
     DescriptorType,
     PointerType,
     Tile,
+    TileOp,
     ViewType,
 )
 from tilewright._dialects.tile.graph import (
@@ -53,6 +54,7 @@ from tilewright._dialects.tile.host import (
 )
 from tilewright._dialects.tile.kernel import (
     MASKED,
+    REFUTED,
     SMALL_INDICES,
     ArrayFacts,
     Config,
@@ -105,6 +107,7 @@ __all__ = [
     "DOT_PRECISIONS",
     "GRAPH",
     "MASKED",
+    "REFUTED",
     "SMALL_INDICES",
     "STRIDES",
     "AccessOp",
@@ -165,6 +168,7 @@ __all__ = [
     "StoreOp",
     "StrideOp",
     "Tile",
+    "TileOp",
     "TileViewOp",
     "TransposeOp",
     "UnsqueezeViewOp",

@@ -69,7 +69,7 @@ def accumulator_dtype(operand: DType) -> DType:
     return dtypes.float32 if operand.is_float else dtypes.int32
 
 
-class DotOp(TileOp, name="dot", traits=[Pure]):
+class DotOp(TileOp, name="dot", traits=[Pure], overhang="own"):
     """`lhs @ rhs + accumulator`, for tiles of rank 2, or of rank 3 with a leading batch axis.
 
     Operands of up to 32 bits accumulate in 32, and integers are signed. The optional `precision`
@@ -99,7 +99,7 @@ class DotOp(TileOp, name="dot", traits=[Pure]):
         expect(precision in DOT_PRECISIONS, f"has precision {precision!r}, not {DOT_PRECISIONS}")
 
 
-class CombinerOp(TileOp, traits=[Pure]):
+class CombinerOp(TileOp, traits=[Pure], overhang="own"):
     tile: Result
     source: Operand
     combiner: ir.StringAttr
@@ -133,7 +133,7 @@ class ScanOp(CombinerOp, name="scan"):
     """Combine each lane with the data lanes before it, or after it if `reverse` is true."""
 
 
-class CustomCombinerOp(MixedOp, traits=[Pure]):
+class CustomCombinerOp(MixedOp, traits=[Pure], overhang="own"):
     axis: ir.IntegerAttr
     body: ir.Region
 
@@ -165,14 +165,14 @@ class ScanWithOp(CustomCombinerOp, name="scan_with"):
     """Scan several tiles together with an associative `body`. It takes `reverse` as `scan` does."""
 
 
-class YieldOp(MixedSinkOp, name="yield", traits=[Pure, ir.IsTerminatorTrait]):
+class YieldOp(MixedSinkOp, name="yield", traits=[Pure, ir.IsTerminatorTrait], overhang="ignored"):
     """End the body of a `reduce_with` or a `scan_with`."""
 
     def check(self) -> None:
         expect(isinstance(self.parent.opview, CustomCombinerOp), "must end a combiner's body")
 
 
-class LibdeviceOp(TileOp, name="libdevice", traits=[Pure]):
+class LibdeviceOp(TileOp, name="libdevice", traits=[Pure], overhang="spreads"):
     """An elementwise function of f32 or f64 for which upstream has no op."""
 
     tile: Result
@@ -191,7 +191,7 @@ class LibdeviceOp(TileOp, name="libdevice", traits=[Pure]):
         )
 
 
-class InlineAsmOp(MixedOp, name="inline_asm", traits=[Pure]):
+class InlineAsmOp(MixedOp, name="inline_asm", traits=[Pure], overhang="spreads"):
     """Apply PTX to each group of `pack` lanes, with LLVM's `constraints`.
 
     The optional `reference` names the Python function that the interpreter runs instead.
@@ -210,7 +210,7 @@ class InlineAsmOp(MixedOp, name="inline_asm", traits=[Pure]):
         expect(pack > 0 and pack & (pack - 1) == 0, "needs a `pack` that is a power of two")
 
 
-class PrintOp(MixedSinkOp, name="print", traits=[Writes]):
+class PrintOp(MixedSinkOp, name="print", traits=[Writes], overhang="ignored"):
     """Print `text` and then the operands. `unsigned` lists those to read as unsigned."""
 
     text: ir.StringAttr
@@ -224,7 +224,7 @@ class PrintOp(MixedSinkOp, name="print", traits=[Writes]):
         )
 
 
-class AssertOp(TileOp, name="assert", traits=[ReadsAndWrites]):
+class AssertOp(TileOp, name="assert", traits=[ReadsAndWrites], overhang="own"):
     """Stop with `message` unless every data lane of `condition` is true.
 
     Outside a grid it is checked on the host, before anything is launched.

@@ -1,6 +1,6 @@
 """The dialect and its types."""
 
-from typing import Any
+from typing import Any, Literal, TypeAlias, cast
 
 from tilewright._core import dtypes
 from tilewright._core.dtypes import DType
@@ -15,8 +15,20 @@ class Tile(ext.Dialect, name="tile"):  # type: ignore[call-arg]
     """Programs over views of arrays and over tiles, with `arith`, `math`, `scf` and `func`."""
 
 
+Overhang: TypeAlias = Literal["spreads", "ignored", "own"]
+"""What an op does with overhang: its results get that of every operand, lane by lane; no result
+depends on it; or `tile-mask-padding` has a rule for the op."""
+
+
 class TileOp(Op, dialect=Tile):
-    pass
+    OVERHANG = cast("Overhang | None", None)  # An annotation here would declare a field.
+
+    def __init_subclass__(cls, overhang: Overhang | None = None, **options: Any) -> None:
+        if overhang is not None:
+            cls.OVERHANG = overhang
+        if "name" in options and cls.OVERHANG is None:
+            raise TypeError(f"tile.{options['name']} must say what it does with overhang")
+        super().__init_subclass__(**options)
 
 
 class ViewType(Tile.Type, name="view"):  # type: ignore[call-arg, name-defined]

@@ -54,7 +54,7 @@ class RestrideOp(ShapeOp, name="restride"):
         expect(0 in shape or 0 <= low <= high < lanes, "reaches outside its source")
 
 
-class BufferOp(TileOp, name="buffer", traits=[Writes]):
+class BufferOp(TileOp, name="buffer", traits=[Writes], overhang="ignored"):
     """A new array of a graph, with any contents. Its `strides` leave no gaps."""
 
     array: Result
@@ -67,7 +67,7 @@ class BufferOp(TileOp, name="buffer", traits=[Writes]):
         _integers(self.strides, len(shape))
 
 
-class WindowOp(TileOp, name="window", traits=[Pure]):
+class WindowOp(TileOp, name="window", traits=[Pure], overhang="ignored"):
     """The memory of a graph's array under another `shape`, `offset` and `strides`, in elements.
 
     The result may have labels for its sizes, as the kernel that takes it does.
@@ -88,7 +88,7 @@ class WindowOp(TileOp, name="window", traits=[Pure]):
             _integers(attribute, len(self.view.type.levels[0]))
 
 
-class FreeOp(TileOp, name="free", traits=[Writes]):
+class FreeOp(TileOp, name="free", traits=[Writes], overhang="ignored"):
     """A graph has no more use for `array`, and lets go of it."""
 
     array: Operand

@@ -10,6 +10,7 @@ scalar `tile.unsigned`. Specialising for a launch adds the rest, all of which is
 | function | `tile.config` | `Config` |
 | function | `tile.target` | a key of `TARGETS`; the default is sm_90 |
 | function | `tile.small_indices` | no size passes `SMALL_INDEX`, and passes may add guards |
+| function | `tile.refuted` | the claims of guards that have failed, which no pass makes again |
 | function | `tile.masked` | `tile-mask-padding` has run, so no lane is overhang any more |
 """
 
@@ -25,6 +26,7 @@ from tilewright._dialects.attributes import from_attribute, get_attribute, to_at
 from tilewright._dialects.locations import error_at
 
 SMALL_INDICES = "tile.small_indices"
+REFUTED = "tile.refuted"
 MASKED = "tile.masked"
 
 

@@ -39,7 +39,7 @@ ATOMIC_ORDERINGS = ("relaxed", "acquire", "release", "acq_rel")
 ATOMIC_SCOPES = ("cta", "gpu", "sys")
 
 
-class AccessOp(TileOp):
+class AccessOp(TileOp, overhang="own"):
     """What loads, stores and atomics share. Each has a `tile`: the value that it moves.
 
     `array` is a view with one level. Without `indices`, lane `i` of the tile is element `i` of the
@@ -164,7 +164,7 @@ class AtomicOp(AccessOp, name="atomic", traits=[ReadsAndWrites]):
         )
 
 
-class BulkOp(TileOp):
+class BulkOp(TileOp, overhang="ignored"):
     def check(self) -> None:
         expect(isinstance(self.descriptor.type, DescriptorType), "expects a descriptor")
         expect_tiles(self.tile)
@@ -194,5 +194,5 @@ class BulkStoreOp(BulkOp, name="bulk_store", traits=[Writes]):
     corner: Sequence[ext.Operand[ir.IntegerType[32]]]
 
 
-class BarrierOp(TileOp, name="barrier", traits=[ReadsAndWrites]):
+class BarrierOp(TileOp, name="barrier", traits=[ReadsAndWrites], overhang="ignored"):
     """Wait until all the threads of this program have finished their earlier accesses."""

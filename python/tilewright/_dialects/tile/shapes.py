@@ -10,7 +10,7 @@ from tilewright._dialects.tile.dialect import TileOp, expect_axis, expect_order,
 from tilewright._dialects.types import element_of, integer, shape_of, with_element
 
 
-class IotaOp(TileOp, name="iota", traits=[Pure]):
+class IotaOp(TileOp, name="iota", traits=[Pure], overhang="ignored"):
     """The integers 0, 1, 2 and so on, as a tile of rank 1."""
 
     tile: Result
@@ -21,7 +21,7 @@ class IotaOp(TileOp, name="iota", traits=[Pure]):
         expect(element_of(self.tile.type) in (integer(32), integer(64)), "gives i32 or i64")
 
 
-class ShapeOp(TileOp, traits=[Pure]):
+class ShapeOp(TileOp, traits=[Pure], overhang="own"):
     tile: Result
     source: Operand
 
@@ -109,7 +109,7 @@ class GatherOp(ShapeOp, name="gather"):
         )
 
 
-class OverhangOp(TileOp, traits=[Pure]):
+class OverhangOp(TileOp, traits=[Pure], overhang="own"):
     """`tile-mask-padding` turns these ops into selects."""
 
     tile: Result

@@ -22,7 +22,7 @@ I64 = ir.IntegerType[64]
 DYNAMIC = "?"
 
 
-class ViewOp(TileOp, traits=[Pure]):
+class ViewOp(TileOp, traits=[Pure], overhang="spreads"):
     view: Result
     source: Operand
     parameters: Sequence[ext.Operand[I64]]

@@ -1,10 +1,11 @@
 """Ops that compute on tensors, beyond the `arith` and `math` that Triton takes."""
 
+import operator
 from collections.abc import Sequence
 from typing import Any
 
 from tilewright._core import dtypes
-from tilewright._core.functions import FUNCTIONS
+from tilewright._core.functions import FUNCTIONS, Function
 from tilewright._core.mlir import ir
 from tilewright._dialects.declare import Operand, Pure, Result, expect
 from tilewright._dialects.tile.dialect import expect_axis
@@ -15,10 +16,16 @@ from tilewright._dialects.types import dtype_of, element_of, shape_of, with_shap
 DOT_PRECISIONS = {"tf32": 0, "tf32x3": 1, "ieee": 2}
 ROUND_TO_NEAREST_EVEN = 1
 
+_ROUNDED_PRODUCT = Function("mul_rn", operator.mul, arity=2)
+"""A product that neither LLVM nor `ptxas` contracts with a sum."""
+
 LIBDEVICE = {
     f"__nv_{function.name}{suffix}": (function, dtype)
     for function in FUNCTIONS.values()
     for suffix, dtype in (("f", dtypes.float32), ("", dtypes.float64))
+} | {
+    "__nv_fmul_rn": (_ROUNDED_PRODUCT, dtypes.float32),
+    "__nv_dmul_rn": (_ROUNDED_PRODUCT, dtypes.float64),
 }
 """The function and the element type of each symbol."""
 

@@ -2,7 +2,7 @@
 
 import ast
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import TypeAlias
@@ -75,6 +75,24 @@ def names_read(node: ast.AST) -> Names:
     return frozenset(names)
 
 
+def values_passed_on(node: ast.AST) -> Names:
+    """The variables whose elements `node` reads, other than to update those same variables."""
+    match node:
+        case ast.Attribute(
+            value=ast.Name(), attr="shape" | "dtype" | "ndim" | "source" | "offsets"
+        ):
+            return frozenset()
+        case ast.Subscript(value=ast.Name(), ctx=ast.Store()):
+            return values_passed_on(node.slice)
+        case ast.Name(id=name, ctx=ast.Load()):
+            return frozenset([name])
+    names = frozenset().union(*map(values_passed_on, ast.iter_child_nodes(node)))
+    match node:
+        case ast.Assign(targets=[ast.Name(id=own)]) | ast.AugAssign(target=ast.Name(id=own)):
+            return names - {own}
+    return names
+
+
 @lru_cache(maxsize=_REMEMBERED_NODES)
 def names_bound(*nodes: ast.AST) -> Names:
     """The variables of the enclosing function that `nodes` may set."""
@@ -122,8 +140,14 @@ class Liveness:
     With `overwrites` off, those that may still be read at all, whatever value they have by then.
     """
 
-    def __init__(self, body: Sequence[ast.stmt], *, overwrites: bool = True) -> None:
-        self._overwrites = overwrites
+    def __init__(
+        self,
+        body: Sequence[ast.stmt],
+        *,
+        overwrites: bool = True,
+        reads: Callable[[ast.AST], Names] = names_read,
+    ) -> None:
+        self._overwrites, self._reads = overwrites, reads
         self.after: dict[ast.stmt, Names] = {}
         self.between_turns: dict[ast.stmt, Names] = {}
         """For each loop, what a later turn or the code after the loop may read."""
@@ -148,27 +172,27 @@ class Liveness:
             case ast.Continue():
                 return targets.head
             case ast.Return() | ast.Raise():
-                return names_read(statement)
+                return self._reads(statement)
             case ast.If(test=test, body=then, orelse=otherwise):
                 sides = (self._block(side, live, targets) for side in (then, otherwise))
-                return names_read(test).union(*sides)
+                return self._reads(test).union(*sides)
             case ast.For() | ast.While():
                 return self._before_loop(statement, live, targets)
             case ast.Assign(targets=assigned) if self._overwrites:
-                return live - names_bound(*assigned) | names_read(statement)
+                return live - names_bound(*assigned) | self._reads(statement)
             case ast.AnnAssign(target=target, value=ast.expr()) if self._overwrites:
-                return live - names_bound(target) | names_read(statement)
-        return live | names_read(statement)
+                return live - names_bound(target) | self._reads(statement)
+        return live | self._reads(statement)
 
     def _before_loop(self, loop: ast.For | ast.While, live: Names, targets: _Targets) -> Names:
         head = self._block(loop.orelse, live, targets)
         counters: Names = frozenset()
         if isinstance(loop, ast.While):
-            head |= names_read(loop.test)
+            head |= self._reads(loop.test)
         elif self._overwrites:
             counters = names_bound(loop.target)
         # Liveness only ever flows back to the head once, so the second pass sees the fixed point.
         for _ in range(2):
             head |= self._block(loop.body, head, _Targets(live, head)) - counters
         self.between_turns[loop] = head | live | self._captured
-        return head | names_read(loop.iter) if isinstance(loop, ast.For) else head
+        return head | self._reads(loop.iter) if isinstance(loop, ast.For) else head

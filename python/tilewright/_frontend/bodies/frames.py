@@ -283,6 +283,13 @@ class Frame:
 
     def write(self, name: str, value: Any) -> None:
         if name in self.outputs:
+            is_helper = self is not self.evaluation.frames[0]
+            if is_helper and self.definition.may_mean_a_copy(self.statement, name):
+                raise Error(
+                    f"`{name}` is a view of the caller's array, so this would overwrite the array",
+                    remedy=f"give the new value another name; to store it too, assign that to "
+                    f"`{name}` last",
+                )
             self.variables[name].store(value)
         elif name not in self.names and self.parent is not None:
             self.parent.write(name, value)

@@ -64,6 +64,23 @@ class Definition:
     def _mentions(self) -> flow.Liveness:
         return flow.Liveness(self.body, overwrites=False)
 
+    def may_mean_a_copy(self, statement: ast.stmt, parameter: str) -> bool:
+        """Whether `statement` assigns to `parameter` for the sake of what is computed from it.
+
+        In a function with no result, `+=` updates an array as it does in Python.
+        """
+        has_result = any(isinstance(n, ast.Return) and n.value for n in ast.walk(self.node))
+        if isinstance(statement, ast.AugAssign) and not has_result:
+            return False
+        later = self._uses.after[statement]
+        if any(isinstance(n, ast.NamedExpr) for n in ast.walk(statement)):
+            later |= {parameter}
+        return parameter in later
+
+    @cached_property
+    def _uses(self) -> flow.Liveness:
+        return flow.Liveness(self.body, overwrites=False, reads=flow.values_passed_on)
+
     @cached_property
     def unsupported_nodes(self) -> list[Any]:
         return [node for node in ast.walk(self.node) if type(node) in UNSUPPORTED]

@@ -1,5 +1,6 @@
 """A plan as IR: declare the arguments, and in each round load, run the body and store."""
 
+import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -66,11 +67,14 @@ class Program(bodies.Conventions):
                 self.most_runs = int(refusal.but_one and self.most_runs > 1)
             except SizeMismatch as mismatch:
                 pair = mismatch.lhs, mismatch.rhs
-                if pair in self._equations or not _seem_equal(*pair):
+                if not self._may_equate(*pair):
                     raise placed(self._unpaired(mismatch), mismatch.spans or [self.place]) from None
                 self._equations[pair] = mismatch.message
             except Error as error:
                 raise placed(error, [self.place]) from None
+
+    def _may_equate(self, lhs: Size, rhs: Size) -> bool:
+        return (lhs, rhs) not in self._equations and _seem_equal(lhs, rhs)
 
     def check_dot(self, lhs: Any, rhs: Any) -> None:
         if self.frame.runs and min(getattr(x, "ndim", 0) for x in (lhs, rhs)) > 1:
@@ -214,6 +218,11 @@ class Program(bodies.Conventions):
             return shapes.broadcast_to(value, sizes)
         except Error:
             message = f"the body returns a tile of shape {list(value.sizes)} for {list(sizes)}"
+            for pair in zip(
+                *([n for n in s if n != 1] for s in (sizes, value.sizes)), strict=False
+            ):
+                if pair[0] != pair[1] and self._may_equate(*pair):
+                    raise SizeMismatch(message, *pair) from None
             is_permuted = Counter(value.sizes) == Counter(sizes)
             remedy = "reorder its axes with tl.trans" if is_permuted else None
             raise self.expression.error(message, *piece.axes, remedy=remedy) from None
@@ -353,11 +362,18 @@ def left_out(expression: Expression, axis: Axis) -> Error:
 
 
 def _seem_equal(lhs: Size, rhs: Size) -> bool:
-    """As `x[1:]` and `x[:-1]` do in length, or `x[::2]` and `x[1::2]`. Each launch checks it."""
-    names = symbolic.variables(lhs)
-    if len(names) != 1 or names != symbolic.variables(rhs):
-        return False
-    return any(symbolic.substitute(lhs - rhs, dict.fromkeys(names, n)) == 0 for n in (999, 1000))
+    """Whether two sizes agree on long, unrelated axes. Each launch checks that they do.
+
+    So do the lengths of `x[1:]` and `x[:-1]`, of `x[::2]` and `x[1::2]`, and of `x[:k]` and `k`.
+    """
+    names = sorted(symbolic.variables(lhs) | symbolic.variables(rhs))
+    written = {name: int(name) for name in names if name.isdecimal()}
+    free = [name for name in names if name not in written]
+    for order, parity in itertools.product((free, free[::-1]), (0, 1)):
+        sizes = {name: (1009 + 7919 * n * n) * 2**10 + parity for n, name in enumerate(order)}
+        if symbolic.substitute(lhs - rhs, sizes | written) == 0:
+            return True
+    return False
 
 
 def _for_long_axes(size: Size) -> Size:

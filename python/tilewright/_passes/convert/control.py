@@ -16,7 +16,7 @@ from tilewright._passes.convert.ops import apply, compare, resize, width_of
 from tilewright._passes.rewriting import before, blocks_of, sources_of, terminator, walk
 
 _INTEGER_OPS = "addi subi muli andi ori xori maxsi minsi maxui minui cmpi extsi extui trunci"
-_FLOAT_OPS = "addf subf mulf maximumf minimumf maxnumf minnumf cmpf"
+_FLOAT_OPS = "addf subf maximumf minimumf maxnumf minnumf cmpf"
 _REGISTER_BITS = 32
 
 

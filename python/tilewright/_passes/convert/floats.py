@@ -5,12 +5,14 @@ import math
 from tilewright._core import dtypes
 from tilewright._core.functions import FUNCTIONS
 from tilewright._core.mlir import ir
-from tilewright._dialects import tile, tt
+from tilewright._dialects import tt
 from tilewright._dialects.attributes import get_attribute
 from tilewright._dialects.types import dtype_of
+from tilewright._passes import fastmath
 from tilewright._passes.convert.casts import convert_float, widen
 from tilewright._passes.convert.lowering import Lowering, rule
 from tilewright._passes.convert.ops import apply, compare, is_nan
+from tilewright._passes.convert.precision import may_approximate, may_flush
 
 _SYMBOLS = {(function.name, dtype): symbol for symbol, (function, dtype) in tt.LIBDEVICE.items()}
 _NAMES = {function.op: function.name for function in FUNCTIONS.values() if function.op}
@@ -25,27 +27,36 @@ _NATIVE = {
 def _function(lowering: Lowering, op: ir.OpView, *operands: ir.Value) -> ir.Value:
     name = _NAMES.get(op.name) or get_attribute(op, "function")
     values = [widen(operand, lowering.target) for operand in operands]
-    dtype = dtype_of(values[0].type)
-    if name in ("exp", "exp2") and lowering.precision.allows_fast(op):
+    if name in ("exp", "exp2") and may_approximate(op):
         power = apply("arith.mulf", *values, math.log2(math.e)) if name == "exp" else values[0]
-        result = apply("math.exp2", power)
-    elif (name, dtype) in _NATIVE:
-        result = apply(_NATIVE[name, dtype], *values)
+        result = apply("math.exp2", power) if may_flush(op) else _call("exp2", power)
+    elif native := _NATIVE.get((name, dtype_of(values[0].type))):
+        result = apply(native, *values)
     else:
-        symbol = _SYMBOLS[name, dtype]
-        result = apply(
-            tt.ExternElementwiseOp, *values, symbol=symbol, libname="", libpath="", pure=True
-        )
+        result = _call(name, *values)
     return convert_float(result, dtype_of(op.result.type), lowering.target)
+
+
+def _call(name: str, *values: ir.Value) -> ir.Value:
+    symbol = _SYMBOLS[name, dtype_of(values[0].type)]
+    return apply(tt.ExternElementwiseOp, *values, symbol=symbol, libname="", libpath="", pure=True)
+
+
+@rule("arith.mulf")
+def _multiply(lowering: Lowering, op: ir.OpView, lhs: ir.Value, rhs: ir.Value) -> ir.Value:
+    if not lowering.contraction.must_round(op):
+        return apply(op.name, lhs, rhs)
+    product = _call("mul_rn", widen(lhs, lowering.target), widen(rhs, lowering.target))
+    return convert_float(product, dtype_of(op.result.type), lowering.target)
 
 
 @rule("arith.divf")
 def _divide(lowering: Lowering, op: ir.OpView, lhs: ir.Value, rhs: ir.Value) -> ir.Value:
-    if lowering.precision.is_in_softmax(op) and isinstance(op.rhs.owner, tile.BroadcastOp):
+    dtype = dtype_of(op.result.type)
+    if dtype == dtypes.float32 and fastmath.allows(op, "arcp"):
         # Triton moves the reciprocal before the broadcast, so a row divides only once.
         return apply("arith.mulf", lhs, apply(op.name, 1.0, rhs))
-    dtype = dtype_of(op.result.type)
-    if dtype == dtypes.float64 or lowering.precision.allows_fast(op):
+    if dtype == dtypes.float64 or may_approximate(op):
         return apply(op.name, lhs, rhs)
     quotient = apply(tt.PreciseDivFOp, widen(lhs, lowering.target), widen(rhs, lowering.target))
     return convert_float(quotient, dtype, lowering.target)

@@ -10,7 +10,7 @@ from tilewright._dialects import tile
 from tilewright._dialects.locations import error_at, to_spans
 from tilewright._dialects.types import shape_of
 from tilewright._passes.analysis.ranges import Ranges
-from tilewright._passes.convert.precision import Precision
+from tilewright._passes.convert.precision import Contraction
 from tilewright._passes.rewriting import walk
 
 Rule: TypeAlias = Callable[..., Any]
@@ -35,7 +35,7 @@ class Lowering:
     def __init__(self, grid: tile.GridOp, target: Target, ranges: Ranges) -> None:
         self.target = target
         self.ranges = ranges
-        self.precision = Precision(grid)
+        self.contraction = Contraction(grid)
         self.has_scan = bool(walk(grid, tile.ScanOp | tile.ScanWithOp))
         self._values: dict[ir.Value, ir.Value] = {}
 

@@ -14,6 +14,7 @@ from tilewright._dialects.types import element_of, integer, shape_of, with_eleme
 from tilewright._passes import rewriting
 from tilewright._passes.analysis.involvement import bound_axes, index_axes
 from tilewright._passes.analysis.symbols import Lanes
+from tilewright._passes.building import compare, filled, select
 from tilewright._passes.emitter import Emitter
 from tilewright._passes.masking.regrouping import regroup
 from tilewright._passes.masking.state import Conditions, Masks, by_axes, distinct, moved
@@ -25,13 +26,22 @@ _RULES: dict[type, Rule] = {}
 
 
 def apply(masks: Masks, op: ir.OpView) -> None:
-    if rule := _RULES.get(type(op)):
+    if isinstance(op, tile.TileOp) and op.OVERHANG != "own":
+        if op.OVERHANG == "spreads":
+            _spread(masks, op)
+    elif rule := _RULES.get(type(op)):
         rule(masks, op)
-    elif rewriting.is_elementwise(op) or isinstance(op, tile.ViewOp | tile.AssumeOp):
-        for result in op.results:
-            masks.set(result, masks.of(*op.operands))
-        if op.name in ZERO_KEEPING:
-            masks.zeros[op.result] = masks.zeros.get(op.operands[0], ())
+    elif rewriting.is_elementwise(op):
+        _spread(masks, op)
+    elif not op.has_trait(ir.IsTerminatorTrait):
+        raise error_at(op, f"tile-mask-padding has no rule for {op.name}")
+
+
+def _spread(masks: Masks, op: ir.OpView) -> None:
+    for result in op.results:
+        masks.set(result, masks.of(*op.operands))
+    if op.name in ZERO_KEEPING:
+        masks.zeros[op.result] = masks.zeros.get(op.operands[0], ())
 
 
 def _rule(*op_classes: type) -> Callable[[Rule], Rule]:
@@ -40,6 +50,18 @@ def _rule(*op_classes: type) -> Callable[[Rule], Rule]:
         return rule
 
     return register
+
+
+@_rule(arith.DivSIOp, arith.DivUIOp, arith.FloorDivSIOp, arith.RemSIOp, arith.RemUIOp)
+def _divide(masks: Masks, op: ir.OpView) -> None:
+    """Upstream takes a divisor to be nonzero, and folds `x // x` to 1. Here `x // 0` is 0."""
+    _spread(masks, op)
+    divisor = op.operands[1]
+    if (known := masks.symbols.ranges.of(divisor)).low <= 0 <= known.high:
+        with rewriting.before(op):
+            is_zero = compare("eq", divisor, filled(divisor, 0))
+            op.operands[0] = select(is_zero, filled(divisor, 0), op.operands[0])
+            op.operands[1] = select(is_zero, filled(divisor, 1), divisor)
 
 
 @_rule(func.CallOp)

@@ -25,7 +25,7 @@ from tilewright._passes.analysis.symbols import Symbols
 from tilewright._passes.base import Pass
 from tilewright._passes.planning import Profile
 from tilewright._passes.tiling.cutting import Cutter
-from tilewright._passes.tiling.rescaling import Running, make_running
+from tilewright._passes.tiling.rescaling import Running, allow_reciprocals, make_running
 from tilewright._passes.tiling.splitting import split
 from tilewright._passes.tiling.spreading import spread_rows
 from tilewright._passes.tiling.tiler import Tiler
@@ -143,6 +143,7 @@ def _separate_host(kernel: func.FuncOp) -> None:
 
 def _make_running(kernel: func.FuncOp, streamed: set[str]) -> list[Running]:
     rewriting.remove_dead_code(kernel)
+    allow_reciprocals(kernel)
     declarations, running = rewriting.walk(kernel, tile.AxisOp), []
     for found in rescalings(kernel):
         label = ended_axis(found.peak)
@@ -152,6 +153,6 @@ def _make_running(kernel: func.FuncOp, streamed: set[str]) -> list[Running]:
             own = (
                 a for a in declarations if a.label.value == label and a.operation.block in around
             )
-            running.append(make_running(found, next(own).size))
+            running.append(make_running(found, next(own).size, len(running)))
     rewriting.remove_dead_code(kernel)
     return running

@@ -1,17 +1,22 @@
 """The running rescale, by which a maximum and the sums that it steadies share one loop."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from tilewright._core import mlir
 from tilewright._core.mlir import arith, ir
 from tilewright._dialects import tile
 from tilewright._dialects.attributes import from_attribute
 from tilewright._dialects.constants import constant_value
-from tilewright._dialects.types import dtype_of, shape_of, with_shape
-from tilewright._passes import rewriting
+from tilewright._dialects.types import dtype_of, integer, shape_of, with_shape
+from tilewright._passes import fastmath, rewriting
 from tilewright._passes.analysis.reductions import Follower, Rescaling
 from tilewright._passes.building import apply, broadcast, clone, compare, filled, reduce, select
 from tilewright._passes.tiling.scales import unscaled
+
+HUGE = 2.0**27
+"""From here on, the rounding error of a power of 2 could push its weights out of f16's range."""
 
 
 @dataclass
@@ -21,24 +26,50 @@ class Running:
     peak: ir.Value
     rate: ir.Value | None
     """If the logits are still to be scaled, the positive scale times log2(e)."""
+    is_approximate: bool
+    """Whether the followers hide the error of a fast exponential."""
     weights: ir.Value = None
     followers: dict[ir.Value, int] = field(default_factory=dict)
     """Their results, and the operand by which the weights come in."""
 
-    def weigh(self, logits: ir.Value, shift: ir.Value, axis: int) -> ir.Value:
-        axes = [a for a in range(len(shape_of(logits.type))) if a != axis]
+    def weigh(self, logits: ir.Value, shift: ir.Value, axes: Sequence[int]) -> ir.Value:
+        """`axes` are those of `logits` that `shift` has."""
         if self.rate is None:
-            return apply("math.exp", apply("arith.subf", logits, broadcast(shift, logits, axes)))
-        # In this form each lane costs one fused multiply-add.
-        scaled, shift = (apply("arith.mulf", x, broadcast(self.rate, x)) for x in (logits, shift))
-        return apply("math.exp2", apply("arith.subf", scaled, broadcast(shift, logits, axes)))
+            return self._exp("exp", apply("arith.subf", logits, broadcast(shift, logits, axes)))
+        # One fused multiply-add for each lane. The rounding of `offset` scales a row's weights
+        # alike, and `make_running` divides that out.
+        rate = self._rate_at(shift)
+        offset = apply("arith.negf", apply("arith.mulf", shift, rate))
+        terms = (broadcast(value, logits, axes) for value in (rate, offset))
+        return self._exp("exp2", apply("math.fma", logits, *terms))
 
     def decay(self, peak: ir.Value, shift: ir.Value) -> ir.Value:
         """What a sum that was taken under an earlier `peak` is worth under `shift`."""
-        gap = apply("arith.subf", peak, shift)
         if self.rate is None:
-            return apply("math.exp", gap)
-        return apply("math.exp2", apply("arith.mulf", gap, broadcast(self.rate, gap)))
+            return self._exp("exp", apply("arith.subf", peak, shift))
+        rate = self._rate_at(shift)
+        offsets = (apply("arith.mulf", value, rate) for value in (peak, shift))
+        return self._exp("exp2", apply("arith.subf", *offsets))
+
+    def _rate_at(self, shift: ir.Value) -> ir.Value:
+        """A huge shift gets a power of two, by which it multiplies exactly.
+
+        Neighbouring floats are then so far apart that all but the largest logits weigh nothing.
+        """
+        assert self.rate is not None
+        bits = rewriting.emit("arith.bitcast", integer(32), self.rate)
+        exponent = apply("arith.andi", bits, filled(bits, 0xFF << 23))
+        exact = rewriting.emit("arith.bitcast", self.rate.type, exponent)
+        exact = apply("arith.mulf", exact, filled(exact, 0.5))
+        limit = apply("arith.divf", filled(exact, HUGE), self.rate)
+        is_huge = compare("ogt", apply("math.absf", shift), broadcast(limit, shift))
+        return select(is_huge, broadcast(exact, shift), broadcast(self.rate, shift))
+
+    def _exp(self, function: str, power: ir.Value) -> ir.Value:
+        result = apply(f"math.{function}", power)
+        if self.is_approximate:
+            fastmath.allow(result.owner, "afn")
+        return result
 
 
 def shift_for(peak: ir.Value) -> ir.Value:
@@ -56,28 +87,36 @@ def rows_of(follower: ir.OpView, running: Running) -> list[int]:
     return [axis for axis in range(rank) if axis != (rank - 1 if is_left else rank - 2)]
 
 
-def make_running(found: Rescaling, size: ir.Value) -> Running:
-    """Rewrite the followers to use a shift that a loop can know. `size` is that of the axis."""
+def make_running(found: Rescaling, size: ir.Value, number: int) -> Running:
+    """Rewrite the followers to use a shift that a loop can know.
+
+    `size` is that of the axis, and `number` tells this rescaling from the kernel's others.
+    """
     old, axis = found.peak, found.peak.axis.value
 
     def scaled(value: ir.Value) -> ir.Value:
-        return value if scale is None else apply("arith.mulf", value, broadcast(scale, value))
+        if scale is None or constant_value(scale) == 1:
+            return value
+        return apply("arith.mulf", value, broadcast(scale, value))
 
     with ir.InsertionPoint.after(old), old.location:
-        logits, scale = unscaled(old.source) or (old.source, None)
+        logits, scale = unscaled(old.source, f"scale {number}") or (old.source, None)
         if logits.type != found.weights.result.type:
             logits = rewriting.emit("arith.extf", found.weights.result.type, logits)
         peak = old.result if logits == old.source else reduce("maximumf", logits, axis)
         rate = (
             None if scale is None else apply("arith.mulf", scale, filled(scale, math.log2(math.e)))
         )
-        running, shift = Running(peak, rate), shift_for(peak)
-        running.weights = running.weigh(logits, shift, axis)
+        running, shift = (
+            Running(peak, rate, all(map(_hides_error, found.followers))),
+            shift_for(peak),
+        )
+        running.weights = running.weigh(logits, shift, other_axes(logits, axis))
         is_empty = compare("eq", size, filled(size, 0))
         true_peak = like_elements(scaled(peak), old.result)
     for follower in found.followers:
         with rewriting.before(follower.op):
-            if _is_reshape_of(found.shift.source, old.result):
+            if _unmoved(found.shift.source) == old.result:
                 gap = apply("arith.subf", shift, peak)
             else:
                 gap = apply("arith.subf", scaled(shift), _without_axis(found.shift, axis))
@@ -85,6 +124,9 @@ def make_running(found: Rescaling, size: ir.Value) -> Running:
             running.followers[total] = follower.operand
             rows = rows_of(total.owner, running)
             factor = apply("math.exp", gap)
+            if rate is not None:
+                unit = running.weigh(shift, shift, range(len(shape_of(shift.type))))
+                factor = apply("arith.divf", factor, unit)
             for name, value in factors:
                 factor = apply(name, factor, like_elements(value, factor))
             factor = select(broadcast(is_empty, factor), filled(factor, 1), factor)
@@ -94,6 +136,31 @@ def make_running(found: Rescaling, size: ir.Value) -> Running:
             rewriting.replace(follower.op, [total])
     rewriting.replace(old, [true_peak])
     return running
+
+
+def other_axes(value: ir.Value, axis: int) -> list[int]:
+    return [other for other in range(len(shape_of(value.type))) if other != axis]
+
+
+def _hides_error(follower: Follower) -> bool:
+    """A sum of weights is at least 1, and a narrow dot rounds them anyway."""
+    if isinstance(follower.op, tile.DotOp):
+        return dtype_of(follower.op.lhs.type).bits <= 16
+    return all(link.is_late for link in follower.chain)
+
+
+def allow_reciprocals(program: ir.OpView) -> None:
+    """Mark each division by the sum of a softmax, which is at least 1 and so has a reciprocal."""
+    for op in rewriting.walk(program, arith.DivFOp):
+        total, weights = _unmoved(op.rhs).owner, op.lhs.owner
+        is_sum = isinstance(total, tile.ReduceOp) and total.combiner.value == "addf"
+        if not (is_sum and total.source == op.lhs and isinstance(weights, mlir.math.ExpOp)):
+            continue
+        if isinstance(gap := weights.operands[0].owner, arith.SubFOp):
+            peak = _unmoved(gap.rhs).owner
+            is_peak = isinstance(peak, tile.ReduceOp) and peak.combiner.value == "maximumf"
+            if is_peak and (_unmoved(peak.source), peak.axis) == (_unmoved(gap.lhs), total.axis):
+                fastmath.allow(op, "arcp")
 
 
 def like_elements(value: ir.Value, model: ir.Value) -> ir.Value:
@@ -131,7 +198,7 @@ def _without_axis(op: tile.BroadcastOp, axis: int) -> ir.Value:
     return broadcast(source, shape[:axis] + shape[axis + 1 :], others)
 
 
-def _is_reshape_of(value: ir.Value, source: ir.Value) -> bool:
+def _unmoved(value: ir.Value) -> ir.Value:
     while isinstance(value.owner, tile.ReshapeOp | tile.BroadcastOp | arith.ExtFOp):
         value = value.owner.operands[0]
-    return bool(value == source)
+    return value

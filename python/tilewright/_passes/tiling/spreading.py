@@ -43,6 +43,8 @@ def _spread(op: tile.RaggedOp, length: ir.Value, size: int) -> ir.Value:
         programs = _apply("addi", _apply("floordivsi", op.total, size), rows)
         grid.operands[position.arg_number] = _apply("muli", programs, _apply("minsi", rows, 1))
     uses = [(use.owner, use.operand_number) for use in position.uses]
+    ops = list(grid.program.operations)
+    _check_every_row(op)
     with ir.InsertionPoint.at_block_begin(grid.program), op.location:
         row = _search(op, position, size)
         first = _apply("muli", _first_program(op, row, size), _apply("minsi", row, 1))
@@ -50,13 +52,35 @@ def _spread(op: tile.RaggedOp, length: ir.Value, size: int) -> ir.Value:
         turn = _apply("minsi", turn, _apply("floordivsi", op.total, size))
     for user, number in uses:
         user.operands[number] = row
-    ops = list(grid.program.operations)
     with rewriting.before(op):
         busy = scf.IfOp(building.compare("slt", _apply("muli", turn, size), length))
     rewriting.move_ops(ops[ops.index(op) + 1 :], busy.then_block)
     with ir.InsertionPoint(busy.then_block), op.location:
         scf.YieldOp([])
     return turn
+
+
+def _check_every_row(op: tile.RaggedOp) -> None:
+    """Have program `p` repeat the assertions of row `p`, which wrong offsets hide from a search.
+
+    It reads for them first and tests last, so that it does not wait.
+    """
+    program = op.operation.block
+    ops = list(program.operations)
+    prelude = ops[: ops.index(op)]
+    checks = [check for check in prelude if isinstance(check, tile.AssertOp)]
+    needed = rewriting.sources_of(check.condition for check in checks)
+    with ir.InsertionPoint.at_block_begin(program), op.location:
+        copies = {op.row: _apply("minsi", op.row, _apply("subi", op.rows, 1))}
+        for source in (source for source in prelude if not needed.isdisjoint(source.results)):
+            copy = building.clone(source, {})
+            for user in (copy, *rewriting.walk(copy)):
+                for at, value in enumerate(user.operands):
+                    user.operands[at] = copies.get(value, value)
+            copies.update(zip(source.results, copy.results, strict=True))
+    for check in checks:
+        with ir.InsertionPoint(program), check.location:
+            building.clone(check, {0: copies.get(check.condition, check.condition)})
 
 
 def _search(op: tile.RaggedOp, program: ir.Value, size: int) -> ir.Value:

@@ -15,7 +15,13 @@ from tilewright._passes.analysis.reductions import ended_axis, scanned_axis
 from tilewright._passes.building import apply, broadcast
 from tilewright._passes.tiling.cutting import Cutter, Values
 from tilewright._passes.tiling.grouping import Group
-from tilewright._passes.tiling.rescaling import Running, like_elements, rows_of, shift_for
+from tilewright._passes.tiling.rescaling import (
+    Running,
+    like_elements,
+    other_axes,
+    rows_of,
+    shift_for,
+)
 from tilewright._passes.tiling.skipping import skip_idle_turns
 
 
@@ -139,8 +145,8 @@ class Streamer:
         op = running.peak.owner
         logits = self._value(op.source, scope)
         with scope.building(op):
-            shift = shift_for(scope.nexts[peak])
-            scope.copies[running.weights] = running.weigh(logits, shift, op.axis.value)
+            shift, rows = shift_for(scope.nexts[peak]), other_axes(logits, op.axis.value)
+            scope.copies[running.weights] = running.weigh(logits, shift, rows)
             return running.decay(peak, shift)
 
     def _accumulate_with(self, op: tile.ReduceWithOp, inner: Scope, outer: Scope) -> Values:

@@ -19,9 +19,9 @@ func.func @accurate(%x: f32, %programs: i64) {
 
 // -----
 
-// Rounding to 16 bits hides the error of the fast ones.
+// Rounding to 16 bits hides the error of the fast ones, but a division would show a flush to 0.
 // CHECK:      %[[SCALED:.*]] = arith.mulf
-// CHECK-NEXT: math.exp2 %[[SCALED]]
+// CHECK-NEXT: "tt.extern_elementwise"(%[[SCALED]]) {{.*}}symbol = "__nv_exp2f"
 // CHECK-NEXT: arith.divf
 // CHECK:      func.func @rounded
 func.func @rounded(%x: f32, %programs: i64) {
@@ -36,20 +36,37 @@ func.func @rounded(%x: f32, %programs: i64) {
 
 // -----
 
-// So does a softmax.
-// CHECK:      "tt.reduce"
-// CHECK:        arith.maximumf
-// CHECK:      math.exp2
-// CHECK-NEXT: arith.divf
-// CHECK:      func.func @softmax
-func.func @softmax(%x: f32, %programs: i64) {
+// A maximum alone allows nothing, and keeps the product that it is taken from out of an FMA.
+// CHECK:      symbol = "__nv_fmul_rn"
+// CHECK:      symbol = "__nv_expf"
+// CHECK-NEXT: "tt.precise_divf"
+// CHECK:      func.func @shifted
+func.func @shifted(%x: f32, %programs: i64) {
   "tile.grid"(%programs) ({
   ^bb0(%i: i64):
-    %row = "tile.broadcast"(%x) {axes = []} : (f32) -> tensor<8xf32>
+    %square = arith.mulf %x, %x : f32
+    %row = "tile.broadcast"(%square) {axes = []} : (f32) -> tensor<8xf32>
     %most = "tile.reduce"(%row) {combiner = "maximumf", axis = 0} : (tensor<8xf32>) -> f32
-    %below = arith.subf %x, %most : f32
+    %below = arith.subf %square, %most : f32
     %e = math.exp %below : f32
     %q = arith.divf %e, %x : f32
+    %whole = arith.fptosi %q : f32 to i32
+  }) : (i64) -> ()
+  return
+}
+
+// -----
+
+// An earlier pass may allow them.
+// CHECK:      math.exp2
+// CHECK:      arith.divf
+// CHECK-NEXT: arith.mulf
+// CHECK:      func.func @allowed
+func.func @allowed(%x: f32, %programs: i64) {
+  "tile.grid"(%programs) ({
+  ^bb0(%i: i64):
+    %e = math.exp %x fastmath<afn> : f32
+    %q = arith.divf %e, %x fastmath<arcp> : f32
     %whole = arith.fptosi %q : f32 to i32
   }) : (i64) -> ()
   return
