@@ -8,12 +8,12 @@ endif()
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 
 # The one native file. It finds the CUDA driver at run time, so it needs no toolkit.
-set(runtime ${PROJECT_SOURCE_DIR}/python/tilewright/_runtime)
+set(runtime ${PROJECT_SOURCE_DIR}/python/tilewright/runtime)
 Python_add_library(_launcher MODULE WITH_SOABI ${runtime}/launcher.cpp)
 target_compile_features(_launcher PRIVATE cxx_std_17)
 target_compile_options(_launcher PRIVATE -Wall)
 set_target_properties(_launcher PROPERTIES CXX_VISIBILITY_PRESET hidden)
-install(TARGETS _launcher LIBRARY DESTINATION tilewright/_runtime)
+install(TARGETS _launcher LIBRARY DESTINATION tilewright/runtime)
 
 if(SKBUILD)
   return()

@@ -4,12 +4,12 @@ import importlib as _importlib
 import typing as _typing
 
 from tilewright import cache, ein, jagged, language, tuning
-from tilewright._api.arranged import eval, jit, make, subs
-from tilewright._api.builder import Builder
-from tilewright._api.fused import fuse
-from tilewright._api.notation import kernel
-from tilewright._backends.interpreter import check_writes
-from tilewright._core.dtypes import (
+from tilewright.api.arranged import eval, jit, make, subs
+from tilewright.api.builder import Builder
+from tilewright.api.fused import fuse
+from tilewright.api.notation import kernel
+from tilewright.backends.interpreter import check_writes
+from tilewright.core.dtypes import (
     bfloat16,
     float8_e4m3fn,
     float8_e5m2,
@@ -25,14 +25,14 @@ from tilewright._core.dtypes import (
     uint32,
     uint64,
 )
-from tilewright._core.dtypes import bool_ as bool
-from tilewright._core.errors import Error
-from tilewright._core.symbols import Symbol, block_size
-from tilewright._core.timings import record_pass_timings
-from tilewright._frontend.arranged.tensor import Tensor
-from tilewright._runtime.arrays import spec
-from tilewright._runtime.jagged import Jagged
-from tilewright._runtime.kernel import Kernel
+from tilewright.core.dtypes import bool_ as bool
+from tilewright.core.errors import Error
+from tilewright.core.symbols import Symbol, block_size
+from tilewright.core.timings import record_pass_timings
+from tilewright.frontend.arranged.tensor import Tensor
+from tilewright.runtime.arrays import spec
+from tilewright.runtime.jagged import Jagged
+from tilewright.runtime.kernel import Kernel
 
 __all__ = [
     "Builder",

@@ -1,5 +1,5 @@
 """The cache on disk, which holds compiled kernels and tuning results."""
 
-from tilewright._runtime.store import clear, directory, entries
+from tilewright.runtime.store import clear, directory, entries
 
 __all__ = ["clear", "directory", "entries"]

@@ -1,5 +1,5 @@
 """Tuning results, and a text file in which to ship them."""
 
-from tilewright._runtime.results import load, results, save
+from tilewright.runtime.results import load, results, save
 
 __all__ = ["load", "results", "save"]

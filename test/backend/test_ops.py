@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 from support.snippets import Snippet, compile_text, convert, tensor
-from tilewright._backends.interpreter import Program
-from tilewright._core.functions import FUNCTIONS
-from tilewright._dialects.context import mlir_context
+from tilewright.backends.interpreter import Program
+from tilewright.core.functions import FUNCTIONS
+from tilewright.ir.context import mlir_context
 
 BF16, E4M3, E5M2 = ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2
 TARGETS = ("sm_80", "sm_90", "sm_100")

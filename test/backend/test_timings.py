@@ -7,8 +7,8 @@ import pytest
 
 import tilewright as tw
 from support.snippets import Snippet, compile_text, tensor
-from tilewright._core import timings
-from tilewright._core.timings import Stage, Timings
+from tilewright.core import timings
+from tilewright.core.timings import Stage, Timings
 
 MLIR = """
 ===------------------------------------------------===

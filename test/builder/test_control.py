@@ -6,7 +6,7 @@ import pytest
 import tilewright as tw
 import tilewright.language as tl
 from support.tiles import check
-from tilewright._builder import UNSET, branch, for_loop, while_loop
+from tilewright.builder import UNSET, branch, for_loop, while_loop
 
 
 def first_stage(kernel, *arguments):

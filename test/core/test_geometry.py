@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from support.views import OVERHANG, PADDING, Model, random_chain
-from tilewright._core import geometry, symbolic
-from tilewright._core.errors import Error
-from tilewright._core.geometry import WHOLE, Layout
+from tilewright.core import geometry, symbolic
+from tilewright.core.errors import Error
+from tilewright.core.geometry import WHOLE, Layout
 
 
 def cases(seed, count):

@@ -6,7 +6,7 @@ import random
 import numpy as np
 import pytest
 
-from tilewright._core import symbolic
+from tilewright.core import symbolic
 
 RANGES = {"a": (0, 9), "b": (1, 6), "c": (-5, 5), "d": (0, 3)}
 POINTS = dict(

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import tilewright as tw
-from tilewright._core.mlir import ir
-from tilewright._dialects import context
+from tilewright.core.mlir import ir
+from tilewright.ir import context
 
 
 @pytest.fixture(autouse=True)

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tilewright._dialects import tile
-from tilewright._dialects.declare import Operand
+from tilewright.ir import tile
+from tilewright.ir.declare import Operand
 
 
 def test_an_op_must_say_what_it_does_with_overhang():

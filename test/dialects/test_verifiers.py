@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from tilewright._core.mlir import ir
-from tilewright._dialects.context import mlir_context
-from tilewright._dialects.locations import to_spans
-from tilewright._dialects.tile import Tile
+from tilewright.core.mlir import ir
+from tilewright.ir.context import mlir_context
+from tilewright.ir.locations import to_spans
+from tilewright.ir.tile import Tile
 
 FOLDER = Path(__file__).parents[1] / "lit" / "dialect"
 VALID = [FOLDER / f"{name}.mlir" for name in ("graph", "host", "memory", "tiles", "views")]

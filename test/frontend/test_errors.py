@@ -296,7 +296,7 @@ def test_an_error_shows_carets_the_calls_and_a_remedy():
         "        ^^^^^^^^",
         "help: use tl.sqrt",
     ]
-    assert not [entry for entry in caught.traceback if "_frontend" in str(entry.path)]
+    assert not [entry for entry in caught.traceback if "tilewright/frontend" in str(entry.path)]
 
 
 def test_an_assertion_on_data_stops_the_interpreter():

@@ -246,7 +246,7 @@ def test_a_change_under_two_names_is_refused(array):
         return x * 2
 
     for function, argument in (through_the_argument, holder.state), (through_the_holder, holder.x):
-        with pytest.raises(tw.Error, match="another (way|name)") as caught:
+        with pytest.raises(tw.Error, match=r"another (way|name)") as caught:
             tw.fuse(function)(argument)
         assert caught.value.spans[0].file == __file__
 
@@ -276,7 +276,7 @@ def test_pytorchs_random_numbers_are_drawn_at_each_call(backend):
 
 GENERATOR, LEGACY, COUNTER = np.random.default_rng(0), np.random.RandomState(0), itertools.count()
 SOURCES = {
-    "NumPy's own generator": lambda: np.random.rand(),
+    "NumPy's own generator": lambda: np.random.rand(),  # noqa: NPY002
     "a generator": lambda: GENERATOR.random(1),
     "a legacy generator": lambda: LEGACY.rand(),
     "a new generator": lambda: np.random.default_rng().random(1),

@@ -8,8 +8,8 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from tilewright._backends.interpreter import Program
-from tilewright._core.dtypes import BY_SPELLING
+from tilewright.backends.interpreter import Program
+from tilewright.core.dtypes import BY_SPELLING
 
 
 def apply(op, result, *arrays):

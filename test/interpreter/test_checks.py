@@ -7,7 +7,7 @@ import pytest
 
 import tilewright as tw
 import tilewright.language as tl
-from tilewright._backends.interpreter import Program
+from tilewright.backends.interpreter import Program
 
 
 def writer(write, *tiling, grids=1, **options):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tilewright as tw
-from tilewright._backends.interpreter import Launch, Pointer, Program, Scalar
+from tilewright.backends.interpreter import Launch, Pointer, Program, Scalar
 
 MODULE = """
 !array = !tile.view<f32, [["?"]]>

@@ -9,7 +9,7 @@ import pytest
 import tilewright as tw
 import tilewright.language as tl
 from support.tiles import check
-from tilewright._core.functions import FUNCTIONS
+from tilewright.core.functions import FUNCTIONS
 from tilewright.language import libdevice
 
 INF, NAN = np.inf, np.nan

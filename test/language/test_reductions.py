@@ -7,7 +7,7 @@ import pytest
 import tilewright as tw
 import tilewright.language as tl
 from support.tiles import check
-from tilewright._builder import branch
+from tilewright.builder import branch
 
 INF, NAN = np.inf, np.nan
 

@@ -6,7 +6,7 @@ import torch
 import tilewright as tw
 from support.arrays import clone
 from support.stages import check_every_pass
-from tilewright._runtime.passed import Passed
+from tilewright.runtime.passed import Passed
 
 TOLERANCES = {torch.float64: 1e-12, torch.float32: 2e-5, torch.float16: 3e-3, torch.bfloat16: 2e-2}
 

@@ -21,7 +21,8 @@ def test_the_ops_use_only_public_names():
     for path in set(folder.glob("*.py")) - checks:
         for node in ast.walk(ast.parse(path.read_bytes())):
             if isinstance(node, ast.ImportFrom):
-                assert not node.module.startswith("tilewright._"), path
+                package, folder, *_ = f"{node.module}.".split(".")
+                assert package != "tilewright" or folder in ("", "ein", "language", "ops"), path
             if isinstance(node, ast.Attribute):
                 assert not node.attr.startswith("_"), path
 

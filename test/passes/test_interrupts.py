@@ -2,15 +2,16 @@
 
 import signal
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
 
 import tilewright as tw
-from tilewright._core.mlir import ir
-from tilewright._dialects.context import mlir_context
-from tilewright._passes.base import Pass
-from tilewright._passes.manager import run_passes
+from tilewright.core.mlir import ir
+from tilewright.ir.context import mlir_context
+from tilewright.passes.base import Pass
+from tilewright.passes.manager import run_passes
 
 
 def press_ctrl_c(*_):
@@ -41,14 +42,14 @@ def test_in_the_walk_of_a_pass():
 def test_in_each_kind_of_callback_during_a_call():
     """The same kernel works afterwards."""
 
-    def interrupt(frame, event, _):
+    def interrupt(name, frame, event, _):
         if event == "call" and frame.f_code.co_name == name:
             press_ctrl_c()
 
     x = np.ones((3, 5), np.float32)
     for name in ("visit", "verify_region_invariants", "get_effects"):
         kernel = tw.kernel("m [n] -> m")(lambda x: x.sum(1))
-        sys.setprofile(interrupt)
+        sys.setprofile(partial(interrupt, name))
         try:
             with pytest.raises(KeyboardInterrupt):
                 kernel.compile(x)

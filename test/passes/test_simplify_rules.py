@@ -8,14 +8,14 @@ import pytest
 
 import tilewright as tw
 from support import integers
-from tilewright._core.mlir import ir
-from tilewright._dialects import tile
-from tilewright._dialects.constants import constant_value
-from tilewright._dialects.context import mlir_context
-from tilewright._passes import rewriting, simplify
-from tilewright._passes.analysis import ranges
-from tilewright._passes.analysis.ranges import Range, Ranges
-from tilewright._passes.manager import run_passes
+from tilewright.analysis import ranges
+from tilewright.analysis.ranges import Range, Ranges
+from tilewright.core.mlir import ir
+from tilewright.ir import rewriting, tile
+from tilewright.ir.constants import constant_value
+from tilewright.ir.context import mlir_context
+from tilewright.passes import simplify
+from tilewright.passes.manager import run_passes
 
 BITS = 3
 FROM_FACTS = {"tile.size", "tile.stride"}

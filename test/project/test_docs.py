@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from tilewright._driver.options import _OPTIONS
-from tilewright._passes.pipeline import PIPELINE
+from tilewright.passes.pipeline import PIPELINE
+from tilewright.tools.options import _OPTIONS
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

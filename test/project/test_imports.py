@@ -11,7 +11,7 @@ import pytest
 ROOT = Path(__file__).parents[2]
 PACKAGE = ROOT / "python" / "tilewright"
 ARCHITECTURE = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
-STAGES = re.findall(r"^\| `(_\w+)` \|", ARCHITECTURE, re.MULTILINE)
+STAGES = re.findall(r"^\| `(\w+)/` \|", ARCHITECTURE, re.MULTILINE)
 """The folders of the table in the docs, highest first."""
 
 
@@ -47,9 +47,9 @@ def test_a_stage_imports_only_those_below_it(stage):
                 pending.append(part)
 
 
-def test_every_private_folder_is_a_stage():
-    folders = {path.parent.name for path in PACKAGE.glob("_*/__init__.py")}
-    assert folders == set(STAGES)
+def test_every_folder_is_a_stage_or_a_library():
+    folders = {path.parent.name for path in PACKAGE.glob("*/__init__.py")}
+    assert folders - set(STAGES) == {"ein", "jagged", "language", "ops", "visualization"}
 
 
 def test_importing_the_package_leaves_the_heavy_libraries_alone():

@@ -9,7 +9,7 @@ import pytest
 import tilewright as tw
 import tilewright.language as tl
 from tilewright import ein
-from tilewright._core import limits
+from tilewright.core import limits
 
 
 def run(body):

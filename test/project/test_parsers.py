@@ -7,7 +7,7 @@ import pytest
 
 import tilewright as tw
 from support import parsers
-from tilewright._driver import tool
+from tilewright.tools import tool
 
 PARSERS = parsers.PARSERS | {
     # Fixed files, so that a new lit test does not change what each seed gives.

@@ -2,7 +2,7 @@ import pytest
 
 import tilewright as tw
 from support import mock_cuda
-from tilewright._runtime import interchange, results, variants
+from tilewright.runtime import interchange, results, variants
 
 
 @pytest.fixture(autouse=True)

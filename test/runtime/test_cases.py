@@ -13,7 +13,7 @@ from support import ragged, workers
 from support import runtime_kernels as kernels
 from support.mock_cuda import CudaArray
 from support.stages import stages
-from tilewright._runtime import tuner
+from tilewright.runtime import tuner
 
 
 def built(function):

@@ -14,9 +14,9 @@ import tilewright as tw
 from support import mock_cuda
 from support import runtime_kernels as kernels
 from support.mock_cuda import CudaArray
-from tilewright._backends import triton
-from tilewright._dialects.context import mlir_context
-from tilewright._runtime.traces import Inlined
+from tilewright.backends import triton
+from tilewright.ir.context import mlir_context
+from tilewright.runtime.traces import Inlined
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork")
 

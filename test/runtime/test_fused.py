@@ -8,8 +8,8 @@ import pytest
 
 import tilewright as tw
 import tilewright.language as tl
-from tilewright._fusion import programs
-from tilewright._runtime.kernel import Kernel
+from tilewright.fusion import programs
+from tilewright.runtime.kernel import Kernel
 
 
 def test_launches_find_their_kernels_compiled(device, torch, lowerings, monkeypatch):

@@ -12,8 +12,8 @@ import tilewright as tw
 from support import runtime_kernels as kernels
 from support.libraries import OnlyDlpack
 from support.mock_cuda import MULTIPROCESSORS, CudaArray
-from tilewright._backends.triton import Binary
-from tilewright._runtime import driver, variants
+from tilewright.backends.triton import Binary
+from tilewright.runtime import driver, variants
 
 
 def test_a_call_like_an_earlier_one_stays_native(torch, device, misses):

@@ -11,10 +11,10 @@ import tilewright as tw
 import tilewright.language as tl
 from support import runtime_kernels as kernels
 from support.mock_cuda import OUT_OF_MEMORY, CudaArray, Launch, compile_device
-from tilewright._backends import triton
-from tilewright._runtime import results, tuner
-from tilewright._runtime.command import main
-from tilewright._runtime.reporting import Progress
+from tilewright.backends import triton
+from tilewright.runtime import results, tuner
+from tilewright.runtime.command import main
+from tilewright.runtime.reporting import Progress
 
 
 def tuned_increment(level="full"):

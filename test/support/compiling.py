@@ -5,10 +5,10 @@ import zlib
 
 import pytest
 
-from tilewright._core.errors import Error
-from tilewright._runtime.kernel import Kernel
-from tilewright._runtime.tuner import Tuner
-from tilewright._runtime.variants import Candidate
+from tilewright.core.errors import Error
+from tilewright.runtime.kernel import Kernel
+from tilewright.runtime.tuner import Tuner
+from tilewright.runtime.variants import Candidate
 
 MOST_KERNELS = 3
 """Of one test in a share. A property test interprets hundreds."""

@@ -8,7 +8,7 @@ import math
 from dataclasses import dataclass, field, replace
 
 from support.views import random_chain
-from tilewright._core import geometry
+from tilewright.core import geometry
 
 WHOLE_AXES = ("m", "n", "k")
 POWERS_OF_TWO = (1, 2, 4, 8, 16, 32, 64)

@@ -7,7 +7,7 @@ import numpy as np
 
 import tilewright.language as tl
 from support.stages import check_every_pass
-from tilewright._fusion.libraries import Library
+from tilewright.fusion.libraries import Library
 
 
 def launches(function, *args, **kwargs):

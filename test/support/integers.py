@@ -4,9 +4,9 @@ import operator
 
 import numpy as np
 
-from tilewright._dialects.attributes import get_attribute
-from tilewright._dialects.constants import constant_value
-from tilewright._dialects.types import element_of, shape_of
+from tilewright.ir.attributes import get_attribute
+from tilewright.ir.constants import constant_value
+from tilewright.ir.types import element_of, shape_of
 
 
 def signed(x, bits):

@@ -18,12 +18,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tilewright._backends import triton
-from tilewright._backends.interpreter import Program
-from tilewright._core import dtypes
-from tilewright._core.timings import Timings
-from tilewright._runtime import driver
-from tilewright._runtime.arrays import Array
+from tilewright.backends import triton
+from tilewright.backends.interpreter import Program
+from tilewright.core import dtypes
+from tilewright.core.timings import Timings
+from tilewright.runtime import driver
+from tilewright.runtime.arrays import Array
 
 MULTIPROCESSORS = 4
 OUT_OF_MEMORY, INVALID_CONTEXT, CAPTURE_UNSUPPORTED, UNKNOWN = 2, 201, 900, 999

@@ -25,14 +25,14 @@ import tilewright.language as tl
 from support import runtime_kernels, workers
 from support.mutations import mutated, mutated_bytes, mutated_json
 from tilewright import ein
-from tilewright._core.targets import as_target
-from tilewright._core.timings import Stage, Timings
-from tilewright._dialects.context import mlir_context
-from tilewright._driver import tool
-from tilewright._driver.pipelines import parse_pipeline
-from tilewright._driver.plugins import load_own_passes
-from tilewright._runtime import command, results, store, tuner
-from tilewright._runtime.passed import Passed
+from tilewright.core.targets import as_target
+from tilewright.core.timings import Stage, Timings
+from tilewright.ir.context import mlir_context
+from tilewright.runtime import command, results, store, tuner
+from tilewright.runtime.passed import Passed
+from tilewright.tools import tool
+from tilewright.tools.pipelines import parse_pipeline
+from tilewright.tools.plugins import load_own_passes
 
 LIT = Path(__file__).parents[1] / "lit"
 

@@ -12,7 +12,7 @@ import tilewright.language as tl
 from support import whole_arrays
 from support.expressions import POWERS_OF_TWO, WHOLE_AXES, Generator, Input, Node, Scope, spell
 from support.whole_arrays import View
-from tilewright._core.dtypes import as_dtype
+from tilewright.core.dtypes import as_dtype
 
 GRID = (2, 2)
 

@@ -5,15 +5,15 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tilewright._backends.triton import compile_device, device_sources
-from tilewright._core.dtypes import as_dtype
-from tilewright._core.mlir import ir
-from tilewright._core.targets import as_target
-from tilewright._dialects.context import mlir_context
-from tilewright._passes.convert import ConvertToTriton
-from tilewright._passes.manager import run_passes
-from tilewright._runtime.kernel import Kernel
-from tilewright._runtime.signature import ModuleSource
+from tilewright.backends.triton import compile_device, device_sources
+from tilewright.core.dtypes import as_dtype
+from tilewright.core.mlir import ir
+from tilewright.core.targets import as_target
+from tilewright.ir.context import mlir_context
+from tilewright.passes.convert import ConvertToTriton
+from tilewright.passes.manager import run_passes
+from tilewright.runtime.kernel import Kernel
+from tilewright.runtime.signature import ModuleSource
 
 
 def tensor(array, element=None):

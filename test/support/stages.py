@@ -8,15 +8,15 @@ import re
 import numpy as np
 
 from support.arrays import clone
-from tilewright._backends.interpreter import GuardFailed, Program
-from tilewright._core.dtypes import as_dtype
-from tilewright._core.errors import Error
-from tilewright._core.mlir import ir
-from tilewright._dialects import tile
-from tilewright._dialects.attributes import to_attribute
-from tilewright._dialects.context import mlir_context
-from tilewright._passes.manager import run_passes, step_name
-from tilewright._passes.pipeline import PIPELINE
+from tilewright.backends.interpreter import GuardFailed, Program
+from tilewright.core.dtypes import as_dtype
+from tilewright.core.errors import Error
+from tilewright.core.mlir import ir
+from tilewright.ir import tile
+from tilewright.ir.attributes import to_attribute
+from tilewright.ir.context import mlir_context
+from tilewright.passes.manager import run_passes, step_name
+from tilewright.passes.pipeline import PIPELINE
 
 EXACT_PASSES = {"tile-simplify"}
 """These never change a float. The others may reorder a sum or fold a function."""

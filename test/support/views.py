@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tilewright._core import geometry
-from tilewright._core.geometry import WHOLE
+from tilewright.core import geometry
+from tilewright.core.geometry import WHOLE
 
 OVERHANG, PADDING = -1, -2
 

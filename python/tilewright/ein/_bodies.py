@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 import tilewright.language as tl
-from tilewright._builder.promotion import promote, widened
+from tilewright.builder.promotion import promote, widened
 from tilewright.ein._numbers import check_number
 
 

@@ -5,12 +5,14 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, TypeAlias
 
-from tilewright._api.notation import WholeAxisKernel
-from tilewright._core.errors import Error
-from tilewright._core.mlir import ir
-from tilewright._dialects.context import mlir_context
-from tilewright._frontend.notation.parameters import RESERVED
-from tilewright._frontend.notation.syntax import (
+from tilewright.api.notation import WholeAxisKernel
+from tilewright.core.errors import Error
+from tilewright.core.mlir import ir
+from tilewright.ein import _bodies
+from tilewright.ein._inputs import are_plain, check_input, prepared
+from tilewright.ein._sources import Dot, Operation, check_pairs, with_implied_brackets
+from tilewright.frontend.notation.parameters import RESERVED
+from tilewright.frontend.notation.syntax import (
     Axis,
     Expression,
     Node,
@@ -21,15 +23,13 @@ from tilewright._frontend.notation.syntax import (
     parse,
     rewrite,
 )
-from tilewright._runtime import pytorch
-from tilewright._runtime.kernel import Kernel
-from tilewright._runtime.passed import Passed
-from tilewright._runtime.pytorch import NoBackwardError
-from tilewright._runtime.reporting import for_the_user
-from tilewright._runtime.traces import insert, print_ir
-from tilewright.ein import _bodies
-from tilewright.ein._inputs import are_plain, check_input, prepared
-from tilewright.ein._sources import Dot, Operation, check_pairs, with_implied_brackets
+from tilewright.ir.context import mlir_context
+from tilewright.runtime import pytorch
+from tilewright.runtime.kernel import Kernel
+from tilewright.runtime.passed import Passed
+from tilewright.runtime.pytorch import NoBackwardError
+from tilewright.runtime.reporting import for_the_user
+from tilewright.runtime.traces import insert, print_ir
 
 Function: TypeAlias = Callable[..., Any]
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 
-from tilewright._runtime.pytorch import dynamo, handles
 from tilewright.ein._calls import TABLES
+from tilewright.runtime.pytorch import dynamo, handles
 
 
 def call(table: int, description: str, arrays: tuple[Any, ...], keywords: Mapping[str, Any]) -> Any:

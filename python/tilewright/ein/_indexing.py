@@ -3,19 +3,19 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from tilewright import _builder as build
-from tilewright._builder import Selection, View, shapes
-from tilewright._builder.casts import coerce
-from tilewright._core import dtypes
-from tilewright._core.mlir import ir
-from tilewright._frontend.notation.batching import Batch
-from tilewright._frontend.notation.operands import Operand, Piece, Seen
-from tilewright._frontend.notation.parameters import Matched
-from tilewright._frontend.notation.plans import Round
-from tilewright._frontend.notation.program import Program
-from tilewright._frontend.notation.solving import Shapes, Solution
+from tilewright import builder as build
+from tilewright.builder import Selection, View, shapes
+from tilewright.builder.casts import coerce
+from tilewright.core import dtypes
+from tilewright.core.mlir import ir
 from tilewright.ein._numbers import check_number
 from tilewright.ein._sources import AlongAxes, Operation, bracketed, check_coordinates
+from tilewright.frontend.notation.batching import Batch
+from tilewright.frontend.notation.operands import Operand, Piece, Seen
+from tilewright.frontend.notation.parameters import Matched
+from tilewright.frontend.notation.plans import Round
+from tilewright.frontend.notation.program import Program
+from tilewright.frontend.notation.solving import Shapes, Solution
 
 
 class Get(Operation):

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from tilewright._core.dtypes import as_dtype
-from tilewright._core.errors import Error
-from tilewright._core.sources import ArraySpec
-from tilewright._frontend.notation.parameters import RESERVED
-from tilewright._frontend.notation.syntax import parse
-from tilewright._fusion.libraries import is_array
-from tilewright._runtime import interchange, pytorch
-from tilewright._runtime.reporting import for_the_user
+from tilewright.core.dtypes import as_dtype
+from tilewright.core.errors import Error
+from tilewright.core.sources import ArraySpec
 from tilewright.ein._shapes import input_shapes
+from tilewright.frontend.notation.parameters import RESERVED
+from tilewright.frontend.notation.syntax import parse
+from tilewright.fusion.libraries import is_array
+from tilewright.runtime import interchange, pytorch
+from tilewright.runtime.reporting import for_the_user
 
 
 def are_plain(arrays: Sequence[Any], keywords: Mapping[str, Any]) -> bool:

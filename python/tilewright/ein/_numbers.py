@@ -1,13 +1,13 @@
 """Numbers among the inputs. A kernel lets a run-time integer wrap around, but NumPy does not."""
 
-from tilewright import _builder as build
-from tilewright._builder import Value
-from tilewright._builder.promotion import integer_range
-from tilewright._core import dtypes
-from tilewright._core.dtypes import DType
-from tilewright._core.errors import Error
-from tilewright._frontend.notation.operands import Operand, Piece
-from tilewright._frontend.notation.program import Program
+from tilewright import builder as build
+from tilewright.builder import Value
+from tilewright.builder.promotion import integer_range
+from tilewright.core import dtypes
+from tilewright.core.dtypes import DType
+from tilewright.core.errors import Error
+from tilewright.frontend.notation.operands import Operand, Piece
+from tilewright.frontend.notation.program import Program
 
 
 def check_number(value: Value, dtype: DType) -> None:

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from tilewright._core.errors import Error
-from tilewright._frontend.notation.solving import Shapes, check_sizes, shapes_of, solve
-from tilewright._frontend.notation.syntax import (
+from tilewright.core.errors import Error
+from tilewright.frontend.notation.solving import Shapes, check_sizes, shapes_of, solve
+from tilewright.frontend.notation.syntax import (
     ANONYMOUS,
     Expression,
     Repeat,
@@ -14,8 +14,8 @@ from tilewright._frontend.notation.syntax import (
     nodes_of,
     parse,
 )
-from tilewright._runtime.ragged import is_jagged
-from tilewright._runtime.reporting import for_the_user
+from tilewright.runtime.ragged import is_jagged
+from tilewright.runtime.reporting import for_the_user
 
 
 def solve_axes(description: str, /, *arrays: Any, **sizes: Any) -> dict[str, Any]:

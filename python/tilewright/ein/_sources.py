@@ -5,14 +5,15 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
-from tilewright._core.sources import Argument
-from tilewright._frontend.notation.operands import Piece, Seen
-from tilewright._frontend.notation.parameters import Matched
-from tilewright._frontend.notation.plans import MIN_DOT_ROWS, Keyword
-from tilewright._frontend.notation.program import Program
-from tilewright._frontend.notation.solving import Shapes, Solution, size_of, solve
-from tilewright._frontend.notation.source import NotationSource, check_brackets
-from tilewright._frontend.notation.syntax import (
+from tilewright.core.sources import Argument
+from tilewright.ein._numbers import CheckedProgram
+from tilewright.frontend.notation.operands import Piece, Seen
+from tilewright.frontend.notation.parameters import Matched
+from tilewright.frontend.notation.plans import MIN_DOT_ROWS, Keyword
+from tilewright.frontend.notation.program import Program
+from tilewright.frontend.notation.solving import Shapes, Solution, size_of, solve
+from tilewright.frontend.notation.source import NotationSource, check_brackets
+from tilewright.frontend.notation.syntax import (
     Axis,
     Expression,
     Group,
@@ -26,7 +27,6 @@ from tilewright._frontend.notation.syntax import (
     rewrite,
     spell,
 )
-from tilewright.ein._numbers import CheckedProgram
 
 MAX_STATIC_FACTOR = 8
 """A kernel is compiled for each size up to this that a keyword gives to a factor of an axis."""

@@ -6,11 +6,11 @@ from functools import lru_cache
 from typing import Any
 
 from tilewright import ein
-from tilewright._core.errors import Error
-from tilewright._runtime.jagged import Jagged
+from tilewright.core.errors import Error
 from tilewright.jagged._calls import expect_jagged, operator, public
 from tilewright.jagged._conversions import clear_gaps, to_padded
 from tilewright.jagged._gradients import differentiable
+from tilewright.runtime.jagged import Jagged
 
 Shape = tuple[int | None, ...]
 Slope = Callable[[Jagged, Any, Any, Jagged], Jagged]

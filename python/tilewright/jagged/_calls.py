@@ -5,17 +5,17 @@ import numbers
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ParamSpec, TypeVar
 
-from tilewright import _builder as build
-from tilewright._builder.ragged import RaggedArray
-from tilewright._core import symbolic
-from tilewright._core.errors import Error, Span
-from tilewright._core.sources import Argument, ArraySpec, Binding, JaggedSpec, Trace
-from tilewright._runtime import pytorch
-from tilewright._runtime.jagged import OPERATIONS, Jagged
-from tilewright._runtime.kernel import Kernel
-from tilewright._runtime.ragged import as_jagged
-from tilewright._runtime.reporting import for_the_user
+from tilewright import builder as build
+from tilewright.builder.ragged import RaggedArray
+from tilewright.core import symbolic
+from tilewright.core.errors import Error, Span
+from tilewright.core.sources import Argument, ArraySpec, Binding, JaggedSpec, Trace
 from tilewright.ein._calls import LibraryKernel
+from tilewright.runtime import pytorch
+from tilewright.runtime.jagged import OPERATIONS, Jagged
+from tilewright.runtime.kernel import Kernel
+from tilewright.runtime.ragged import as_jagged
+from tilewright.runtime.reporting import for_the_user
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")

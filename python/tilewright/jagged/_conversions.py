@@ -5,20 +5,20 @@ from typing import Any
 
 import numpy as np
 
-from tilewright import _builder as build
-from tilewright._builder import Value, View, ragged
-from tilewright._builder.promotion import fits
-from tilewright._builder.ragged import Row, Rows
-from tilewright._builder.tracing import array_rules
-from tilewright._core import dtypes, geometry, symbolic
-from tilewright._core.errors import Error
-from tilewright._core.sources import ArraySpec, JaggedSpec
-from tilewright._core.symbolic import Size
-from tilewright._fusion import ragged as fused
-from tilewright._runtime import pytorch
-from tilewright._runtime.jagged import Jagged, check_indices, check_rows, is_on_host, to_host
+from tilewright import builder as build
+from tilewright.builder import Value, View, ragged
+from tilewright.builder.promotion import fits
+from tilewright.builder.ragged import Row, Rows
+from tilewright.builder.tracing import array_rules
+from tilewright.core import dtypes, geometry, symbolic
+from tilewright.core.errors import Error
+from tilewright.core.sources import ArraySpec, JaggedSpec
+from tilewright.core.symbolic import Size
+from tilewright.fusion import ragged as fused
 from tilewright.jagged._calls import as_count, declare, expect_jagged, public, sizes, written
 from tilewright.jagged._gradients import differentiable
+from tilewright.runtime import pytorch
+from tilewright.runtime.jagged import Jagged, check_indices, check_rows, is_on_host, to_host
 
 
 @public

@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
-from tilewright._core.errors import Error
-from tilewright._runtime import pytorch
-from tilewright._runtime.jagged import Jagged
+from tilewright.core.errors import Error
+from tilewright.runtime import pytorch
+from tilewright.runtime.jagged import Jagged
 
 Backward = Callable[..., Sequence[Callable[[], Any]]]
 """Takes the result's gradient, the result and the operands. Gives a thunk for each operand."""

@@ -6,21 +6,21 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import tilewright.language as tl
-from tilewright import _builder as build
-from tilewright._api.notation import kernel
-from tilewright._builder import Value, View
-from tilewright._builder.arguments import scratch
-from tilewright._builder.ragged import RaggedArray, Row, Shares
-from tilewright._core import dtypes, symbolic
-from tilewright._core.dtypes import DType
-from tilewright._core.errors import Error
-from tilewright._core.sources import ArraySpec, JaggedSpec
-from tilewright._core.symbolic import Size
-from tilewright._runtime.jagged import Jagged
+from tilewright import builder as build
+from tilewright.api.notation import kernel
+from tilewright.builder import Value, View
+from tilewright.builder.arguments import scratch
+from tilewright.builder.ragged import RaggedArray, Row, Shares
+from tilewright.core import dtypes, symbolic
+from tilewright.core.dtypes import DType
+from tilewright.core.errors import Error
+from tilewright.core.sources import ArraySpec, JaggedSpec
+from tilewright.core.symbolic import Size
 from tilewright.jagged._arithmetic import gradient_of
 from tilewright.jagged._calls import declare, expect_jagged, public, sizes, written
 from tilewright.jagged._conversions import unpadded
 from tilewright.jagged._gradients import differentiable
+from tilewright.runtime.jagged import Jagged
 
 SHORTEST_PIECE = 1024
 MOST_PIECES = 256

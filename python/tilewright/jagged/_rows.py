@@ -8,15 +8,13 @@ from typing import Any
 import numpy as np
 
 import tilewright.language as tl
-from tilewright import _builder as build
-from tilewright._builder import Value, ragged, shapes
-from tilewright._builder.ragged import Rows
-from tilewright._builder.tracing import array_rules
-from tilewright._core import dtypes, symbolic
-from tilewright._core.errors import Error
-from tilewright._core.sources import ArraySpec, JaggedSpec
-from tilewright._runtime import pytorch
-from tilewright._runtime.jagged import Jagged, check_indices, check_rows, is_on_host, to_host
+from tilewright import builder as build
+from tilewright.builder import Value, ragged, shapes
+from tilewright.builder.ragged import Rows
+from tilewright.builder.tracing import array_rules
+from tilewright.core import dtypes, symbolic
+from tilewright.core.errors import Error
+from tilewright.core.sources import ArraySpec, JaggedSpec
 from tilewright.jagged._calls import (
     as_count,
     declare,
@@ -27,6 +25,8 @@ from tilewright.jagged._calls import (
     written,
 )
 from tilewright.jagged._conversions import last_offset
+from tilewright.runtime import pytorch
+from tilewright.runtime.jagged import Jagged, check_indices, check_rows, is_on_host, to_host
 
 _inverses: dict[int, tuple[Hashable, Any]] = {}
 """By the `id` of offsets that are alive: what they and their inverse were like, and the inverse."""

@@ -5,9 +5,9 @@ Every function takes tiles, scalars, Python numbers and views, which it loads.
 
 from typing import TYPE_CHECKING, Any
 
-from tilewright._builder import Value as tensor  # noqa: N813
-from tilewright._core.dtypes import DType as dtype  # noqa: N813
-from tilewright._core.dtypes import (
+from tilewright.builder import Value as tensor  # noqa: N813
+from tilewright.core.dtypes import DType as dtype  # noqa: N813
+from tilewright.core.dtypes import (
     bfloat16,
     float8_e4m3fn,
     float8_e5m2,
@@ -23,7 +23,7 @@ from tilewright._core.dtypes import (
     uint32,
     uint64,
 )
-from tilewright._core.dtypes import bool_ as int1
+from tilewright.core.dtypes import bool_ as int1
 from tilewright.language import extra, libdevice
 from tilewright.language._assembly import (
     approx_tanh,

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-import tilewright._builder as build
-from tilewright._builder import Value, as_value, shapes
-from tilewright._builder.sizes import as_shape
-from tilewright._builder.values import Sizes, ValueLike
-from tilewright._core import dtypes
-from tilewright._core.dtypes import DType, as_dtype
-from tilewright._core.errors import Error
+import tilewright.builder as build
+from tilewright.builder import Value, as_value, shapes
+from tilewright.builder.sizes import as_shape
+from tilewright.builder.values import Sizes, ValueLike
+from tilewright.core import dtypes
+from tilewright.core.dtypes import DType, as_dtype
+from tilewright.core.errors import Error
 
 
 def elementwise_inline_asm(

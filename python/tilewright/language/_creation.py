@@ -3,13 +3,13 @@
 import copy
 from collections.abc import Sequence
 
-from tilewright._builder import Operand, Value, as_size, as_value, current, from_size, shapes
-from tilewright._builder.casts import coerce
-from tilewright._builder.sizes import as_extent, as_shape
-from tilewright._builder.values import SizeLike, ValueLike
-from tilewright._core import dtypes, symbolic
-from tilewright._core.dtypes import as_dtype
-from tilewright._core.errors import Error
+from tilewright.builder import Operand, Value, as_size, as_value, current, from_size, shapes
+from tilewright.builder.casts import coerce
+from tilewright.builder.sizes import as_extent, as_shape
+from tilewright.builder.values import SizeLike, ValueLike
+from tilewright.core import dtypes, symbolic
+from tilewright.core.dtypes import as_dtype
+from tilewright.core.errors import Error
 
 
 def full(shape: Sequence[SizeLike] | SizeLike, value: ValueLike, dtype: object = None) -> Value:

@@ -4,13 +4,13 @@ import enum
 from collections.abc import Callable
 from typing import Any
 
-import tilewright._builder as build
-from tilewright._builder import Value, as_value, operators, shapes
-from tilewright._builder.promotion import promote, widened
-from tilewright._builder.values import ValueLike
-from tilewright._core import dtypes
-from tilewright._core.errors import Error
-from tilewright._core.functions import FUNCTIONS
+import tilewright.builder as build
+from tilewright.builder import Value, as_value, operators, shapes
+from tilewright.builder.promotion import promote, widened
+from tilewright.builder.values import ValueLike
+from tilewright.core import dtypes
+from tilewright.core.errors import Error
+from tilewright.core.functions import FUNCTIONS
 from tilewright.language._methods import method
 
 

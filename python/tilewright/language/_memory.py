@@ -2,9 +2,9 @@
 
 from typing import Protocol
 
-import tilewright._builder as build
-from tilewright._builder import Place, Value
-from tilewright._builder.values import ValueLike
+import tilewright.builder as build
+from tilewright.builder import Place, Value
+from tilewright.builder.values import ValueLike
 from tilewright.language._methods import method
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from tilewright._builder import Operand
+from tilewright.builder import Operand
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

@@ -2,11 +2,11 @@
 
 from typing import Any, TypeVar
 
-import tilewright._builder as build
-from tilewright._builder import Range, Value, as_value
-from tilewright._builder.arranging import as_integer
-from tilewright._builder.values import SizeLike, ValueLike
-from tilewright._core.errors import Error
+import tilewright.builder as build
+from tilewright.builder import Range, Value, as_value
+from tilewright.builder.arranging import as_integer
+from tilewright.builder.values import SizeLike, ValueLike
+from tilewright.core.errors import Error
 from tilewright.language._elementwise import minimum
 
 Anything = TypeVar("Anything")

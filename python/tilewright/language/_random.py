@@ -5,11 +5,11 @@ A number depends only on its seed and its offset, so it is the same for any tili
 
 import math
 
-from tilewright._builder import Value, as_value, shapes
-from tilewright._builder.arranging import as_integer
-from tilewright._builder.values import ValueLike
-from tilewright._core.dtypes import float32, int32, uint32, uint64
-from tilewright._core.errors import Error
+from tilewright.builder import Value, as_value, shapes
+from tilewright.builder.arranging import as_integer
+from tilewright.builder.values import ValueLike
+from tilewright.core.dtypes import float32, int32, uint32, uint64
+from tilewright.core.errors import Error
 from tilewright.language._elementwise import MATH, maximum
 
 _MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)

@@ -10,13 +10,13 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-import tilewright._builder as build
-from tilewright._builder import Value, as_value, from_size, operators, shapes
-from tilewright._builder.arranging import as_axes, as_axis
-from tilewright._builder.promotion import widened
-from tilewright._builder.values import ValueLike
-from tilewright._core import dtypes, symbolic
-from tilewright._core.errors import Error
+import tilewright.builder as build
+from tilewright.builder import Value, as_value, from_size, operators, shapes
+from tilewright.builder.arranging import as_axes, as_axis
+from tilewright.builder.promotion import widened
+from tilewright.builder.values import ValueLike
+from tilewright.core import dtypes, symbolic
+from tilewright.core.errors import Error
 from tilewright.language._elementwise import MATH, isnan, where
 from tilewright.language._methods import method
 

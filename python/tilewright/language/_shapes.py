@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
-import tilewright._builder as build
-from tilewright._builder import Value, as_value, from_size, operators, shapes
-from tilewright._builder.arranging import as_axes, as_axis
-from tilewright._builder.promotion import promote
-from tilewright._builder.sizes import as_shape
-from tilewright._builder.tracing import array_rules
-from tilewright._builder.values import ValueLike
-from tilewright._core.errors import Error
+import tilewright.builder as build
+from tilewright.builder import Value, as_value, from_size, operators, shapes
+from tilewright.builder.arranging import as_axes, as_axis
+from tilewright.builder.promotion import promote
+from tilewright.builder.sizes import as_shape
+from tilewright.builder.tracing import array_rules
+from tilewright.builder.values import ValueLike
+from tilewright.core.errors import Error
 from tilewright.language._methods import method
 
 

@@ -6,14 +6,14 @@ to hold the largest key and never move, so any size works.
 
 from typing import Any
 
-import tilewright._builder as build
-from tilewright._builder import Value, as_value, from_size, operators, shapes
-from tilewright._builder.arranging import as_axis
-from tilewright._builder.promotion import integer_range, widened
-from tilewright._builder.values import SizeLike, ValueLike
-from tilewright._core import dtypes, symbolic
-from tilewright._core.dtypes import DType
-from tilewright._core.errors import Error
+import tilewright.builder as build
+from tilewright.builder import Value, as_value, from_size, operators, shapes
+from tilewright.builder.arranging import as_axis
+from tilewright.builder.promotion import integer_range, widened
+from tilewright.builder.values import SizeLike, ValueLike
+from tilewright.core import dtypes, symbolic
+from tilewright.core.dtypes import DType
+from tilewright.core.errors import Error
 from tilewright.language._elementwise import isnan, where
 from tilewright.language._methods import method
 from tilewright.language._reductions import count_data

@@ -7,10 +7,10 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import tilewright.language._elementwise as _lanes
-from tilewright._builder import Value, as_value, binary
-from tilewright._builder.values import ValueLike
-from tilewright._core import dtypes
-from tilewright._core.errors import Error
+from tilewright.builder import Value, as_value, binary
+from tilewright.builder.values import ValueLike
+from tilewright.core import dtypes
+from tilewright.core.errors import Error
 from tilewright.language._elementwise import MATH
 
 

@@ -4,9 +4,9 @@ from functools import partial
 from typing import Any
 
 import tilewright as tw
-import tilewright._builder as build
-from tilewright._runtime.pytorch import loaded
+import tilewright.builder as build
 from tilewright.ops._common import Array
+from tilewright.runtime.pytorch import loaded
 
 
 def narrowed(*arrays: Array) -> tuple[Array, ...]:

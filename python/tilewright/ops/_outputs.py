@@ -4,12 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 import tilewright as tw
-from tilewright._api.notation import WholeAxisKernel
-from tilewright._builder import Value
-from tilewright._frontend.notation.operands import Operand, Piece
-from tilewright._frontend.notation.program import Program
-from tilewright._frontend.notation.source import NotationSource
-from tilewright._frontend.notation.syntax import parse
+from tilewright.api.notation import WholeAxisKernel
+from tilewright.builder import Value
+from tilewright.frontend.notation.operands import Operand, Piece
+from tilewright.frontend.notation.program import Program
+from tilewright.frontend.notation.source import NotationSource
+from tilewright.frontend.notation.syntax import parse
 
 
 class _Program(Program):

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tilewright._core.errors import Error
+from tilewright.core.errors import Error
 from tilewright.visualization._footprints import Footprint
 
 MAX_CELLS = 2**16

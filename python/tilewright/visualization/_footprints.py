@@ -8,19 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from tilewright._backends.interpreter import Program
-from tilewright._backends.interpreter.machine import Frame
-from tilewright._backends.interpreter.memory import AccessKind, Memory
-from tilewright._core.errors import Error
-from tilewright._core.mlir import ir
-from tilewright._core.sources import ArraySpec
-from tilewright._dialects.context import mlir_context
-from tilewright._passes.manager import run_passes
-from tilewright._passes.tiling import Tiling
-from tilewright._runtime.arrays import Array
-from tilewright._runtime.interchange import read_arrays
-from tilewright._runtime.kernel import Kernel
-from tilewright._runtime.signature import Signature
+from tilewright.backends.interpreter import Program
+from tilewright.backends.interpreter.machine import Frame
+from tilewright.backends.interpreter.memory import AccessKind, Memory
+from tilewright.core.errors import Error
+from tilewright.core.mlir import ir
+from tilewright.core.sources import ArraySpec
+from tilewright.ir.context import mlir_context
+from tilewright.passes.manager import run_passes
+from tilewright.passes.tiling import Tiling
+from tilewright.runtime.arrays import Array
+from tilewright.runtime.interchange import read_arrays
+from tilewright.runtime.kernel import Kernel
+from tilewright.runtime.signature import Signature
 
 MAX_ELEMENTS = 2**28
 """Of one array to draw."""

@@ -1,0 +1,90 @@
+"""Which arrays a kernel reads and writes, and at which elements."""
+
+from collections.abc import Sequence
+
+from tilewright.analysis.symbols import Symbols
+from tilewright.core import geometry, symbolic
+from tilewright.core.mlir import ir
+from tilewright.ir import tile
+from tilewright.ir.rewriting import is_on_host, walk
+from tilewright.ir.types import shape_of
+
+_ON_THE_WAY = ("tile.transpose", "tile.reshape", "arith.extf", "arith.sitofp")
+
+
+def array_of(op: tile.AccessOp) -> int:
+    """The number of the array that an access goes to."""
+    view = op.array
+    while not tile.is_array(view):
+        view = view.owner.operands[0]
+    return tile.array_number(view)
+
+
+def has_aligned_rows(array: ir.Value) -> bool:
+    """Whether an array has a contiguous axis, along which each row starts on 16 bytes."""
+    facts, itemsize = tile.ArrayFacts.of(array), array.type.dtype.itemsize
+    pairs = zip(facts.strides, facts.stride_multiples, strict=True)
+    is_even = all(stride == 1 or multiple * itemsize % 16 == 0 for stride, multiple in pairs)
+    return is_even and 1 in facts.strides and facts.alignment % 16 == 0
+
+
+def has_hint(op: tile.AccessOp) -> bool:
+    return any(name in op.attributes for name in ("cache_modifier", "eviction_policy", "volatile"))
+
+
+def is_write(op: tile.AccessOp) -> bool:
+    return not isinstance(op, tile.LoadOp)
+
+
+def feeds_dot(value: ir.Value, depth: int = 6) -> bool:
+    """Whether `value` is a factor of a dot, perhaps after a cast or a move of its axes."""
+    return any(
+        use.operand_number < 2
+        if isinstance(use.owner, tile.DotOp)
+        else use.owner.name in _ON_THE_WAY and depth and feeds_dot(use.owner.result, depth - 1)
+        for use in value.uses
+    )
+
+
+def written_arguments(root: ir.OpView) -> set[int]:
+    return {array_of(op) for op in walk(root, tile.StoreOp | tile.AtomicOp)}
+
+
+def read_arguments(root: ir.OpView) -> set[int]:
+    return {array_of(op) for op in walk(root, tile.LoadOp | tile.AtomicOp)}
+
+
+def touch_same_lanes(symbols: Symbols, ops: Sequence[tile.AccessOp]) -> bool:
+    """Whether each lane of every access goes to the same element, if their arrays are one."""
+    shape = symbols.view(ops[0].array)[1].source_shape
+    patterns = set()
+    for op in ops:
+        access = symbols.access(op)
+        pairs = zip(access.layout.source_shape, shape, strict=True)
+        same_sizes = {str(own): shared for own, shared in pairs if not isinstance(own, int)}
+        coordinates = tuple(symbolic.substitute(at, same_sizes) for at in access.coordinates)
+        patterns.add((coordinates, shape_of(op.tile.type)))
+    return len(patterns) == 1
+
+
+def keeps_elements_in_lanes(symbols: Symbols, op: tile.AccessOp) -> bool:
+    """Whether an element that `op` reaches twice, in two turns of a loop, is in the same lane."""
+    _, layout = symbols.view(op.array)
+    steps = [step for step, _, _ in layout.history if not isinstance(step, geometry.Index)]
+    fields = [f if isinstance(f, tuple) else (f,) for step in steps for f in vars(step).values()]
+    sizes = [size for field in fields for size in field if size is not None]
+    return (
+        not op.indices
+        and has_disjoint_tiles(layout)
+        and not any(isinstance(step, geometry.Expand) for step in steps)
+        and all(is_on_host(value) for size in sizes for value in symbols.values_in(size))
+    )
+
+
+def has_disjoint_tiles(layout: geometry.Layout) -> bool:
+    return all(
+        dilation == 1 and stride in (geometry.WHOLE, size)
+        for step, _, _ in layout.history
+        if isinstance(step, geometry.Tile)
+        for size, stride, dilation in zip(step.shape, step.strides, step.dilation, strict=True)
+    )

@@ -1,0 +1,297 @@
+"""What a kernel does with each of its whole axes, and so what `tile-tiling` may do with it."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from tilewright.analysis.accesses import array_of, is_write, touch_same_lanes
+from tilewright.analysis.reductions import count_passes, ended_axis, scanned_axis
+from tilewright.analysis.symbols import Symbols
+from tilewright.core import symbolic
+from tilewright.core.errors import Error, Span
+from tilewright.core.mlir import func, ir, scf
+from tilewright.core.symbolic import Size
+from tilewright.ir import tile
+from tilewright.ir.attributes import get_attribute
+from tilewright.ir.locations import error_at, to_spans
+from tilewright.ir.rewriting import is_on_host, is_removable, is_used, next_op, walk
+from tilewright.ir.types import shape_of
+
+LOADED_SIZE = 1024
+"""Stands for a size that each program works out for itself."""
+
+
+@dataclass
+class Axis:
+    label: str
+    size: Size
+    spans: tuple[Span, ...]
+    is_fixed: bool
+    """Whether its size follows from block sizes alone."""
+    is_parallel: bool
+    """Whether each tile of it can go to a program of its own."""
+    why_whole: tuple[str, tuple[Span, ...]] | None = None
+    """Why no loop can walk it, and where."""
+    is_reversed: bool | None = None
+    """The direction of the scans along it, if it has any."""
+    ragged: tuple[Size, Size] | None = None
+    """If each program loads its size: how many rows there are, and their total length."""
+
+    @property
+    def expected_size(self) -> Size:
+        """What the host can say of its size. A ragged axis that must fit one tile may hold all."""
+        if self.ragged is None:
+            is_loaded = any(name.startswith("%") for name in symbolic.variables(self.size))
+            least = min(symbolic.interval(self.size)[1], LOADED_SIZE) if is_loaded else 0
+            return symbolic.maximum(self.size, least)  # type: ignore[no-any-return]
+        rows, total = self.ragged
+        return total if self.why_whole and not self.is_parallel else symbolic.ceil_div(total, rows)
+
+    def too_long(self, detail: str) -> Error:
+        assert self.why_whole is not None
+        reason, spans = self.why_whole
+        return Error(
+            f"axis {self.label} has to fit one tile because {reason}, but {detail}",
+            remedy="split the axis with `tile`, and loop over the tiles",
+            spans=spans,
+        )
+
+
+def must_fit(axis: Axis) -> bool:
+    return axis.why_whole is not None and not (axis.is_parallel or axis.is_fixed)
+
+
+def labels_of(values: Iterable[ir.Value]) -> list[str]:
+    """The whole axes of some values, in order, without repeats."""
+    extents = (extent for value in values for extent in shape_of(value.type))
+    return list(dict.fromkeys(extent for extent in extents if isinstance(extent, str)))
+
+
+def programs_of(kernel: func.FuncOp) -> list[ir.OpView]:
+    """The ops whose bodies are programs: the grids, or else the kernel itself."""
+    return walk(kernel, tile.GridOp) or [kernel]
+
+
+def whole_axes(kernel: func.FuncOp, symbols: Symbols) -> dict[str, Axis]:
+    block_sizes = {op.label.value for op in walk(kernel, tile.BlockSizeOp)}
+    axes: dict[str, Axis] = {}
+    for op in walk(kernel, tile.AxisOp):
+        size, label = symbols.size(op.size), op.label.value
+        unknowns = symbolic.variables(size)
+        is_fixed = bool(unknowns) and unknowns <= block_sizes
+        is_parallel = not is_fixed and is_launch_invariant(op.size, kernel)
+        axes.setdefault(label, Axis(label, size, to_spans(op.location), is_fixed, is_parallel))
+    for op in walk(kernel, tile.RaggedOp):
+        if (axis := axes.get(op.label.value)) is None:
+            raise error_at(op, f"no tile.axis declares the axis {op.label.value}")
+        if all(is_launch_invariant(size, kernel) for size in (op.rows, op.total)):
+            axis.ragged = symbols.size(op.rows), symbols.size(op.total)
+    for program in programs_of(kernel):
+        rows = [op for op in walk(program, tile.RaggedOp) if _can_spread(op, kernel)]
+        for op in rows:
+            axes[op.label.value].is_parallel = True
+        _restrict(axes, program, symbols)
+        # Only one axis can take the place of the rows in the grid.
+        for op in [op for op in rows if axes[op.label.value].is_parallel][1:]:
+            axes[op.label.value].is_parallel = False
+    return axes
+
+
+def _can_spread(op: tile.RaggedOp, kernel: func.FuncOp) -> bool:
+    """Whether a ragged axis is declared once, by each program of a grid over its rows."""
+    grid = op.parent.opview
+    declarations = [other for other in walk(kernel, tile.AxisOp) if other.label == op.label]
+    return (
+        isinstance(grid, tile.GridOp)
+        and [next_op(other) for other in declarations] == [op]
+        and (op.row, op.rows) in zip(grid.program.arguments, grid.operands, strict=True)
+        and all(is_launch_invariant(value, kernel) for value in (op.starts, op.total))
+    )
+
+
+def splittable_axis(kernel: func.FuncOp, axes: dict[str, Axis]) -> str | None:
+    """The axis that programs can share: its one pass comes before all that the kernel writes."""
+    program, *others = programs_of(kernel)
+    ops = list(program.regions[0].blocks[0].operations)
+    effects = walk(program, tile.StoreOp | tile.AtomicOp | tile.PrintOp | tile.AssertOp)
+    declared = {op.label.value: op.size for op in walk(kernel, tile.AxisOp)}
+    if others or not all(is_launch_invariant(size, kernel) for size in declared.values()):
+        return None
+    symbols = Symbols(kernel)
+    for label, passes in count_passes(program).items():
+        members = [op for op in walk(program) if ended_axis(op) == label]
+        kept = labels_of(result for op in members for result in op.results)
+        if passes > 1 or not members or any(op not in ops for op in members):
+            continue
+        earlier = ops[: ops.index(members[-1])]
+        if (
+            not (axes[label].is_fixed or axes[label].why_whole)
+            and axes[label].is_reversed is None
+            and not any(ended_axis(op) in kept for op in walk(program))
+            and all(isinstance(op, tile.ReduceOp | tile.DotOp) for op in members)
+            and all(label not in labels_of(op.operands) for op in effects)
+            and all(_can_repeat(op, symbols) for op in earlier)
+        ):
+            return label
+    return None
+
+
+def _can_repeat(op: ir.OpView, symbols: Symbols) -> bool:
+    """Whether several programs may run `op`, and its overhang follows from the sizes alone."""
+    makes_overhang = any(_makes_overhang(inner, symbols) for inner in (op, *walk(op)))
+    return (is_removable(op) or is_host_op(op)) and not makes_overhang
+
+
+def has_overhang_of_its_own(kernel: func.FuncOp, symbols: Symbols) -> bool:
+    """Whether some tile has overhang that does not follow from the sizes of its axes."""
+    return any(
+        any(map(shape_of, op.results.types)) and _makes_overhang(op, symbols) for op in walk(kernel)
+    )
+
+
+def _makes_overhang(op: ir.OpView, symbols: Symbols) -> bool:
+    if not isinstance(op, tile.LoadOp):
+        return isinstance(op, tile.GatherOp | tile.MaskOp)
+    # The first bounds are those of the tile's own axes.
+    bounds = symbols.access(op).bounds[len(shape_of(op.tile.type)) :]
+    return bool(op.indices) or not all(b.padding or symbols.holds(b) for b in bounds)
+
+
+def axes_that_pass_overhang_on(kernel: func.FuncOp, symbols: Symbols) -> set[str]:
+    """The whole axes that end in a result with overhang that does not follow from the sizes."""
+    found, seen = set(), set()
+    pending = [(op, label) for op in walk(kernel) if (label := ended_axis(op))]
+    while pending:
+        op, label = place = pending.pop()
+        if place in seen or label in found or isinstance(op, tile.FillOp):
+            continue
+        seen.add(place)
+        if _has_overhang_beside(label, op, symbols):
+            found.add(label)
+        owners = [value.owner for value in op.operands if not isinstance(value.type, tile.ViewType)]
+        if len(op.regions):
+            owners += walk(op)
+        for owner in (owner.owner if isinstance(owner, ir.Block) else owner for owner in owners):
+            if not isinstance(owner, func.FuncOp | tile.GridOp):
+                pending.append((owner, label))
+    return found
+
+
+def _has_overhang_beside(label: str, op: ir.OpView, symbols: Symbols) -> bool:
+    """Whether `op` makes overhang that is the same all along the axis `label`."""
+    if not isinstance(op, tile.LoadOp):
+        return _makes_overhang(op, symbols)
+    shape = shape_of(op.tile.type)
+    return not all(
+        bound.padding
+        or label in [shape[axis] for axis in symbols.axes(bound.index)]
+        or symbols.holds(bound)
+        for bound in symbols.access(op).bounds[0 if op.indices else len(shape) :]
+    )
+
+
+def is_launch_invariant(value: ir.Value, kernel: func.FuncOp) -> bool:
+    """Whether the host can compute `value`, a scalar or a view."""
+    pending = [value]
+    while pending:
+        owner = pending.pop().owner
+        if isinstance(owner, ir.Block):
+            if owner.owner != kernel:
+                return False
+        elif not is_host_op(owner) or not is_on_host(owner.results[0]):
+            return False
+        else:
+            pending += owner.operands
+    return True
+
+
+def is_host_op(op: ir.OpView) -> bool:
+    """Whether the host can run `op`, given its operands."""
+    if isinstance(op, tile.ViewOp | tile.SizeOp | tile.StrideOp | tile.BlockSizeOp | tile.AxisOp):
+        return True
+    if isinstance(op, tile.AssertOp | tile.AssumeOp):
+        return True
+    return op.name.startswith("arith.") and all(
+        isinstance(value.type, ir.IntegerType) for value in (*op.operands, *op.results)
+    )
+
+
+def _restrict(axes: dict[str, Axis], program: ir.OpView, symbols: Symbols) -> None:
+    ops = walk(program)
+    used = set()
+    for op in ops:
+        for label in labels_of(op.results):
+            if label not in axes:
+                raise error_at(op, f"no tile.axis declares the axis {label}")
+            used.add(label)
+    for op in ops:
+        if isinstance(op, tile.StoreOp | tile.AtomicOp | tile.PrintOp):
+            for label in used - set(labels_of(op.operands)):
+                axes[label].is_parallel = False
+        for label in filter(None, [ended_axis(op) or scanned_axis(op)]):
+            axes[label].is_parallel = False
+    needs = [*(need for op in ops for need in _needs_of(op)), *_hazards(program, symbols)]
+    for op, labels, reason, is_lane_wise in needs:
+        for axis in (axes[label] for label in labels if isinstance(label, str)):
+            axis.why_whole = axis.why_whole or (reason, to_spans(op.location))
+            axis.is_parallel &= is_lane_wise
+    for op in walk(program, tile.ScanOp):
+        if scanned := scanned_axis(op):
+            _restrict_scanned(axes[scanned], op, [axes[other] for other in labels_of(op.results)])
+
+
+def _restrict_scanned(axis: Axis, op: tile.ScanOp, spanned: list[Axis]) -> None:
+    """One loop can carry a scan, as long as it alone walks the tile, and in one direction."""
+    is_reversed = get_attribute(op, "reverse", False)
+    if axis.is_reversed not in (None, is_reversed):
+        reason = "it is scanned in both directions"
+    elif any(other is not axis and not (other.is_parallel or other.is_fixed) for other in spanned):
+        reason = "it is scanned in a tile that has another long axis"
+    else:
+        axis.is_reversed = is_reversed
+        return
+    axis.why_whole = axis.why_whole or (reason, to_spans(op.location))
+
+
+Need = tuple[ir.OpView, Iterable[int | str], str, bool]
+"""An op, the axes that it keeps from streaming, the reason, and whether they may be parallel."""
+
+
+def _needs_of(op: ir.OpView) -> Iterator[Need]:
+    for result in op.results:
+        shape = shape_of(result.type)
+        yield op, [n for n in shape if shape.count(n) > 1], "one tile spans it twice", False
+    match op:
+        case tile.GatherOp() | tile.CustomCombinerOp() if not ended_axis(op):
+            extent = shape_of(op.operands[0].type)[op.axis.value]
+            yield op, [extent], f"{op.name} moves values along it", False
+        case tile.ReshapeOp():
+            _, old, new = op.axis_map
+            extents = [shape_of(op.source.type)[axis] for axis in old]
+            extents += [shape_of(op.tile.type)[axis] for axis in new]
+            yield op, extents, "a reshape regroups it", False
+        case scf.ForOp() | scf.WhileOp() | scf.IfOp():
+            yield op, labels_of(op.results), "a loop or a branch gives a tile that spans it", True
+        case tile.AtomicOp() if is_used(op.previous):
+            yield op, labels_of(op.results), "the result of an atomic spans it", True
+        case tile.LoadOp() if "volatile" in op.attributes:
+            yield op, labels_of(op.results), "a volatile load spans it", True
+
+
+def _hazards(program: ir.OpView, symbols: Symbols) -> Iterator[Need]:
+    """Tiling reorders and repeats accesses, which matters where they can meet in one array."""
+    accesses = walk(program, tile.AccessOp)
+    writes = [op for op in accesses if is_write(op)]
+    by_array = defaultdict(list)
+    for op in accesses:
+        by_array[array_of(op)].append(op)
+    for ops in by_array.values():
+        if len(ops) == 1 or not any(map(is_write, ops)):
+            continue
+        labels = labels_of(op.tile for op in ops)
+        if not touch_same_lanes(symbols, ops):
+            yield ops[-1], labels, "its array is written, and also accessed in another order", False
+        elif not all(map(is_write, ops)) and (
+            len(writes) > 1 or writes[0].parent.opview != program
+        ):
+            yield ops[-1], labels, "its array is read, and written between other writes", True

@@ -1,0 +1,239 @@
+"""What each candidate holds and moves: its registers, its shared memory and its bytes.
+
+Each quantity is a number, or an array with an entry for each candidate.
+"""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tilewright.analysis.cost.workload import Product, Site, Transfer, Workload
+from tilewright.core.symbolic import Size
+from tilewright.core.targets import VECTOR_BYTES, Target
+from tilewright.ir.types import Extent
+
+Column: TypeAlias = Any
+
+REGISTERS = 2**16
+MAX_THREAD_REGISTERS = 255
+MAX_THREADS = 2048
+MAX_PROGRAMS = 32
+SECTOR_BYTES = 32
+LINE_BYTES = 128
+LAST_RAGGED_TILE = 0.75
+"""What a row's last tile adds to its count. It is over a half, as most rows are short."""
+
+
+@dataclass(frozen=True)
+class Candidates:
+    tiles: Mapping[str, Column]
+    """For every whole axis."""
+    warps: Column
+    stages: Column
+    persistent: Column
+    repack: Column
+    splits: Column
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A launch, as far as it is known."""
+
+    value: Callable[[Size], Column]
+    sizes: Mapping[str, Column]
+    """Of every whole axis."""
+    parallel: frozenset[str]
+    splittable: str | None
+    strides: Mapping[int, Sequence[int]]
+    target: Target
+    ragged: frozenset[str] = frozenset()
+    """The axes whose sizes are the mean of rows that differ."""
+
+
+def power_of_two_above(size: Column) -> Column:
+    return np.left_shift(1, np.ceil(np.log2(np.maximum(size, 1))).astype(np.int64))
+
+
+def needs_repack(move: Transfer, strides: Mapping[int, Sequence[int]]) -> bool:
+    is_readable = move.is_box and _rows_start_on(VECTOR_BYTES, move, strides)
+    return move.operand is not None and not is_readable
+
+
+def straddles(move: Transfer, strides: Mapping[int, Sequence[int]]) -> bool:
+    return move.operand is not None and not _rows_start_on(SECTOR_BYTES, move, strides)
+
+
+def _rows_start_on(boundary: int, move: Transfer, strides: Mapping[int, Sequence[int]]) -> bool:
+    own = strides.get(move.array, (1,))
+    return 1 in own and all(s == 1 or s * move.itemsize % boundary == 0 for s in own)
+
+
+class Footprint:
+    def __init__(self, work: Workload, problem: Problem, candidates: Candidates) -> None:
+        self.work, self.problem, self.candidates = work, problem, candidates
+        self.threads = 32 * candidates.warps
+        self._padded = {label: power_of_two_above(candidates.tiles[label]) for label in work.labels}
+        self._counts = {
+            label: np.maximum(np.ceil(problem.sizes[label] / candidates.tiles[label]), 1)
+            for label in work.labels
+        }
+        self._ragged = problem.ragged.intersection(work.labels)
+        for label in self._ragged:
+            self._counts[label] = problem.sizes[label] / candidates.tiles[label] + LAST_RAGGED_TILE
+        if problem.splittable in self._counts:
+            self._counts[problem.splittable] = np.ceil(
+                self._counts[problem.splittable] / candidates.splits
+            )
+
+    @cached_property
+    def _register_limit(self) -> Column:
+        return np.minimum(REGISTERS // self.threads, MAX_THREAD_REGISTERS)
+
+    @cached_property
+    def _registers(self) -> Column:
+        if not self.work.products:
+            tiles = (self._lanes(shape) * max(size / 4, 1) for shape, size in self.work.tiles)
+            # Each streamed reduction keeps a whole tile of totals.
+            totals = sum(np.minimum(self._counts[axis] - 1, 1) for axis, _ in self.work.endings)
+            return 20 + (1.25 + 0.75 * totals) * most(tiles) / self.threads
+        words = sum(
+            self._lanes(dot.shape[:1]) * self._lanes(dot.shape[1:3], 16) * max(dot.itemsize / 4, 1)
+            + dot.has_partial_sums * self._lanes(dot.shape[2:3]) * 8 * self.candidates.warps
+            + (0 if dot.on_tensor_cores else self._operand_bytes(dot))
+            for dot in self.work.products
+        )
+        # A later dot may take its left operand from an earlier one, in registers.
+        words += sum(self._lanes(dot.shape[1::2]) // 4 for dot in self.work.products[1:])
+        # An operand that cannot be copied asynchronously passes through registers.
+        for move in (move for move in self.work.transfers if move.feeds_dot):
+            words += np.where(self._is_aligned(move), 0, 2 * self._lanes(move.shape))
+        return 40 + words / self.threads
+
+    @cached_property
+    def _shared_bytes(self) -> Column:
+        staged = [move for move in self.work.transfers if move.feeds_dot]
+        operands = sum(
+            self._bytes(move) * np.where(self._turns(move) > 1, self.candidates.stages, 1)
+            for move in staged
+        )
+        written = sum(self._bytes(move) for move in self.work.transfers if move.is_write)
+        results = written if staged else 0
+        # A tile that the epilogue loads changes its layout through shared memory.
+        late = (m for m in self.work.transfers if not (m.is_write or m.feeds_dot) and m.shape[1:])
+        results += most(map(self._bytes, late)) // 2 if staged else 0
+        both = np.where(self.candidates.persistent, operands + results, 0)
+        return 1024 + np.maximum(np.maximum(operands, results), both)
+
+    @cached_property
+    def _occupancy(self) -> Column:
+        limits = (
+            REGISTERS // (np.minimum(self._registers, self._register_limit) * self.threads),
+            MAX_THREADS // self.threads,
+            self.problem.target.shared_memory // self._shared_bytes,
+        )
+        return np.clip(-most(-limit for limit in limits), 1, MAX_PROGRAMS)
+
+    def _operand_bytes(self, dot: Product) -> Column:
+        batch, rows, columns, depth = (self._lanes([extent]) for extent in dot.shape)
+        return batch * (rows + columns) * depth * dot.itemsize
+
+    @cached_property
+    def _traffic(self) -> Column:
+        return sum(
+            self._moved_bytes(move) * self._passes(move) * self._straddling(move)
+            for move in self.work.transfers
+        )
+
+    def _straddling(self, move: Transfer) -> Column:
+        """TMA copies a line at a time, and one that starts anywhere touches two."""
+        strides = self.problem.strides
+        if not move.feeds_dot or _rows_start_on(LINE_BYTES, move, strides):
+            return 1
+        axis = move.steps[self._unit_axis(move)]
+        is_along_depth = any(
+            axis is None or move.shape[axis] == d.shape[3] for d in self.work.products
+        )
+        extra = (
+            0.15 if _rows_start_on(SECTOR_BYTES, move, strides) else 0.55 if is_along_depth else 1.2
+        )
+        extra *= np.maximum(LINE_BYTES / (self._run(move) * move.itemsize), 1)
+        return np.where(self.is_repacked(move) | ~np.asarray(self._is_aligned(move)), 1, 1 + extra)
+
+    def is_repacked(self, move: Transfer) -> Column:
+        """An operand that TMA can read is copied only if no other has larger tiles."""
+        if needs_repack(move, self.problem.strides):
+            return self.candidates.repack
+        if not straddles(move, self.problem.strides):
+            return False
+        largest = most(self._bytes(other) for other in self.work.transfers if other.feeds_dot)
+        return self.candidates.repack & (self._bytes(move) >= largest)
+
+    def _is_prefetched(self, move: Transfer) -> Column:
+        return move.feeds_dot & self._is_aligned(move)
+
+    def _passes(self, move: Transfer) -> Column:
+        """A load that is streamed happens again in each pass."""
+        if move.is_write:
+            return 1
+        streamed = [a for a in move.shape if isinstance(a, str) and a not in self.problem.parallel]
+        passes = (np.where(self._counts[a] > 1, self.work.passes.get(a, 1), 1) for a in streamed)
+        return most(passes).clip(1)
+
+    def _moved_bytes(self, move: Transfer) -> Column:
+        lanes = math.prod(map(self._data_lanes, move.shape))
+        return self._turns(move) * lanes * move.itemsize * self._waste(move)
+
+    def _waste(self, move: Transfer) -> Column:
+        """Memory moves whole sectors, and is fastest by whole lines."""
+        run = self._run(move) * move.itemsize
+        if move.source_shape:
+            row = self.problem.value(move.source_shape[self._unit_axis(move)]) * move.itemsize
+            run = np.where(run >= row, self._bytes(move), run)
+        if needs_repack(move, self.problem.strides):
+            run = np.where(
+                self.candidates.repack, self._lanes(move.shape[-1:]) * move.itemsize, run
+            )
+        return np.maximum(SECTOR_BYTES / run, 1) * (1 + 6 / run)
+
+    def _run(self, move: Transfer) -> Column:
+        """How many lanes are neighbours in memory."""
+        axis = move.steps[self._unit_axis(move)] if move.steps else None
+        return 1 if axis is None else self._data_lanes(move.shape[axis])
+
+    def _unit_axis(self, move: Transfer) -> int:
+        strides = self.problem.strides.get(move.array, ())
+        return min(reversed(range(len(strides))), key=lambda a: abs(strides[a]) or 2, default=-1)
+
+    def _is_aligned(self, move: Transfer) -> Column:
+        if needs_repack(move, self.problem.strides):
+            return self.candidates.repack
+        return _rows_start_on(VECTOR_BYTES, move, self.problem.strides)
+
+    def _turns(self, site: Site) -> Column:
+        streamed = {a for a in site.shape if isinstance(a, str)} - self.problem.parallel
+        return math.prod((self._counts[a] for a in streamed), start=self.problem.value(site.turns))
+
+    def _bytes(self, move: Transfer) -> Column:
+        return self._lanes(move.shape) * move.itemsize
+
+    def _lanes(self, shape: Sequence[Extent], at_least: int = 1) -> Column:
+        sizes = (self._padded[n] if isinstance(n, str) else power_of_two_above(n) for n in shape)
+        return math.prod(np.maximum(size, at_least) for size in sizes)
+
+    def _data_lanes(self, extent: Extent) -> Column:
+        if isinstance(extent, int):
+            return extent
+        if extent in self._ragged:
+            return np.maximum(self.problem.sizes[extent] / self._counts[extent], 1)
+        return np.clip(self.problem.sizes[extent], 1, self.candidates.tiles[extent])
+
+
+def most(columns: Any) -> Column:
+    highest = None
+    for column in columns:
+        highest = column if highest is None else np.maximum(highest, column)
+    return np.asarray(0 if highest is None else highest)

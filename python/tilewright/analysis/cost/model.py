@@ -1,0 +1,189 @@
+"""How many cycles a launch takes, for a whole table of candidates at once.
+
+The constants are fitted to an H100. They only have to rank, since the tuner times the best few.
+"""
+
+import math
+from functools import cached_property
+
+import numpy as np
+
+from tilewright.analysis.cost.footprint import Column, Footprint, most
+from tilewright.analysis.cost.workload import Product, Site, Transfer
+from tilewright.core.targets import VECTOR_BYTES
+
+LAUNCH = 5000
+NEXT_LAUNCH = 4000
+LATENCY = 1050
+"""Of a load, under load."""
+REDUCTION_LATENCY = 150
+PROGRAM_START = 130
+TURN = 80
+DRAM_BYTES = 12.5
+"""For each cycle and multiprocessor, as are the rates that follow."""
+L2_BYTES = 52
+LONE_L2_BYTES = 76
+"""While other multiprocessors are idle."""
+STORE_BYTES = 24
+SHARED_BYTES = 128
+LANES = 128
+TENSOR_FLOPS = 4096
+
+LONGEST_ROW = 4
+"""Over the mean."""
+ROW_SEARCH = 150
+"""Instructions with which a program finds its row."""
+
+CACHE = 24 * 2**20
+
+
+def _slowest(*cycles: Column) -> Column:
+    """The time of work that overlaps, but never perfectly."""
+    return sum(np.asarray(part, float) ** 8 for part in cycles) ** (1 / 8)
+
+
+class Estimate(Footprint):
+    @cached_property
+    def cycles(self) -> Column:
+        """Infinite for a candidate that is sure not to fit."""
+        target, persistent = self.problem.target, self.candidates.persistent
+        programs = math.prod(
+            [
+                *(np.maximum(self.problem.value(count), 1.0) for count in self.work.counts),
+                *(self._counts[a] for a in self.work.labels if a in self.problem.parallel),
+                self.candidates.splits,
+            ]
+        )
+        in_turn = np.ceil(programs / target.multiprocessors)
+        together = np.where(persistent, 1, np.minimum(self._occupancy, in_turn))
+        waves = np.ceil(in_turn / together)
+        busy = _slowest(
+            self._tensor_cycles + self._instruction_cycles / 2 + self._storing_cycles / 2,
+            self._traffic / LONE_L2_BYTES,
+            self._instruction_cycles,
+            PROGRAM_START,
+        )
+        # A persistent program loads its next tile while it finishes the last.
+        starts = LATENCY * np.where(persistent, 1, 3 * waves - 2)
+        spilling = np.maximum(self._registers / self._register_limit, 1) ** 6
+        total = LAUNCH + _slowest(
+            spilling * in_turn * busy,
+            spilling * (waves * self._lone_cycles + starts),
+            programs * self._traffic / (L2_BYTES * target.multiprocessors),
+            self._dram_cycles(programs, together * target.multiprocessors),
+        )
+        # The card fills and drains more evenly with short programs, which also compile sooner.
+        total += np.minimum(self._lone_cycles, 4 * LATENCY) / 4 + 4 * self._registers
+        # The longest row may be among the last to start.
+        total += LONGEST_ROW / 2 * self._lone_cycles * bool(self._ragged - self.problem.parallel)
+        total += self._repacking_cycles
+        total += np.where(self.candidates.splits > 1, self._joining_cycles(programs), 0)
+        repacks_nothing = self.candidates.repack & (self._repacking_cycles == 0)
+        total += np.where(repacks_nothing | persistent & (in_turn == 1), total, 0)
+        return np.where(self._shared_bytes > target.shared_memory, np.inf, total)
+
+    @cached_property
+    def _repacking_cycles(self) -> Column:
+        rate = DRAM_BYTES * self.problem.target.multiprocessors
+
+        def copying(move: Transfer) -> Column:
+            elements = math.prod(1.0 * self.problem.value(size) for size in move.operand or ())
+            return NEXT_LAUNCH + 2.2 * elements * move.itemsize / rate
+
+        return sum(self.is_repacked(move) * copying(move) for move in self.work.transfers)
+
+    def _joining_cycles(self, programs: Column) -> Column:
+        shapes = [shape for axis, shape in self.work.endings if axis == self.problem.splittable]
+        moved = programs * sum(8 * self._lanes(shape) for shape in shapes)
+        return NEXT_LAUNCH + moved / (DRAM_BYTES * self.problem.target.multiprocessors)
+
+    @cached_property
+    def _tensor_cycles(self) -> Column:
+        return sum(self._turns(dot) * self._dot_cycles(dot) for dot in self.work.products)
+
+    def _dot_cycles(self, dot: Product) -> Column:
+        batch = self._lanes(dot.shape[:1])
+        rows, columns, depth = (self._lanes([extent], 16) for extent in dot.shape[1:])
+        flops, warps = 2.0 * batch * rows * columns * depth, self.candidates.warps
+        if not dot.on_tensor_cores:
+            shared = 4 * np.sqrt(self.threads) * self._operand_bytes(dot) / 32
+            return _slowest(flops / (2 * LANES), shared / SHARED_BYTES)
+        has_groups = self.problem.target.capability >= 90
+        by_groups = has_groups & (rows >= 64) & (warps >= 4) & (batch == 1)
+        rate = TENSOR_FLOPS * 2 / dot.itemsize * np.where(by_groups, 1, 0.5)
+        # Each group of four warps reads the right operand again for each 64 rows.
+        across = np.maximum(warps * 16 / rows, 1)
+        shared = (rows * across + columns * np.maximum(rows / 64, 1)) * depth * dot.itemsize
+        shared = shared + 0.75 * self._operand_bytes(dot) / batch
+        idle = np.maximum(warps * 16 * 16 / (rows * columns), 1) * np.maximum(4 / warps, 1)
+        if len(self.work.products) > 1:
+            # Triton keeps the rows of chained dots in their warps, so spare warps repeat work.
+            idle = idle * np.where(by_groups, across, 1)
+        return _slowest(flops / rate * idle, batch * shared / SHARED_BYTES) + TURN
+
+    def _dram_cycles(self, programs: Column, at_once: Column) -> Column:
+        total: Column = 0
+        for move in self.work.transfers:
+            elements = math.prod(1.0 * self.problem.value(size) for size in move.source_shape)
+            distinct = elements * move.itemsize * self._waste(move)
+            # A later pass finds its data in the cache, unless too much came in between.
+            evicted = np.minimum(np.minimum(programs, at_once) * self._moved_bytes(move) / CACHE, 1)
+            again = 1 + (self._passes(move) - 1) * evicted
+            total += np.minimum(programs * self._moved_bytes(move), distinct) * again
+        return total / (DRAM_BYTES * self.problem.target.multiprocessors)
+
+    @cached_property
+    def _instruction_cycles(self) -> Column:
+        def each_thread(site: Site) -> Column:
+            return np.maximum(self._lanes(site.shape) / self.threads, 1)
+
+        instructions: Column = (
+            40
+            + ROW_SEARCH * bool(self._ragged)
+            + sum(
+                cost * self._turns(site) * each_thread(site) for site, cost in self.work.arithmetic
+            )
+        )
+        for site, axis in self.work.reductions:
+            results = each_thread(site) / np.maximum(self._lanes([site.shape[axis]]) / 32, 1)
+            instructions += self.problem.value(site.turns) * (20 + 2 * results)
+        for move in self.work.transfers:
+            widest = np.where(self._is_aligned(move), VECTOR_BYTES // move.itemsize, 1)
+            width = np.minimum(np.minimum(each_thread(move), self._run(move)), widest)
+            cost = 12 * self._turns(move) * each_thread(move) / width
+            instructions += np.where(self._is_prefetched(move), 0, cost)
+        return instructions * self.threads / LANES
+
+    @cached_property
+    def _lone_cycles(self) -> Column:
+        """How long a program takes with a multiprocessor to itself."""
+        loads = [move for move in self.work.transfers if not move.is_write]
+        meetings = sum(
+            self._turns(site) if self.work.products else self.problem.value(site.turns)
+            for site, _ in self.work.reductions
+        )
+        meetings = meetings * (1 if self.work.products else 1 + self.candidates.warps / 2)
+        # Few warps cannot hide the latency of their own instructions.
+        issuing = self._instruction_cycles * (1 + 4 / self.candidates.warps)
+        # Tensor cores idle while a partial sum is added, unless another program has work for them.
+        issuing += sum(
+            self._turns(d) * LATENCY / 3 for d in self.work.products if d.has_partial_sums
+        )
+        working = self._tensor_cycles + issuing + REDUCTION_LATENCY * meetings
+        loading = {m: self._moved_bytes(m) * self._passes(m) * self._straddling(m) for m in loads}
+        waiting = {m: LATENCY * self._turns(m) * self._passes(m) for m in loads}
+
+        def of(amounts: dict[Transfer, Column], prefetched: bool) -> list[Column]:
+            return [np.where(self._is_prefetched(m) == prefetched, amounts[m], 0) for m in loads]
+
+        flowing = _slowest(working, sum(of(loading, True)) / LONE_L2_BYTES)
+        # A buffer is filled, and then read, before it can be filled again.
+        ahead = self.candidates.stages - (1 if len(self.work.products) < 2 else 0.5)
+        refilling = (most(of(waiting, True)) + flowing) / np.maximum(ahead, 1)
+        stalled = most(of(waiting, False)) + sum(of(loading, False)) / LONE_L2_BYTES
+        stalled += LATENCY * bool(self._ragged) * (1 + bool(self._ragged & self.problem.parallel))
+        return np.maximum(flowing, refilling) + stalled + self._storing_cycles
+
+    @cached_property
+    def _storing_cycles(self) -> Column:
+        return sum(self._moved_bytes(m) for m in self.work.transfers if m.is_write) / STORE_BYTES

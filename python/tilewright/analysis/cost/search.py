@@ -1,0 +1,287 @@
+"""Every config that a launch could use, ranked by the model."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from tilewright.analysis.axes import Axis, must_fit
+from tilewright.analysis.cost.footprint import (
+    Candidates,
+    Column,
+    Problem,
+    needs_repack,
+    power_of_two_above,
+    straddles,
+)
+from tilewright.analysis.cost.model import Estimate
+from tilewright.analysis.cost.workload import Workload
+from tilewright.core import symbolic
+from tilewright.core.errors import Error
+from tilewright.core.limits import MAX_TILE_ELEMENTS
+from tilewright.core.symbolic import Size, Variable
+from tilewright.core.targets import Target
+from tilewright.ir.tile import Config
+
+TYPICAL_SIZE = 4096
+"""Stands for a size that is not known."""
+LARGEST_TILE = 2**16
+"""Of those that are tried where there is a choice."""
+MAX_ROWS = 2048
+"""Once there are this many combinations of tiles, further tiles stay as small as they can be."""
+MULTIPLIED_TILES = 16, 256
+"""The least that tensor cores take, and the most that TMA copies."""
+MAX_SPLITS = 512
+MAX_CONFIGS = 32
+REPEAT_PENALTY = 0.03
+
+
+@dataclass(frozen=True)
+class Space:
+    """The choices that a kernel leaves open."""
+
+    axes: Mapping[str, Axis]
+    block_sizes: Mapping[str, Sequence[int]]
+    programs: Sequence[Workload]
+    splittable: str | None
+
+    @cached_property
+    def nested_axes(self) -> set[str]:
+        """The axes whose loops would stand inside each other, as attention's would."""
+        looped = {label for label, a in self.axes.items() if not (a.is_parallel or a.is_fixed)}
+        endings = [ending for work in self.programs for ending in work.endings]
+        nested = [(label, shape) for label, shape in endings if not looped.isdisjoint(shape)]
+        return {extent for label, shape in nested for extent in (label, *shape) if extent in looped}
+
+    @property
+    def exact_sizes(self) -> set[str]:
+        """The sizes that decide the tile of an axis which no loop can or should walk."""
+        sizes = (a.size for a in self.axes.values() if must_fit(a) or a.label in self.nested_axes)
+        return {name.removeprefix("$") for size in sizes for name in symbolic.variables(size)}
+
+
+class Search:
+    """A table with a column for each choice. `cycles` has the estimate for each row."""
+
+    def __init__(
+        self,
+        space: Space,
+        sizes: Mapping[str, int],
+        strides: Mapping[int, Sequence[int]],
+        target: Target,
+        pinned: Config,
+    ) -> None:
+        self.space, self.sizes, self.target, self.pinned = space, sizes, target, pinned
+        self.table: dict[tuple[str, str], Column] = {}
+        self._choose_tiles()
+        self._choose_schedules(strides)
+        tiles = self._tiles()
+        lengths = {label: self._value(axis.expected_size) for label, axis in space.axes.items()}
+        parallel = frozenset(label for label, axis in space.axes.items() if axis.is_parallel)
+        ragged = frozenset(label for label, axis in space.axes.items() if axis.ragged)
+        problem = Problem(self._value, lengths, parallel, space.splittable, strides, target, ragged)
+        candidates = Candidates(tiles, **self._columns("schedule"))
+        estimates = [Estimate(work, problem, candidates) for work in space.programs]
+        self.cycles = sum((estimate.cycles for estimate in estimates), np.zeros(self._rows))
+        self._realigned = {
+            move.array: np.broadcast_to(estimate.is_repacked(move), self._rows)
+            for estimate in estimates
+            for move in estimate.work.transfers
+            if straddles(move, strides) and not needs_repack(move, strides)
+        }
+
+    def configs(self) -> Iterator[Config]:
+        """The best first. Those that cut up the output as a better one does come a little later."""
+        tiles = self._columns("block") | self._columns("axis") | self._whole_tiles()
+        tiles = {name: np.broadcast_to(column, self._rows) for name, column in tiles.items()}
+        fits = {
+            label: np.broadcast_to(self._bound(axis.size) <= tiles[label], self._rows)
+            for label, axis in self.space.axes.items()
+            if not (axis.is_parallel or axis.is_fixed)
+        }
+        # Where dots are nested, the code for a last, ragged turn would cost registers in all turns.
+        nested = {a: self.space.axes[a].size for a in fits if a in self.space.nested_axes}
+        lengths = {
+            label: np.broadcast_to(self._value(size), self._rows)
+            for label, size in nested.items()
+            if self._is_known(size)
+        }
+        for row in self._varied_order():
+            resident = tuple(
+                label
+                for label, axis in self.space.axes.items()
+                if label in self.pinned.resident
+                or (label in fits and (fits[label][row] or axis.why_whole))
+            )
+            chosen = {name: int(column[row]) for name, column in tiles.items()}
+            even = tuple(
+                label
+                for label, length in lengths.items()
+                # A tile of one lane may still be widened by `tile-tiling`.
+                if label not in resident and length[row] % chosen[label] == 0 and chosen[label] > 1
+            )
+            schedule = {name: c[row].item() for name, c in self._columns("schedule").items()}
+            schedule["realign"] = tuple(a for a, rows in self._realigned.items() if rows[row])
+            yield replace(
+                self.pinned,
+                tiles=chosen,
+                resident=resident,
+                even=even or self.pinned.even,
+                **schedule,
+            )
+
+    def _varied_order(self) -> list[int]:
+        order = np.argsort(self.cycles, kind="stable")[: 8 * MAX_CONFIGS]
+        order = order[: max(np.isfinite(self.cycles[order]).sum(), 1)]
+        moves = (move for work in self.space.programs for move in work.transfers if move.is_write)
+        written, tiles = {extent for move in moves for extent in move.shape}, self._tiles()
+        columns = [np.broadcast_to(tiles[a], self._rows)[order] for a in tiles if a in written]
+        seen: Counter[tuple[int, ...]] = Counter()
+        scores = {}
+        for row, *sizes in zip(order.tolist(), *(c.tolist() for c in columns), strict=True):
+            scores[row] = self.cycles[row] * (1 + REPEAT_PENALTY * seen[*sizes])
+            seen[*sizes] += 1
+        return sorted(scores, key=scores.__getitem__)
+
+    def _choose_tiles(self) -> None:
+        for name, choices in self.space.block_sizes.items():
+            if (size := self.pinned.tiles.get(name)) is not None and size not in choices:
+                kind = "an integer" if isinstance(choices, range) else "a power of two"
+                remedy = f"it is declared as {kind} from {choices[0]} to {choices[-1]}"
+                raise Error(f"the block size {name} cannot be {size}", remedy=remedy)
+            powers = [2**bit for bit in range(32) if 2**bit in choices]
+            self._extend(("block", name), [size] if size else powers or [choices[0], choices[-1]])
+        nested = [self.space.axes[label] for label in self.space.nested_axes]
+        lengths = {a.label: np.inf if a.ragged else np.max(self._value(a.size)) for a in nested}
+        # Of nested axes, all but the longest get one tile if they can.
+        inner = sorted(lengths, key=lambda label: (lengths[label], label))[:-1]
+        # The last axes are the likeliest to be contiguous, so they get their choice first.
+        for label, axis in reversed(list(self.space.axes.items())):
+            if not (axis.is_fixed or must_fit(axis)):
+                longest = np.max(self._value(axis.expected_size))
+                most = min(int(power_of_two_above(longest)), LARGEST_TILE)
+                least = 1
+                if self._is_multiplied(label):
+                    least, most = MULTIPLIED_TILES[0], min(most, MULTIPLIED_TILES[1])
+                powers = [2**bit for bit in range(32) if least <= 2**bit <= max(most, least)]
+                if label in inner and lengths[label] <= MULTIPLIED_TILES[1]:
+                    powers = powers[-1:]
+                size = self.pinned.tiles.get(label)
+                self._extend(("axis", label), [size] if size else powers)
+        self._check_whole_axes()
+
+    def _choose_schedules(self, strides: Mapping[int, Sequence[int]]) -> None:
+        dots = max(len(work.products) for work in self.space.programs)
+        has_partial_sums = any(d.has_partial_sums for w in self.space.programs for d in w.products)
+        moves = [move for work in self.space.programs for move in work.transfers]
+        can_repack = any(needs_repack(m, strides) or straddles(m, strides) for m in moves)
+        choices: dict[str, Sequence[int]] = {
+            "warps": (4, 8, 2) if dots else (4, 8, 2, 16, 1, 32),
+            "stages": ((3, 4, 5, 6, 8) if dots == 1 else (2, 3)) if dots else (1,),
+            "persistent": (False, True) if dots == 1 and not has_partial_sums else (False,),
+            "repack": (False, True) if can_repack else (False,),
+            "splits": (1,),
+        }
+        for name, values in choices.items():
+            pinned = getattr(self.pinned, name)
+            self._cross(("schedule", name), values if pinned is None else [pinned])
+        if self.space.splittable and self.pinned.splits is None:
+            self._add_splits(self.space.splittable)
+
+    def _add_splits(self, label: str) -> None:
+        """Where there are too few programs, add rows that share the reduction among more."""
+        (work,), tiles = self.space.programs, self._tiles()
+        counts = {a: np.ceil(self._value(self.space.axes[a].size) / tiles[a]) for a in work.labels}
+        parallel = [counts[a] for a in work.labels if self.space.axes[a].is_parallel]
+        programs = np.maximum(math.prod([*parallel, *map(self._value, work.counts)]), 1)
+        tables = [self.table]
+        for per_multiprocessor in (1, 2, 4) if work.products else (4, 8, 16):
+            wanted = per_multiprocessor * self.target.multiprocessors // programs
+            splits = np.broadcast_to(np.minimum(wanted, counts[label] // 2), self._rows)
+            splits = np.minimum(splits, MAX_SPLITS).astype(np.int64)
+            rows = (splits > 1) & ~self.table["schedule", "persistent"]
+            table = self.table | {("schedule", "splits"): splits}
+            tables.append({key: column[rows] for key, column in table.items()})
+        self.table = {key: np.concatenate([table[key] for table in tables]) for key in self.table}
+
+    def _extend(self, key: tuple[str, str], choices: Sequence[int]) -> None:
+        self._cross(key, choices if self._rows <= MAX_ROWS else choices[:1])
+        if key[0] == "axis" or len(self.table) == len(self.space.block_sizes):
+            lanes = self._largest_tile()
+            self._keep(lanes <= max(LARGEST_TILE, lanes.min()))
+
+    def _check_whole_axes(self) -> None:
+        for label, tile in self._whole_tiles().items():
+            axis = self.space.axes[label]
+            if self._is_known(axis.size):
+                size = self._value(axis.size)
+                if np.all(size > tile):
+                    raise axis.too_long(f"its size is {np.min(size)} and its tile {np.max(tile)}")
+                self._keep(np.broadcast_to(size <= tile, self._rows))
+        lanes = int(self._largest_tile().min())
+        if lanes > MAX_TILE_ELEMENTS and (whole := self._whole_tiles()):
+            axis = self.space.axes[max(whole, key=lambda label: np.min(whole[label]))]
+            raise axis.too_long(f"that takes {lanes} lanes, and the limit is {MAX_TILE_ELEMENTS}")
+
+    def _whole_tiles(self) -> dict[str, Column]:
+        """The tiles of the axes that no loop can walk."""
+        tiles = {}
+        for label, axis in self.space.axes.items():
+            if must_fit(axis):
+                bound = self._bound(axis.size)
+                size = np.where(bound > MAX_TILE_ELEMENTS, self._value(axis.expected_size), bound)
+                tiles[label] = self.pinned.tiles.get(label) or power_of_two_above(size)
+        return tiles
+
+    def _tiles(self) -> dict[str, Column]:
+        """The tile size of every whole axis. One that is still to be chosen counts as 1."""
+        axes = self.space.axes
+        fixed = {a: np.maximum(self._value(axes[a].size), 1) for a in axes if axes[a].is_fixed}
+        return dict.fromkeys(axes, 1) | fixed | self._whole_tiles() | self._columns("axis")
+
+    def _largest_tile(self) -> Column:
+        padded = {label: 1.0 * power_of_two_above(tile) for label, tile in self._tiles().items()}
+        shapes = {shape for work in self.space.programs for shape, _ in work.tiles}
+        lanes = np.ones(self._rows)
+        for shape in shapes:
+            sizes = (padded[n] if isinstance(n, str) else power_of_two_above(n) for n in shape)
+            lanes = np.maximum(lanes, math.prod(sizes))
+        return lanes
+
+    def _is_multiplied(self, label: str) -> bool:
+        return any(label in dot.shape[1:] for work in self.space.programs for dot in work.products)
+
+    def _value(self, size: Size) -> Column:
+        return np.maximum(symbolic.evaluate(size, self._variable), 0)
+
+    def _bound(self, size: Size) -> Column:
+        """The most that `size` can be."""
+        return self._value(size) if self._is_known(size) else symbolic.interval(size)[1]
+
+    def _is_known(self, size: Size) -> bool:
+        names = (name.removeprefix("$") for name in symbolic.variables(size))
+        return all(name in self.sizes or ("block", name) in self.table for name in names)
+
+    def _variable(self, unknown: Variable) -> Column:
+        if ("block", unknown.name) in self.table:
+            return self.table["block", unknown.name]
+        typical = min(max(TYPICAL_SIZE, unknown.low), unknown.high)
+        return self.sizes.get(unknown.name.removeprefix("$"), typical)
+
+    def _columns(self, kind: str) -> dict[str, Column]:
+        return {name: column for (own, name), column in self.table.items() if own == kind}
+
+    @property
+    def _rows(self) -> int:
+        return len(next(iter(self.table.values()), [None]))
+
+    def _cross(self, key: tuple[str, str], choices: Sequence[int]) -> None:
+        added = np.tile(choices, self._rows)
+        self.table = {own: np.repeat(column, len(choices)) for own, column in self.table.items()}
+        self.table[key] = added
+
+    def _keep(self, rows: Column) -> None:
+        self.table = {key: column[rows] for key, column in self.table.items()}

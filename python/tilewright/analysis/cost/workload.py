@@ -1,0 +1,166 @@
+"""What one program does, as plain data over symbolic sizes."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Self
+
+from tilewright.analysis.accesses import feeds_dot, is_write
+from tilewright.analysis.axes import labels_of
+from tilewright.analysis.operands import is_box, operand_view
+from tilewright.analysis.reductions import count_passes, ended_axis
+from tilewright.analysis.symbols import Symbols
+from tilewright.core import symbolic
+from tilewright.core.mlir import func, ir, scf
+from tilewright.core.symbolic import Size
+from tilewright.ir import tile
+from tilewright.ir.attributes import get_attribute
+from tilewright.ir.constants import constant_value
+from tilewright.ir.rewriting import ancestors, is_elementwise, walk
+from tilewright.ir.types import Extent, dtype_of, shape_of
+
+SLOW_OPS = ("math.", "arith.div", "arith.floordiv", "arith.rem", "tile.libdevice", "tile.scan")
+SLOW_OP_COST = 4
+
+
+@dataclass(frozen=True)
+class Site:
+    """A tile, and how often the kernel's own loops come to it."""
+
+    shape: tuple[Extent, ...]
+    turns: Size
+
+
+@dataclass(frozen=True)
+class Transfer(Site):
+    array: int
+    itemsize: int
+    source_shape: tuple[Size, ...]
+    steps: tuple[int | None, ...]
+    """For each axis of the array, the axis of the tile that walks it."""
+    is_write: bool
+    feeds_dot: bool
+    operand: tuple[Size, ...] | None
+    """The shape of the copy that `tile-repack` could make."""
+    is_box: bool
+
+
+@dataclass(frozen=True)
+class Product(Site):
+    """A dot, whose shape is batch, rows, columns and depth."""
+
+    itemsize: int
+    on_tensor_cores: bool
+    has_partial_sums: bool
+    """An fp8 dot adds each turn's product to its accumulator in a second step."""
+
+
+@dataclass(frozen=True)
+class Workload:
+    counts: tuple[Size, ...]
+    """The axes that its grid has before tiling."""
+    labels: tuple[str, ...]
+    """Its whole axes."""
+    tiles: frozenset[tuple[tuple[Extent, ...], int]]
+    """The shape and the item size of each tile that it computes."""
+    transfers: tuple[Transfer, ...]
+    products: tuple[Product, ...]
+    arithmetic: tuple[tuple[Site, int], ...]
+    """Instructions for each lane."""
+    reductions: tuple[tuple[Site, int], ...]
+    """With the axis that each combines."""
+    passes: Mapping[str, int]
+    """Over each whole axis, if it is streamed."""
+    endings: tuple[tuple[str, tuple[Extent, ...]], ...]
+    """For each op that ends a whole axis, that axis and the shape of its result."""
+
+    @classmethod
+    def of(cls, kernel: func.FuncOp, program: ir.OpView, symbols: Symbols) -> Self:
+        tiles, transfers, products, reductions = set(), [], [], []
+        arithmetic: Counter[Site] = Counter()
+        ops = walk(program)
+        turns_in = {op.parent: _turns(op, symbols) for op in _first_of_each_block(ops)}
+        for op in ops:
+            turns = turns_in[op.parent]
+            for type in filter(shape_of, op.results.types):
+                tiles.add((shape_of(type), dtype_of(type).itemsize))
+            if isinstance(op, tile.AccessOp):
+                transfers.append(_transfer(op, turns, kernel, symbols))
+            elif isinstance(op, tile.DotOp):
+                products.append(_product(op, turns))
+            elif isinstance(op, tile.CombinerOp | tile.CustomCombinerOp):
+                site = Site(shape_of(op.operands[0].type), turns)
+                reductions.append((site, op.axis.value))
+                arithmetic[site] += _cost(op)
+            elif is_elementwise(op) and len(op.operands) and not _accumulates_dot(op):
+                arithmetic[Site(shape_of(op.results[0].type), turns)] += _cost(op)
+        counts = program.operands if isinstance(program, tile.GridOp) else ()
+        return cls(
+            tuple(map(symbols.size, counts)),
+            tuple(labels_of(result for op in ops for result in op.results)),
+            frozenset(tiles),
+            tuple(transfers),
+            tuple(products),
+            tuple(arithmetic.items()),
+            tuple(reductions),
+            count_passes(program),
+            tuple((a, shape_of(op.results[0].type)) for op in ops if (a := ended_axis(op))),
+        )
+
+
+def _first_of_each_block(ops: list[ir.OpView]) -> list[ir.OpView]:
+    return list({op.parent: op for op in reversed(ops)}.values())
+
+
+def _accumulates_dot(op: ir.OpView) -> bool:
+    """Whether `op` is an addition that Triton folds into a dot."""
+    dots = [value.owner for value in op.operands if isinstance(value.owner, tile.DotOp)]
+    is_addition = op.name in ("arith.addf", "arith.addi")
+    return is_addition and any(constant_value(dot.accumulator) == 0 for dot in dots)
+
+
+def _cost(op: ir.OpView) -> int:
+    return SLOW_OP_COST if op.name.startswith(SLOW_OPS) else 1
+
+
+def _turns(op: ir.OpView, symbols: Symbols) -> Size:
+    turns: Size = 1
+    for loop in ancestors(op):
+        if isinstance(loop, scf.ForOp):
+            start, stop, step = map(symbols.size, list(loop.operands)[:3])
+            turns *= symbolic.maximum(symbolic.ceil_div(stop - start, step), 0)
+    # A count that depends on a program id or on a counter is taken halfway.
+    while counters := symbolic.variables(turns) & symbols.limits.keys():
+        halves = {name: symbolic.floor_div(symbols.limits[name], 2) for name in counters}
+        turns = symbolic.substitute(turns, halves)
+    return turns
+
+
+def _transfer(op: tile.AccessOp, turns: Size, kernel: func.FuncOp, symbols: Symbols) -> Transfer:
+    view = operand_view(op, kernel, symbols) if isinstance(op, tile.LoadOp) else None
+    access = symbols.access(op)
+    return Transfer(
+        shape_of(op.tile.type),
+        turns,
+        tile.array_number(access.array),
+        op.array.type.dtype.itemsize,
+        access.layout.source_shape,
+        tuple(max(symbols.axes(at), default=None) for at in access.coordinates),
+        is_write(op),
+        not is_write(op) and feeds_dot(op.tile),
+        None if view is None else symbols.view(view)[1].levels[0],
+        view is None or is_box(view, symbols),
+    )
+
+
+def _product(op: tile.DotOp, turns: Size) -> Product:
+    *batch, rows, depth = shape_of(op.lhs.type)
+    dtype = dtype_of(op.lhs.type)
+    is_narrow = dtype.bits <= (16 if dtype.is_float else 8)
+    return Product(
+        (*(batch or [1]), rows, shape_of(op.rhs.type)[-1], depth),
+        turns,
+        dtype.itemsize,
+        is_narrow or (dtype.bits == 32 and get_attribute(op, "precision", "ieee") != "ieee"),
+        dtype.bits == 8 and dtype.is_float,
+    )

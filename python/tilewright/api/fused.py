@@ -1,0 +1,200 @@
+"""`tw.fuse`: a Python function of arrays, run as few kernels."""
+
+import copy
+import functools
+import inspect
+import re
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from pathlib import Path
+from types import FunctionType, MethodType
+from typing import Any
+
+import numpy as np
+
+from tilewright.builder import Value
+from tilewright.builder.tracing import array_rules
+from tilewright.core import places
+from tilewright.core.errors import Error, placed
+from tilewright.core.sources import ArraySpec
+from tilewright.frontend.bodies import spellings
+from tilewright.frontend.bodies.source import nested_code
+from tilewright.fusion.foreign import NOT_FOR_TRACED_ARRAYS, asks_for_exact_types
+from tilewright.fusion.libraries import describe, is_array
+from tilewright.fusion.recording import Recording, Trace
+from tilewright.fusion.reuse import Programs
+from tilewright.fusion.tracing import FunctionGraph
+from tilewright.fusion.trees import Flattened
+from tilewright.runtime import pytorch
+from tilewright.runtime.arrays import Array
+from tilewright.runtime.naming import pickled_name
+from tilewright.runtime.overlap import overlap
+from tilewright.runtime.reporting import for_the_user
+from tilewright.runtime.traces import insert
+
+
+class Fused:
+    """A function that is traced once for each set of shapes, strides, dtypes and constants."""
+
+    def __init__(self, function: Callable[..., Any], *, merge: bool = True) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self._function, self._merge = function, merge
+        self._name = getattr(function, "__name__", "function").strip("<>") or "function"
+        self._traces: dict[Hashable, Trace] = {}
+        self._programs = Programs(merge=merge)
+
+    def __repr__(self) -> str:
+        return f"<fused function {self._name}>"
+
+    def __reduce__(self) -> str:
+        return pickled_name(self)
+
+    def __copy__(self) -> "Fused":
+        return self
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Fused":
+        """A copy of a model shares a fused function, but a fused method must see the copy."""
+        function = copy.deepcopy(self._function, memo)
+        return self if function is self._function else Fused(function, merge=self._merge)
+
+    def __get__(self, instance: object, _: object = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    @functools.cached_property
+    def unfused(self) -> "Fused":
+        """The same function with a kernel for each operation, for debugging."""
+        return Fused(self._function, merge=False)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """With `graph=True`, run nothing, and return the kernels and their calls as text.
+
+        A function that has a parameter named `graph` gets that keyword itself.
+        """
+        return pytorch.uncompiled(Fused._call)(self, args, kwargs)
+
+    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        with for_the_user():
+            wants_text = False
+            if "graph" in kwargs and "graph" not in self._signature().parameters:
+                wants_text = kwargs.pop("graph")
+            if isinstance(outer := array_rules(), FunctionGraph) and not wants_text:
+                return self._run_in(outer, args, kwargs)
+            arguments = Flattened(args, kwargs, self._takes_floats)
+            trace = self._traces.get(arguments.key)
+            if trace is None or not trace.is_current():
+                return self._trace_and_run(arguments, (args, kwargs), wants_text)
+            if wants_text:
+                return trace.program.text
+            return trace.finish(_run(trace, arguments), arguments)
+
+    def _trace_and_run(self, arguments: Flattened, call: Any, wants_text: bool) -> Any:
+        recording, outputs = Recording(self._function, self._name, arguments, call), None
+        try:
+            is_again = arguments.key in self._traces
+            trace = recording.trace(self._run_in, self._programs, is_again=is_again)
+            insert(self._traces, arguments.key, trace)
+            if wants_text:
+                return trace.program.text
+            outputs = _run(trace, arguments)
+        finally:
+            if outputs is None:
+                recording.abandon()
+        recording.commit(outputs)
+        return trace.finish(outputs, arguments)
+
+    @functools.cached_property
+    def _takes_floats(self) -> bool:
+        """Whether floats are run-time values. `type(x)` would tell those from real ones."""
+        function = getattr(self._function, "func", self._function)
+        function = inspect.unwrap(getattr(function, "__func__", function))
+        if not isinstance(function, FunctionType):
+            function = type(function).__call__
+        if not isinstance(function, FunctionType):
+            return True
+        named = inspect.getclosurevars(function)
+        reached = (function, *named.nonlocals.values(), *named.globals.values())
+        helpers = [x for x in reached if getattr(x, "__globals__", None) is function.__globals__]
+        codes = (code for helper in helpers for code in nested_code(helper.__code__))
+        return not any(map(asks_for_exact_types, codes))
+
+    def _signature(self) -> inspect.Signature:
+        try:
+            return inspect.signature(self._function)
+        except ValueError:
+            remedy = "write a function over arrays with operators and tilewright.language"
+            raise Error(f"cannot trace {self._name}, a native function", remedy=remedy) from None
+
+    def _run_in(self, graph: FunctionGraph, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        signature = self._signature()
+        try:
+            signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise Error(
+                f"{self._name}: {error}", remedy=f"call it as {self._name}{signature}"
+            ) from None
+        graph.surroundings.read_whole(self._function)
+        try:
+            return self._function(*args, **kwargs)
+        except Error as error:
+            raise placed(error, places.of_traceback(error.__traceback__)) from None
+        except (AttributeError, TypeError) as error:
+            if (explained := _explained(error)) is None:
+                raise
+            raise explained from None
+
+
+def fuse(function: Callable[..., Any]) -> Fused:
+    """Trace `function`, which computes on arrays, and run it as few kernels.
+
+    Inside it, arrays take Python's operators, indexing, the functions of `tilewright.language`
+    and `tilewright.ein`, kernels and other fused functions. Arguments and results may be nested in
+    tuples, lists and dicts. Floats are run-time values, and any other argument is a constant.
+    """
+    with for_the_user():
+        if not callable(function):
+            raise Error(f"tw.fuse takes a function, not {type(function).__name__}")
+    return Fused(function)
+
+
+def _explained(error: Exception) -> Error | None:
+    """Python's complaint in our words, if it is that a traced array was taken for a real one."""
+    if isinstance(error, AttributeError) and isinstance(error.obj, Value):
+        message = f"a traced array has no attribute `{error.name}`"
+        remedy = spellings.ATTRIBUTES.get(str(error.name))
+    elif remedy := spellings.for_keyword(error):
+        message = str(error)
+    elif re.search(r"\bValue\b", str(error)):
+        message, remedy = NOT_FOR_TRACED_ARRAYS
+    else:
+        return None
+    spans = places.of_traceback(error.__traceback__)
+    own = [span for span in spans if not Path(span.file).is_relative_to(np.__path__[0])]
+    if len(own) < len(spans):  # As `np.sum` does, it called a method of ours in NumPy's way.
+        message, remedy = NOT_FOR_TRACED_ARRAYS
+    return Error(message, remedy=remedy, spans=own)
+
+
+def _run(trace: Trace, arguments: Flattened) -> list[Any]:
+    inputs = [*arguments.inputs, *trace.captured, *trace.numbers]
+    _check(inputs, trace.written)
+    if trace.written:
+        pytorch.mark_written(inputs[index] for index in trace.written)
+    return trace.program(inputs)
+
+
+def _check(inputs: Sequence[Any], written: set[int]) -> None:
+    for value in inputs:
+        if isinstance(value, ArraySpec):
+            raise Error("a spec has no data to run on", remedy="pass graph=True")
+        if getattr(value, "requires_grad", False) and pytorch.wants_gradient(value):
+            raise Error(
+                "a fused function has no gradient, but a tensor requires one",
+                remedy='use torch.no_grad(), or torch.compile(backend="tilewright")',
+            )
+    for index in written:
+        if any(overlap(describe(inputs[index]), other) for other in _others(inputs, index)):
+            message = "the function writes an array that overlaps another of its arguments"
+            raise Error(message, remedy="pass a copy of one of them")
+
+
+def _others(inputs: Sequence[Any], index: int) -> Iterator[Array]:
+    return (describe(value) for n, value in enumerate(inputs) if n != index and is_array(value))

@@ -1,0 +1,95 @@
+"""Bulk copies, under the rules of the engine that does them (TMA)."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tilewright.backends.interpreter.launches import Descriptor
+from tilewright.backends.interpreter.machine import Decoder, Evaluate, Frame, rule
+from tilewright.backends.interpreter.memory import Access, AccessKind, Array, Memory
+from tilewright.backends.interpreter.numerics import numpy_type, scalar
+from tilewright.backends.interpreter.overhang import union
+from tilewright.backends.interpreter.views import View
+from tilewright.core.errors import Error
+from tilewright.core.mlir import ir
+from tilewright.ir.attributes import get_attribute
+from tilewright.ir.types import shape_of
+
+ALIGNMENT = 16
+MAX_BOX = 256
+MAX_RANK = 5
+MAX_SIZE = 2**32
+MAX_STRIDE_BYTES = 2**40
+
+
+@dataclass(frozen=True, slots=True)
+class Described:
+    array: Array
+    descriptor: Descriptor
+
+    def access(self, frame: Frame, kind: AccessKind, corner: Sequence[Any]) -> Access:
+        assert isinstance(self.array, Memory)
+        corner, box = [int(at) for at in corner], self.descriptor.box
+        if corner[-1] * self.array.dtype.itemsize % ALIGNMENT:
+            raise Error(f"a bulk copy at {corner} does not start on a {ALIGNMENT}-byte boundary")
+        if kind != "read" and min(corner) < 0:
+            raise Error(f"a bulk store cannot start at {corner}, before its array")
+        places = [at + lane for at, lane in zip(corner, np.indices(box, sparse=True), strict=True)]
+        sizes, strides = self.descriptor.sizes, self.descriptor.strides
+        outside = union((at < 0) | (at >= size) for at, size in zip(places, sizes, strict=True))
+        offsets = sum(at * stride for at, stride in zip(places, strides, strict=True))
+        return Access.of(frame, kind, self.array, offsets, ~outside, box)
+
+
+def _broken_rules(array: Array, descriptor: Descriptor) -> Iterator[str]:
+    itemsize, box = array.dtype.itemsize, descriptor.box
+    *outer, inner = descriptor.strides
+    if len(box) > MAX_RANK:
+        yield f"it has more than {MAX_RANK} axes"
+    if not all(0 < size <= MAX_SIZE for size in descriptor.sizes):
+        yield f"its sizes, {descriptor.sizes}, are not between 1 and {MAX_SIZE}"
+    if inner != 1 and descriptor.sizes[-1] > 1:
+        yield f"its innermost stride is {inner}, not 1"
+    for distance in (stride * itemsize for stride in outer):
+        if distance % ALIGNMENT or not 0 <= distance < MAX_STRIDE_BYTES:
+            yield f"a stride of {distance} bytes is not a positive multiple of {ALIGNMENT}"
+    if isinstance(array, Memory) and array.address % ALIGNMENT:
+        yield f"its address is not a multiple of {ALIGNMENT}"
+    if max(box) > MAX_BOX:
+        yield f"the box {box} is longer than {MAX_BOX}"
+    if box[-1] * itemsize % ALIGNMENT:
+        yield f"a row of the box {box} is not a multiple of {ALIGNMENT} bytes"
+
+
+@rule("tile.describe")
+def _describe(op: ir.OpView, decoder: Decoder) -> Evaluate:
+    order, box = get_attribute(op, "order"), shape_of(op.result.type.tile_type)
+    is_scratch = not isinstance(op.array, ir.BlockArgument)
+
+    def evaluate(frame: Frame, view: View) -> Described:
+        array = view.array
+        sizes, strides = (tuple(n[axis] for axis in order) for n in (array.shape, array.strides))
+        if is_scratch:  # It has memory even if it is empty.
+            sizes = tuple(max(size, 1) for size in sizes)
+        descriptor = Descriptor(array.index, order, array.dtype, sizes, strides, box)
+        if reason := next(_broken_rules(array, descriptor), None):
+            raise Error(f"{array.name} cannot be copied in bulk: {reason}")
+        return Described(array, descriptor)
+
+    return evaluate
+
+
+@rule("tile.bulk_load")
+def bulk_load(op: ir.OpView, decoder: Decoder) -> Evaluate:
+    zero = scalar(0, numpy_type(op.result.type))
+    return lambda frame, source, *corner: source.access(frame, "read", corner).read(zero)
+
+
+@rule("tile.bulk_store")
+def bulk_store(op: ir.OpView, decoder: Decoder) -> Evaluate:
+    def evaluate(frame: Frame, target: Described, lanes: Any, *corner: Any) -> None:
+        target.access(frame, "write", corner).write(lanes)
+
+    return evaluate

@@ -1,0 +1,124 @@
+"""Ops that make tiles, move their lanes, or say which lanes are overhang."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tilewright.backends.interpreter.machine import Decoder, Evaluate, Frame, rule
+from tilewright.backends.interpreter.numerics import numpy_type
+from tilewright.backends.interpreter.overhang import (
+    conditions_of,
+    lanes_of,
+    merge,
+    move,
+    select,
+    union,
+    with_overhang,
+)
+from tilewright.core.errors import Error
+from tilewright.core.mlir import ir
+from tilewright.ir.attributes import get_attribute
+from tilewright.ir.types import shape_of
+
+
+def spread(lanes: Any, shape: tuple[int, ...]) -> Any:
+    """`lanes` with the whole of `shape`, also along the axes where they do not vary."""
+    return lanes if lanes.shape == shape else np.broadcast_to(lanes, shape)
+
+
+def insert_axes(kept: Sequence[int], rank: int) -> Evaluate:
+    """Evaluate to the operand, with its axes at the positions `kept` of `rank` axes."""
+    index = tuple(slice(None) if axis in kept else None for axis in range(rank))
+    return lambda frame, source: move(source, lambda lanes: lanes[index])
+
+
+@rule("tile.iota")
+def _iota(op: ir.OpView, decoder: Decoder) -> Evaluate:
+    extents, dtype = shape_of(op.result.type), numpy_type(op.result.type)
+    return lambda frame: np.arange(*frame.shape(extents), dtype=dtype)
+
+
+@rule("tile.broadcast")
+def _broadcast(op: ir.OpView, decoder: Decoder) -> Evaluate:
+    return insert_axes(get_attribute(op, "axes"), len(shape_of(op.result.type)))
+
+
+@rule("tile.transpose")
+def transpose(op: ir.OpView, decoder: Decoder) -> Evaluate:
+    order = get_attribute(op, "order")
+    return lambda frame, source: move(source, lambda lanes: lanes.transpose(order))
+
+
+@rule("tile.reshape")
+def _reshape(op: ir.OpView, decoder: Decoder) -> Evaluate:
+    before, after = shape_of(op.source.type), shape_of(op.result.type)
+    kept, old_group, new_group = op.axis_map
+
+    def evaluate(frame: Frame, source: Any) -> Any:
+        old, new = frame.shape(before), frame.shape(after)
+        if math.prod(old[axis] for axis in old_group) != math.prod(new[axis] for axis in new_group):
+            raise Error(f"cannot reshape a tile of shape {list(old)} to {list(new)}")
+
+        def rearrange(lanes: Any) -> Any:
+            sizes = {to: lanes.shape[axis] for axis, to in kept.items()}
+            if any(lanes.shape[axis] != 1 for axis in old_group):
+                whole = [old[a] if a in old_group else n for a, n in enumerate(lanes.shape)]
+                lanes = spread(lanes, tuple(whole))
+                sizes |= {axis: new[axis] for axis in new_group}
+            return lanes.reshape([sizes.get(axis, 1) for axis in range(len(new))])[()]
+
+        return move(source, rearrange)
+
+    return evaluate
+
+
+@rule("tile.gather")
+def gather(op: ir.OpView, decoder: Decoder) -> Evaluate:
+    must_be_in_range = op.name == "tt.gather"
+    before, after = shape_of(op.source.type), shape_of(op.result.type)
+    axis, tracks_overhang = get_attribute(op, "axis"), decoder.tracks_overhang
+
+    def evaluate(frame: Frame, source: Any, indices: Any) -> Any:
+        old, new = frame.shape(before), frame.shape(after)
+        wanted = spread(lanes_of(indices), new)
+        outside = (wanted < 0) | (wanted >= old[axis])
+        if must_be_in_range and outside.any():
+            raise Error(f"gathers lane {wanted[outside][0]} of an axis of {old[axis]} lanes")
+
+        def pick(lanes: Any) -> Any:
+            if old[axis] == 0:
+                return np.zeros(new, lanes.dtype)
+            return np.take_along_axis(spread(lanes, old), np.where(outside, 0, wanted), axis)
+
+        lanes = pick(lanes_of(source))
+        if not tracks_overhang:
+            return lanes
+        along = [c for c in conditions_of(source) if c.shape[axis] != 1]
+        across = [c for c in conditions_of(source) if c.shape[axis] == 1]
+        picked = (outside | pick(union(along))) & ~union(conditions_of(indices))
+        return with_overhang(lanes, [picked, *across, *conditions_of(indices)])
+
+    return evaluate
+
+
+@rule("tile.mask")
+def _mask(op: ir.OpView, decoder: Decoder) -> Evaluate:
+    def evaluate(frame: Frame, source: Any, keep: Any) -> Any:
+        return with_overhang(lanes_of(source), [*conditions_of(source, keep), ~lanes_of(keep)])
+
+    return evaluate
+
+
+@rule("tile.fill")
+def _fill(op: ir.OpView, decoder: Decoder) -> Evaluate:
+    def evaluate(frame: Frame, source: Any, other: Any) -> Any:
+        return select(conditions_of(source), lanes_of(other), lanes_of(source))
+
+    return evaluate
+
+
+@rule("tile.merge")
+def _merge(op: ir.OpView, decoder: Decoder) -> Evaluate:
+    return lambda frame, source, previous: merge(source, previous)

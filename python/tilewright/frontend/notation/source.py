@@ -1,0 +1,268 @@
+"""An expression and a body, as the source of a kernel."""
+
+import math
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from tilewright.core import dtypes
+from tilewright.core.dtypes import DType
+from tilewright.core.errors import Error
+from tilewright.core.sources import Argument, ArraySpec, Binding, JaggedSpec, Trace, constant_key
+from tilewright.frontend import bodies
+from tilewright.frontend.notation import operands, plans, ragged
+from tilewright.frontend.notation.operands import MAX_PIECES, Operand, Piece, Seen
+from tilewright.frontend.notation.parameters import Matched, Parameters, number_dtype
+from tilewright.frontend.notation.plans import Keyword, Plan, Round
+from tilewright.frontend.notation.program import Program, left_out
+from tilewright.frontend.notation.solving import Solution, size_of, solve
+from tilewright.frontend.notation.syntax import Axis, Expression, Group, Sum, axes_of, nodes_of
+
+MAX_TRACES = 256
+
+
+@dataclass(frozen=True, eq=False)
+class _Traced:
+    trace: Trace
+    declared: Sequence[tuple[str, str]]
+    dtypes: Mapping[str, DType]
+
+
+class NotationSource:
+    """The type of a result follows from the body, so binding a call traces it."""
+
+    program = Program
+    merges_axes = False
+    """See `solve`."""
+
+    def __init__(
+        self,
+        expression: Expression,
+        body: Callable[..., Any],
+        name: str | None = None,
+        derived: Collection[str] = (),
+    ) -> None:
+        """`derived` names parameters of the body that `keyword` fills, and no caller."""
+        definition = bodies.definition_behind(body, "a kernel's body")
+        self.expression, self.body = expression, body
+        self.name, self.place = name or definition.name, definition.span(definition.node)
+        self.check_expression()
+        self.parameters = Parameters(self.name, body, expression, derived)
+        self._traced: dict[Hashable, _Traced] = {}
+
+    def check_expression(self) -> None:
+        expression = self.expression
+        if expression.outputs is None:
+            remedy = "list the axes of the results after it"
+            raise expression.error("a kernel's expression needs a '->'", remedy=remedy)
+        check_brackets(expression)
+        for output in expression.outputs:
+            written = {axis.name for axis in axes_of(output)}
+            for axis in _tiled_axes(expression):
+                if axis.name not in written:
+                    raise left_out(expression, axis)
+
+    def bind(self, args: Sequence[Argument], kwargs: Mapping[str, Argument]) -> Binding:
+        if any(isinstance(argument.value, JaggedSpec) for argument in (*args, *kwargs.values())):
+            return ragged.bind(self, args, kwargs)
+        plan = self.plan(args, kwargs)
+        return self.binding(plan, self.traced(plan, self.program))
+
+    def traced(self, plan: Plan, kind: type[Program], *more: Hashable) -> _Traced:
+        """`more` is what else that kind of program takes."""
+        traced = self._traced.get((plan, *more))
+        if traced is None or not all(each.holds() for each in traced.trace.dependencies):
+            if len(self._traced) >= MAX_TRACES:
+                self._traced.clear()
+            program = kind(self.expression, self.body, self.place, plan, *more)
+            traced = self._traced[plan, *more] = self._trace(program)
+        return traced
+
+    def binding(self, plan: Plan, traced: _Traced) -> Binding:
+        passed = dict(plan.arguments)
+        for output in plan.outputs:
+            shape = tuple(size_of(node, plan.sizes) for node in output.term)
+            passed.setdefault(output.name, Argument(ArraySpec(shape, traced.dtypes[output.name])))
+        arguments = [
+            Argument(plan.sizes[name]) if kind == "size" else passed[name]
+            for kind, name in traced.declared
+        ]
+        results = tuple(traced.declared.index(("operand", o.name)) for o in plan.outputs)
+        trace = traced.trace
+        return Binding(traced, lambda: trace, arguments, results if results[1:] else results[0])
+
+    def plan(self, args: Sequence[Argument], kwargs: Mapping[str, Argument]) -> Plan:
+        call = self.parameters.match(args, kwargs)
+        passed, count = self.operands_of(call), len(call.outputs)
+        names = list(passed)
+        values: list[Any] = [argument and argument.value for argument in passed.values()]
+        shapes = {
+            position: (f"'{name}'", getattr(value, "shape", ()))
+            for position, (name, value) in enumerate(zip(names, values, strict=True))
+            if self._is_present(name, value, is_input=name in call.inputs)
+        }
+        solution = self.solve(call, shapes)
+        found = [self._operand(at, *pair, call, solution) for at, pair in enumerate(passed.items())]
+        inputs, outputs = found[:-count], found[-count:]
+        present = [operand for operand in found if operand.kind != "absent"]
+        axes = {axis.name: axis for operand in present for axis in axes_of(operand.term)}
+        rounds = self.rounds(inputs, outputs)
+        iterated = {name for _, hidden in rounds for name in hidden}
+        hidden = {name for o in present for piece in o.pieces for name in piece.hidden.values()}
+        constants = {*self.constant_axes(call, solution), *(hidden - iterated)}
+        sources = plans.size_sources(inputs, axes.values(), solution.sizes, constants)
+        keywords = {name: self.keyword(name, a, solution) for name, a in call.keywords.items()}
+        layouts = [
+            (p, operands.leaf_strides(o.term, p, _strides(value, o, solution), solution.sizes))
+            for o, value in zip(found, values, strict=True)
+            if o.kind == "array"
+            for p in o.pieces
+        ]
+        return Plan(
+            tuple(inputs),
+            tuple(outputs),
+            tuple(sources.items()),
+            tuple(keywords.items()),
+            tuple(_round(*round, layouts, solution.sizes) for round in rounds),
+            solution.sizes,
+            {name: given for name, given in (passed | call.keywords).items() if given},
+        )
+
+    def operands_of(self, call: Matched) -> dict[str, Argument | None]:
+        """The inputs and then the outputs, by name."""
+        count = len(call.outputs)
+        names = [*call.inputs, *(f"out{n}" if count > 1 else "out" for n in range(count))]
+        if len(set(names) | call.keywords.keys()) < len(names) + len(call.keywords):
+            raise Error(f"the parameters of {self.name} cannot be named as its results, out0 ...")
+        return dict(zip(names, [*call.inputs.values(), *call.outputs], strict=True))
+
+    def solve(self, call: Matched, shapes: Mapping[int, tuple[str, tuple[int, ...]]]) -> Solution:
+        expression, sizes = self.present(call)
+        return solve(expression, shapes, sizes, merge=self.merges_axes)
+
+    def present(self, call: Matched) -> tuple[Expression, dict[str, Any]]:
+        """The expression and the given sizes, in which an input that is `None` has no axes."""
+        inputs = zip(self.expression.inputs, call.inputs.values(), strict=True)
+        terms = tuple(() if argument.value is None else term for term, argument in inputs)
+        expression = replace(self.expression, inputs=terms)
+        sizes = {
+            name: size
+            for name, size in call.sizes.items()
+            if expression.named(name) or not self.expression.named(name)
+        }
+        return expression, sizes
+
+    def seen(self, position: int, piece: Piece, solution: Solution) -> tuple[Seen, ...]:
+        """The axes that the body sees of one piece of the array at `position`."""
+        written = self.expression.terms[position]
+        return operands.seen_as_written(piece, written, solution.terms[position])
+
+    def constant_axes(self, call: Matched, solution: Solution) -> Collection[str]:
+        axes = (axis for term in solution.terms for axis in axes_of(term))
+        return {axis.name for axis in axes if axis.written in self.parameters.constants}
+
+    def rounds(
+        self, inputs: Sequence[Operand], outputs: Sequence[Operand]
+    ) -> list[tuple[list[tuple[int, int]], list[str]]]:
+        """The stores and the hidden axes of each round. A round writes an array once."""
+        rounds: dict[Any, tuple[list[tuple[int, int]], list[str]]] = {}
+        for position, output in enumerate(outputs):
+            for number, piece in enumerate(output.pieces):
+                tiled = [a for a in piece.axes if isinstance(a, Axis) and not a.is_bracketed]
+                names = [axis.name for axis in tiled if axis.value != 1]
+                if len(set(names)) < len(names):
+                    repeated = [axis for axis in tiled if names.count(axis.name) > 1]
+                    raise self.expression.error("a result cannot have an axis twice", *repeated)
+                hidden = [name for name in piece.hidden.values() if name in names]
+                stores, _ = rounds.setdefault((number, frozenset(names)), ([], hidden))
+                stores.append((position, number))
+        return list(rounds.values())
+
+    def _trace(self, program: Program) -> _Traced:
+        plan = program.plan
+        trace = program.trace(self.name)
+        found = {output.name: program.arrays[output.name].dtype for output in plan.outputs}
+        return _Traced(trace, program.declared, found)
+
+    def _is_present(self, name: str, value: object, *, is_input: bool) -> bool:
+        is_number = isinstance(value, bool | np.bool_) or number_dtype(value) is not None
+        if not (value is None or isinstance(value, ArraySpec) or (is_input and is_number)):
+            remedy = "pass a NumPy array, a PyTorch tensor or any other DLPack or CUDA array"
+            raise Error(f"'{name}' must be an array, not {type(value).__name__}", remedy=remedy)
+        return value is not None
+
+    def _operand(
+        self, position: int, name: str, passed: Argument | None, call: Matched, solution: Solution
+    ) -> Operand:
+        term, value = solution.terms[position], passed and passed.value
+        if name in call.inputs and value is None:
+            return Operand(name, "absent", None, (), (Piece((), ()),))
+        if len(pieces := operands.pieces_of(term)) > MAX_PIECES:
+            message = f"concatenations can cut an array into at most {MAX_PIECES} parts"
+            raise self.expression.error(message, *term)
+        pieces = [replace(piece, seen=self.seen(position, piece, solution)) for piece in pieces]
+        dtype = value.dtype if isinstance(value, ArraySpec) else None
+        if name not in call.inputs:
+            wanted = call.out_dtypes[position - len(call.inputs)]
+            if dtype and wanted and dtype != wanted:
+                raise Error(f"'{name}' has dtype {dtype}, but `out_dtype` is {wanted}")
+            if math.prod(max(size, 1) for size in solution.shape(position)) >= 2**60:
+                raise self.expression.error(f"'{name}' would have too many elements", *term)
+            dtype = dtype or wanted
+        elif dtype is None:
+            return Operand(name, "number", number_dtype(value) or dtypes.bool_, (), tuple(pieces))
+        is_divided = any(isinstance(node, Group) for node in nodes_of(term))
+        is_empty = is_divided and 0 in solution.shape(position)
+        return Operand(name, "array", dtype, term, tuple(pieces), is_empty)
+
+    def keyword(self, name: str, argument: Argument | None, solution: Solution) -> Keyword:
+        if argument is None:
+            found = {a.name: a for t in solution.terms for a in axes_of(t) if a.written == name}
+            is_one_axis = name in found and found[name].stem is None
+            return Keyword(axes=None if is_one_axis else tuple(found))
+        if isinstance(argument.value, ArraySpec):
+            remedy = "give it axes in the expression, and a place among the first parameters"
+            raise Error(f"'{name}' cannot be an array", remedy=remedy)
+        dtype = None if name in self.parameters.constants else number_dtype(argument.value)
+        return Keyword(dtype, None if dtype else constant_key(argument.value))
+
+
+def check_brackets(expression: Expression) -> None:
+    first: dict[str, Axis] = {}
+    for axis in (axis for term in expression.terms for axis in axes_of(term)):
+        if first.setdefault(axis.name, axis).is_bracketed != axis.is_bracketed:
+            message = f"axis {axis.written} is written both in and out of brackets"
+            raise expression.error(message, *expression.named(axis.name))
+
+
+def _tiled_axes(expression: Expression) -> list[Axis]:
+    """Those that every result must have. A part of a concatenation need not reach them all."""
+    nodes = [node for term in expression.terms for node in nodes_of(term)]
+    parts = {axis.name for node in nodes if isinstance(node, Sum) for axis in axes_of([node])}
+    inputs = {axis for term in expression.inputs for axis in axes_of(term)}
+    return [
+        axis
+        for axis in nodes
+        if isinstance(axis, Axis) and not axis.is_bracketed and axis.name not in parts
+        if axis.value is None or (axis.value != 1 and axis in inputs)
+    ]
+
+
+def _strides(value: ArraySpec | None, operand: Operand, solution: Solution) -> Sequence[int]:
+    if value is not None and value.strides is not None:
+        return value.strides
+    shape = [size_of(node, solution.sizes) for node in operand.term]
+    return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+
+
+def _round(
+    stores: Sequence[tuple[int, int]],
+    hidden: Sequence[str],
+    layouts: Sequence[tuple[Piece, Sequence[int]]],
+    sizes: Mapping[str, int],
+) -> Round:
+    runs = plans.coalesce(hidden, layouts, sizes)
+    rows = next((name for name in reversed(hidden) if sizes[name] >= plans.MIN_DOT_ROWS), None)
+    return Round(tuple(stores), runs, rows, plans.hidden_multiple(runs, layouts, sizes))

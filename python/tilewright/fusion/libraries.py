@@ -1,0 +1,125 @@
+"""Describing, making and re-viewing the arrays of a call, in their own library."""
+
+import sys
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+
+from tilewright.core.errors import Error
+from tilewright.core.sources import ArraySpec
+from tilewright.fusion.graphs import Layout
+from tilewright.runtime import interchange, pytorch
+from tilewright.runtime.arrays import Array
+
+_PROTOCOLS = ("__dlpack__", "__cuda_array_interface__")
+
+
+def is_array(value: object) -> bool:
+    return isinstance(value, Array | ArraySpec) or any(hasattr(type(value), p) for p in _PROTOCOLS)
+
+
+def describe(value: Any) -> Array:
+    if isinstance(value, ArraySpec):
+        return Array.standing_for(value)
+    return interchange.read_array(value.detach() if pytorch.is_tensor(value) else value)
+
+
+def layout_of(value: object) -> Layout:
+    array = describe(value)
+    return Layout(array.shape, array.strides, array.dtype)
+
+
+def signature_of(value: Any) -> tuple[Any, ...]:
+    """All about an array that a graph is specialised on."""
+    if sign := quick_signer(value.__class__):
+        return sign(value)
+    array = describe(value)
+    return type(value), array.shape, array.strides, array.dtype, array.device
+
+
+@cache
+def quick_signer(kind: type) -> Callable[[Any], tuple[Any, ...]] | None:
+    """`signature_of` for the commonest types, which need no `describe`."""
+    torch = sys.modules.get("torch")
+    if torch and kind in (torch.Tensor, torch.nn.Parameter):
+        return lambda tensor: (
+            tensor.shape,
+            tensor.stride(),
+            tensor.dtype,
+            tensor.device,
+            tensor.is_neg(),
+        )
+    return attrgetter("shape", "strides", "dtype") if kind is np.ndarray else None
+
+
+class Library:
+    """Any library. Its arrays are allocated row-major."""
+
+    def __init__(self, like: Array | None) -> None:
+        self.like = like
+        self.device = None if like is None else like.device
+
+    @staticmethod
+    def of(values: Sequence[Any]) -> "Library":
+        if values and all(map(pytorch.is_tensor, values)):
+            places = [str(value.device) for value in values]
+            library: Library = Torch(values[0].device)
+        else:
+            places = [describe(value).place for value in values]
+            first = sorted(values, key=lambda value: isinstance(value, np.ndarray))[:1]
+            library = Library(describe(first[0]) if first else None)
+        if len(distinct := list(dict.fromkeys(places))) > 1:
+            raise Error(
+                f"the arrays are on {' and '.join(distinct)}", remedy="move them to one device"
+            )
+        return library
+
+    def allocator(self, layout: Layout) -> Callable[[], Any]:
+        return interchange.allocator(ArraySpec(layout.shape, layout.dtype), self.like)
+
+    def viewer(self, layout: Layout, offset: int) -> Callable[[Any], Any]:
+        def view(base: Any) -> Any:
+            array = interchange.read_array(base)
+            address = array.address + offset * array.dtype.itemsize
+            array = array.replace(address=address, shape=layout.shape, strides=layout.strides)
+            return array.numpy() if array.device is None else array
+
+        return view
+
+    def conformer(self, layout: Layout) -> Callable[[Any], Any]:
+        """Makes sure that an array from elsewhere has `layout`. Those of kernels always do."""
+        return lambda array: array
+
+
+class Torch(Library):
+    def __init__(self, place: Any) -> None:
+        self.place, self._torch = place, sys.modules["torch"]
+        super().__init__(describe(self._torch.empty(1, device=place)))
+
+    def allocator(self, layout: Layout) -> Callable[[], Any]:
+        options = {"dtype": getattr(self._torch, layout.dtype.name), "device": self.place}
+        return partial(self._torch.empty_strided, layout.shape, layout.strides, **options)
+
+    def viewer(self, layout: Layout, offset: int) -> Callable[[Any], Any]:
+        if min(layout.strides, default=0) < 0:
+            return super().viewer(layout, offset)
+        # Unlike `as_strided`, this leaves autograd out of it, and so takes a third of the time.
+        reinterpret, (shape, strides, _) = self._torch._C._dynamo.guards._reinterpret_tensor, layout
+        return lambda base: reinterpret(base, shape, strides, offset)
+
+    def conformer(self, layout: Layout) -> Callable[[Any], Any]:
+        allocate, shape, strides = self.allocator(layout), layout.shape, layout.strides
+
+        def conform(tensor: Any) -> Any:
+            if tensor.shape != shape:
+                raise Error(f"an op gave shape {tuple(tensor.shape)}, but its rule said {shape}")
+            if (actual := tensor.stride()) == strides or all(
+                size == 1 or a == b for size, a, b in zip(shape, actual, strides, strict=True)
+            ):
+                return tensor
+            return allocate().copy_(tensor)
+
+        return conform

@@ -1,0 +1,135 @@
+"""From Dynamo's graph to a forward and a backward graph of ATen ops, and from each to a program."""
+
+import logging
+from collections import Counter, deque
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import torch
+from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.partitioners import min_cut_rematerialization_partition
+
+from tilewright.fusion.programs import Program
+from tilewright.fusion.pytorch.decompositions import decompositions
+from tilewright.fusion.pytorch.lowering import Lowering, NotLowered, has_rule
+from tilewright.fusion.pytorch.options import accept
+from tilewright.fusion.pytorch.recovery import lower_what_can_be
+from tilewright.fusion.pytorch.strides import correct_strides
+from tilewright.runtime.reporting import for_the_user
+from tilewright.runtime.traces import insert
+
+MAX_REPORTS = 256
+
+_log = logging.getLogger("tilewright")
+
+
+@dataclass(frozen=True)
+class Report:
+    """What became of one graph, for one set of sizes."""
+
+    name: str
+    """Either "forward", "backward" or "inference"."""
+    launches: int
+    """How many times one run calls a kernel of ours."""
+    kernels: int
+    """How many of those kernels differ."""
+    in_pytorch: Mapping[tuple[str, str], int]
+    """How often each op runs in PyTorch, by its name and the reason."""
+    _program: Program | None = field(default=None, repr=False)
+
+    @property
+    def graph(self) -> str:
+        """The kernels and their calls, as text."""
+        return self._program.text if self._program else ""
+
+    def __str__(self) -> str:
+        lines = [f"{self.name}: {self.launches} launches of {self.kernels} kernels"]
+        lines += (f"  {n} x {op} in PyTorch: {why}" for (op, why), n in self.in_pytorch.items())
+        return "\n".join(lines)
+
+
+_reports: deque[Report] = deque(maxlen=MAX_REPORTS)
+
+
+def reports() -> list[Report]:
+    """One for each of the last 256 graphs that were compiled, oldest first."""
+    return list(_reports)
+
+
+def backend(
+    graph: torch.fx.GraphModule,
+    example_inputs: Sequence[Any],
+    *,
+    mode: str | None = None,
+    options: Mapping[str, Any] | None = None,
+) -> Any:
+    """Compile a graph for `torch.compile`."""
+    with for_the_user():
+        accept(mode, options or {})
+    correct_strides(graph)
+    compile = aot_autograd(
+        fw_compiler=partial(_Compiled, "forward"),
+        bw_compiler=_compile_backward,
+        inference_compiler=partial(_Compiled, "inference"),
+        partition_fn=min_cut_rematerialization_partition,
+        decompositions=decompositions(),
+    )
+    return compile(graph, example_inputs)
+
+
+def _compile_backward(graph: torch.fx.GraphModule, example_inputs: Sequence[Any]) -> Any:
+    return _Compiled("backward", graph, example_inputs).boxed()
+
+
+class _Compiled:
+    """A graph of ATen ops. It is lowered when it meets new sizes, and its kernels are reused."""
+
+    _boxed_call = True
+    """Asks for the arguments in a list, which the program empties as it goes."""
+
+    def __init__(self, name: str, graph: torch.fx.GraphModule, _: Sequence[Any]) -> None:
+        self._name, self._graph = name, graph
+        self._runners: dict[Hashable, Callable[[list[Any]], Any]] = {}
+
+    def __call__(self, arguments: list[Any]) -> Any:
+        key = tuple(map(_signature, arguments))
+        with for_the_user():
+            if (run := self._runners.get(key)) is None:
+                run = insert(self._runners, key, self._lower(arguments))
+            return run(arguments)
+
+    def boxed(self) -> Callable[[list[Any]], Any]:
+        """As a plain function, since Dynamo wraps a backward in a way that needs one."""
+
+        def call(arguments: list[Any]) -> Any:
+            return self(arguments)
+
+        call._boxed_call = True  # type: ignore[attr-defined]
+        return call
+
+    def _lower(self, arguments: Sequence[Any]) -> Callable[[list[Any]], Any]:
+        lower = partial(Lowering, self._name, self._graph, arguments)
+        ops = dict.fromkeys(node.target for node in self._graph.graph.nodes)
+        try:
+            lowering = lower_what_can_be(lower, [*filter(has_rule, ops)])
+        except NotLowered as error:
+            _report(Report(self._name, 0, 0, {("the whole graph", str(error)): 1}))
+            return lambda arguments: self._graph(*arguments)
+        program = lowering.program
+        kernels = {launch.kernel for launch in program.launches}
+        in_pytorch = dict(Counter(lowering.in_pytorch))
+        _report(Report(self._name, len(program.launches), len(kernels), in_pytorch, program))
+        return lowering.runner()
+
+
+def _report(report: Report) -> None:
+    _reports.append(report)
+    _log.info("%s", report)
+
+
+def _signature(value: Any) -> Hashable:
+    if not isinstance(value, torch.Tensor):
+        return repr(value) if isinstance(value, int | float) else None
+    return value.shape, value.stride() if value.layout is torch.strided else None

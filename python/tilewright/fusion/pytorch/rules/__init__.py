@@ -1,0 +1,17 @@
+"""What each ATen op means, in the language."""
+
+from tilewright.fusion.pytorch.rules import casts, dots, elementwise, movement, reductions
+from tilewright.fusion.pytorch.rules.table import RESHAPES, RULES, VIEWS, Result, aten
+
+__all__ = [
+    "RESHAPES",
+    "RULES",
+    "VIEWS",
+    "Result",
+    "aten",
+    "casts",
+    "dots",
+    "elementwise",
+    "movement",
+    "reductions",
+]

@@ -1,0 +1,220 @@
+"""One run of a function's Python, and what later calls can keep of it.
+
+A trace serves later calls if the function only computes, writes arrays, and changes the lists and
+dicts among its arguments. Otherwise it serves one, and the function's Python runs at every call.
+"""
+
+import functools
+import logging
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from itertools import count
+from typing import Any, NamedTuple
+
+from tilewright.builder import Value
+from tilewright.core import places
+from tilewright.core.errors import Error
+from tilewright.core.sources import Dependency
+from tilewright.frontend.bodies.dependencies import is_constant
+from tilewright.frontend.bodies.objects import MUTABLE
+from tilewright.fusion import effects, trees
+from tilewright.fusion.inputs import is_unwatched
+from tilewright.fusion.libraries import Library, is_array, signature_of
+from tilewright.fusion.programs import Program
+from tilewright.fusion.reuse import Programs
+from tilewright.fusion.surroundings import Surroundings, leads_to_traced_values
+from tilewright.fusion.tracing import FunctionGraph
+from tilewright.runtime.arrays import unwrap
+
+_log = logging.getLogger("tilewright")
+
+
+@dataclass(frozen=True, slots=True)
+class _Output:
+    """Stands for a result of the program."""
+
+    position: int
+    is_number: bool = False
+
+    def among(self, outputs: Sequence[Any]) -> Any:
+        output = unwrap(outputs[self.position])
+        return output.item() if self.is_number and not isinstance(output, float) else output
+
+
+@dataclass(frozen=True, slots=True)
+class _Container:
+    """Stands for a list or a dict among the arguments."""
+
+    position: int
+
+
+@dataclass(frozen=True, slots=True)
+class _Kept:
+    """Stands for a list or a dict that the function's surroundings hold."""
+
+    container: Any
+
+
+class Trace(NamedTuple):
+    program: Program
+    result: Any
+    changes: dict[int, Any]
+    """The new contents of the arguments' containers, by their positions."""
+    captured: Sequence[Any]
+    captured_signatures: Sequence[Hashable]
+    numbers: Sequence[Any]
+    """What the program takes last."""
+    written: set[int]
+    dependencies: Sequence[Dependency]
+    is_reusable: bool
+
+    def is_current(self) -> bool:
+        is_alike = [*map(signature_of, self.captured)] == self.captured_signatures
+        return self.is_reusable and is_alike and all(map(Dependency.holds, self.dependencies))
+
+    def finish(self, outputs: Sequence[Any], arguments: trees.Flattened) -> Any:
+        """Make the function's changes to its arguments, and give its result."""
+        if type(self.result) is _Output and not self.changes:
+            return self.result.among(outputs)
+        containers = list(arguments.containers.values())
+
+        def fill(leaf: Any) -> Any:
+            if type(leaf) is _Output:
+                return leaf.among(outputs)
+            if type(leaf) is _Container:
+                return containers[leaf.position]
+            return leaf.container if type(leaf) is _Kept else leaf
+
+        memo: dict[int, Any] = {}
+        for position, contents in self.changes.items():
+            trees.overwrite(containers[position], trees.map_tree(fill, contents, memo))
+        return trees.map_tree(fill, self.result, memo)
+
+
+class Recording:
+    """The function gets copies of its arguments' containers, which hold traced values."""
+
+    def __init__(
+        self, function: Callable[..., Any], name: str, arguments: trees.Flattened, call: Any
+    ) -> None:
+        self._function, self._name = function, name
+        self._arguments, self._call = arguments, call
+        self._before = Surroundings(function, _objects_in(call))
+        self._after = self._before
+        self._copies: list[Any] = []
+        self._outputs: dict[Value, _Output] = {}
+        self._left_behind: list[Value] = []
+
+    def trace(self, run: Callable[..., Any], programs: Programs, *, is_again: bool) -> Trace:
+        """`run` takes the graph, and the positional and the keyword arguments."""
+        locate = functools.partial(places.of_stack, places.users_frame())
+        with FunctionGraph(self._name, locate, self._before) as self._graph:
+            graph, memo, names = self._graph, dict[int, Any](), map("arg{}".format, count())
+            is_input = self._arguments.is_input
+            args, kwargs = trees.map_tree(
+                lambda leaf: graph.input(next(names), leaf) if is_input(leaf) else leaf,
+                self._call,
+                memo,
+            )
+            self._copies = [memo[key] for key in self._arguments.containers]
+            states = [*map(trees.state_of, self._copies)]
+            try:
+                with effects.watching(graph):
+                    result = run(graph, args, kwargs)
+            finally:
+                self._look_again()
+            changed = [n for n, old in enumerate(states) if _differs(self._copies[n], old)]
+            self._find_effects(changed)
+            result, changes = self._templates(result, changed)
+            graph.finish(list(self._outputs))
+        if graph.effect:
+            _log.info("%s is traced again at its next call, since %s", self._name, graph.effect)
+        library = Library.of([*filter(is_array, self._arguments.inputs), *graph.captured])
+        is_again = is_again or bool(changes) or not self._arguments.takes_floats
+        program, numbers = programs.of(graph, library, is_again=is_again)
+        captured = graph.captured, [*map(signature_of, graph.captured)]
+        dependencies = [*self._before, *graph.dependencies]
+        return Trace(
+            program,
+            result,
+            changes,
+            *captured,
+            numbers,
+            graph.written,
+            dependencies,
+            not graph.effect,
+        )
+
+    def commit(self, outputs: Sequence[Any]) -> None:
+        """Put arrays in place of the traced values that the function has left outside itself."""
+        replacements = {id(v): self._outputs[v].among(outputs) for v in self._left_behind}
+        originals = self._arguments.containers.values()
+        replacements.update(zip(map(id, self._copies), originals, strict=True))
+        if self._graph.effect:
+            self._after.replace(replacements)
+
+    def abandon(self) -> None:
+        """The program will not run, so there will be no arrays for those."""
+        self._before.restore(self._after)
+
+    def _look_again(self) -> None:
+        lent = self._before.take_back()
+        roots = [*self._before.roots[1:], *_objects_in(tuple(self._copies))]
+        self._after = Surroundings(self._function, roots)
+        if lent:
+            self._after.replace(lent)
+
+    def _find_effects(self, changed: Sequence[int]) -> None:
+        graph, before, after = self._graph, self._before, self._after
+        self._left_behind = after.traced_values()
+        places = [{(id(p.holder), p.key) for p in s if p.key is not None} for s in (before, after)]
+        is_same = places[1] <= places[0] and all(map(Dependency.holds, before))
+        if self._left_behind or not is_same:
+            graph.note_effect("it changes an object, a global or a captured value")
+        for position, original in enumerate(self._arguments.containers.values()):
+            contents = [p for p in before.places if p.holder is original]
+            if contents and (position in changed or not all(map(Dependency.holds, contents))):
+                raise Error(
+                    f"the function changes a {type(original).__name__} that it gets as an "
+                    "argument, and can also reach in another way",
+                    remedy="do not pass it, and use that other way alone",
+                )
+        for given in graph.captures:
+            is_own = not before.holds_memory_of(given.array)
+            if is_own and (given.is_written or is_unwatched(given.array)):
+                graph.note_effect("it makes an array that cannot be kept for the next call")
+
+    def _templates(self, result: Any, changed: Sequence[int]) -> tuple[Any, dict[int, Any]]:
+        """The result and the changed containers, with what differs between calls left open."""
+        held = self._after.objects.items()
+        memo: dict[int, Any] = {key: _Kept(x) for key, x in held if isinstance(x, list | dict)}
+        memo |= {id(copied): _Container(n) for n, copied in enumerate(self._copies)}
+        contents = {n: trees.shallow_copy(self._copies[n]) for n in changed}
+        changes = {n: trees.map_tree(self._open, new, memo) for n, new in contents.items()}
+        for value in self._left_behind:
+            self._open(value, is_needed=True)
+        return trees.map_tree(self._open, result, memo), changes
+
+    def _open(self, leaf: Any, *, is_needed: bool = False) -> Any:
+        if isinstance(leaf, Value):
+            if leaf.is_weak and leaf.number is not None and not is_needed:
+                return leaf.number
+            return self._outputs.setdefault(leaf, _Output(len(self._outputs), leaf.is_weak))
+        if id(leaf) not in self._after.objects and leads_to_traced_values(leaf, {}):
+            message = f"a fused function cannot return arrays in a {type(leaf).__name__}"
+            raise Error(message, remedy="use a tuple, a named tuple, a list or a dict")
+        can_change = is_array(leaf) or isinstance(leaf, MUTABLE) or hasattr(leaf, "__dict__")
+        if can_change and not is_constant(leaf) and not self._before.holds_memory_of(leaf):
+            self._graph.note_effect(f"it makes a new {type(leaf).__name__} for its caller")
+        return leaf
+
+
+def _objects_in(tree: object) -> list[object]:
+    """The leaves that may have a state of their own."""
+    found: list[Any] = []
+    trees.map_tree(lambda leaf: found.append(leaf) or leaf, tree, {})  # type: ignore[func-returns-value]
+    return [leaf for leaf in found if not is_array(leaf) and not isinstance(leaf, Value)]
+
+
+def _differs(container: Any, state: Sequence[object]) -> bool:
+    return [*map(id, trees.state_of(container))] != [*map(id, state)]

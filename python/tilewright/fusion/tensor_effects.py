@@ -1,0 +1,58 @@
+"""What PyTorch itself computes while a function is traced. Only its users import this module."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from tilewright.fusion.tracing import FunctionGraph
+
+
+class TensorWatch(TorchDispatchMode):
+    def __init__(self, graph: FunctionGraph) -> None:
+        super().__init__()
+        self._graph = graph
+        self._made: set[int] = set()
+        """The storages that the function has allocated."""
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # The caller is hidden from it already, and importing it takes seconds.
+
+    def __torch_dispatch__(
+        self, op: Any, _: object, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        graph, kwargs = self._graph, kwargs or {}
+        if torch.Tag.nondeterministic_seeded in op.tags:
+            graph.note_effect("it draws random numbers")
+        targets = _written(op, args, kwargs)
+        for tensor in targets:
+            graph.before_change(tensor, torch._C._is_alias_of)
+            if _storage(tensor) not in self._made:
+                graph.note_effect("it changes a tensor that it captures")
+        result = op(*args, **kwargs)
+        operands = _tensors((args, kwargs))
+        given, storages = {*map(_storage, operands)}, {*map(_storage, _tensors(result))}
+        self._made |= storages if op is torch.ops.aten.lift_fresh.default else storages - given
+        is_view = bool(storages) and storages <= given and not targets
+        for tensor in () if is_view else operands:
+            graph.check_current(tensor, torch._C._is_alias_of)
+            if tensor.is_inference() and _storage(tensor) not in self._made:
+                graph.note_effect("it computes with a tensor that has no version counter")
+        return result
+
+
+def _written(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
+    parameters = op._schema.arguments
+    passed = dict(zip((parameter.name for parameter in parameters), args, strict=False)) | kwargs
+    return _tensors([passed.get(p.name) for p in parameters if p.alias_info and p.is_write])
+
+
+def _tensors(tree: object) -> list[Any]:
+    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
+
+
+def _storage(tensor: Any) -> int:
+    return int(tensor.untyped_storage()._cdata) if torch._C._has_storage(tensor) else id(tensor)

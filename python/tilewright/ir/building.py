@@ -1,0 +1,64 @@
+"""Building elementwise ops at the current insertion point, on scalars and tiles of any shape."""
+
+from collections.abc import Mapping, Sequence
+
+from tilewright.core.mlir import arith, ir
+from tilewright.ir import tile
+from tilewright.ir.attributes import to_attribute
+from tilewright.ir.constants import constant
+from tilewright.ir.declare import create
+from tilewright.ir.rewriting import emit
+from tilewright.ir.types import (
+    Extent,
+    element_of,
+    integer,
+    shape_of,
+    with_element,
+    with_shape,
+)
+
+
+def apply(name: str, *operands: ir.Value) -> ir.Value:
+    """An op whose result has the type of its first operand."""
+    return emit(name, operands[0].type, *operands)
+
+
+def select(condition: ir.Value, if_true: ir.Value, if_false: ir.Value) -> ir.Value:
+    return emit("arith.select", if_true.type, condition, if_true, if_false)
+
+
+def compare(predicate: str, lhs: ir.Value, rhs: ir.Value) -> ir.Value:
+    is_integer = isinstance(element_of(lhs.type), ir.IntegerType)
+    number = (
+        arith.CmpIPredicate[predicate] if is_integer else arith.CmpFPredicate[predicate.upper()]
+    )
+    name, type = "arith.cmpi" if is_integer else "arith.cmpf", with_element(lhs.type, integer(1))
+    return emit(name, type, lhs, rhs, predicate=to_attribute(int(number)))
+
+
+def broadcast(
+    value: ir.Value, like: ir.Value | Sequence[Extent], axes: Sequence[int] = ()
+) -> ir.Value:
+    type = with_shape(value.type, shape_of(like.type) if isinstance(like, ir.Value) else like)
+    if type == value.type:
+        return value
+    return create(tile.BroadcastOp, [type], [value], axes=tuple(axes)).result
+
+
+def filled(like: ir.Value | ir.Type, number: float) -> ir.Value:
+    type = like.type if isinstance(like, ir.Value) else like
+    return broadcast(constant(element_of(type), number), shape_of(type))
+
+
+def reduce(combiner: str, value: ir.Value, axis: int) -> ir.Value:
+    shape = shape_of(value.type)
+    type = with_shape(value.type, shape[:axis] + shape[axis + 1 :])
+    return create(tile.ReduceOp, [type], [value], combiner=combiner, axis=axis).result
+
+
+def clone(op: ir.OpView, operands: Mapping[int, ir.Value]) -> ir.OpView:
+    """A copy of `op` in which the operands at some positions differ."""
+    copy = op.operation.clone(ir.InsertionPoint.current).opview
+    for position, operand in operands.items():
+        copy.operands[position] = operand
+    return copy

@@ -1,0 +1,132 @@
+"""The dialect and its types."""
+
+from typing import Any, Literal, TypeAlias, cast
+
+from tilewright.core import dtypes
+from tilewright.core.dtypes import DType
+from tilewright.core.mlir import ext, ir
+from tilewright.ir.attributes import from_attribute, get_attribute, to_attribute
+from tilewright.ir.caching import by_type
+from tilewright.ir.declare import Op, expect
+from tilewright.ir.types import Extent, is_tile
+
+
+class Tile(ext.Dialect, name="tile"):  # type: ignore[call-arg]
+    """Programs over views of arrays and over tiles, with `arith`, `math`, `scf` and `func`."""
+
+
+Overhang: TypeAlias = Literal["spreads", "ignored", "own"]
+"""What an op does with overhang: its results get that of every operand, lane by lane; no result
+depends on it; or `tile-mask-padding` has a rule for the op."""
+
+
+class TileOp(Op, dialect=Tile):
+    OVERHANG = cast("Overhang | None", None)  # An annotation here would declare a field.
+
+    def __init_subclass__(cls, overhang: Overhang | None = None, **options: Any) -> None:
+        if overhang is not None:
+            cls.OVERHANG = overhang
+        if "name" in options and cls.OVERHANG is None:
+            raise TypeError(f"tile.{options['name']} must say what it does with overhang")
+        super().__init_subclass__(**options)
+
+
+class ViewType(Tile.Type, name="view"):  # type: ignore[call-arg, name-defined]
+    """A window on an array, with one shape for each level, outermost first.
+
+    A string stands for a size that only the launch knows. It is just a label, except on the
+    arguments of a kernel, where sizes with equal labels must be equal. `"?"` equals nothing.
+
+        !tile.view<f16, [["div(m + 127, 128)", 4], [128, 64]]>
+    """
+
+    element: ir.TypeAttr
+    shapes: ir.ArrayAttr
+
+    @staticmethod
+    def of(dtype: DType, levels: Any) -> "ViewType":
+        """The type of a view whose levels hold numbers, labels or symbolic sizes."""
+        shapes = [[n if isinstance(n, int) else str(n) for n in level] for level in levels]
+        view: ViewType = ViewType.get(ir.Type.parse(dtype.spelling), to_attribute(shapes))
+        return view
+
+    @property
+    def dtype(self) -> DType:
+        return dtypes.BY_SPELLING[str(self.element)]
+
+    @property
+    def levels(self) -> tuple[tuple[Extent, ...], ...]:
+        return _levels(self)
+
+
+@by_type
+def _levels(view: ViewType) -> tuple[tuple[Extent, ...], ...]:
+    levels: tuple[tuple[Extent, ...], ...] = from_attribute(view.shapes)
+    return levels
+
+
+class PointerType(Tile.Type, name="pointer"):  # type: ignore[call-arg, name-defined]
+    """The address of an array's first element. Accesses through it are not checked."""
+
+    element: ir.TypeAttr
+
+    @property
+    def dtype(self) -> DType:
+        return dtypes.BY_SPELLING[str(self.element)]
+
+
+class DescriptorType(Tile.Type, name="descriptor"):  # type: ignore[call-arg, name-defined]
+    """An array as the bulk-copy engine (TMA) sees it, with the type of the box that it copies."""
+
+    box: ir.TypeAttr
+
+    @property
+    def tile_type(self) -> ir.Type:
+        return ir.TypeAttr(self.box).value
+
+
+class ArgumentType(Tile.Type, name="argument"):  # type: ignore[call-arg, name-defined]
+    """A value on its way from the host to a device function."""
+
+
+def expect_element(type: ViewType | PointerType) -> None:
+    expect(str(type.element) in dtypes.BY_SPELLING, f"cannot hold elements of {type.element}")
+
+
+def expect_view(type: ir.Type) -> None:
+    expect(isinstance(type, ViewType), f"expects a view, not {type}")
+    expect_element(type)
+    expect(
+        type.levels
+        and all(isinstance(level, tuple) for level in type.levels)
+        and all(
+            isinstance(size, str) or (isinstance(size, int) and size >= 0)
+            for level in type.levels
+            for size in level
+        ),
+        f"expects a view with a list of sizes for each level, not {type}",
+    )
+
+
+def expect_tiles(*values: ir.Value) -> None:
+    for value in values:
+        expect(is_tile(value.type), f"expects a scalar or a tile, not {value.type}")
+
+
+def expect_axis(attribute: ir.Attribute, rank: int) -> int:
+    axis: int = from_attribute(attribute)
+    expect(0 <= axis < rank, f"has axis {axis}, which is out of range for rank {rank}")
+    return axis
+
+
+def expect_order(attribute: ir.Attribute, rank: int) -> tuple[int, ...]:
+    order: tuple[int, ...] = from_attribute(attribute)
+    expect(
+        all(type(axis) is int for axis in order) and sorted(order) == list(range(rank)),
+        "needs an order that names each axis once",
+    )
+    return order
+
+
+def expect_flag(op: ir.OpView, name: str) -> None:
+    expect(isinstance(get_attribute(op, name, False), bool), f"needs true or false for `{name}`")

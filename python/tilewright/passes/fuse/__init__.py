@@ -1,0 +1,59 @@
+"""`tile-fuse`: a graph becomes kernels, and a list of calls to them."""
+
+from collections.abc import Mapping
+
+from tilewright.core.mlir import func, ir
+from tilewright.ir import rewriting, tile
+from tilewright.passes.base import Pass
+from tilewright.passes.fuse.calls import Kernels, erase_array_ops, make_alias, shorten_lives
+from tilewright.passes.fuse.groups import Group, Place
+from tilewright.passes.fuse.kernels import KernelWriter
+from tilewright.passes.fuse.origins import find_origins
+from tilewright.passes.fuse.partition import Partition
+from tilewright.passes.fuse.reading import array_ops, find_places
+from tilewright.passes.fuse.updates import postpone, too_early
+
+
+class Fuse(Pass, name="tile-fuse"):
+    """Cut each graph into whole-axis kernels, and leave it their buffers and calls.
+
+    Views become the strides of a kernel's arguments. Elementwise ops share a kernel with the
+    reductions of one row length, or with one dot, or with two dots and the softmax between them.
+    Equal kernels are made once. Each array is allocated as late and freed as early as it can be.
+    """
+
+    merge: bool = True
+    """If false, each op that computes gets a kernel of its own."""
+
+    def run(self, module: ir.Operation) -> None:
+        body = module.regions[0].blocks[0]
+        functions = {op.name.value: op for op in body.operations if isinstance(op, func.FuncOp)}
+        kernels = Kernels(functions)
+        for graph in [op for op in tile.kernels(module) if tile.GRAPH in op.attributes]:
+            postponed: set[ir.Value] = set()
+            while True:
+                places = find_places(graph, functions)
+                ops = array_ops(list(graph.entry_block.operations), places)
+                groups = self._partition(graph, ops, places)
+                if not (early := set(too_early(graph, groups, places)) - postponed):
+                    break
+                postpone(graph, early, postponed)
+                postponed |= early
+            for group in groups:
+                with rewriting.before(ops[group.position]):
+                    if not make_alias(group):
+                        kernels.call(KernelWriter(group, places), graph)
+            erase_array_ops(graph)
+            shorten_lives(graph)
+
+    def _partition(
+        self, graph: func.FuncOp, ops: Mapping[int, ir.OpView], places: Mapping[ir.Value, Place]
+    ) -> list[Group]:
+        scalars = [argument for argument in graph.arguments if argument not in places]
+        origins = find_origins(scalars, (op for op in ops.values() if len(op.results)))
+        partition = Partition(origins, places, merges=self.merge)
+        for position in sorted(ops, reverse=True):
+            partition.visit(ops[position], position)
+        for scalar in scalars:
+            partition.visit_scalar(scalar, min(ops, default=0))
+        return partition.groups[::-1]

@@ -1,0 +1,181 @@
+"""A kernel in the making, and what it can take on without repeating work or losing parallelism."""
+
+import math
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from tilewright.core.mlir import ir
+from tilewright.ir import tile
+from tilewright.ir.types import dtype_of
+from tilewright.passes.fuse.indices import (
+    Axis,
+    Index,
+    Linear,
+    axes_of,
+    combine,
+    current,
+    is_one_to_one,
+    volume,
+)
+from tilewright.passes.fuse.origins import Reduction
+
+MAX_WEIGHT = 192
+"""Of one kernel. An op weighs 1, and more for each further array that it may bring in."""
+ARRAY_WEIGHT = 3
+ONE_TILE = 256
+"""An axis up to this long is sure to take just one tile of a dot."""
+MAX_REPEATED = 1024
+"""A dot's operand is computed in its loop only if the other operand is at most this wide."""
+SHORT_ROW = 2**14
+ENOUGH_ROWS = 128
+SMALL_ARRAY = 2**16
+
+
+@dataclass(eq=False)
+class Memory:
+    """An array of the graph. One that the pass makes has no `array` until a kernel writes it."""
+
+    type: ir.Type
+    array: ir.Value = None
+    start: int = 0
+
+
+class Access(NamedTuple):
+    memory: Memory
+    address: Linear
+
+
+class Place(NamedTuple):
+    """Where the elements of a value lie."""
+
+    memory: Memory
+    strides: tuple[int, ...]
+    offset: int = 0
+
+    @staticmethod
+    def new(value: ir.Value) -> "Place":
+        shape = tile.array_shape(value.type)
+        return Place(Memory(tile.ViewType.of(dtype_of(value.type), [shape])), tile.row_major(shape))
+
+    def access(self, at: Index) -> Access:
+        return Access(self.memory, combine(at, self.strides, self.offset))
+
+
+class Element(NamedTuple):
+    """A value of the graph, at a position that depends on a kernel's axes."""
+
+    value: ir.Value
+    at: Index
+
+    @property
+    def current(self) -> "Element":
+        return Element(self.value, current(self.at))
+
+
+class Step(NamedTuple):
+    """How a kernel gets `result`: from memory, or else by the op that defines it."""
+
+    result: Element
+    operands: tuple[Element, ...] = ()
+    along: Linear = Linear()
+    """What a reduction, a scan or a dot runs along."""
+    access: Access | None = None
+
+
+@dataclass(eq=False)
+class Group:
+    position: int
+    """Of its last op, where it runs."""
+    at: Index
+    """The position in that op's result."""
+    steps: list[Step] = field(default_factory=list)
+    stores: list[tuple[Element, Access]] = field(default_factory=list)
+    check: tuple[Element, tile.AssertOp] | None = None
+    weight: int = 0
+    dots: list[Step] = field(default_factory=list)
+    is_scanned: bool = False
+    rows: Index | None = None
+    """All its reductions give one value for each of these, from one for each of `along`."""
+    along: Linear = field(default_factory=Linear)
+    has_room: bool = False
+    """Whether the rows alone give enough programs."""
+
+    @staticmethod
+    def over(shape: tuple[int, ...], strides: tuple[int, ...], position: int) -> "Group":
+        """The group of an op whose result will lie in memory with `strides`."""
+        axes = [Axis(n, (-abs(strides[a]), a)) for a, n in enumerate(shape)]
+        return Group(position, tuple(Linear.counting([a] if a.size > 1 else []) for a in axes))
+
+    @property
+    def axes(self) -> frozenset[Axis]:
+        return axes_of(*self.at)
+
+    @property
+    def is_attention(self) -> bool:
+        """Whether its dot takes a softmax, which is computed in the same loop."""
+        return bool(self.dots) and self.rows is not None
+
+    @property
+    def results(self) -> list[Element]:
+        return [self.check[0]] if self.check else [element for element, _ in self.stores]
+
+    def in_order(self) -> list[Step]:
+        """The steps, depth first. Equal groups agree on it, however the graph had their ops."""
+        waiting = {step.result.current: step for step in self.steps}
+        ordered: list[Step] = []
+        pending: list[Element | Step] = [*reversed(self.results)]
+        while pending:
+            if isinstance(item := pending.pop(), Step):
+                ordered.append(item)
+            elif step := waiting.pop(item.current, None):
+                pending += [step, *reversed(step.operands)]
+        return ordered
+
+    def takes_elementwise(self, at: Index, *, is_cheap: bool) -> bool:
+        axes = axes_of(*at)
+        if axes.isdisjoint(axes_of(*(dot.along for dot in self.dots))):
+            return True
+        if self.is_attention and axes <= self._rows_and_along:
+            return True
+        return is_cheap and volume(self.axes - axes) <= MAX_REPEATED
+
+    def takes_dot(self, op: tile.DotOp, at: Index) -> bool:
+        if not self.is_attention:
+            return self._is_elementwise and axes_of(*at) == self.axes
+        is_shallow = tile.array_shape(op.lhs.type)[-1] <= ONE_TILE
+        return len(self.dots) == 1 and is_shallow and axes_of(*at) == self._rows_and_along
+
+    def takes_scan(self, at: Index) -> bool:
+        return self._is_elementwise and axes_of(*at) == self.axes
+
+    def claims_reduction(self, reduction: Reduction, at: Index) -> bool:
+        """Whether it takes `reduction`. The first one settles what the others must be like.
+
+        If its result is broadcast, it runs along those same axes, and so is computed only once.
+        """
+        axes, length = axes_of(*at), math.prod(reduction.sizes)
+        if self.rows is not None:
+            return axes == axes_of(*self.rows) and length == volume(axes_of(self.along))
+        is_long = length > SHORT_ROW and volume(axes) < ENOUGH_ROWS
+        has_room = volume(axes) * length <= SMALL_ARRAY or (reduction.is_along_rows and not is_long)
+        spread = self.axes - axes
+        if not self._is_elementwise or (spread and not (has_room and volume(spread) == length)):
+            return False
+        fresh = Axis(length, (1,) if reduction.is_along_rows else (-(2**63),))
+        self.rows, self.has_room = at, has_room
+        self.along = Linear.counting(spread or [fresh] * (length != 1))
+        return True
+
+    def takes_store(self, element: Element) -> bool:
+        axes, allowed = axes_of(*element.at), [self.axes]
+        if self.rows is not None and not self.dots:
+            allowed += [axes_of(*self.rows), *[self._rows_and_along] * self.has_room]
+        return axes in allowed and is_one_to_one(element.at, tile.array_shape(element.value.type))
+
+    @property
+    def _is_elementwise(self) -> bool:
+        return not self.dots and self.rows is None and not self.is_scanned
+
+    @property
+    def _rows_and_along(self) -> frozenset[Axis]:
+        return axes_of(*self.rows or (), self.along)

@@ -1,0 +1,249 @@
+"""Putting each op of a graph into a group, in one walk from the end.
+
+When the walk comes to an op, every group that needs its result has said at which position. A view
+joins them all. Any other op joins the first of them to run, if that takes it, or else starts a
+group. The remaining ones read the result from memory.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from tilewright.core.mlir import ir
+from tilewright.ir import tile
+from tilewright.ir.attributes import from_attribute
+from tilewright.passes.fuse.groups import (
+    ARRAY_WEIGHT,
+    MAX_WEIGHT,
+    ONE_TILE,
+    Access,
+    Element,
+    Group,
+    Place,
+    Step,
+)
+from tilewright.passes.fuse.indices import (
+    Axis,
+    Index,
+    Linear,
+    axes_of,
+    combine,
+    current,
+    in_order,
+    is_one_to_one,
+    unravel,
+    volume,
+)
+from tilewright.passes.fuse.origins import (
+    VIEWS,
+    WIDENINGS,
+    Origin,
+    Reduction,
+    is_plain_load,
+    keeps_order,
+    tile_operands,
+)
+from tilewright.passes.fuse.updates import is_updated
+
+
+class Demand(NamedTuple):
+    group: Group
+    at: Index
+
+
+class Partition:
+    def __init__(
+        self, origins: Mapping[ir.Value, Origin], places: Mapping[ir.Value, Place], *, merges: bool
+    ) -> None:
+        """`places` has the graph's views."""
+        self.origins, self.places, self.merges = origins, places, merges
+        self.groups: list[Group] = []
+        """Last first."""
+        self._demands: dict[ir.Value, list[Demand]] = defaultdict(list)
+        self._homes: dict[ir.Value, list[Place]] = defaultdict(list)
+        self._deadlines: dict[ir.Value, int] = {}
+        self._has_updates = any(map(is_updated, places))
+        self._latest: dict[tuple[int, ...], Group] = {}
+        """For each shape, the group that was last started to store a value of it."""
+
+    def visit(self, op: ir.OpView, position: int) -> None:
+        if isinstance(op, tile.StoreOp):
+            self._give_home(op.tile, self.places[op.array], position)
+        elif not isinstance(op, tile.AssertOp):
+            self._assign(op, op.result, position)
+        elif 0 not in (shape := tile.array_shape(op.condition.type)):
+            group = self._start(shape, tile.row_major(shape), position)
+            group.check = Element(op.condition, group.at), op
+            self._demands[op.condition].append(Demand(group, group.at))
+
+    def visit_scalar(self, argument: ir.Value, position: int) -> None:
+        self._assign(None, argument, position)
+
+    def _give_home(self, value: ir.Value, place: Place, deadline: int) -> None:
+        self._homes[value] += [place] * (place not in self._homes[value])
+        self._deadlines[value] = min(deadline, self._deadlines.get(value, deadline))
+
+    def _start(self, shape: tuple[int, ...], strides: tuple[int, ...], position: int) -> Group:
+        self.groups.append(Group.over(shape, strides, position))
+        return self.groups[-1]
+
+    def _assign(self, op: ir.OpView | None, value: ir.Value, position: int) -> None:
+        asked = (Demand(group, current(at)) for group, at in self._demands.pop(value, ()))
+        demands, homes = list(dict.fromkeys(asked)), self._homes.pop(value, [])
+        shape, host = tile.array_shape(value.type), None
+        if 0 in shape:
+            for group, at in demands:
+                group.steps.append(Step(Element(value, at)))
+            return
+        if not homes and self._is_repeatable(op, value):
+            for demand in demands:
+                self._join(op, value, *demand)
+            return
+        if demands and self.merges:
+            first = min(demands, key=lambda demand: demand.group.position)
+            if self._can_host(value, first, demands, homes) and self._join(op, value, *first):
+                host, demands = first, [demand for demand in demands if demand is not first]
+        if not (demands or homes):
+            return
+        if self._has_updates and self.merges and not (host or demands) and shape in self._latest:
+            # The updates of one step have their inputs in common, and need not wait for each other.
+            sibling = Demand(self._latest[shape], self._latest[shape].at)
+            if self._can_host(value, sibling, [sibling], homes) and self._join(op, value, *sibling):
+                host = sibling
+                host.group.weight += ARRAY_WEIGHT
+        homes = homes or [Place.new(value)]
+        if host is None:
+            group = self._latest[shape] = self._start(shape, homes[0].strides, position)
+            host = Demand(group, group.at)
+            has_joined = self._join(op, value, *host)
+            assert has_joined, "a new group takes any op"
+        host.group.stores += [(Element(value, host.at), home.access(host.at)) for home in homes]
+        for group, at in demands:
+            group.steps.append(Step(Element(value, at), access=homes[0].access(at)))
+
+    def _is_repeatable(self, op: ir.OpView | None, value: ir.Value) -> bool:
+        is_view = op is None or isinstance(op, VIEWS) or is_plain_load(op)
+        return is_view or (
+            self.merges and (isinstance(op, WIDENINGS) or self.origins[value].is_free)
+        )
+
+    def _can_host(
+        self, value: ir.Value, demand: Demand, demands: Sequence[Demand], homes: Sequence[Place]
+    ) -> bool:
+        (group, at), origin = demand, self.origins[value]
+        is_late = bool(homes) and group.position >= self._deadlines[value]
+        if is_late or group.weight >= MAX_WEIGHT or sum(d.group is group for d in demands) > 1:
+            return False
+        # Rather than part a dot or a reduction from what follows it, start their group here.
+        match anchor := origin.anchor:
+            case tile.DotOp():
+                takes = group.takes_dot(anchor, at)
+            case tile.ReduceOp():
+                takes = group.claims_reduction(Reduction.ending_in(anchor), at)
+            case tile.ScanOp():
+                takes = group.takes_scan(at)
+            case _:
+                takes = group.takes_elementwise(at, is_cheap=origin.is_cheap(value))
+        is_stored = bool(homes) or len(demands) > 1
+        return takes and (not is_stored or group.takes_store(Element(value, at)))
+
+    def _join(self, op: ir.OpView | None, value: ir.Value, group: Group, at: Index) -> bool:
+        step = self._step(op, Element(value, current(at)), group)
+        if step is None:
+            return False
+        group.steps.append(step)
+        for operand in step.operands:
+            self._demands[operand.value].append(Demand(group, operand.at))
+        if step.operands and not isinstance(op, VIEWS):
+            arrays = {v for v, _ in step.operands if not self.origins[v].is_free}
+            group.weight += 1 + ARRAY_WEIGHT * max(len(arrays) - 1, 0)
+        return True
+
+    def _step(self, op: ir.OpView | None, result: Element, group: Group) -> Step | None:
+        at = result.at
+        match op:
+            case None:
+                return Step(result)
+            case tile.LoadOp() if is_plain_load(op):
+                return Step(result, access=self.places[op.array].access(at))
+            case tile.BroadcastOp():
+                sizes = zip(from_attribute(op.axes), tile.array_shape(op.source.type), strict=True)
+                source = tuple(at[a] if n != 1 else Linear() for a, n in sizes)
+            case tile.TransposeOp():
+                order = from_attribute(op.order)
+                source = tuple(at[order.index(axis)] for axis in range(len(at)))
+            case tile.ReshapeOp() | tile.RestrideOp():
+                return self._regrouped(op, result, group)
+            case tile.ReduceOp():
+                return _reduction(op, result, group)
+            case tile.ScanOp():
+                return _scan(op, result, group)
+            case tile.DotOp():
+                return self._dot(op, result, group)
+            case _:
+                operands = (
+                    Element(v, at if tile.array_shape(v.type) else ()) for v in tile_operands(op)
+                )
+                return Step(result, tuple(operands))
+        return Step(result, (Element(op.source, source),))
+
+    def _regrouped(self, op: ir.OpView, result: Element, group: Group) -> Step:
+        if isinstance(op, tile.RestrideOp):
+            flat = combine(result.at, from_attribute(op.strides), op.offset.value)
+        else:
+            flat = combine(result.at, tile.row_major(tile.array_shape(op.result.type)))
+        source = op.source
+        while keeps_order(source.owner):
+            source = source.owner.source
+        shape = tile.array_shape(source.type)
+        if (at := unravel(flat, shape)) is not None:
+            return Step(result, (Element(source, at),))
+        # No split makes the coordinates linear, but the address in row-major memory is.
+        packed = [home for home in self._homes[source] if home.strides == tile.row_major(shape)]
+        home = packed[0] if packed else Place.new(source)
+        self._give_home(source, home, group.position)
+        return Step(result, access=Access(home.memory, combine((flat,), (1,), home.offset)))
+
+    def _dot(self, op: tile.DotOp, result: Element, group: Group) -> Step | None:
+        *batch, rows, columns = result.at
+        sides = [axes_of(rows), axes_of(columns)]
+        if sum(map(len, (axes_of(*batch), *sides))) != len(axes_of(*result.at)):
+            return None
+        if group.dots and axes_of(group.along) not in sides:
+            return None
+        # The depth goes between the two sides, so that no operand has to be transposed.
+        last = [in_order(side)[-1].rank if side else (-(2**63),) for side in sides]
+        rank = (*(min(last) if sides[1] else last[0]), 2**32 - len(group.dots))
+        depth = Linear(((Axis(tile.array_shape(op.lhs.type)[-1], rank, is_locked=True), 1),))
+        lhs, rhs = Element(op.lhs, (*batch, rows, depth)), Element(op.rhs, (*batch, depth, columns))
+        step = Step(result, (lhs, rhs, Element(op.accumulator, result.at)), depth)
+        for operand, own, others in ((rhs, columns, sides[0]), (lhs, rows, sides[1])):
+            is_softmax = self.origins[operand.value].peak == volume(axes_of(depth))
+            if is_softmax and volume(others) <= ONE_TILE and not group.dots:
+                group.rows, group.along = (*batch, own), depth
+        group.dots.append(step)
+        return step
+
+
+def _reduction(op: tile.ReduceOp, result: Element, group: Group) -> Step | None:
+    reduction = Reduction.ending_in(op)
+    if not group.claims_reduction(reduction, result.at):
+        return None
+    if (inner := unravel(group.along, reduction.sizes)) is None:
+        return None
+    at = list(result.at)
+    for axis, form in zip(reduction.axes, inner, strict=True):
+        at.insert(axis, form)
+    return Step(result, (Element(reduction.source, tuple(at)),), group.along)
+
+
+def _scan(op: tile.ScanOp, result: Element, group: Group) -> Step | None:
+    axis, at = op.axis.value, result.at
+    along, others = at[axis], axes_of(*at[:axis], *at[axis + 1 :])
+    is_whole = is_one_to_one((along,), tile.array_shape(op.tile.type)[axis : axis + 1])
+    if not is_whole or len(along.terms) > 1 or others & axes_of(along):
+        return None
+    for scanned in axes_of(along):
+        scanned.is_locked = True
+    group.is_scanned = True
+    return Step(result, (Element(op.source, at),), along)

@@ -1,0 +1,76 @@
+"""The ops of a graph that compute, and where its arrays lie."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import zip_longest
+from typing import Any, TypeAlias
+
+from tilewright.core.mlir import func, ir
+from tilewright.ir import rewriting, tile
+from tilewright.ir.attributes import from_attribute, get_attribute
+from tilewright.ir.locations import error_at
+from tilewright.ir.types import shape_of
+from tilewright.passes.fuse.groups import Memory, Place
+from tilewright.passes.fuse.origins import VIEWS
+from tilewright.passes.fuse.updates import is_updated
+
+Functions: TypeAlias = Mapping[str, ir.OpView]
+
+ON_HOST = (tile.BufferOp, func.CallOp, func.ReturnOp)
+_FUSIBLE = (*VIEWS, tile.IotaOp, tile.LoadOp, tile.DotOp, tile.CombinerOp, tile.AssertOp)
+
+
+def array_ops(ops: Sequence[ir.OpView], places: Mapping[ir.Value, Place]) -> dict[int, ir.OpView]:
+    """Those that go into kernels, by their positions."""
+    found = {n: op for n, op in enumerate(ops) if not isinstance(op, (*ON_HOST, tile.WindowOp))}
+    loaded: set[Memory] = set()
+    for op in found.values():
+        if isinstance(op, tile.StoreOp) and len(op.operands) == 2:
+            memory = places[op.array].memory
+            is_fresh = isinstance(memory.array.owner, tile.BufferOp) and memory not in loaded
+            if not (is_fresh or is_updated(op.array)):
+                raise error_at(op, "a graph stores only to its own buffers, before it loads them")
+        elif isinstance(op, tile.LoadOp):
+            loaded.add(places[op.array].memory)
+        elif not is_fusible(op):
+            raise error_at(op, f"this needs {op.name}, which cannot be fused", "do it in a kernel")
+    return found
+
+
+def is_fusible(op: ir.OpView) -> bool:
+    return isinstance(op, _FUSIBLE) or (rewriting.is_elementwise(op) and len(op.results) == 1)
+
+
+def find_places(graph: func.FuncOp, functions: Functions) -> dict[ir.Value, Place]:
+    """Where each view of a graph lies."""
+    places = {}
+    for array, strides in declared_strides(graph, functions):
+        if shape_of(array.type):
+            raise error_at(graph, "a graph takes arrays and scalars, not tiles")
+        if isinstance(array.type, tile.ViewType):
+            shape: Any = array.type.levels[0]
+            if {*map(type, (*shape, *strides))} - {int} or len(strides) not in (0, len(shape)):
+                raise error_at(graph, "an array of a graph needs a static size and stride per axis")
+            places[array] = Place(Memory(array.type, array), strides or tile.row_major(shape))
+    for op in rewriting.walk(graph, tile.WindowOp):
+        strides = from_attribute(op.strides)
+        places[op.view] = Place(places[op.array].memory, strides, op.offset.value)
+    return places
+
+
+def declared_strides(
+    graph: func.FuncOp, functions: Functions
+) -> Iterator[tuple[ir.Value, tuple[int, ...]]]:
+    """A graph's arguments, buffers and results of calls. Row-major ones may have no strides."""
+    yield from _with_strides(graph.arguments, graph, "arg_attrs")
+    for op in graph.entry_block.operations:
+        if isinstance(op, tile.BufferOp):
+            yield op.array, from_attribute(op.strides)
+        elif isinstance(op, func.CallOp):
+            yield from _with_strides(op.results, functions[op.callee.value], "res_attrs")
+
+
+def _with_strides(
+    values: Sequence[ir.Value], function: ir.OpView, name: str
+) -> Iterator[tuple[ir.Value, tuple[int, ...]]]:
+    for value, attributes in zip_longest(values, get_attribute(function, name, ())):
+        yield value, (attributes or {}).get(tile.STRIDES, ())

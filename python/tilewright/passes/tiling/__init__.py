@@ -1,0 +1,157 @@
+"""`tile-tiling`: whole axes become a grid and loops over static tiles."""
+
+import dataclasses
+
+from tilewright.analysis.axes import (
+    Axis,
+    axes_that_pass_overhang_on,
+    has_overhang_of_its_own,
+    is_host_op,
+    labels_of,
+    must_fit,
+    splittable_axis,
+    whole_axes,
+)
+from tilewright.analysis.cost import Profile
+from tilewright.analysis.reductions import ended_axis, rescalings
+from tilewright.analysis.symbols import Symbols
+from tilewright.core import symbolic
+from tilewright.core.errors import Error
+from tilewright.core.mlir import func, ir
+from tilewright.ir import rewriting, tile
+from tilewright.ir.constants import constant
+from tilewright.ir.locations import error_at
+from tilewright.ir.types import shape_of
+from tilewright.passes.base import Pass
+from tilewright.passes.tiling.cutting import Cutter
+from tilewright.passes.tiling.rescaling import Running, allow_reciprocals, make_running
+from tilewright.passes.tiling.splitting import split
+from tilewright.passes.tiling.spreading import spread_rows
+from tilewright.passes.tiling.tiler import Tiler
+
+
+class Tiling(Pass, name="tile-tiling"):
+    """Turn whole axes into a grid and loops over static tiles.
+
+    Reductions and dots that do not need each other share a loop. So do a maximum and the sums that
+    it steadies, by a running rescale. A loop leaves out the tiles that a `where` on coordinates
+    masks wholly. What neither the options nor the kernel's `tile.config` fix, the model chooses.
+    """
+
+    tiles: tuple[str, ...] = ()
+    """Tile sizes, as in m:128,n:64."""
+    resident: tuple[str, ...] = ()
+    """Axes that fit their tile. The host checks that they do."""
+    splits: int | None = None
+    """Share the kernel's reduction, if it has just one pass, among this many programs."""
+
+    def run(self, module: ir.Operation) -> None:
+        if named := [*self._pinned_tiles(), *self.resident]:
+            known = {
+                op.label.value for op in rewriting.walk(module, tile.AxisOp | tile.BlockSizeOp)
+            }
+            for name in (name for name in named if name not in known):
+                remedy = f"use {', '.join(sorted(known))}" if known else None
+                raise Error(f"no kernel has an axis or a block size named {name!r}", remedy=remedy)
+        super().run(module)
+
+    def run_on_kernel(self, kernel: func.FuncOp) -> None:
+        if tile.GRAPH in kernel.attributes:
+            remedy = "run tile-fuse, and then compile each kernel that it makes"
+            raise error_at(kernel, "a graph is not a kernel", remedy)
+        for call in rewriting.walk(kernel, func.CallOp):
+            raise error_at(call, "tile-tiling cannot see through a call", "run tile-inline first")
+        axes = whole_axes(kernel, symbols := Symbols(kernel))
+        config = self._complete(kernel, axes)
+        shared = splittable_axis(kernel, axes) if (config.splits or 1) > 1 else None
+        streamed = {label for label in axes if _is_streamed(axes[label], config)}
+        # A loop with no turns would leave no overhang in its results.
+        must_turn = streamed and streamed & axes_that_pass_overhang_on(kernel, symbols)
+        has_overhang = bool(streamed) and has_overhang_of_its_own(kernel, symbols)
+        wide = streamed if has_overhang else must_turn
+        tiles = {a: _tile_size(axis, config, a in wide) for a, axis in axes.items()}
+        for op in rewriting.walk(kernel, tile.BlockSizeOp):
+            with rewriting.before(op):
+                rewriting.replace(op, [constant(op.size.type, config.tiles[op.label.value])])
+        _separate_host(kernel)
+        running = _make_running(kernel, streamed)
+        share = None
+        if shared in streamed and shared is not None and config.splits:
+            share = split(kernel, shared, config.splits, running, axes, tiles)
+            rewriting.remove_dead_code(kernel)
+        turns = spread_rows(kernel, axes, tiles, config.resident)
+        cutter = Cutter(kernel, axes, tiles, config, must_turn)
+        Tiler(cutter, running, share, turns).tile_block(kernel.entry_block, {})
+        rewriting.erase(cutter.obsolete)
+        rewriting.remove_dead_code(kernel)
+        kernel.attributes["tile.config"] = config.to_attribute()
+
+    def _pinned_tiles(self) -> dict[str, int]:
+        tiles = {}
+        for option in self.tiles:
+            label, _, size = option.rpartition(":")
+            if not (label and size.isdecimal() and int(size)):
+                raise Error(f"expected a tile size such as m:128, not {option!r}")
+            tiles[label] = int(size)
+        return tiles
+
+    def _complete(self, kernel: func.FuncOp, axes: dict[str, Axis]) -> tile.Config:
+        config = tile.Config.of(kernel)
+        tiles = {**config.tiles, **self._pinned_tiles()}
+        resident, splits = config.resident + self.resident, self.splits or config.splits
+        pinned = dataclasses.replace(config, tiles=tiles, resident=resident, splits=splits)
+        names = {op.label.value for op in rewriting.walk(kernel, tile.BlockSizeOp)}
+        names |= {label for label, axis in axes.items() if not axis.is_fixed}
+        if pinned == config and config.warps and names <= tiles.keys():
+            # The runtime has asked the model already. What has to fit, the host checks.
+            whole = [label for label in axes if must_fit(axes[label]) and label not in resident]
+            return dataclasses.replace(config, resident=(*resident, *whole))
+        return Profile.of(kernel).complete(pinned, tile.target_of(kernel))
+
+
+def _is_streamed(axis: Axis, config: tile.Config) -> bool:
+    return not (axis.is_parallel or axis.is_fixed or axis.label in config.resident)
+
+
+def _tile_size(axis: Axis, config: tile.Config, may_overhang: bool) -> int:
+    if not axis.is_fixed:
+        # No condition involves an axis of one lane, so a reduction would pass its overhang on.
+        may_be_empty = axis.label in config.resident and not symbolic.is_at_most(1, axis.size)
+        return max(config.tiles[axis.label], 2 if may_overhang or may_be_empty else 1)
+    size = symbolic.substitute(axis.size, dict(config.tiles))
+    assert isinstance(size, int)
+    if size < 1:
+        raise Error(f"the block sizes leave {axis.label} no lanes", spans=axis.spans)
+    return size
+
+
+def _separate_host(kernel: func.FuncOp) -> None:
+    """Give a kernel with no grid one of a single program, and check the others."""
+    *ops, end = kernel.entry_block.operations
+    if not rewriting.walk(kernel, tile.GridOp):
+        with rewriting.before(end), kernel.location:
+            grid = tile.GridOp.over([])
+        for op in ops:
+            if not (is_host_op(op) and all(map(rewriting.is_on_host, op.operands))):
+                grid.program.append(op)
+    for op in rewriting.walk(kernel):
+        is_device_op = isinstance(op, tile.AccessOp) or any(map(shape_of, op.results.types))
+        if is_device_op and not any(isinstance(a, tile.GridOp) for a in rewriting.ancestors(op)):
+            raise error_at(op, "a kernel with a grid has tiles and accesses only inside it")
+
+
+def _make_running(kernel: func.FuncOp, streamed: set[str]) -> list[Running]:
+    rewriting.remove_dead_code(kernel)
+    allow_reciprocals(kernel)
+    declarations, running = rewriting.walk(kernel, tile.AxisOp), []
+    for found in rescalings(kernel):
+        label = ended_axis(found.peak)
+        if label in streamed and streamed.isdisjoint(labels_of(found.peak.results)):
+            # Each grid may have its own size for a label.
+            around = [op.operation.block for op in (found.peak, *rewriting.ancestors(found.peak))]
+            own = (
+                a for a in declarations if a.label.value == label and a.operation.block in around
+            )
+            running.append(make_running(found, next(own).size, len(running)))
+    rewriting.remove_dead_code(kernel)
+    return running

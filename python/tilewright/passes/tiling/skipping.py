@@ -1,0 +1,66 @@
+"""Leaving out the turns in which a `where` on coordinates keeps no lane."""
+
+from collections.abc import Iterator, Sequence
+from functools import reduce
+
+from tilewright.analysis.counters import threshold
+from tilewright.core import symbolic
+from tilewright.core.mlir import arith, ir, scf
+from tilewright.ir import tile
+from tilewright.ir.constants import constant_value
+from tilewright.passes.tiling.cutting import Cutter, Values
+
+
+def skip_idle_turns(
+    loop: scf.ForOp, members: Sequence[tuple[ir.OpView, Values]], cutter: Cutter, axis: str
+) -> None:
+    """Narrow `loop` to the turns in which some member gets anything but its identity."""
+    symbols = cutter.symbols
+    start, stop = symbols.size(loop.lowerBound), symbols.size(loop.upperBound)
+    starts, stops = [], []
+    for op, operands in members:
+        if isinstance(op, tile.ReduceWithOp):
+            return
+        identity = 0 if isinstance(op, tile.DotOp) else op.identity
+        tests = [test for value in operands[:2] for test in _tests_to_pass(value, identity)]
+        limits = [threshold(*test, loop, symbols, every_lane=False) for test in tests]
+        starts.append(
+            reduce(symbolic.maximum, [t.at for t in limits if t and not t.is_below], start)
+        )
+        stops.append(reduce(symbolic.minimum, [t.at for t in limits if t and t.is_below], stop))
+    first, end = reduce(symbolic.minimum, starts), reduce(symbolic.maximum, stops)
+    if axis in cutter.must_turn and (first, end) != (start, stop):
+        first = symbolic.minimum(first, stop - 1)
+        end = symbolic.maximum(end, first + 1)
+    for position, bound in enumerate((first, end)):
+        loop.operands[position] = cutter.emitter(loop).scalar(bound)
+
+
+def _tests_to_pass(value: ir.Value, identity: float) -> Iterator[tuple[arith.CmpIOp, bool]]:
+    """Comparisons, each with the answer without which a lane of `value` is `identity`."""
+    op = value.owner
+    if isinstance(op, arith.ExtFOp | arith.TruncFOp | tile.TransposeOp | tile.MaskOp):
+        yield from _tests_to_pass(op.operands[0], identity)
+    elif isinstance(op, arith.SelectOp):
+        for answer, kept, dropped in ((True, 1, 2), (False, 2, 1)):
+            if constant_value(_unmasked(op.operands[dropped])) == identity:
+                yield from _implied(op.condition, answer)
+                yield from _tests_to_pass(op.operands[kept], identity)
+
+
+def _implied(mask: ir.Value, answer: bool) -> Iterator[tuple[arith.CmpIOp, bool]]:
+    op = _unmasked(mask).owner
+    if isinstance(op, arith.CmpIOp):
+        yield op, answer
+    elif isinstance(op, arith.AndIOp if answer else arith.OrIOp):
+        yield from (test for operand in op.operands for test in _implied(operand, answer))
+    elif isinstance(op, arith.XOrIOp) and constant_value(_unmasked(op.rhs)):
+        yield from _implied(op.lhs, not answer)
+    elif isinstance(op, tile.BroadcastOp | tile.ReshapeOp | tile.TransposeOp):
+        yield from _implied(op.source, answer)
+
+
+def _unmasked(value: ir.Value) -> ir.Value:
+    while isinstance(value.owner, tile.MaskOp):
+        value = value.owner.source
+    return value

@@ -1,0 +1,262 @@
+"""Loops over streamed axes, and the copies of waiting ops inside them."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from tilewright.analysis.accesses import keeps_elements_in_lanes
+from tilewright.analysis.reductions import ended_axis, scanned_axis
+from tilewright.core import symbolic
+from tilewright.core.mlir import ir, scf
+from tilewright.core.symbolic import Size
+from tilewright.ir import building, rewriting, tile
+from tilewright.ir.building import apply, broadcast
+from tilewright.ir.types import element_of, integer, shape_of, with_element
+from tilewright.passes.tiling.cutting import Cutter, Values
+from tilewright.passes.tiling.grouping import Group
+from tilewright.passes.tiling.rescaling import (
+    Running,
+    like_elements,
+    other_axes,
+    rows_of,
+    shift_for,
+)
+from tilewright.passes.tiling.skipping import skip_idle_turns
+
+
+@dataclass
+class Scope:
+    """A place where some axes stand at one of their tiles."""
+
+    anchor: ir.OpView
+    """New ops go before this one."""
+    positions: Mapping[str, Size]
+    axis: str | None = None
+    """The streamed axis that the loop around this scope walks."""
+    outer: "Scope | None" = None
+    copies: dict[ir.Value, ir.Value] = field(default_factory=dict)
+    starts: dict[ir.Value, ir.Value] = field(default_factory=dict)
+    """What each variable of the loop starts as, becomes in a turn, and ends as."""
+    nexts: dict[ir.Value, ir.Value] = field(default_factory=dict)
+    results: dict[ir.Value, ir.Value] = field(default_factory=dict)
+
+    @property
+    def loop(self) -> scf.ForOp:
+        return self.anchor.parent.opview
+
+    def carry(self, start: ir.Value) -> ir.Value:
+        variable = self.loop.body.add_argument(start.type, start.location)
+        self.starts[variable] = start
+        return variable
+
+    @contextmanager
+    def building(self, op: ir.OpView) -> Iterator[None]:
+        with ir.InsertionPoint(self.anchor), op.location:
+            yield
+
+
+class Streamer:
+    def __init__(self, cutter: Cutter) -> None:
+        self.cutter = cutter
+        self.shares: dict[str, tuple[Size, int]] = {}
+        """For an axis that programs share: this program's number, and how many there are."""
+        self._walked: set[str] = set()
+
+    def perform(self, op: ir.OpView, scope: Scope) -> None:
+        """Emit an op that has an effect, for every tile."""
+        if pending := [a for a in self.cutter.streams(op.operands) if a not in scope.positions]:
+            # After an earlier pass, the end of the axis is what the cache still holds.
+            is_free = isinstance(op, tile.StoreOp) and keeps_elements_in_lanes(
+                self.cutter.symbols, op
+            )
+            with self._loop(pending[0], scope, is_free and pending[0] in self._walked) as inner:
+                self.perform(op, inner)
+        else:
+            self._clone(op, [self._value(operand, scope) for operand in op.operands], scope)
+
+    def accumulate(self, group: Group, scope: Scope) -> list[Values]:
+        """The results of ops that end one axis, from one loop."""
+        axis = ended_axis(group.members[0])
+        assert axis is not None
+        # Lanes that meet only after the loop are cheaper, unless registers are scarce.
+        by_lanes = not group.running and not any(isinstance(m, tile.DotOp) for m in group.members)
+        decays: dict[ir.Value, tuple[Running, ir.Value]] = {}
+        with self._loop(axis, scope) as inner:
+            variables = []
+            for op in group.members:
+                if isinstance(op, tile.ReduceWithOp):
+                    variables.append(self._accumulate_with(op, inner, scope))
+                    continue
+                old = self._accumulate(op, inner, scope, decays.get(op.result), by_lanes)
+                variables.append([old])
+                for running in (r for r in group.running if r.peak == op.result):
+                    decay = self._rescale(running, old, inner)
+                    decays |= dict.fromkeys(running.followers, (running, decay))
+            if self.cutter.axes[axis].is_reversed is None:
+                leaders = [op for op in group.members if op.results[0] not in decays]
+                tiles = [[self._value(value, inner) for value in op.operands] for op in leaders]
+                skip_idle_turns(
+                    inner.loop, list(zip(leaders, tiles, strict=True)), self.cutter, axis
+                )
+            start, stop = map(self.cutter.symbols.size, list(inner.loop.operands)[:2])
+        results = []
+        for op, own in zip(group.members, variables, strict=True):
+            values = [inner.results[variable] for variable in own]
+            if by_lanes and isinstance(op, tile.ReduceOp):
+                values = self._clone(op, values, scope)
+            if not (isinstance(op, tile.DotOp) or self.cutter.symbols.proves(start + 1, stop)):
+                # With no turn, nothing would have told the identity where the other axes end.
+                shape = self.cutter.shapes[op.results[0]]
+                values = [
+                    self.cutter.ended(v, shape, scope.positions, scope.anchor) for v in values
+                ]
+            results.append(values)
+        return results
+
+    def _accumulate(
+        self,
+        op: tile.DotOp | tile.ReduceOp,
+        inner: Scope,
+        outer: Scope,
+        decay: tuple[Running, ir.Value] | None,
+        by_lanes: bool,
+    ) -> ir.Value:
+        if isinstance(op, tile.DotOp):
+            start = self._value(op.accumulator, outer)
+            operands = [self._value(op.lhs, inner), self._value(op.rhs, inner)]
+        else:
+            start = self._filled(op.source if by_lanes else op.tile, op.identity, outer)
+            operands = [self._value(op.source, inner)]
+        total = variable = inner.carry(start)
+        with inner.building(op):
+            if decay is not None:
+                factor = like_elements(decay[1], total)
+                total = apply("arith.mulf", total, broadcast(factor, total, rows_of(op, decay[0])))
+            if isinstance(op, tile.DotOp):
+                (inner.nexts[variable],) = self._clone(op, [*operands, total], inner)
+            else:
+                (part,) = operands if by_lanes else self._clone(op, operands, inner)
+                inner.nexts[variable] = apply(f"arith.{op.combiner.value}", total, part)
+        return variable
+
+    def _rescale(self, running: Running, peak: ir.Value, scope: Scope) -> ir.Value:
+        """Weigh this tile by the peak so far, and give the factor for the earlier sums."""
+        op = running.peak.owner
+        logits = self._value(op.source, scope)
+        with scope.building(op):
+            shift, rows = shift_for(scope.nexts[peak]), other_axes(logits, op.axis.value)
+            scope.copies[running.weights] = running.weigh(logits, shift, rows)
+            return running.decay(peak, shift)
+
+    def _accumulate_with(self, op: tile.ReduceWithOp, inner: Scope, outer: Scope) -> Values:
+        """With no identity to start from, a flag says which lanes have begun."""
+        parts = self._clone(op, [self._value(operand, inner) for operand in op.operands], inner)
+        totals = [inner.carry(self._filled(result, 0, outer)) for result in op.results]
+        begun = inner.carry(self._filled(op.results[0], 0, outer, integer(1)))
+        *body, end = op.body.blocks[0].operations
+        tiles = dict(zip(op.body.blocks[0].arguments, totals + parts, strict=True))
+
+        def as_tile(value: ir.Value) -> ir.Value:
+            return tiles[value] if value in tiles else broadcast(value, begun)
+
+        with inner.building(op):
+            for step in body:
+                operands = [*map(as_tile, step.operands)]
+                copy = building.clone(step, dict(enumerate(operands)))
+                for old, new in zip(step.results, copy.results, strict=True):
+                    if operands:
+                        new.set_type(with_element(begun.type, old.type))
+                    tiles[old] = new if operands else broadcast(new, begun)
+            for total, part, both in zip(totals, parts, end.operands, strict=True):
+                inner.nexts[total] = building.select(begun, as_tile(both), part)
+            # True, but overhang wherever the tile had nothing to combine.
+            is_float = not isinstance(element_of(parts[0].type), ir.IntegerType)
+            inner.nexts[begun] = building.compare("ueq" if is_float else "eq", parts[0], parts[0])
+        return totals
+
+    def _scan(self, op: tile.ScanOp, scope: Scope) -> Values:
+        assert scope.outer is not None
+        axis, name = op.axis.value, op.combiner.value
+        source = self._value(op.source, scope)
+        (scanned,) = self._clone(op, [source], scope)
+        shape = shape_of(source.type)
+        emit = self.cutter.emitter(scope.outer.anchor, shape[:axis] + shape[axis + 1 :])
+        before = scope.carry(emit.spread(emit.constant(element_of(source.type), op.identity)))
+        with scope.building(op):
+            scope.nexts[before] = apply(
+                f"arith.{name}", before, building.reduce(name, source, axis)
+            )
+            rows = [a for a in range(len(shape)) if a != axis]
+            return [apply(f"arith.{name}", broadcast(before, scanned, rows), scanned)]
+
+    @contextmanager
+    def _loop(self, axis: str, scope: Scope, backwards: bool = False) -> Iterator[Scope]:
+        cutter, anchor = self.cutter, scope.anchor
+        count = cutter.count(axis)
+        if axis in cutter.must_turn:
+            count = symbolic.maximum(count, 1)
+        number, sharers = self.shares.get(axis, (0, 1))
+        turns = symbolic.ceil_div(count, sharers)
+        bounds = number * turns, symbolic.minimum((number + 1) * turns, count), 1
+        start, stop, step = map(cutter.emitter(anchor).scalar, bounds)
+        with rewriting.before(anchor):
+            loop = rewriting.counted_loop(start, stop, step)
+        turn = cutter.symbols.size(loop.induction_variable)
+        scanned = cutter.axes[axis].is_reversed
+        at = count - 1 - turn if (backwards if scanned is None else scanned) else turn
+        self._walked.add(axis)
+        inner = Scope(rewriting.terminator(loop.body), {**scope.positions, axis: at}, axis, scope)
+        scope.anchor = loop
+        yield inner
+        scope.anchor = anchor
+        if inner.starts:
+            rewriting.extend(inner.anchor, [inner.nexts[variable] for variable in inner.starts])
+            starts = list(inner.starts.values())
+            longer = rewriting.extend(loop, starts, [start.type for start in starts])
+            inner.results.update(zip(inner.starts, longer.results, strict=True))
+            cutter.obsolete += [loop, inner.anchor]
+
+    def _value(self, value: ir.Value, scope: Scope) -> ir.Value:
+        """The tile of `value` at which `scope` stands, computed as far out as possible."""
+        pending = [value]
+        while self._is_missing(value, scope):
+            op = pending[-1].owner
+            home, ends = self._home(pending[-1], scope), ended_axis(op) in self.cutter.streamed
+            needs = [] if ends else op.operands
+            if not self._is_missing(pending[-1], scope):
+                pending.pop()
+            elif missing := [operand for operand in needs if self._is_missing(operand, scope)]:
+                pending += missing
+            elif ends:
+                home.copies.update(
+                    zip(op.results, *self.accumulate(Group([op]), home), strict=True)
+                )
+            else:
+                home.copies.update(zip(op.results, self._copy(op, home), strict=True))
+        return self._home(value, scope).copies.get(value, value)
+
+    def _copy(self, op: ir.OpView, scope: Scope) -> Values:
+        if scanned_axis(op) in self.cutter.streamed:
+            return self._scan(op, scope)
+        return self._clone(op, [self._value(operand, scope) for operand in op.operands], scope)
+
+    def _is_missing(self, value: ir.Value, scope: Scope) -> bool:
+        return bool(self.cutter.streams([value])) and value not in self._home(value, scope).copies
+
+    def _home(self, value: ir.Value, scope: Scope) -> Scope:
+        while scope.outer is not None and scope.axis not in self.cutter.shapes.get(value, ()):
+            scope = scope.outer
+        return scope
+
+    def _clone(self, op: ir.OpView, operands: Values, scope: Scope) -> Values:
+        with scope.building(op):
+            copy = building.clone(op, dict(enumerate(operands)))
+        return self.cutter.retile(copy, op, scope.positions)
+
+    def _filled(
+        self, like: ir.Value, number: float, scope: Scope, element: ir.Type | None = None
+    ) -> ir.Value:
+        emit = self.cutter.emitter(scope.anchor, self.cutter.shapes[like])
+        return emit.spread(
+            emit.constant(element_of(like.type) if element is None else element, number)
+        )

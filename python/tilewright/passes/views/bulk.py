@@ -1,0 +1,179 @@
+"""Accesses that the bulk-copy engine (TMA) can make.
+
+It copies a box whose edges follow the array's axes, and knows only the array's own bounds.
+"""
+
+from collections import Counter
+
+from tilewright.analysis import accesses
+from tilewright.analysis.ranges import Range
+from tilewright.analysis.symbols import Access, Lanes, Symbols
+from tilewright.core import symbolic
+from tilewright.core.geometry import Bound
+from tilewright.core.limits import SMALL_INDEX
+from tilewright.core.mlir import func, ir, scf
+from tilewright.core.symbolic import Size
+from tilewright.core.targets import MAX_BULK_RANK, VECTOR_BYTES
+from tilewright.ir import rewriting, tile
+from tilewright.ir.constants import constant_value
+from tilewright.ir.declare import create
+from tilewright.ir.types import element_of, integer, shape_of, tile_type, with_shape
+from tilewright.passes.emitter import Emitter
+
+MIN_EDGE, MAX_EDGE = 8, 256
+
+
+def candidates(kernel: func.FuncOp, symbols: Symbols, wanted: bool | None) -> list[tile.AccessOp]:
+    """The accesses to try. Bulk copies are asynchronous, so their arrays must need no order."""
+    is_possible = tile.target_of(kernel).has_bulk_copies and tile.SMALL_INDICES in kernel.attributes
+    found = []
+    for grid in rewriting.walk(kernel, tile.GridOp) if is_possible and wanted is not False else ():
+        ops = rewriting.walk(grid, tile.AccessOp)
+        ops = [op for op in ops if isinstance(op.array.type, tile.ViewType)]
+        uses = Counter(map(accesses.array_of, ops))
+        written = {accesses.array_of(op) for op in ops if accesses.is_write(op)}
+        has_dot = bool(rewriting.walk(grid, tile.DotOp))
+        for op in ops:
+            if isinstance(op, tile.LoadOp):
+                is_safe, pays = accesses.array_of(op) not in written, accesses.feeds_dot(op.tile)
+            else:
+                is_alone = isinstance(op, tile.StoreOp) and uses[accesses.array_of(op)] == 1
+                is_safe = is_alone and accesses.keeps_elements_in_lanes(symbols, op)
+                # Triton would stage a bare accumulator before it frees the buffers of its loop.
+                pays = has_dot and not isinstance(op.tile.owner, scf.ForOp)
+            if is_safe and (wanted or pays):
+                found.append(op)
+    return found
+
+
+def lower(op: tile.AccessOp, access: Access, emit: Emitter) -> bool:
+    """Emit a bulk copy for `op`, if one can do exactly what it does."""
+    walked = _walked_axes(access, emit)
+    if walked is None or not _is_plain(op, emit):
+        return False
+    order = _box_order(access, walked, emit.shape)
+    corner = [emit.symbols.split(at)[0] for at in access.coordinates]
+    checks = _checks_left(access, emit)
+    if order is None or checks is None or not _is_aligned(op, access, corner, order[-1], emit):
+        return False
+    if op.mask is not None:
+        checks.append(emit.compact(op.mask))
+    box = [emit.shape[walked[axis]] if axis in walked else 1 for axis in order]
+    box_type = tile_type(box, element_of(op.tile.type))
+    descriptor_type = tile.DescriptorType.get(box_type)
+    descriptor = emit.op(tile.DescribeOp, descriptor_type, access.array, order=order)
+    coordinates = _coordinates([corner[axis] for axis in order], checks, emit)
+    lanes = [walked[axis] for axis in order if axis in walked]
+    with rewriting.before(op):
+        if isinstance(op, tile.LoadOp):
+            value = create(tile.BulkLoadOp, [box_type], [descriptor, *coordinates]).result
+            value = _reshaped(value, [emit.shape[axis] for axis in lanes])
+            value = _reshaped(_transposed(value, [*map(lanes.index, sorted(lanes))]), emit.shape)
+            rewriting.replace(op, [value])
+        else:
+            value = _reshaped(op.tile, [emit.shape[axis] for axis in sorted(lanes)])
+            value = _transposed(value, [*map(sorted(lanes).index, lanes)])
+            create(tile.BulkStoreOp, [], [descriptor, value, *coordinates])
+    return True
+
+
+def _is_plain(op: tile.AccessOp, emit: Emitter) -> bool:
+    other = op.other if isinstance(op, tile.LoadOp) else None
+    return (
+        not op.indices
+        and element_of(op.tile.type) != integer(1)
+        and not accesses.has_hint(op)
+        and (other is None or repr(constant_value(other)) in ("0", "0.0"))
+        and (op.mask is None or not emit.compact(op.mask).axes)
+    )
+
+
+def _walked_axes(access: Access, emit: Emitter) -> dict[int, int] | None:
+    """The tile's axis for each axis of the array that it walks, if the tile is a box."""
+    lanes = {emit.symbols.lane(a, size): a for a, size in enumerate(emit.shape) if size > 1}
+    moves = [emit.symbols.split(at)[1] for at in access.coordinates]
+    if len(lanes) < 2 or Counter(move for move in moves if move != 0) != Counter(lanes.keys()):
+        return None
+    return {axis: lanes[move] for axis, move in enumerate(moves) if move != 0}
+
+
+def _box_order(
+    access: Access, walked: dict[int, int], shape: tuple[int, ...]
+) -> tuple[int, ...] | None:
+    """The array's axes, with those that the tile walks last and the contiguous one at the end."""
+    facts, itemsize = tile.ArrayFacts.of(access.array), access.array.type.dtype.itemsize
+    axes = range(len(access.coordinates))
+    order = tuple(
+        sorted(axes, key=lambda a: (a in walked, facts.strides[a] == 1, walked.get(a, a)))
+    )
+    *outer, inner = order
+    is_legal = (
+        len(order) <= MAX_BULK_RANK
+        and facts.alignment % VECTOR_BYTES == 0
+        and facts.strides[inner] == 1
+        and all(facts.stride_multiples[axis] * itemsize % VECTOR_BYTES == 0 for axis in outer)
+        and all(MIN_EDGE <= shape[axis] <= MAX_EDGE for axis in walked.values())
+        and shape[walked[inner]] * itemsize >= VECTOR_BYTES
+    )
+    return order if is_legal else None
+
+
+def _checks_left(access: Access, emit: Emitter) -> list[Lanes] | None:
+    """The scalar checks that remain, if the array's own bounds cover all the others."""
+    symbols, checks = emit.symbols, []
+    edges = list(zip(access.coordinates, access.layout.source_shape, strict=True))
+
+    def is_covered(bound: Bound) -> bool:
+        starts = (bound.index - at for at, _ in edges)
+        ends = (bound.size - bound.index - (size - at) for at, size in edges)
+        return (symbols.proves(0, bound.index) or 0 in starts) and (
+            symbols.proves(bound.index + 1, bound.size) or 0 in ends
+        )
+
+    for bound in access.bounds:
+        if is_covered(bound):
+            continue
+        if symbols.axes(bound.index):
+            return None
+        checks += emit.inside(bound)
+    return checks
+
+
+def _is_aligned(
+    op: tile.AccessOp, access: Access, corner: list[Size], inner: int, emit: Emitter
+) -> bool:
+    def is_multiple(size: Size) -> bool:
+        multiple = emit.symbols.ranges.of(emit.scalar(size)).multiple
+        return bool(multiple * access.array.type.dtype.itemsize % VECTOR_BYTES == 0)
+
+    if isinstance(op, tile.LoadOp):
+        return is_multiple(corner[inner])
+    # A store cannot start before the array, and it cuts rows short only at 16 bytes.
+    is_padded = any(bound.padding for bound in access.bounds)
+    return not is_padded and all(
+        map(is_multiple, (corner[inner], access.layout.source_shape[inner]))
+    )
+
+
+def _coordinates(corner: list[Size], checks: list[Lanes], emit: Emitter) -> list[ir.Value]:
+    """The corner in 32 bits. Where a check fails, the box moves past the end of the array."""
+    values = []
+    for at in corner:
+        if not emit.symbols.ranges.of(emit.scalar(at)).within(Range.of_width(32)):
+            at = symbolic.minimum(symbolic.maximum(at, -SMALL_INDEX), SMALL_INDEX)
+        values.append(emit.size(at))
+    if checks:
+        values[0] = emit.apply("arith.select", emit.all(checks), values[0], emit.size(SMALL_INDEX))
+    return [emit.op("arith.trunci", integer(32), lanes.value) for lanes in values]
+
+
+def _reshaped(value: ir.Value, shape: list[int] | tuple[int, ...]) -> ir.Value:
+    type = with_shape(value.type, shape)
+    return value if type == value.type else create(tile.ReshapeOp, [type], [value]).result
+
+
+def _transposed(value: ir.Value, order: list[int]) -> ir.Value:
+    if order == sorted(order):
+        return value
+    type = with_shape(value.type, [shape_of(value.type)[axis] for axis in order])
+    return create(tile.TransposeOp, [type], [value], order=order).result

@@ -1,0 +1,120 @@
+"""What a user may pin, and the checks on it."""
+
+import dataclasses
+import numbers
+import os
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from tilewright.core.errors import Error
+from tilewright.core.limits import MAX_TILE_ELEMENTS
+from tilewright.core.targets import WARPS
+from tilewright.ir.tile import Config
+
+LEVELS = ("off", "quick", "full")
+
+
+def _count(most: int) -> tuple[Callable[[Any], bool], str]:
+    def accepts(value: Any) -> bool:
+        return type(value) is int and 1 <= value <= most
+
+    return accepts, f"an integer from 1 to {most}"
+
+
+_FLAG = (lambda value: isinstance(value, bool)), "True or False"
+_RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
+    "warps": (lambda n: type(n) is int and n in WARPS, "1, 2, 4, 8, 16 or 32"),
+    "stages": _count(32),
+    "band": _count(2**16),
+    "splits": _count(1024),
+    "repack": _FLAG,
+    "persistent": _FLAG,
+    "bulk_copies": _FLAG,
+    "tuning": (lambda level: isinstance(level, str) and level in LEVELS, "off, quick or full"),
+}
+_TILE_RULE = _count(MAX_TILE_ELEMENTS)
+_LIMITABLE = ("warps", "stages")
+"""The options that also take several values."""
+
+
+def _checked(name: str, value: Any, rule: tuple[Callable[[Any], bool], str]) -> Any:
+    if isinstance(value, numbers.Integral) and not isinstance(value, bool):
+        value = int(value)
+    accepts, wanted = rule
+    if not accepts(value):
+        raise Error(f"{name} cannot be {value!r}", remedy=f"it must be {wanted}")
+    return value
+
+
+def _values(name: str, setting: Any) -> list[int]:
+    is_several = isinstance(setting, Iterable) and not isinstance(setting, str)
+    if not (values := list(setting) if is_several else [setting]):
+        raise Error(f"{name} needs at least one value")
+    return sorted({_checked(name, value, _RULES[name]) for value in values})
+
+
+@dataclass(frozen=True)
+class Choices:
+    pinned: Config = field(default_factory=Config)
+    tuning: str | None = None
+    max_candidates: int | None = None
+    allowed: Mapping[str, list[int]] = field(default_factory=dict)
+    """For an option that is limited but not pinned, the values that it may take."""
+    bare: frozenset[str] = field(default=frozenset(), compare=False)
+    """The options that were given without `tiles=`, and so may have been meant for tiles."""
+
+    @property
+    def level(self) -> str:
+        level = self.tuning or os.environ.get("TILEWRIGHT_TUNING") or "quick"
+        return str(_checked("TILEWRIGHT_TUNING", level, _RULES["tuning"]))
+
+    def updated(self, options: Mapping[str, Any]) -> Self:
+        """With `options` as well. One that is not a field of the config names a tile."""
+        given = {name: value for name, value in options.items() if value is not None}
+        named = given.keys() & _RULES.keys()
+        bare = self.bare - named if "tiles" in given else self.bare | named
+        tiles = given.pop("tiles", {})
+        if not isinstance(tiles, Mapping) or not all(isinstance(name, str) for name in tiles):
+            raise Error(f"tiles cannot be {tiles!r}", remedy="map names to tile sizes")
+        tiles = {**tiles, **{name: size for name, size in given.items() if name not in _RULES}}
+        tiles = {name: _checked(f"tile '{name}'", n, _TILE_RULE) for name, n in tiles.items()}
+        limits = {name: _values(name, given.pop(name)) for name in _LIMITABLE if name in given}
+        fields = {k: _checked(k, given[k], rule) for k, rule in _RULES.items() if k in given}
+        fields |= {name: values[0] if len(values) == 1 else None for name, values in limits.items()}
+        allowed = {name: v for name, v in {**self.allowed, **limits}.items() if len(v) > 1}
+        tuning = fields.pop("tuning", self.tuning)
+        pinned = dataclasses.replace(self.pinned, tiles={**self.pinned.tiles, **tiles}, **fields)
+        return dataclasses.replace(self, pinned=pinned, tuning=tuning, allowed=allowed, bare=bare)
+
+    def pinned_near(self, config: Config) -> Config:
+        """`pinned`, with each limited option at the allowed value nearest to that of `config`."""
+
+        def nearest(values: list[int], wanted: int) -> int:
+            return min(values, key=lambda value: max(value / wanted, wanted / value))
+
+        fields: dict[str, Any] = {
+            name: nearest(values, getattr(config, name)) for name, values in self.allowed.items()
+        }
+        return dataclasses.replace(self.pinned, **fields)
+
+    def check_unambiguous(self, tile_names: Collection[str]) -> None:
+        if name := min(self.bare.intersection(tile_names), default=None):
+            raise Error(
+                f"'{name}' is both an option of `configure` and a tile of this kernel",
+                remedy=f"write tiles={{'{name}': ...}}, or for the option add tiles={{}}",
+            )
+
+    def check_names(self, tile_names: Collection[str]) -> None:
+        for name in self.pinned.tiles:
+            if name not in tile_names:
+                known = ", ".join([*sorted(tile_names), *_RULES])
+                raise Error(f"this kernel has no tile '{name}'", remedy=f"configure one of {known}")
+
+
+def as_options(config: Config) -> dict[str, Any]:
+    """The keywords with which `configure` pins `config`. The rest follows from the arrays."""
+    derived = "resident", "even", "realign"
+    fields = {name: value for name, value in vars(config).items() if name not in derived}
+    fields["tiles"] = dict(sorted(config.tiles.items()))
+    return {name: value for name, value in fields.items() if value is not None}

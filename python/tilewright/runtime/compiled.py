@@ -1,0 +1,89 @@
+"""What `kernel.compile` gives."""
+
+from collections import Counter
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+from tilewright.core.errors import Error
+from tilewright.core.mlir import ir
+from tilewright.core.timings import Timings
+from tilewright.ir.context import mlir_context
+from tilewright.runtime.choices import as_options
+from tilewright.runtime.variants import Variant
+
+
+class CompiledKernel:
+    """One variant of a kernel. With several grids, the figures are those of the most demanding."""
+
+    def __init__(self, source: str, variant: Variant) -> None:
+        self._source, self._variant = source, variant
+        self._binaries = list(variant.binaries().values())
+
+    def __repr__(self) -> str:
+        name = self._variant.kernel.signature.name
+        return f"<{name} for {self.target}: {self.config}, {self.registers} registers>"
+
+    @property
+    def target(self) -> str:
+        return self._variant.specialization.target
+
+    @property
+    def config(self) -> dict[str, Any]:
+        """The choices that were made. `kernel.configure(**config)` pins them."""
+        return as_options(self._variant.specialization.config)
+
+    @property
+    def ptx(self) -> str:
+        return self._device_stage("ptx")
+
+    @property
+    def cubins(self) -> dict[str, bytes]:
+        """The machine code of each grid, by the name of its function."""
+        return {binary.name: binary.cubin for binary in self._binaries}
+
+    @property
+    def cubin(self) -> bytes:
+        if len(self._binaries) != 1:
+            raise Error(f"this kernel has {len(self._binaries)} grids", remedy="use .cubins")
+        return self._binaries[0].cubin
+
+    @property
+    def registers(self) -> int:
+        """For each thread."""
+        return max((binary.registers for binary in self._binaries), default=0)
+
+    @property
+    def spills(self) -> int:
+        """Bytes that each thread stores to local memory for want of registers."""
+        return max((binary.spills for binary in self._binaries), default=0)
+
+    @property
+    def shared_memory(self) -> int:
+        """Bytes for each program."""
+        return max((binary.shared for binary in self._binaries), default=0)
+
+    @property
+    def timings(self) -> Timings:
+        """Of the compilation that made this variant, which may have been in an earlier process."""
+        device = [stage for binary in self._binaries for stage in binary.timings]
+        return Timings([*self._variant.timings, *device])
+
+    @cached_property
+    def stages(self) -> Mapping[str, str]:
+        """The IR in order: the source, then after each pass, then ttir, ttgir, llir and ptx."""
+        stages, runs = {}, Counter[str]()
+
+        def keep(name: str, module: ir.Module) -> None:
+            runs[name] += 1
+            stages[name if runs[name] == 1 else f"{name} #{runs[name]}"] = str(module)
+
+        # Printing after every pass would slow each compilation down, so the passes run again.
+        with mlir_context():
+            keep("source", ir.Module.parse(self._source))
+            self._variant.specialization.lower(self._variant.kernel, keep)
+        names = self._binaries[0].stages if self._binaries else ()
+        return stages | {name: self._device_stage(name) for name in names}
+
+    def _device_stage(self, name: str) -> str:
+        return "\n".join(binary.stages[name] for binary in self._binaries)

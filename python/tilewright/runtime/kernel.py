@@ -1,0 +1,287 @@
+"""`Kernel`: what every front end gives."""
+
+import os
+import re
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NoReturn, Self, TypeVar
+
+import numpy as np
+
+from tilewright.backends.interpreter import Program
+from tilewright.core import locks
+from tilewright.core.errors import Error
+from tilewright.core.sources import ArraySpec, Source
+from tilewright.core.targets import DEFAULT_TARGET, as_target
+from tilewright.ir.context import mlir_context
+from tilewright.ir.tile import Config
+from tilewright.runtime import _launcher, export, interchange, pytorch, ragged
+from tilewright.runtime.arrays import Array, unwrap
+from tilewright.runtime.calls import Call
+from tilewright.runtime.choices import Choices
+from tilewright.runtime.compiled import CompiledKernel
+from tilewright.runtime.driver import Device, Stream
+from tilewright.runtime.naming import pickled_name
+from tilewright.runtime.passed import Passed
+from tilewright.runtime.plans import direct_plan, reusable_plan
+from tilewright.runtime.pytorch import handles
+from tilewright.runtime.reporting import for_the_user
+from tilewright.runtime.scratch import Scratch
+from tilewright.runtime.traces import Traces, insert, print_ir
+from tilewright.runtime.tuner import Tuner, ranked
+from tilewright.runtime.variants import Candidate, Specialization
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+@_launcher.call_natively
+class Kernel(_launcher.Launcher):
+    """A kernel. Calling it runs it where its arrays live: on their GPU, or in the interpreter."""
+
+    def __init__(self, source: Source, *, max_candidates: int | None = None) -> None:
+        self._traces = Traces(source)
+        self._backward: Callable[..., Any] | None = None
+        self._preparing = locks.reentrant()
+        self._start_afresh(Choices(max_candidates=max_candidates))
+
+    def __init_subclass__(cls) -> None:
+        if cls.__call__ is Kernel.__call__:
+            _launcher.call_natively(cls)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        # A call goes straight to the native launcher. It is `torch.compile` that reads this.
+        if pytorch.is_compiling():
+            from tilewright.runtime.pytorch.dynamo import call
+
+            return call(self._handle, args, kwargs)
+        return super().__call__(*args, **kwargs)
+
+    def __repr__(self) -> str:
+        return f"<kernel {self._traces.source.name}>"
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, _: object) -> Self:
+        """As with a function, a copy of a model shares its kernels."""
+        return self
+
+    def __reduce__(self) -> str:
+        return pickled_name(self)
+
+    def __getitem__(self, grid: object) -> NoReturn:
+        with for_the_user():
+            remedy = f"its grid follows from its arrays, so call {self._traces.source.name}(...)"
+            raise Error("a kernel takes no grid in brackets", remedy=remedy)
+
+    def configure(self, /, **options: Any) -> Self:
+        """A copy of this kernel with some choices pinned. The tuner makes the rest.
+
+        The options are tile sizes by name (or as a mapping, `tiles`), `warps`, `stages`, `band`,
+        `splits`, `persistent`, `bulk_copies`, `repack`, and `tuning`: "off", "quick" or "full".
+        `warps` and `stages` also take a tuple of the values that the tuner may pick. If a tile has
+        the name of an option, `tiles` must be given.
+        """
+        configured = type(self).__new__(type(self))
+        vars(configured).update(vars(self))
+        with for_the_user():
+            configured._start_afresh(self._choices.updated(options))
+        return configured
+
+    def compile(self, /, *args: Any, target: str | None = None, **kwargs: Any) -> CompiledKernel:
+        """Compile for these arguments without running or tuning. `tw.spec` stands in for an array.
+
+        The target is that of the arrays' GPU, or else sm_90.
+        """
+        with for_the_user():
+            call = self._example(Passed.of(args, kwargs))
+            variant = Tuner.aimed(call, self._choices, target).pick(Candidate.compile).variant
+            return CompiledKernel(call.traced.text, variant)
+
+    def export(
+        self,
+        path: str | os.PathLike[str],
+        /,
+        *examples: Sequence[Any],
+        target: str | None = None,
+        **kwargs: Any,
+    ) -> tuple[Path, Path]:
+        """Write `path`.h and `path`.c, which launch this kernel with only the CUDA driver.
+
+        Each example is a tuple of arguments, and gets a variant. Those on a GPU are tuned.
+        """
+        with for_the_user():
+            stem = export.check_request(path, examples)
+            calls = [self._example(Passed.of(example, kwargs)) for example in examples]
+            with self._preparing:
+                return export.write(stem, calls, self._choices, target)
+
+    def backward(self, function: _Function) -> _Function:
+        """Register the kernel's gradient for PyTorch. It can be used as a decorator.
+
+        `function` takes the gradient of each output, and then the arguments of the call. It returns
+        a gradient for each of those arguments, in order. A parameter `result` gets the outputs.
+        """
+        with for_the_user():
+            if not callable(function):
+                raise Error(f"a backward is a function, not {type(function).__name__}")
+        self._backward = function
+        return function
+
+    def _start_afresh(self, choices: Choices) -> None:
+        self._choices, self._handle = choices, handles.register(self)
+        self._masks, self._plans = (), {}
+
+    def _miss(self, /, *args: Any, **kwargs: Any) -> Any:
+        """A call for which the native launcher has no plan, or whose plan's guards fail."""
+        if any(map(ragged.is_jagged, (*args, *kwargs.values()))):
+            return ragged.call(self, args, kwargs)
+        for value in (*args, *kwargs.values()):
+            if hasattr(type(value), "__tilewright_call__"):  # It stands for arrays.
+                return value.__tilewright_call__(self, args, kwargs)
+        with for_the_user():
+            return pytorch.uncompiled(Kernel._run)(self, Passed.of(args, kwargs))
+
+    def _run(self, passed: Passed) -> Any:
+        if any(map(pytorch.wants_gradient, passed.values)):
+            return self._run_in_pytorch(passed)
+        if any(map(pytorch.is_symbolic, passed.values)):
+            if values := interchange.without_meta_tensors(passed.values):
+                return passed.replaced(values).to(self)
+            return self._run_in_pytorch(passed)
+        values, stream = interchange.read_arrays(passed.values)
+        if foreign := _foreign_arrays(passed.values, values, stream):
+            return self._run_foreign(passed, foreign, stream)
+        if any(type(value) is ArraySpec for value in values):
+            raise Error("a spec has no data to run on", remedy="pass it to kernel.compile")
+        call = self._checked(passed.replaced(values), stream)
+        call.check_data()
+        call.allocate()
+        if call.device is None:
+            self._interpret(call)
+        elif candidate := self._launch(call, Device.get(call.device)):
+            self._remember(call, candidate, passed)
+        pytorch.mark_written(array.owner for array in call.written.values())
+        return call.binding.select({i: array.owner for i, array in call.arrays.items()})
+
+    def _call(self, passed: Passed) -> Call:
+        passed, _ = ragged.spread(passed)
+        given = interchange.without_meta_tensors(passed.values) or passed.values
+        values, stream = interchange.read_arrays(given)
+        return self._checked(passed.replaced(values), stream)
+
+    def _checked(self, passed: Passed, stream: int) -> Call:
+        call = Call.checked(self._traces, passed, stream)
+        if self._choices.bare:
+            self._choices.check_unambiguous(call.kernel.profile.tile_names)
+        return call
+
+    def _example(self, passed: Passed) -> Call:
+        """A call for `compile` or `export`, which keep the keyword `target` for themselves."""
+        try:
+            return self._call(passed)
+        except Error as error:
+            if re.search("is missing .*'target'", error.message):
+                error.remedy = "here `target=` names the GPU: pass yours by position, or rename it"
+            raise
+
+    def _run_in_pytorch(self, passed: Passed) -> Any:
+        """Both ways call the kernel again: without gradients, or later and with data."""
+        from tilewright.runtime.pytorch import gradients, operators, outline
+
+        call = outline.Outline.of(self._traces, passed)
+        if any(map(pytorch.wants_gradient, passed.values)):
+            return gradients.call(self, self._backward, call)
+        return operators.call(self, self._traces, call)
+
+    def _run_foreign(self, passed: Passed, foreign: Mapping[int, Array], stream: int) -> Any:
+        """Call again with descriptions that the native launcher can read, all on `stream`."""
+        readable = list(passed.values)
+        for slot, array in foreign.items():
+            readable[slot] = array if array.stream == stream else array.replace(stream=stream)
+        if not (others := {array.stream for array in foreign.values()} - {stream}):
+            return unwrap(passed.replaced(readable).to(self))
+        device = Device.get(next(iter(foreign.values())).device)
+        with device.current(), Stream(stream).joining(others):
+            return unwrap(passed.replaced(readable).to(self))
+
+    def _interpret(self, call: Call) -> None:
+        target = as_target(DEFAULT_TARGET)
+        needs_model = call.kernel.has_block_sizes or self._choices.pinned.tiles
+        config = ranked(call, self._choices, target)[0] if needs_model else Config()
+        configured = Specialization((), config, target.name, small_indices=False)
+        if (program := call.kernel.programs.get(configured)) is None:
+            with mlir_context():
+                program = Program(configured.apply(call.kernel))
+            insert(call.kernel.programs, configured, program)
+        program.run(_host_arguments(call))
+
+    def _launch(self, call: Call, device: Device) -> Candidate | None:
+        """Launch once. Gives the candidate if calls like this one can go straight to it."""
+        with device.current(), Scratch(call) as copies:
+            copies.mirror(call.arguments[index] for index in call.to_copy)
+            for index in call.to_copy:
+                call.put(index, copies.moved(call.arguments[index]))
+            with self._preparing:
+                candidate, is_final = Tuner(call, self._choices, device.target, device).choose()
+            direct_plan(call, candidate)(*call.arguments)
+        return candidate if is_final else None
+
+    def _remember(self, call: Call, candidate: Candidate, passed: Passed) -> None:
+        arrays = {
+            call.binding.arguments[i].slot for i, a in call.arrays.items() if a.owner is not None
+        }
+        constants = list(_leaves([v for s, v in enumerate(passed.values) if s not in arrays]))
+        if not all(isinstance(v, Hashable) and not pytorch.is_tensor(v) for v in constants):
+            return  # A key could not tell whether they have changed.
+        # The key holds the addresses of types and of constants, so the plan keeps them in use.
+        kept = constants, [type(array.owner) for array in call.arrays.values()]
+        mask, plan = reusable_plan(call, candidate, passed.values, kept)
+        with self._preparing:
+            insert(self._plans, _launcher.key(mask, *passed.args, **passed.kwargs), plan)
+            self._masks = tuple(dict.fromkeys((*self._masks, mask)))
+
+    def _specialize(self, /, *args: Any, **kwargs: Any) -> tuple[str, list[Any]]:
+        """The IR that a GPU would get for arrays like these, and the function's arguments."""
+        with for_the_user():
+            call = self._call(Passed.of(args, kwargs))
+            call.allocate()
+            arguments, target = _host_arguments(call), as_target(DEFAULT_TARGET)
+            specialization = Specialization.of(call, ranked(call, self._choices, target)[0], target)
+            with mlir_context():
+                return print_ir(specialization.apply(call.kernel)), arguments
+
+
+def _host_arguments(call: Call) -> list[Any]:
+    for index in call.to_copy:
+        call.put(index, interchange.read_array(call.arguments[index].numpy().copy()))
+    return [_on_host(value) if isinstance(value, Array) else value for value in call.arguments]
+
+
+def _on_host(array: Array) -> np.ndarray[Any, Any]:
+    if array.owner is None:  # The interpreter runs even a load that nothing depends on.
+        return np.broadcast_to(np.zeros((), array.dtype.numpy), array.shape)
+    return array.numpy()
+
+
+def _foreign_arrays(passed: Sequence[Any], values: Sequence[Any], stream: int) -> dict[int, Array]:
+    """By slot, the arrays on a GPU that the launcher cannot read, or that are not on `stream`."""
+    arrays = {slot: value for slot, value in enumerate(values) if isinstance(value, Array)}
+    devices = {array.device for array in arrays.values()}
+    if len(devices) > 1 or None in devices:
+        return {}
+    return {
+        slot: array
+        for slot, array in arrays.items()
+        if array.stream != stream
+        or not (passed[slot] is array or interchange.has_exchange_api(passed[slot]))
+    }
+
+
+def _leaves(value: Any) -> Iterator[Any]:
+    """What the launcher puts in a key for `value`. It looks inside tuples and lists only."""
+    if type(value) in (tuple, list):
+        for item in value:
+            yield from _leaves(item)
+    else:
+        yield value

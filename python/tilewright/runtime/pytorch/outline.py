@@ -1,0 +1,87 @@
+"""What a call does to its tensors, found without looking at their data."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import torch
+
+from tilewright.core.dtypes import as_dtype
+from tilewright.core.errors import Error
+from tilewright.core.sources import ArraySpec, Binding
+from tilewright.runtime import interchange
+from tilewright.runtime.passed import Passed
+from tilewright.runtime.traces import Inlined, Traces
+
+
+@dataclass(frozen=True)
+class Outline:
+    passed: Passed
+    binding: Binding
+    kernel: Inlined
+
+    @classmethod
+    def of(cls, traces: Traces, passed: Passed) -> Self:
+        values, _ = interchange.read_arrays([_described(value) for value in passed.values])
+        binding, traced = traces.bind(passed.replaced(values))
+        return cls(passed, binding, traced.inlined)
+
+    @cached_property
+    def slots(self) -> dict[int, int]:
+        """The slot of each argument of the kernel's function that was passed."""
+        return {i: a.slot for i, a in enumerate(self.binding.arguments) if a.slot is not None}
+
+    @property
+    def allocated(self) -> dict[int, ArraySpec]:
+        values = {i: a.value for i, a in enumerate(self.binding.arguments) if a.slot is None}
+        return {index: value for index, value in values.items() if isinstance(value, ArraySpec)}
+
+    @property
+    def results(self) -> Sequence[int]:
+        """The arguments that the call returns."""
+        results = self.binding.results
+        return [results] if isinstance(results, int) else results or []
+
+    @cached_property
+    def written(self) -> list[int]:
+        return self._slots_of(self.kernel.written)
+
+    @cached_property
+    def read(self) -> list[int]:
+        return self._slots_of(self.kernel.read)
+
+    @cached_property
+    def overwritten(self) -> list[int]:
+        """The slots that are read, and whose storage is written."""
+        values = self.passed.values
+        tensors = [s for s in self.read + self.written if isinstance(values[s], torch.Tensor)]
+        storages = {slot: values[slot].untyped_storage() for slot in tensors}
+        written = {id(storages[slot]) for slot in self.written if slot in storages}
+        return [slot for slot in self.read if id(storages.get(slot)) in written]
+
+    def name(self, slot: int) -> str:
+        parameters = self.kernel.signature.parameters
+        return next(f"'{parameters[i].name}'" for i, own in self.slots.items() if own == slot)
+
+    def _slots_of(self, indices: Iterable[int]) -> list[int]:
+        slots = self.slots
+        return list(dict.fromkeys(slots[index] for index in sorted(indices) if index in slots))
+
+
+def _described(value: Any) -> Any:
+    if isinstance(value, torch.Tensor):
+        if torch._C._functorch.is_functorch_wrapped_tensor(value):
+            raise Error("kernels do not work under torch.func", remedy="use torch.autograd")
+        return ArraySpec(tuple(map(_described, value.shape)), as_dtype(value.dtype))
+    if isinstance(value, torch.SymInt | torch.SymFloat) and value.node.hint is not None:
+        return value.node.hint  # The value in the call that is being traced. It adds no guard.
+    return specialized(value)
+
+
+def specialized(value: Any) -> Any:
+    """`value` with no symbolic number in it. A trace then holds for these numbers alone."""
+    if type(value) in (tuple, list, torch.Size):
+        return type(value)(map(specialized, value))
+    kind = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}.get(type(value))
+    return kind(value) if kind else value
