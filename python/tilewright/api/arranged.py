@@ -41,8 +41,8 @@ def make(
             raise Error(f"`tensors` must be a tuple of Tensors, not {tensors!r}")
         sources: list[Any] = []
         for given in tensors:
-            is_repeated = isinstance(given, Tensor) and any(given is other for other in sources)
-            sources.append(twin(given) if is_repeated else given)
+            is_repeated = any(given is other for other in sources)
+            sources.append(twin(given) if is_repeated and isinstance(given, Tensor) else given)
         if sources and not any(isinstance(source, Tensor) for source in sources):
             raise Error(f"`tensors` must hold Tensors, not only {type(sources[0]).__name__}")
         try:

@@ -201,7 +201,7 @@ class Value(Operand):
     symbolic: Size | None = None
     definition: tuple[ir.Value, Scope] | None = field(default=None, kw_only=True)
 
-    __array_ufunc__, __torch_function__ = _Protocol(), _Protocol()  # type: ignore[assignment]
+    __array_ufunc__, __torch_function__ = _Protocol(), _Protocol()
 
     @property  # type: ignore[misc]
     def __class__(self) -> Any:

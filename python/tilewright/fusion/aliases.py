@@ -146,7 +146,7 @@ def _scatter(source: Value, stride: Stride, contents: Value) -> Value:
     # It is a slice, so each of its long axes runs along one of the source's, in their order.
     counts, steps = [1] * source.ndim, [1] * source.ndim
     for size, move in zip(stride.shape, _moves(source.shape, stride), strict=True):
-        for axis in np.flatnonzero(move):
+        for axis in np.flatnonzero(move).tolist():
             counts[axis], steps[axis] = size, int(move[axis])
     contents = shapes.reshape(contents, tuple(counts))
     is_picked, indices = build.as_value(True), []

@@ -1,7 +1,6 @@
 """Programs that several traces share, so that tracing again compiles nothing."""
 
 import re
-from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -33,7 +32,7 @@ class _Family:
 class Programs:
     def __init__(self, *, merge: bool) -> None:
         self._merge = merge
-        self._families: dict[Hashable, _Family] = {}
+        self._families: dict[tuple[object, ...], _Family] = {}
 
     def of(self, graph: Graph, library: Library, *, is_again: bool) -> tuple[Program, list[Any]]:
         """A program for `graph`, and the numbers that it takes after the graph's own arguments.

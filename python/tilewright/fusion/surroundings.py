@@ -139,9 +139,9 @@ def _substituted(
     if isinstance(held, tuple):
         new = trees.rebuilt(held, [_substituted(item, function, note) for item in held])
     elif isinstance(held, Jagged):
-        old = held.values, held.offsets, held.lengths
+        old = held.values, held.offsets, held.lengths, held.dim
         if (pieces := _substituted(old, function)) is not old:
-            new = held._trusted(*pieces, dim=held.dim)
+            new = held._trusted(*pieces)
     if note and new is not held:
         note(held, new)
     return new

@@ -122,7 +122,7 @@ def _attributes(container: object) -> dict[str, Any]:
 
 
 def shallow_copy(container: Any) -> Any:
-    kind = type(container)
+    kind: Any = type(container)
     if kind is list or kind is dict:
         return container.copy()
     if isinstance(container, dict) and hasattr(kind, "__getattr__"):

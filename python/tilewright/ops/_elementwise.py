@@ -114,8 +114,8 @@ def _plus(x: Tile, y: Tile, *, alpha: float | None) -> Tile:
         return x | y if alpha is None else x | y & (alpha != 0)
     if x.dtype.is_integer and (y.dtype.is_integer or y.dtype == tw.bool):
         # PyTorch wraps the numbers, where a kernel would refuse one that does not fit.
-        y = y.to(x.dtype) if y.is_weak else y
-        alpha = alpha if alpha is None else tl.cast(alpha, (x + y).dtype)
+        other = y.to(x.dtype) if y.is_weak else y
+        return x + other if alpha is None else x + tl.cast(alpha, (x + other).dtype) * other
     return x + y if alpha is None else x + alpha * wide_beside(y, x)
 
 

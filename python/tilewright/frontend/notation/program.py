@@ -367,7 +367,7 @@ def _seem_equal(lhs: Size, rhs: Size) -> bool:
     So do the lengths of `x[1:]` and `x[:-1]`, of `x[::2]` and `x[1::2]`, and of `x[:k]` and `k`.
     """
     names = sorted(symbolic.variables(lhs) | symbolic.variables(rhs))
-    written = {name: int(name) for name in names if name.isdecimal()}
+    written: dict[str, Size] = {name: int(name) for name in names if name.isdecimal()}
     free = [name for name in names if name not in written]
     for order, parity in itertools.product((free, free[::-1]), (0, 1)):
         sizes = {name: (1009 + 7919 * n * n) * 2**10 + parity for n, name in enumerate(order)}

@@ -143,7 +143,7 @@ def _separate_host(kernel: func.FuncOp) -> None:
 def _make_running(kernel: func.FuncOp, streamed: set[str]) -> list[Running]:
     rewriting.remove_dead_code(kernel)
     allow_reciprocals(kernel)
-    declarations, running = rewriting.walk(kernel, tile.AxisOp), []
+    declarations, running = rewriting.walk(kernel, tile.AxisOp), list[Running]()
     for found in rescalings(kernel):
         label = ended_axis(found.peak)
         if label in streamed and streamed.isdisjoint(labels_of(found.peak.results)):
