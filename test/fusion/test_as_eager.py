@@ -13,7 +13,7 @@ from support import torch_models
 from support.torch_backend import check, compiled, fresh_device, left_to_pytorch
 from tilewright import pytorch
 from tilewright.fusion import programs
-from tilewright.fusion.pytorch.rules import RULES, aten
+from tilewright.pytorch.fx.rules import RULES, aten
 
 EXACT = {"rtol": 0, "atol": 0}
 

@@ -15,7 +15,7 @@ from torch.utils import _pytree as trees
 
 from support import torch_models
 from tilewright import pytorch
-from tilewright.fusion.pytorch.lowering import OUR_FAULT
+from tilewright.pytorch.fx.lowering import OUR_FAULT
 
 OPS = {op.full_name: op for op in op_samples.op_db if not op.name.startswith("jiterator")}
 """Those compile CUDA source of their own, and never reach a backend."""

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch._decomp import core_aten_decompositions, get_decompositions
 
-from tilewright.fusion.pytorch import eager
-from tilewright.fusion.pytorch.rules import RULES, aten
+from tilewright.pytorch.fx import eager
+from tilewright.pytorch.fx.rules import RULES, aten
 
 _DECOMPOSED = (
     aten._native_batch_norm_legit.no_stats,

@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from tilewright.fusion.pytorch.lowering import OUR_FAULT, Lowering, NotLowered
+from tilewright.pytorch.fx.lowering import OUR_FAULT, Lowering, NotLowered
 from tilewright.runtime.reporting import warn
 
 Lower = Callable[[Mapping[Any, str]], Lowering]

@@ -14,8 +14,8 @@ from torch._decomp import core_aten_decompositions
 from torch.utils import _pytree as trees
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from tilewright.fusion.pytorch import eager
-from tilewright.fusion.pytorch.rules import RESHAPES, RULES, aten
+from tilewright.pytorch.fx import eager
+from tilewright.pytorch.fx.rules import RESHAPES, RULES, aten
 from tilewright.ir.tile import row_major
 
 _ALWAYS_RIGHT = {aten.addmm.default, aten.bmm.default, aten.clone.default, aten.mm.default}

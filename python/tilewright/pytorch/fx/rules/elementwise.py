@@ -14,7 +14,7 @@ from tilewright.builder.promotion import check_fits
 from tilewright.core.dtypes import as_dtype
 from tilewright.core.errors import Error
 from tilewright.core.functions import FUNCTIONS
-from tilewright.fusion.pytorch.rules.table import Result, aten, rule, scaled
+from tilewright.pytorch.fx.rules.table import Result, aten, rule, scaled
 
 
 def _fmod(x: Value, y: Value) -> Value:

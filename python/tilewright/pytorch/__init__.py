@@ -5,7 +5,7 @@ An installed package has an entry point for the backend. Importing this module a
 
 import torch._dynamo
 
-from tilewright.fusion.pytorch.backend import Report, backend, reports
+from tilewright.pytorch.fx.backend import Report, backend, reports
 
 __all__ = ["Report", "backend", "reports"]
 

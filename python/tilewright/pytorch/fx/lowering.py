@@ -20,7 +20,7 @@ from tilewright.fusion import arrays
 from tilewright.fusion.graphs import Graph, Layout
 from tilewright.fusion.libraries import Torch
 from tilewright.fusion.programs import Program
-from tilewright.fusion.pytorch.rules import RESHAPES, RULES, VIEWS, Result, aten, casts
+from tilewright.pytorch.fx.rules import RESHAPES, RULES, VIEWS, Result, aten, casts
 
 OUR_FAULT = "a fault in Tilewright"
 """Starts the reason for an op that has a rule, and that should not have been left to PyTorch."""

@@ -7,7 +7,7 @@ from typing import Any
 
 import tilewright.language as tl
 from tilewright.builder import Value, shapes
-from tilewright.fusion.pytorch.rules.table import Result, aten, rule
+from tilewright.pytorch.fx.rules.table import Result, aten, rule
 
 
 def _axes(x: Value, axes: int | Sequence[int] | None) -> Any:

@@ -12,7 +12,7 @@ import torch
 from tilewright.builder import Value, as_value
 from tilewright.builder.promotion import check_fits, widened
 from tilewright.core.dtypes import DType
-from tilewright.fusion.pytorch.rules import casts
+from tilewright.pytorch.fx.rules import casts
 
 aten, prims = torch.ops.aten, torch.ops.prims
 Rule = TypeVar("Rule", bound=Callable[..., Any])

@@ -10,7 +10,7 @@ from tilewright.builder.promotion import integer_range
 from tilewright.core import dtypes
 from tilewright.core.dtypes import DType
 from tilewright.core.errors import Error
-from tilewright.fusion.pytorch import eager
+from tilewright.pytorch.fx import eager
 
 _CARRIERS = {
     **dict.fromkeys((dtypes.int8, dtypes.int16, dtypes.int32), dtypes.int32),

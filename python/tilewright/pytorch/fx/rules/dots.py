@@ -10,7 +10,7 @@ import tilewright.language as tl
 from tilewright.builder import Value, shapes
 from tilewright.core.errors import Error
 from tilewright.fusion import arrays
-from tilewright.fusion.pytorch.rules.table import Result, aten, rule, scaled
+from tilewright.pytorch.fx.rules.table import Result, aten, rule, scaled
 from tilewright.passes.fuse.groups import ONE_TILE
 
 

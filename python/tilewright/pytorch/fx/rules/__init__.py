@@ -1,7 +1,7 @@
 """What each ATen op means, in the language."""
 
-from tilewright.fusion.pytorch.rules import casts, dots, elementwise, movement, reductions
-from tilewright.fusion.pytorch.rules.table import RESHAPES, RULES, VIEWS, Result, aten
+from tilewright.pytorch.fx.rules import casts, dots, elementwise, movement, reductions
+from tilewright.pytorch.fx.rules.table import RESHAPES, RULES, VIEWS, Result, aten
 
 __all__ = [
     "RESHAPES",

@@ -10,7 +10,7 @@ from tilewright.builder import Value, shapes
 from tilewright.core import dtypes
 from tilewright.core.errors import Error
 from tilewright.fusion import arrays, ragged
-from tilewright.fusion.pytorch.rules.table import Result, aten, prims, rule
+from tilewright.pytorch.fx.rules.table import Result, aten, prims, rule
 
 
 @rule(aten._to_copy, aten.clone, aten.lift_fresh_copy, prims.convert_element_type)
