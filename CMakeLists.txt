@@ -8,19 +8,19 @@ endif()
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 
 # The one native file. It finds the CUDA driver at run time, so it needs no toolkit.
-set(runtime ${PROJECT_SOURCE_DIR}/python/tilewright/runtime)
-Python_add_library(_launcher MODULE WITH_SOABI ${runtime}/launcher.cpp)
+set(cuda ${PROJECT_SOURCE_DIR}/python/tilewright/backends/cuda)
+Python_add_library(_launcher MODULE WITH_SOABI ${cuda}/launcher.cpp)
 target_compile_features(_launcher PRIVATE cxx_std_17)
 target_compile_options(_launcher PRIVATE -Wall)
 set_target_properties(_launcher PROPERTIES CXX_VISIBILITY_PRESET hidden)
-install(TARGETS _launcher LIBRARY DESTINATION tilewright/runtime)
+install(TARGETS _launcher LIBRARY DESTINATION tilewright/backends/cuda)
 
 if(SKBUILD)
   return()
 endif()
 
 # Outside a wheel it goes beside its source, so that PYTHONPATH=python is a whole package.
-set_target_properties(_launcher PROPERTIES LIBRARY_OUTPUT_DIRECTORY $<1:${runtime}>)
+set_target_properties(_launcher PROPERTIES LIBRARY_OUTPUT_DIRECTORY $<1:${cuda}>)
 
 set(with_python ${CMAKE_COMMAND} -E env PYTHON=${Python_EXECUTABLE})
 

@@ -9,6 +9,7 @@ from tilewright.api.builder import Builder
 from tilewright.api.fused import fuse
 from tilewright.api.notation import kernel
 from tilewright.backends.interpreter import check_writes
+from tilewright.core.arrays import spec
 from tilewright.core.dtypes import (
     bfloat16,
     float8_e4m3fn,
@@ -30,7 +31,6 @@ from tilewright.core.errors import Error
 from tilewright.core.symbols import Symbol, block_size
 from tilewright.core.timings import record_pass_timings
 from tilewright.frontend.arranged.tensor import Tensor
-from tilewright.runtime.arrays import spec
 from tilewright.runtime.jagged import Jagged
 from tilewright.runtime.kernel import Kernel
 

@@ -16,8 +16,8 @@ import pytest
 import tilewright as tw
 import tilewright.language as tl
 from support.snippets import Snippet, compile_text, tensor
-from tilewright.backends import triton
-from tilewright.backends.triton import Binary, OutOfResources, compiler, pool, toolchain
+from tilewright.backends.cuda import triton
+from tilewright.backends.cuda.triton import Binary, OutOfResources, compiler, pool, toolchain
 
 LIT = Path(__file__).parents[1] / "lit" / "passes" / "convert"
 POINTWISE, MATMUL, EFFECTS = (

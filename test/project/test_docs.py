@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tilewright.passes.pipeline import PIPELINE
+from tilewright.compiler.pipeline import PIPELINE
 from tilewright.tools.options import _OPTIONS
 
 ROOT = Path(__file__).parents[2]

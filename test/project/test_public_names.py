@@ -11,7 +11,7 @@ import pytest
 
 import tilewright
 from tilewright.core.functions import FUNCTIONS
-from tilewright.runtime import command
+from tilewright.tools import command
 
 LISTING = Path(__file__).with_name("public_names.txt").read_text(encoding="utf-8")
 LISTED = {

@@ -2,15 +2,17 @@ import pytest
 
 import tilewright as tw
 from support import mock_cuda
-from tilewright.runtime import interchange, results, variants
+from tilewright.compiler import variants
+from tilewright.runtime import interchange
+from tilewright.tuning import records
 
 
 @pytest.fixture(autouse=True)
 def cache_folder(tmp_path, monkeypatch):
     """Each test starts cold, and what the mock compiles reaches no other."""
     monkeypatch.setenv("TILEWRIGHT_CACHE_DIR", str(tmp_path / "cache"))
-    monkeypatch.setattr(results, "_tuned", {})
-    monkeypatch.setattr(results, "_loaded", {})
+    monkeypatch.setattr(records, "_tuned", {})
+    monkeypatch.setattr(records, "_loaded", {})
     return tmp_path / "cache"
 
 

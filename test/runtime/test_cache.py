@@ -11,8 +11,8 @@ import pytest
 import tilewright as tw
 from support import runtime_kernels as kernels
 from support.mock_cuda import CudaArray
-from tilewright.runtime import store
-from tilewright.runtime.command import main
+from tilewright.cache import store
+from tilewright.tools.command import main
 
 
 def increments_once():

@@ -13,7 +13,7 @@ from support import ragged, workers
 from support import runtime_kernels as kernels
 from support.mock_cuda import CudaArray
 from support.stages import stages
-from tilewright.runtime import tuner
+from tilewright.tuning import tuner
 
 
 def built(function):

@@ -16,9 +16,9 @@ import pytest
 
 import tilewright as tw
 from support import runtime_kernels as kernels
-from tilewright.backends.triton import Binary
-from tilewright.runtime import driver
-from tilewright.runtime.export import syntax
+from tilewright.backends.cuda import driver
+from tilewright.backends.cuda.export import syntax
+from tilewright.backends.cuda.triton import Binary
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "c_export"
 STRICT = ["-Wall", "-Wextra", "-Wpedantic", "-Werror"]

@@ -14,7 +14,7 @@ import tilewright as tw
 from support import mock_cuda
 from support import runtime_kernels as kernels
 from support.mock_cuda import CudaArray
-from tilewright.backends import triton
+from tilewright.backends.cuda import triton
 from tilewright.ir.context import mlir_context
 from tilewright.runtime.traces import Inlined
 

@@ -12,8 +12,9 @@ import tilewright as tw
 from support import runtime_kernels as kernels
 from support.libraries import OnlyDlpack
 from support.mock_cuda import MULTIPROCESSORS, CudaArray
-from tilewright.backends.triton import Binary
-from tilewright.runtime import driver, variants
+from tilewright.backends.cuda import driver
+from tilewright.backends.cuda.triton import Binary
+from tilewright.compiler import variants
 
 
 def test_a_call_like_an_earlier_one_stays_native(torch, device, misses):

@@ -11,10 +11,10 @@ import tilewright as tw
 import tilewright.language as tl
 from support import runtime_kernels as kernels
 from support.mock_cuda import OUT_OF_MEMORY, CudaArray, Launch, compile_device
-from tilewright.backends import triton
-from tilewright.runtime import results, tuner
-from tilewright.runtime.command import main
-from tilewright.runtime.reporting import Progress
+from tilewright.backends.cuda import triton
+from tilewright.core.reporting import Progress
+from tilewright.tools.command import main
+from tilewright.tuning import records, tuner
 
 
 def tuned_increment(level="full"):
@@ -77,7 +77,7 @@ def test_the_fastest_wins_for_its_bucket_of_sizes(mock, monkeypatch, lowerings):
     assert result.config["warps"] == mock.launches[-1].function.warps == fastest
     assert [trial["microseconds"] for trial in result.trials] == [100, 90, 80]
 
-    monkeypatch.setattr(results, "_tuned", {})
+    monkeypatch.setattr(records, "_tuned", {})
     mock.launches.clear()
     increment = tuned_increment()
     increment(ones(600))
@@ -201,7 +201,7 @@ def test_shipped_results_are_used_with_tuning_off(mock, monkeypatch, tmp_path, c
     mock.microseconds = lambda launch: 100 - 10 * tried(mock).index(launch.function.warps)
     tuned_increment()(ones())
     fastest, file = tried(mock)[-1], tmp_path / "tuned.json"
-    monkeypatch.setattr(results, "_tuned", {})
+    monkeypatch.setattr(records, "_tuned", {})
     assert main(["tuning", "save", str(file)]) == main(["tuning", "list"]) == 0
     assert re.search(rf"\* .*'warps': {fastest}.*: 80.0 us", capsys.readouterr().out)
     tw.cache.clear()

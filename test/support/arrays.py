@@ -7,8 +7,8 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 import tilewright as tw
+from tilewright.core.arrays import Array
 from tilewright.core.dtypes import as_dtype
-from tilewright.runtime.arrays import Array
 
 ALIGNMENT = 256
 CANARY = 0xA5

@@ -5,10 +5,10 @@ import zlib
 
 import pytest
 
+from tilewright.compiler.variants import Candidate
 from tilewright.core.errors import Error
 from tilewright.runtime.kernel import Kernel
-from tilewright.runtime.tuner import Tuner
-from tilewright.runtime.variants import Candidate
+from tilewright.tuning.tuner import Tuner
 
 MOST_KERNELS = 3
 """Of one test in a share. A property test interprets hundreds."""

@@ -18,12 +18,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tilewright.backends import triton
+from tilewright.backends.cuda import driver, triton
 from tilewright.backends.interpreter import Program
 from tilewright.core import dtypes
+from tilewright.core.arrays import Array
 from tilewright.core.timings import Timings
-from tilewright.runtime import driver
-from tilewright.runtime.arrays import Array
 
 MULTIPROCESSORS = 4
 OUT_OF_MEMORY, INVALID_CONTEXT, CAPTURE_UNSUPPORTED, UNKNOWN = 2, 201, 900, 999

@@ -25,14 +25,15 @@ import tilewright.language as tl
 from support import runtime_kernels, workers
 from support.mutations import mutated, mutated_bytes, mutated_json
 from tilewright import ein
+from tilewright.cache import store
 from tilewright.core.targets import as_target
 from tilewright.core.timings import Stage, Timings
 from tilewright.ir.context import mlir_context
-from tilewright.runtime import command, results, store, tuner
 from tilewright.runtime.passed import Passed
-from tilewright.tools import tool
+from tilewright.tools import command, tool
 from tilewright.tools.pipelines import parse_pipeline
 from tilewright.tools.plugins import load_own_passes
+from tilewright.tuning import records, tuner
 
 LIT = Path(__file__).parents[1] / "lit"
 
@@ -121,7 +122,7 @@ def tuning_file(choose, folder):
 
     def use():
         (folder / "tuned.json").write_bytes(data)
-        with mock.patch.object(results, "_loaded", {}):
+        with mock.patch.object(records, "_loaded", {}):
             tw.tuning.load(folder / "tuned.json")
             tw.tuning.save(folder / "again.json")
             command.main(["tuning", "list"])

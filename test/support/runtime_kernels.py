@@ -4,10 +4,10 @@ import dataclasses
 
 import tilewright as tw
 import tilewright.language as tl
+from tilewright.compiler.signature import ModuleSource
 from tilewright.core.mlir import ir
 from tilewright.core.sources import Argument
 from tilewright.ir.context import mlir_context
-from tilewright.runtime.signature import ModuleSource
 
 
 def elementwise(application, arrays, scalars=0, block=None, **options):

@@ -5,15 +5,15 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tilewright.backends.triton import compile_device, device_sources
+from tilewright.backends.cuda.triton import compile_device, device_sources
+from tilewright.backends.cuda.triton.convert import ConvertToTriton
+from tilewright.compiler.signature import ModuleSource
 from tilewright.core.dtypes import as_dtype
 from tilewright.core.mlir import ir
 from tilewright.core.targets import as_target
 from tilewright.ir.context import mlir_context
-from tilewright.passes.convert import ConvertToTriton
 from tilewright.passes.manager import run_passes
 from tilewright.runtime.kernel import Kernel
-from tilewright.runtime.signature import ModuleSource
 
 
 def tensor(array, element=None):

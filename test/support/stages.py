@@ -9,6 +9,7 @@ import numpy as np
 
 from support.arrays import clone
 from tilewright.backends.interpreter import GuardFailed, Program
+from tilewright.compiler.pipeline import PIPELINE
 from tilewright.core.dtypes import as_dtype
 from tilewright.core.errors import Error
 from tilewright.core.mlir import ir
@@ -16,7 +17,6 @@ from tilewright.ir import tile
 from tilewright.ir.attributes import to_attribute
 from tilewright.ir.context import mlir_context
 from tilewright.passes.manager import run_passes, step_name
-from tilewright.passes.pipeline import PIPELINE
 
 EXACT_PASSES = {"tile-simplify"}
 """These never change a float. The others may reorder a sum or fold a function."""

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, overload
 
 from tilewright.core.errors import Error
+from tilewright.core.reporting import for_the_user
 from tilewright.frontend.arranged.source import ArrangedSource
 from tilewright.frontend.arranged.tensor import Tensor, twin
 from tilewright.runtime.kernel import Kernel
 from tilewright.runtime.naming import named_after
-from tilewright.runtime.reporting import for_the_user
 
 Setting = int | Iterable[int] | None
 

@@ -7,16 +7,16 @@ from types import TracebackType
 from typing import Any, ParamSpec, Self, TypeAlias, TypeVar, overload
 
 import tilewright.builder as build
-from tilewright.builder.ragged import RaggedArray
+from tilewright.builder.jagged_axes import RaggedArray
 from tilewright.builder.values import SizeLike, ValueLike
+from tilewright.compiler.signature import ModuleSource
 from tilewright.core import dtypes, places, symbolic
 from tilewright.core.errors import Error, placed
+from tilewright.core.reporting import for_the_user
 from tilewright.core.symbolic import Size
 from tilewright.core.symbols import Symbol, as_size
 from tilewright.runtime.jagged import index_dtype
 from tilewright.runtime.kernel import Kernel
-from tilewright.runtime.reporting import for_the_user
-from tilewright.runtime.signature import ModuleSource
 
 Parameters = ParamSpec("Parameters")
 Result = TypeVar("Result")

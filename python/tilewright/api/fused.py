@@ -14,7 +14,9 @@ import numpy as np
 from tilewright.builder import Value
 from tilewright.builder.tracing import array_rules
 from tilewright.core import places
+from tilewright.core.arrays import Array
 from tilewright.core.errors import Error, placed
+from tilewright.core.reporting import for_the_user
 from tilewright.core.sources import ArraySpec
 from tilewright.frontend.bodies import spellings
 from tilewright.frontend.bodies.source import nested_code
@@ -24,11 +26,9 @@ from tilewright.fusion.recording import Recording, Trace
 from tilewright.fusion.reuse import Programs
 from tilewright.fusion.tracing import FunctionGraph
 from tilewright.fusion.trees import Flattened
-from tilewright.runtime import pytorch
-from tilewright.runtime.arrays import Array
+from tilewright.runtime.frameworks import pytorch
 from tilewright.runtime.naming import pickled_name
 from tilewright.runtime.overlap import overlap
-from tilewright.runtime.reporting import for_the_user
 from tilewright.runtime.traces import insert
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from tilewright.core.reporting import for_the_user
 from tilewright.frontend.notation.parameters import output_keyword
 from tilewright.frontend.notation.source import NotationSource
 from tilewright.frontend.notation.syntax import parse
@@ -10,7 +11,6 @@ from tilewright.runtime.calls import Call
 from tilewright.runtime.kernel import Kernel
 from tilewright.runtime.naming import named_after
 from tilewright.runtime.passed import Passed
-from tilewright.runtime.reporting import for_the_user
 
 
 class WholeAxisKernel(Kernel):

@@ -6,7 +6,8 @@ from typing import Any
 import torch
 
 from tilewright.ein._calls import TABLES
-from tilewright.runtime.pytorch import dynamo, handles
+from tilewright.pytorch import dynamo
+from tilewright.runtime import handles
 
 
 def call(table: int, description: str, arrays: tuple[Any, ...], keywords: Mapping[str, Any]) -> Any:

@@ -9,13 +9,14 @@ import numpy as np
 
 from tilewright.core.dtypes import as_dtype
 from tilewright.core.errors import Error
+from tilewright.core.reporting import for_the_user
 from tilewright.core.sources import ArraySpec
 from tilewright.ein._shapes import input_shapes
 from tilewright.frontend.notation.parameters import RESERVED
 from tilewright.frontend.notation.syntax import parse
 from tilewright.fusion.libraries import is_array
-from tilewright.runtime import interchange, pytorch
-from tilewright.runtime.reporting import for_the_user
+from tilewright.runtime import interchange
+from tilewright.runtime.frameworks import pytorch
 
 
 def are_plain(arrays: Sequence[Any], keywords: Mapping[str, Any]) -> bool:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from tilewright.core.errors import Error
+from tilewright.core.reporting import for_the_user
 from tilewright.frontend.notation.solving import Shapes, check_sizes, shapes_of, solve
 from tilewright.frontend.notation.syntax import (
     ANONYMOUS,
@@ -14,8 +15,7 @@ from tilewright.frontend.notation.syntax import (
     nodes_of,
     parse,
 )
-from tilewright.runtime.ragged import is_jagged
-from tilewright.runtime.reporting import for_the_user
+from tilewright.runtime.unpacking import is_jagged
 
 
 def solve_axes(description: str, /, *arrays: Any, **sizes: Any) -> dict[str, Any]:

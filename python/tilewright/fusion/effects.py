@@ -14,7 +14,7 @@ from typing import Any
 from tilewright.fusion.foreign import outside_python, package_of
 from tilewright.fusion.inputs import is_unwatched
 from tilewright.fusion.tracing import FunctionGraph
-from tilewright.runtime import pytorch
+from tilewright.runtime.frameworks import pytorch
 
 _DRAWS = "it draws random numbers"
 _CLOCKS = ("time", "perf_counter", "monotonic", "process_time", "thread_time", "clock_gettime")

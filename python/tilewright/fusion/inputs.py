@@ -13,7 +13,7 @@ from tilewright.core.errors import Error
 from tilewright.core.mlir import ir
 from tilewright.fusion.foreign import package_of
 from tilewright.fusion.libraries import is_array, layout_of
-from tilewright.runtime import pytorch
+from tilewright.runtime.frameworks import pytorch
 
 
 class Input:

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from tilewright.core.arrays import Array
 from tilewright.core.errors import Error
 from tilewright.core.sources import ArraySpec
 from tilewright.fusion.graphs import Layout
-from tilewright.runtime import interchange, pytorch
-from tilewright.runtime.arrays import Array
+from tilewright.runtime import interchange
+from tilewright.runtime.frameworks import pytorch
 
 _PROTOCOLS = ("__dlpack__", "__cuda_array_interface__")
 

@@ -7,7 +7,10 @@ from contextlib import suppress
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from tilewright.backends.triton import MAX_WORKERS
+from tilewright.backends.cuda.triton import MAX_WORKERS
+from tilewright.compiler.signature import ModuleSource
+from tilewright.compiler.variants import Candidate
+from tilewright.core.arrays import Array
 from tilewright.core.errors import Error
 from tilewright.core.mlir import arith, func, ir
 from tilewright.fusion.graphs import External, Graph, Layout
@@ -20,14 +23,11 @@ from tilewright.passes.fuse import Fuse
 from tilewright.passes.fuse.calls import FAMILY
 from tilewright.passes.fuse.reading import declared_strides
 from tilewright.passes.manager import run_passes
-from tilewright.runtime.arrays import Array
-from tilewright.runtime.choices import Choices
 from tilewright.runtime.kernel import Kernel
 from tilewright.runtime.passed import Passed
-from tilewright.runtime.signature import ModuleSource
 from tilewright.runtime.traces import insert, print_ir
-from tilewright.runtime.tuner import Tuner
-from tilewright.runtime.variants import Candidate
+from tilewright.tuning.choices import Choices
+from tilewright.tuning.tuner import Tuner
 
 QUICK_CANDIDATES = 4
 """Of a kernel with a dot. For the others of a graph, quick tuning takes the model's pick."""

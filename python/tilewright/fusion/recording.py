@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from tilewright.builder import Value
 from tilewright.core import places
+from tilewright.core.arrays import unwrap
 from tilewright.core.errors import Error
 from tilewright.core.sources import Dependency
 from tilewright.frontend.bodies.dependencies import is_constant
@@ -24,7 +25,6 @@ from tilewright.fusion.programs import Program
 from tilewright.fusion.reuse import Programs
 from tilewright.fusion.surroundings import Surroundings, leads_to_traced_values
 from tilewright.fusion.tracing import FunctionGraph
-from tilewright.runtime.arrays import unwrap
 
 _log = logging.getLogger("tilewright")
 

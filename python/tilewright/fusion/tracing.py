@@ -25,12 +25,12 @@ from tilewright.fusion.routes import NotLiftable
 from tilewright.fusion.surroundings import Surroundings
 from tilewright.ir import rewriting
 from tilewright.passes.fuse.updates import UPDATED
-from tilewright.runtime import pytorch
 from tilewright.runtime.calls import Call
-from tilewright.runtime.choices import Choices
+from tilewright.runtime.frameworks import pytorch
 from tilewright.runtime.kernel import Kernel
 from tilewright.runtime.overlap import overlap
 from tilewright.runtime.passed import Passed
+from tilewright.tuning.choices import Choices
 
 _REBIND = "make a new array, as in `x = x + y`"
 _REACHED_TWICE = "reach it only through the argument"

@@ -8,7 +8,7 @@ from typing import Any
 
 from tilewright.core.sources import constant_key
 from tilewright.fusion.libraries import is_array, quick_signer, signature_of
-from tilewright.runtime.ragged import as_jagged, is_jagged
+from tilewright.runtime.unpacking import as_jagged, is_jagged
 
 
 class Flattened:

@@ -6,16 +6,16 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 from tilewright import builder as build
-from tilewright.builder.ragged import RaggedArray
+from tilewright.builder.jagged_axes import RaggedArray
 from tilewright.core import symbolic
 from tilewright.core.errors import Error, Span
+from tilewright.core.reporting import for_the_user
 from tilewright.core.sources import Argument, ArraySpec, Binding, JaggedSpec, Trace
 from tilewright.ein._calls import LibraryKernel
-from tilewright.runtime import pytorch
+from tilewright.runtime.frameworks import pytorch
 from tilewright.runtime.jagged import OPERATIONS, Jagged
 from tilewright.runtime.kernel import Kernel
-from tilewright.runtime.ragged import as_jagged
-from tilewright.runtime.reporting import for_the_user
+from tilewright.runtime.unpacking import as_jagged
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")

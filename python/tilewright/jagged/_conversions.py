@@ -6,18 +6,18 @@ from typing import Any
 import numpy as np
 
 from tilewright import builder as build
-from tilewright.builder import Value, View, ragged
+from tilewright.builder import Value, View, jagged_axes
+from tilewright.builder.jagged_axes import Row, Rows
 from tilewright.builder.promotion import fits
-from tilewright.builder.ragged import Row, Rows
 from tilewright.builder.tracing import array_rules
 from tilewright.core import dtypes, geometry, symbolic
 from tilewright.core.errors import Error
 from tilewright.core.sources import ArraySpec, JaggedSpec
 from tilewright.core.symbolic import Size
-from tilewright.fusion import ragged as fused
+from tilewright.fusion import padding as fused
 from tilewright.jagged._calls import as_count, declare, expect_jagged, public, sizes, written
 from tilewright.jagged._gradients import differentiable
-from tilewright.runtime import pytorch
+from tilewright.runtime.frameworks import pytorch
 from tilewright.runtime.jagged import Jagged, check_indices, check_rows, is_on_host, to_host
 
 
@@ -127,7 +127,9 @@ def _pad(spec: JaggedSpec, number: float) -> None:
     shape.insert(spec.dim, length := symbolic.variable("length"))
     out = build.array("out", shape, spec.values.dtype)
     with build.grid(out.shape[:1]) as (row,):
-        out[row] = ragged.resized(x.rows.at(row).of(x.values, axis), axis, length).load(other=fill)
+        out[row] = jagged_axes.resized(x.rows.at(row).of(x.values, axis), axis, length).load(
+            other=fill
+        )
 
 
 def _unpadded(dense: ArraySpec, *_: object, total: int, dim: tuple[int]) -> list[ArraySpec]:
@@ -145,7 +147,7 @@ def _unpad(spec: ArraySpec, offsets: ArraySpec, lengths: ArraySpec | None, dim: 
         kept = Row(0, length, dense.sizes[dim[0]]).of(dense[row], axis)
         shift = tuple(before if a == axis else 0 for a in range(out.ndim))
         moved = kept._then(geometry.Pad(shift, (0,) * out.ndim))
-        room.store(ragged.resized(moved, axis, room.sizes[axis]))
+        room.store(jagged_axes.resized(moved, axis, room.sizes[axis]))
 
     _with_gaps(rows, out, axis, write)
 
@@ -169,7 +171,7 @@ def _with_gaps(rows: Rows, values: View, axis: int, write: Any) -> None:
         place, total = rows.at(row), build.from_size(rows.total)
         first = build.where(row == 0, 0, build.from_size(place.first))
         is_last = row == build.from_size(rooms.count) - 1
-        last = build.where(is_last, total, ragged.read(rows.offsets, row + 1))
+        last = build.where(is_last, total, jagged_axes.read(rows.offsets, row + 1))
         room = Row(build.as_size(first), build.as_size(last), rows.total)
         view = room.of(values, axis, rooms.name_length("n", row, room.length))
         write(row, view, symbolic.maximum(place.start - room.start, 0), place.length)

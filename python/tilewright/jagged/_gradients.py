@@ -5,7 +5,7 @@ from functools import cache
 from typing import Any
 
 from tilewright.core.errors import Error
-from tilewright.runtime import pytorch
+from tilewright.runtime.frameworks import pytorch
 from tilewright.runtime.jagged import Jagged
 
 Backward = Callable[..., Sequence[Callable[[], Any]]]

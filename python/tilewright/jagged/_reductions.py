@@ -10,7 +10,7 @@ from tilewright import builder as build
 from tilewright.api.notation import kernel
 from tilewright.builder import Value, View
 from tilewright.builder.arguments import scratch
-from tilewright.builder.ragged import RaggedArray, Row, Shares
+from tilewright.builder.jagged_axes import RaggedArray, Row, Shares
 from tilewright.core import dtypes, symbolic
 from tilewright.core.dtypes import DType
 from tilewright.core.errors import Error

@@ -9,8 +9,8 @@ import numpy as np
 
 import tilewright.language as tl
 from tilewright import builder as build
-from tilewright.builder import Value, ragged, shapes
-from tilewright.builder.ragged import Rows
+from tilewright.builder import Value, jagged_axes, shapes
+from tilewright.builder.jagged_axes import Rows
 from tilewright.builder.tracing import array_rules
 from tilewright.core import dtypes, symbolic
 from tilewright.core.errors import Error
@@ -25,7 +25,7 @@ from tilewright.jagged._calls import (
     written,
 )
 from tilewright.jagged._conversions import last_offset
-from tilewright.runtime import pytorch
+from tilewright.runtime.frameworks import pytorch
 from tilewright.runtime.jagged import Jagged, check_indices, check_rows, is_on_host, to_host
 
 _inverses: dict[int, tuple[Hashable, Any]] = {}
@@ -144,7 +144,9 @@ def _invert(spec: ArraySpec, _: int) -> None:
     def halve(step: Value, passed: Value) -> Value:
         """`passed` counts the offsets that are at most `at`, and gets one more bit."""
         more = passed + (1 << (steps - 1 - step))
-        return tl.where((more <= entries) & (ragged.read(offsets, more - 1) <= at), more, passed)
+        return tl.where(
+            (more <= entries) & (jagged_axes.read(offsets, more - 1) <= at), more, passed
+        )
 
     passed = build.for_loop(0, steps, 1, halve, at * 0)
     out.store(tl.where(passed < entries, passed - 1, -1))
@@ -159,7 +161,7 @@ def _extents(rows: Rows, numbers: Value) -> tuple[Value, Value]:
     rows.check(numbers)
 
     def clamped(vector: build.View, index: Value) -> Value:
-        return tl.minimum(tl.maximum(ragged.read(vector, index), 0), total)
+        return tl.minimum(tl.maximum(jagged_axes.read(vector, index), 0), total)
 
     starts = clamped(rows.offsets, numbers)
     if rows.lengths is None:
@@ -192,7 +194,7 @@ def _offsets_of(spec: JaggedSpec, picks: ArraySpec) -> None:
     x, rows = declare("x", spec), build.array("rows", [None], picks.dtype)
     out = build.array("out", [symbolic.variable("entries")], dtypes.int64)
     at = shapes.iota(out.sizes[0])
-    picked = _wrapped(ragged.read(rows, at - 1), x.rows)
+    picked = _wrapped(jagged_axes.read(rows, at - 1), x.rows)
     is_row = (picked >= 0) & (picked < build.from_size(x.rows.count))
     build.require((at == 0) | is_row, "a row number is out of range")
     out.store(tl.cumsum(tl.where(at == 0, 0, _extents(x.rows, picked)[1]), 0))
@@ -209,6 +211,8 @@ def _copy_rows(spec: JaggedSpec, picks: ArraySpec, offsets: ArraySpec) -> None:
     new = Rows.declare("out", (offsets.dtype, None), None, total)
     out = build.array("out", [*shape[:axis], total, *shape[axis:]], spec.values.dtype)
     with build.grid([new.count]) as (row,):
-        place, source = new.at(row), x.rows.at(_wrapped(ragged.read(rows, row), x.rows))
+        place, source = new.at(row), x.rows.at(_wrapped(jagged_axes.read(rows, row), x.rows))
         length = new.name_length("n", row, place.length)
-        place.of(out, axis, length).store(ragged.resized(source.of(x.values, axis), axis, length))
+        place.of(out, axis, length).store(
+            jagged_axes.resized(source.of(x.values, axis), axis, length)
+        )

@@ -6,7 +6,7 @@ from typing import Any
 import tilewright as tw
 import tilewright.builder as build
 from tilewright.ops._common import Array
-from tilewright.runtime.pytorch import loaded
+from tilewright.runtime.frameworks import loaded
 
 
 def narrowed(*arrays: Array) -> tuple[Array, ...]:

@@ -8,10 +8,10 @@ import numpy as np
 
 import tilewright as tw
 import tilewright.language as tl
+from tilewright.core.reporting import for_the_user
 from tilewright.ein._calls import reworded
 from tilewright.ops._common import Array
-from tilewright.runtime.ragged import is_jagged
-from tilewright.runtime.reporting import for_the_user
+from tilewright.runtime.unpacking import is_jagged
 
 
 def explain(error: Exception, op: Callable[..., Any], arguments: Mapping[str, Any]) -> None:

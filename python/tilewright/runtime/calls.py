@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from tilewright.compiler.facts import normalize
+from tilewright.core.arrays import Array, MetaSpec
 from tilewright.core.errors import Error
 from tilewright.core.sources import Argument, ArraySpec, Binding
 from tilewright.runtime import interchange
-from tilewright.runtime.arrays import Array, MetaSpec
-from tilewright.runtime.facts import normalize
 from tilewright.runtime.overlap import are_same, overlap, overlaps_itself
 from tilewright.runtime.passed import Passed
 from tilewright.runtime.traces import Inlined, Traced, Traces

@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
+from tilewright.compiler.variants import Variant
 from tilewright.core.errors import Error
 from tilewright.core.mlir import ir
 from tilewright.core.timings import Timings
 from tilewright.ir.context import mlir_context
-from tilewright.runtime.choices import as_options
-from tilewright.runtime.variants import Variant
+from tilewright.tuning.choices import as_options
 
 
 class CompiledKernel:

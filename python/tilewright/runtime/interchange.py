@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from tilewright.backends.cuda import _launcher, driver
+from tilewright.core.arrays import DLPACK_DTYPES, Array, MetaSpec
 from tilewright.core.dtypes import BY_NAME, DType, as_dtype
 from tilewright.core.errors import Error
 from tilewright.core.sources import ArraySpec
 from tilewright.ir.tile import row_major
-from tilewright.runtime import _launcher, driver, jax, pytorch
-from tilewright.runtime.arrays import DLPACK_DTYPES, Array, MetaSpec
+from tilewright.runtime.frameworks import jax, pytorch
 
 _HOST_MEMORY, _DEVICE_MEMORY = (1, 3), (2, 13)
 """DLPack's device types: plain and pinned memory; plain and managed memory."""

@@ -9,8 +9,8 @@ import numpy as np
 from tilewright.core import dtypes
 from tilewright.core.dtypes import DType
 from tilewright.core.errors import Error
-from tilewright.runtime import pytorch
-from tilewright.runtime.reporting import for_the_user
+from tilewright.core.reporting import for_the_user
+from tilewright.runtime.frameworks import pytorch
 
 OPERATIONS: dict[str, Callable[..., Any]] = {}
 """What the operators do. `tilewright.jagged`, which is built on this module, fills it in."""

@@ -8,28 +8,29 @@ from typing import Any, NoReturn, Self, TypeVar
 
 import numpy as np
 
+from tilewright.backends.cuda import _launcher
+from tilewright.backends.cuda.driver import Device, Stream
+from tilewright.backends.cuda.scratch import Scratch
 from tilewright.backends.interpreter import Program
+from tilewright.compiler.variants import Candidate, Specialization
 from tilewright.core import locks
+from tilewright.core.arrays import Array, unwrap
 from tilewright.core.errors import Error
+from tilewright.core.reporting import for_the_user
 from tilewright.core.sources import ArraySpec, Source
 from tilewright.core.targets import DEFAULT_TARGET, as_target
 from tilewright.ir.context import mlir_context
 from tilewright.ir.tile import Config
-from tilewright.runtime import _launcher, export, interchange, pytorch, ragged
-from tilewright.runtime.arrays import Array, unwrap
+from tilewright.runtime import export, handles, interchange, unpacking
 from tilewright.runtime.calls import Call
-from tilewright.runtime.choices import Choices
 from tilewright.runtime.compiled import CompiledKernel
-from tilewright.runtime.driver import Device, Stream
+from tilewright.runtime.frameworks import pytorch
 from tilewright.runtime.naming import pickled_name
 from tilewright.runtime.passed import Passed
 from tilewright.runtime.plans import direct_plan, reusable_plan
-from tilewright.runtime.pytorch import handles
-from tilewright.runtime.reporting import for_the_user
-from tilewright.runtime.scratch import Scratch
 from tilewright.runtime.traces import Traces, insert, print_ir
-from tilewright.runtime.tuner import Tuner, ranked
-from tilewright.runtime.variants import Candidate, Specialization
+from tilewright.tuning.choices import Choices
+from tilewright.tuning.tuner import Tuner, ranked
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -51,7 +52,7 @@ class Kernel(_launcher.Launcher):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         # A call goes straight to the native launcher. It is `torch.compile` that reads this.
         if pytorch.is_compiling():
-            from tilewright.runtime.pytorch.dynamo import call
+            from tilewright.pytorch.dynamo import call
 
             return call(self._handle, args, kwargs)
         return super().__call__(*args, **kwargs)
@@ -134,8 +135,8 @@ class Kernel(_launcher.Launcher):
 
     def _miss(self, /, *args: Any, **kwargs: Any) -> Any:
         """A call for which the native launcher has no plan, or whose plan's guards fail."""
-        if any(map(ragged.is_jagged, (*args, *kwargs.values()))):
-            return ragged.call(self, args, kwargs)
+        if any(map(unpacking.is_jagged, (*args, *kwargs.values()))):
+            return unpacking.call(self, args, kwargs)
         for value in (*args, *kwargs.values()):
             if hasattr(type(value), "__tilewright_call__"):  # It stands for arrays.
                 return value.__tilewright_call__(self, args, kwargs)
@@ -165,7 +166,7 @@ class Kernel(_launcher.Launcher):
         return call.binding.select({i: array.owner for i, array in call.arrays.items()})
 
     def _call(self, passed: Passed) -> Call:
-        passed, _ = ragged.spread(passed)
+        passed, _ = unpacking.spread(passed)
         given = interchange.without_meta_tensors(passed.values) or passed.values
         values, stream = interchange.read_arrays(given)
         return self._checked(passed.replaced(values), stream)
@@ -187,7 +188,7 @@ class Kernel(_launcher.Launcher):
 
     def _run_in_pytorch(self, passed: Passed) -> Any:
         """Both ways call the kernel again: without gradients, or later and with data."""
-        from tilewright.runtime.pytorch import gradients, operators, outline
+        from tilewright.pytorch import gradients, operators, outline
 
         call = outline.Outline.of(self._traces, passed)
         if any(map(pytorch.wants_gradient, passed.values)):

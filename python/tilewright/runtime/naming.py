@@ -5,7 +5,7 @@ from functools import reduce
 from typing import TypeVar
 
 from tilewright.core.errors import Error
-from tilewright.runtime.reporting import for_the_user
+from tilewright.core.reporting import for_the_user
 
 _Made = TypeVar("_Made")
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.runtime.arrays import Array
+from tilewright.core.arrays import Array
 
 _MAX_WORK: Any = 100_000
 """The exact question is NP-complete. Past this many steps, the answer is the safe one."""

@@ -9,19 +9,20 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from tilewright.backends.cuda import driver
+from tilewright.backends.cuda._launcher import Plan
+from tilewright.backends.cuda.scratch import ALIGNMENT
+from tilewright.backends.cuda.triton import TensorMap
 from tilewright.backends.interpreter import Descriptor, Pointer, Scalar
-from tilewright.backends.triton import TensorMap
+from tilewright.compiler.variants import Candidate
 from tilewright.core import dtypes
 from tilewright.core.dtypes import DType
 from tilewright.core.errors import Error
+from tilewright.core.reporting import for_the_user
 from tilewright.core.sources import ArraySpec, Dependency
 from tilewright.core.targets import MAX_PROGRAMS
-from tilewright.runtime import driver, pytorch
-from tilewright.runtime._launcher import Plan
 from tilewright.runtime.calls import Call
-from tilewright.runtime.reporting import for_the_user
-from tilewright.runtime.scratch import ALIGNMENT
-from tilewright.runtime.variants import Candidate
+from tilewright.runtime.frameworks import pytorch
 
 _Parameter = IntEnum("_Parameter", "CONSTANT POINTER INTEGER FLOAT32 FLOAT64 DESCRIPTOR", start=0)
 _Dependency = IntEnum("_Dependency", "DICT_ITEM CELL ATTRIBUTE LIST DICT CALL", start=0)

@@ -6,6 +6,9 @@ from typing import Any, Self, TypeVar
 
 from tilewright.analysis import accesses, aliasing
 from tilewright.analysis.cost import Profile
+from tilewright.cache.store import digest
+from tilewright.compiler.signature import Signature
+from tilewright.core.arrays import Array
 from tilewright.core.dtypes import DType
 from tilewright.core.mlir import func, ir
 from tilewright.core.sources import Argument, ArraySpec, Binding, Source, constant_key
@@ -16,11 +19,8 @@ from tilewright.ir.rewriting import remove_dead_code, walk
 from tilewright.passes.inline import Inline
 from tilewright.passes.manager import run_passes
 from tilewright.passes.phases import finish_writes_first
-from tilewright.runtime import ragged
-from tilewright.runtime.arrays import Array
+from tilewright.runtime import unpacking
 from tilewright.runtime.passed import Passed
-from tilewright.runtime.signature import Signature
-from tilewright.runtime.store import digest
 
 TABLE_SIZE = 1024
 """The most traces, variants or plans that one table holds."""
@@ -149,7 +149,7 @@ class Traces:
         # A binding may rest on a trace, as the type of a result does, so it goes stale with it.
         bound = passed.replaced([Argument(value, slot) for slot, value in enumerate(values)])
         watch = Stopwatch()  # A source may trace while it binds.
-        binding = self.source.bind(*ragged.gathered(bound))
+        binding = self.source.bind(*unpacking.gathered(bound))
         if key is not None:
             insert(self._bindings, key, binding)
         traced = self._traced.get(binding.key)

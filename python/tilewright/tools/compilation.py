@@ -6,7 +6,8 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 
-from tilewright.backends.triton import compile_device, device_sources
+from tilewright.backends.cuda.triton import compile_device, device_sources
+from tilewright.compiler.pipeline import PIPELINE
 from tilewright.core.errors import Error
 from tilewright.core.mlir import ir
 from tilewright.core.targets import DEFAULT_TARGET, as_target
@@ -16,7 +17,6 @@ from tilewright.ir.attributes import to_attribute
 from tilewright.ir.locations import error_at
 from tilewright.passes.base import Pass
 from tilewright.passes.manager import run_passes, step_name
-from tilewright.passes.pipeline import PIPELINE
 from tilewright.tools.source import Source
 
 _PASSES_IN_TIMINGS = 15

@@ -13,10 +13,10 @@ from collections.abc import Iterator, Mapping
 from types import NoneType, UnionType
 from typing import Any, Literal
 
+from tilewright.compiler.pipeline import PIPELINE
 from tilewright.core.errors import Error
 from tilewright.passes.base import REGISTRY, Pass
 from tilewright.passes.manager import upstream_manager
-from tilewright.passes.pipeline import PIPELINE
 
 DEFAULT_PIPELINE = "tile-pipeline"
 BOOLS = {"": True, "true": True, "1": True, "false": False, "0": False}

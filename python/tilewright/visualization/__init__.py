@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from tilewright.core.errors import Error
+from tilewright.core.reporting import for_the_user
 from tilewright.frontend.arranged.tensor import Tensor, layout_of
 from tilewright.runtime.kernel import Kernel
-from tilewright.runtime.reporting import for_the_user
 from tilewright.visualization._drawing import Drawing, draw_footprints, draw_tiles
 from tilewright.visualization._footprints import Footprint, position_in, trace_program
 

@@ -11,16 +11,16 @@ import numpy as np
 from tilewright.backends.interpreter import Program
 from tilewright.backends.interpreter.machine import Frame
 from tilewright.backends.interpreter.memory import AccessKind, Memory
+from tilewright.compiler.signature import Signature
+from tilewright.core.arrays import Array
 from tilewright.core.errors import Error
 from tilewright.core.mlir import ir
 from tilewright.core.sources import ArraySpec
 from tilewright.ir.context import mlir_context
 from tilewright.passes.manager import run_passes
 from tilewright.passes.tiling import Tiling
-from tilewright.runtime.arrays import Array
 from tilewright.runtime.interchange import read_arrays
 from tilewright.runtime.kernel import Kernel
-from tilewright.runtime.signature import Signature
 
 MAX_ELEMENTS = 2**28
 """Of one array to draw."""

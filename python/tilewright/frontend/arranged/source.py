@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from tilewright.core.sources import Argument, Binding
 from tilewright.frontend import bodies
 from tilewright.frontend.arranged.calls import Call
+from tilewright.frontend.arranged.jagged_calls import RaggedCall
 from tilewright.frontend.arranged.parameters import Parameters
-from tilewright.frontend.arranged.ragged import RaggedCall
 
 
 class ArrangedSource:

@@ -12,7 +12,7 @@ from tilewright.core.dtypes import DType
 from tilewright.core.errors import Error
 from tilewright.core.sources import Argument, ArraySpec, Binding, JaggedSpec, Trace, constant_key
 from tilewright.frontend import bodies
-from tilewright.frontend.notation import operands, plans, ragged
+from tilewright.frontend.notation import jagged_programs, operands, plans
 from tilewright.frontend.notation.operands import MAX_PIECES, Operand, Piece, Seen
 from tilewright.frontend.notation.parameters import Matched, Parameters, number_dtype
 from tilewright.frontend.notation.plans import Keyword, Plan, Round
@@ -66,7 +66,7 @@ class NotationSource:
 
     def bind(self, args: Sequence[Argument], kwargs: Mapping[str, Argument]) -> Binding:
         if any(isinstance(argument.value, JaggedSpec) for argument in (*args, *kwargs.values())):
-            return ragged.bind(self, args, kwargs)
+            return jagged_programs.bind(self, args, kwargs)
         plan = self.plan(args, kwargs)
         return self.binding(plan, self.traced(plan, self.program))
 

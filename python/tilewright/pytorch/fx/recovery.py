@@ -4,8 +4,8 @@ from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from tilewright.core.reporting import warn
 from tilewright.pytorch.fx.lowering import OUR_FAULT, Lowering, NotLowered
-from tilewright.runtime.reporting import warn
 
 Lower = Callable[[Mapping[Any, str]], Lowering]
 """Compiles a graph, given the ops to leave to PyTorch and the reasons."""

@@ -14,9 +14,9 @@ from torch._decomp import core_aten_decompositions
 from torch.utils import _pytree as trees
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from tilewright.ir.tile import row_major
 from tilewright.pytorch.fx import eager
 from tilewright.pytorch.fx.rules import RESHAPES, RULES, aten
-from tilewright.ir.tile import row_major
 
 _ALWAYS_RIGHT = {aten.addmm.default, aten.bmm.default, aten.clone.default, aten.mm.default}
 _TAKE_ZEROS = {*core_aten_decompositions(), *RULES} - {aten._padded_dense_to_jagged_forward.default}

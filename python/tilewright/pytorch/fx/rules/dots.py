@@ -10,8 +10,8 @@ import tilewright.language as tl
 from tilewright.builder import Value, shapes
 from tilewright.core.errors import Error
 from tilewright.fusion import arrays
-from tilewright.pytorch.fx.rules.table import Result, aten, rule, scaled
 from tilewright.passes.fuse.groups import ONE_TILE
+from tilewright.pytorch.fx.rules.table import Result, aten, rule, scaled
 
 
 def _dot(x: Value, y: Value) -> Value:

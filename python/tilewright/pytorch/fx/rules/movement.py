@@ -9,7 +9,7 @@ import tilewright.language as tl
 from tilewright.builder import Value, shapes
 from tilewright.core import dtypes
 from tilewright.core.errors import Error
-from tilewright.fusion import arrays, ragged
+from tilewright.fusion import arrays, padding
 from tilewright.pytorch.fx.rules.table import Result, aten, prims, rule
 
 
@@ -131,7 +131,7 @@ def _to_padded(
     padding_value: float = 0,
 ) -> Value:
     for starts, length in reversed([*zip(offsets, max_lengths, strict=True)]):
-        values = ragged.to_padded(values, starts, None, 1, length, padding_value)
+        values = padding.to_padded(values, starts, None, 1, length, padding_value)
     return values
 
 
@@ -141,5 +141,5 @@ def _from_padded(
 ) -> Value:
     totals = [*(starts.shape[0] - 1 for starts in offsets[1:]), result.shape[0]]
     for starts, total in zip(offsets, totals, strict=True):
-        dense = ragged.from_padded(dense, starts, total)
+        dense = padding.from_padded(dense, starts, total)
     return dense

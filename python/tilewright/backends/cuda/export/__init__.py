@@ -1,0 +1,1 @@
+"""The C header and source that launch a kernel with only the CUDA driver."""

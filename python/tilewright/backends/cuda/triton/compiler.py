@@ -1,0 +1,110 @@
+"""From a lowered module to binaries."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from tilewright.backends.cuda.triton.failures import explain, has_failed, kernel_spans
+from tilewright.backends.cuda.triton.pool import run_in_worker
+from tilewright.backends.cuda.triton.records import Binary, DeviceSource, OutOfResources, TensorMap
+from tilewright.backends.cuda.triton.spelling import barrier, respell
+from tilewright.backends.cuda.triton.toolchain import triton_version
+from tilewright.core.errors import Error
+from tilewright.core.limits import MAX_COMPILE_SECONDS
+from tilewright.core.mlir import ir
+from tilewright.core.targets import Target
+from tilewright.core.timings import Record, Stage, Timings, wants_native_reports
+from tilewright.ir import tile, tt
+from tilewright.ir.attributes import get_attribute
+from tilewright.ir.locations import error_at
+from tilewright.ir.rewriting import walk
+
+WARP_SIZE = 32
+TENSOR_MEMORY_COLUMNS = 512
+
+_STAGE_NAMES = {
+    "ttir": "Triton IR passes",
+    "ttgir": "Triton GPU passes",
+    "llir": "LLVM lowering and optimisation",
+    "ptx": "LLVM code generation",
+    "cubin": "ptxas",
+}
+
+
+def device_sources(module: ir.Module) -> list[DeviceSource]:
+    """The device function of each launch in a lowered module. The caller holds the MLIR lock."""
+    functions = {
+        get_attribute(op, "sym_name"): op
+        for op in module.body.operations
+        if isinstance(op, tt.FuncOp)
+    }
+    sources = {}
+    for launch in walk(module.operation, tile.LaunchOp):
+        name, warps, stages = (get_attribute(launch, key) for key in ("kernel", "warps", "stages"))
+        if name not in functions:
+            raise error_at(launch, f"the module has no device function {name}")
+        text = functions[name].operation.get_asm(
+            print_generic_op_form=True, enable_debug_info=True, use_local_scope=True
+        )
+        sources[name] = DeviceSource(name, f"module {{\n{text}\n}}\n", warps, stages)
+    return list(sources.values())
+
+
+def compile_device(source: DeviceSource, target: Target) -> Binary:
+    """Compile in a worker process. Any number of threads may call this at once."""
+    request = {
+        "text": respell(source.text, triton_version()),
+        "barrier": barrier(triton_version()),
+        "capability": target.capability,
+        "options": {"num_warps": source.warps, "num_stages": source.stages},
+        "shared_memory": target.shared_memory,
+        "seconds": MAX_COMPILE_SECONDS,
+    }
+    is_timed = wants_native_reports()
+    outcome = run_in_worker(request, timed=is_timed)
+    if "llir" in outcome.stages:
+        _check_resources(outcome.stages["llir"]["metadata"], source, target)
+    if has_failed(outcome):
+        raise explain(outcome, source, target)
+    assembled = outcome.stages["cubin"]
+    metadata = assembled["metadata"]
+    return Binary(
+        name=source.name,
+        stages={name: outcome.stages[name]["output"] for name in ("ttir", "ttgir", "llir", "ptx")},
+        cubin=bytes.fromhex(assembled["output"]),
+        shared=metadata["shared"],
+        threads=metadata["num_warps"] * WARP_SIZE,
+        registers=max(map(int, re.findall(r"Used (\d+) registers", assembled["log"]))),
+        spills=sum(map(int, re.findall(r"(\d+) bytes spill stores", assembled["log"]))),
+        descriptors=tuple(
+            TensorMap(tuple(entry["block_size"]), entry["swizzle"])
+            for entry in metadata["tensordesc_meta"] or ()
+        ),
+        timings=Timings(_timed_stages(outcome.stages, with_reports=is_timed)),
+    )
+
+
+def _check_resources(metadata: Mapping[str, Any], source: DeviceSource, target: Target) -> None:
+    needs = {
+        "bytes of shared memory": (metadata["shared"], target.shared_memory),
+        "columns of tensor memory": (metadata["tmem_size"] or 0, TENSOR_MEMORY_COLUMNS),
+    }
+    for resource, (needed, available) in needs.items():
+        if needed > available:
+            raise OutOfResources(
+                f"this kernel needs {needed} {resource}, and {target.name} has {available}",
+                remedy="use smaller tiles or fewer stages",
+                spans=kernel_spans(source),
+            )
+    if metadata["global_scratch_size"]:
+        message = "Triton wants scratch memory for this kernel, and a launch gives it none"
+        raise Error(message, spans=kernel_spans(source))
+
+
+def _timed_stages(answers: Mapping[str, Any], *, with_reports: bool) -> Iterator[Stage]:
+    for key, name in _STAGE_NAMES.items():
+        user, system, wall = answers[key]["seconds"]
+        if key == "cubin":
+            yield Stage(name, user, system, wall, (Record(name, user, system, wall),))
+        else:
+            yield Stage(name, user, system, wall, (), answers[key]["log"] if with_reports else "")

@@ -1,0 +1,77 @@
+"""Float functions. Triton's own are approximations, so most go to libdevice."""
+
+import math
+
+from tilewright.backends.cuda.triton.convert.casts import convert_float, widen
+from tilewright.backends.cuda.triton.convert.lowering import Lowering, rule
+from tilewright.backends.cuda.triton.convert.ops import apply, compare, is_nan
+from tilewright.backends.cuda.triton.convert.precision import may_approximate, may_flush
+from tilewright.core import dtypes
+from tilewright.core.functions import FUNCTIONS
+from tilewright.core.mlir import ir
+from tilewright.ir import fastmath, tt
+from tilewright.ir.attributes import get_attribute
+from tilewright.ir.types import dtype_of
+
+_SYMBOLS = {(function.name, dtype): symbol for symbol, (function, dtype) in tt.LIBDEVICE.items()}
+_NAMES = {function.op: function.name for function in FUNCTIONS.values() if function.op}
+_NATIVE = {
+    ("fma", dtypes.float32): "math.fma",
+    ("fma", dtypes.float64): "math.fma",
+    ("sqrt", dtypes.float32): tt.PreciseSqrtOp,
+}
+
+
+@rule(*_NAMES, "tile.libdevice")
+def _function(lowering: Lowering, op: ir.OpView, *operands: ir.Value) -> ir.Value:
+    name = _NAMES.get(op.name) or get_attribute(op, "function")
+    values = [widen(operand, lowering.target) for operand in operands]
+    if name in ("exp", "exp2") and may_approximate(op):
+        power = apply("arith.mulf", *values, math.log2(math.e)) if name == "exp" else values[0]
+        result = apply("math.exp2", power) if may_flush(op) else _call("exp2", power)
+    elif native := _NATIVE.get((name, dtype_of(values[0].type))):
+        result = apply(native, *values)
+    else:
+        result = _call(name, *values)
+    return convert_float(result, dtype_of(op.result.type), lowering.target)
+
+
+def _call(name: str, *values: ir.Value) -> ir.Value:
+    symbol = _SYMBOLS[name, dtype_of(values[0].type)]
+    return apply(tt.ExternElementwiseOp, *values, symbol=symbol, libname="", libpath="", pure=True)
+
+
+@rule("arith.mulf")
+def _multiply(lowering: Lowering, op: ir.OpView, lhs: ir.Value, rhs: ir.Value) -> ir.Value:
+    if not lowering.contraction.must_round(op):
+        return apply(op.name, lhs, rhs)
+    product = _call("mul_rn", widen(lhs, lowering.target), widen(rhs, lowering.target))
+    return convert_float(product, dtype_of(op.result.type), lowering.target)
+
+
+@rule("arith.divf")
+def _divide(lowering: Lowering, op: ir.OpView, lhs: ir.Value, rhs: ir.Value) -> ir.Value:
+    dtype = dtype_of(op.result.type)
+    if dtype == dtypes.float32 and fastmath.allows(op, "arcp"):
+        # Triton moves the reciprocal before the broadcast, so a row divides only once.
+        return apply("arith.mulf", lhs, apply(op.name, 1.0, rhs))
+    if dtype == dtypes.float64 or may_approximate(op):
+        return apply(op.name, lhs, rhs)
+    quotient = apply(tt.PreciseDivFOp, widen(lhs, lowering.target), widen(rhs, lowering.target))
+    return convert_float(quotient, dtype, lowering.target)
+
+
+@rule("arith.negf")
+def _negate(lowering: Lowering, op: ir.OpView, value: ir.Value) -> ir.Value:
+    return apply("arith.subf", -0.0, value)
+
+
+@rule("math.isnan")
+def _is_nan(lowering: Lowering, op: ir.OpView, value: ir.Value) -> ir.Value:
+    return is_nan(widen(value, lowering.target))
+
+
+@rule("math.isinf", "math.isfinite")
+def _is_infinite(lowering: Lowering, op: ir.OpView, value: ir.Value) -> ir.Value:
+    magnitude = apply("math.absf", widen(value, lowering.target))
+    return compare("oeq" if op.name == "math.isinf" else "olt", magnitude, math.inf)

@@ -1,5 +1,0 @@
-"""The cache on disk, which holds compiled kernels and tuning results."""
-
-from tilewright.runtime.store import clear, directory, entries
-
-__all__ = ["clear", "directory", "entries"]

@@ -1,0 +1,1 @@
+"""The way down from a module to code that runs."""

@@ -1,0 +1,122 @@
+"""A kernel as a custom op, which is how PyTorch's tracers see a call.
+
+Each way of calling a kernel gets an op of its own. Tensors and run-time numbers are its operands,
+the other arguments are part of it, and it returns the arrays that the kernel allocates.
+"""
+
+import itertools
+import re
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import torch
+
+from tilewright.core.sources import constant_key
+from tilewright.pytorch.outline import Outline, specialized
+from tilewright.runtime.passed import Passed
+from tilewright.runtime.traces import Traces
+
+_library = torch.library.Library("tilewright", "FRAGMENT")
+_operators: dict[Hashable, Any] = {}
+_numbers = itertools.count()
+
+
+def call(kernel: Callable[..., Any], traces: Traces, outline: Outline) -> Any:
+    """Call `kernel` through the dispatcher."""
+    values, slots = outline.passed.values, outline.slots
+    operands = sorted({slot for slot in slots.values() if _is_operand(values[slot])})
+    constants = [None if s in operands else specialized(value) for s, value in enumerate(values)]
+    template = outline.passed.replaced(constants)
+    schema = _schema(outline, operands)
+    key = kernel, outline.kernel.identity, schema, template.keywords, constant_key(constants)
+    if key not in _operators:
+        _operators[key] = _define(kernel, traces, outline, template, operands)
+    returned = _as_list(_operators[key](*(values[slot] for slot in operands)))
+    entries = {index: values[slot] for index, slot in slots.items()}
+    return outline.binding.select(entries | dict(zip(_fresh(outline), returned, strict=True)))
+
+
+def _is_operand(value: object) -> bool:
+    if type(value) is int:
+        return -(2**63) <= value < 2**63
+    return type(value) is float or isinstance(value, torch.Tensor | torch.SymInt | torch.SymFloat)
+
+
+def _fresh(outline: Outline) -> list[int]:
+    """The arguments that the kernel allocates and returns."""
+    return [index for index in outline.results if index in outline.allocated]
+
+
+def _schema(outline: Outline, operands: Sequence[int]) -> str:
+    def declare(slot: int) -> str:
+        if not isinstance(outline.passed.values[slot], torch.Tensor):
+            return f"Scalar x{slot}"
+        # A trace gives an op copies of what it writes. An input must move with its storage.
+        changes = slot in outline.written or slot in outline.overwritten
+        return f"Tensor(a{slot}!) x{slot}" if changes else f"Tensor x{slot}"
+
+    results = ["Tensor"] * len(_fresh(outline))
+    return f"({', '.join(map(declare, operands))}) -> ({', '.join(results)})"
+
+
+def _define(
+    kernel: Callable[..., Any],
+    traces: Traces,
+    outline: Outline,
+    template: Passed,
+    operands: Sequence[int],
+) -> Any:
+    fresh = _fresh(outline)
+    positions = [outline.results.index(index) for index in fresh]
+
+    def fill(given: Sequence[Any]) -> Passed:
+        known = dict(zip(operands, given, strict=True))
+        return template.replaced([known.get(s, value) for s, value in enumerate(template.values)])
+
+    def run(*given: Any) -> Any:
+        results = _as_list(fill(given).to(kernel))
+        return _from_list([results[position] for position in positions])
+
+    def shape_rule(*given: Any) -> Any:
+        return _from_list(_allocate(Outline.of(traces, fill(given)), fresh))
+
+    # PyTorch caches compiled graphs on disk by their text, so the name says what the op does.
+    stem = re.sub(r"\W", "_", outline.kernel.signature.name, flags=re.ASCII).lstrip("_0123456789")
+    name = f"{stem or 'kernel'}_{outline.kernel.identity[:8]}_{next(_numbers)}"
+    _library.define(name + _schema(outline, operands))
+    _library.impl(name, run, "CompositeExplicitAutograd")
+    torch.library.register_fake(f"tilewright::{name}", shape_rule, lib=_library)
+    return getattr(torch.ops.tilewright, name).default
+
+
+def _allocate(outline: Outline, indices: Sequence[int]) -> list[Any]:
+    """Empty results, whose sizes are those of the arguments that have the same labels."""
+    values, parameters = outline.passed.values, outline.kernel.signature.parameters
+    sizes: dict[Any, Any] = {}
+    for index, slot in outline.slots.items():
+        if (labels := parameters[index].shape) is None:
+            sizes[parameters[index].name] = values[slot]
+        else:
+            pairs = zip(labels, values[slot].shape, strict=True)
+            sizes |= {label: size for label, size in pairs if isinstance(label, str)}
+    tensors = [value for value in values if isinstance(value, torch.Tensor)]
+    results = []
+    for index in indices:
+        labels, spec = parameters[index].shape or (), outline.allocated[index]
+        if all(label in sizes for label in labels):
+            shape = tuple(sizes[label] for label in labels)
+        else:  # The front end computed a size, in a way that only it knows.
+            specialized([*values, *(tensor.shape for tensor in tensors)])
+            shape = spec.shape
+        results.append(tensors[0].new_empty(shape, dtype=getattr(torch, spec.dtype.name)))
+    return results
+
+
+def _as_list(results: Any) -> list[Any]:
+    if isinstance(results, tuple | list):
+        return list(results)
+    return [] if results is None else [results]
+
+
+def _from_list(results: Sequence[Any]) -> Any:
+    return results[0] if len(results) == 1 else tuple(results) or None

@@ -1,0 +1,1 @@
+"""What the runtime owes to the libraries whose arrays it takes."""

@@ -1,0 +1,128 @@
+"""What the runtime owes to PyTorch's tensors.
+
+This module never imports PyTorch, and only finds it. The others here do, and are imported late.
+"""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
+
+from tilewright.backends.cuda.driver import forked_error
+from tilewright.core.errors import Error
+from tilewright.core.sources import ArraySpec, Dependency
+from tilewright.runtime.frameworks import loaded
+
+_UNWRAPPING = {
+    "to_local": "pass its .to_local() for this rank's shard, or its .full_tensor()",
+    "trigger_wait": "pass its .wait()",
+}
+"""Remedies for subclasses that wrap other tensors, by a method that tells them apart."""
+
+_hidden: dict[Callable[..., Any], Callable[..., Any]] = {}
+
+
+class NoBackwardError(Error):
+    """A tensor requires a gradient, and the kernel has no backward."""
+
+
+def is_tensor(value: object) -> bool:
+    return isinstance(value, getattr(loaded.torch, "Tensor", ()))
+
+
+def is_nested(value: Any) -> bool:
+    return is_tensor(value) and bool(value.is_nested)
+
+
+def is_meta(value: Any) -> bool:
+    return is_tensor(value) and bool(value.is_meta)
+
+
+def is_symbolic(value: Any) -> bool:
+    """Whether `value` is a tensor that has a shape and no data, as it does in a trace."""
+    return is_tensor(value) and (
+        value.is_meta or loaded.torch._subclasses.fake_tensor.is_fake(value)
+    )
+
+
+def is_capturing(value: Any) -> bool:
+    """Whether work on the tensor `value` is now being recorded in a CUDA graph."""
+    return is_tensor(value) and bool(
+        value.is_cuda and loaded.torch.cuda.is_current_stream_capturing()
+    )
+
+
+def stream_of(tensor: Any) -> int | None:
+    return (
+        int(loaded.torch.cuda.current_stream(tensor.device).cuda_stream) if tensor.is_cuda else None
+    )
+
+
+def is_compiling() -> bool:
+    """Whether `torch.compile` is reading the caller's code, rather than Python running it."""
+    return (torch := loaded.torch) is not None and bool(torch.compiler.is_dynamo_compiling())
+
+
+def uncompiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function`, hidden from `torch.compile`, which takes on whatever a graph break calls."""
+    if loaded.dynamo is not None and function not in _hidden:
+        _hidden[function] = loaded.torch.compiler.disable(function)
+    return _hidden.get(function, function)
+
+
+def check_plain(value: Any) -> None:
+    """Refuse a tensor that means more than its memory holds."""
+    if not is_tensor(value):
+        return
+    if not hasattr(value, "__dlpack_c_exchange_api__"):
+        raise Error(f"PyTorch {loaded.torch.__version__} is too old", remedy="use 2.11 or later")
+    if value.is_neg():
+        raise Error("a tensor is a lazily negated view", remedy="pass tensor.resolve_neg()")
+    if loaded.torch.autograd.forward_ad.unpack_dual(value).tangent is not None:
+        raise Error("kernels have no forward-mode gradients", remedy="pass the tensor's primal")
+    if value.is_cuda and loaded.torch.cuda._is_in_bad_fork():
+        raise forked_error()
+    if not value.is_meta and _lacks_memory(value):
+        remedies = (remedy for method, remedy in _UNWRAPPING.items() if hasattr(value, method))
+        remedy = next(remedies, "pass a plain tensor that holds the elements")
+        raise Error(f"this {type(value).__name__} has no memory of its own", remedy=remedy)
+
+
+def _lacks_memory(tensor: Any) -> bool:
+    """A wrapper or a tensor whose storage was freed still has an address: its offset from null."""
+    with loaded.torch._C.DisableTorchFunctionSubclass():
+        try:
+            offset = tensor.storage_offset() * tensor.element_size()
+            return bool(tensor.numel() and tensor.data_ptr() == offset)
+        except RuntimeError:  # It is not dense, which reading it reports.
+            return False
+
+
+def wants_gradient(value: Any) -> bool:
+    return is_tensor(value) and bool(value.requires_grad and loaded.torch.is_grad_enabled())
+
+
+def mark_written(values: Iterable[object]) -> None:
+    """Bump the versions of tensors, so that autograd knows if it saved what is now overwritten."""
+    if tensors := tuple(filter(is_tensor, values)):
+        loaded.torch.autograd.graph.increment_version(tensors)
+
+
+def native_hooks() -> tuple[Any, Any, Any]:
+    """The functions under `check_plain`, `wants_gradient` and `mark_written`, for the launcher."""
+    torch = loaded.torch
+    return torch.Tensor.is_neg, torch.is_grad_enabled, torch._C._increment_version
+
+
+def no_dual_tensors() -> Dependency:
+    """Holds while forward-mode differentiation is off."""
+    return Dependency("item", vars(loaded.torch.autograd.forward_ad), "_current_level", -1)
+
+
+def allocator(spec: ArraySpec, like: Any) -> Callable[[], Any]:
+    dtype = getattr(loaded.torch, spec.dtype.name)
+    return partial(loaded.torch.empty, spec.shape, dtype=dtype, device=like.device)
+
+
+def memory_errors() -> tuple[type[Exception], ...]:
+    """What an allocation raises if a device has no room."""
+    return MemoryError, getattr(loaded.torch, "OutOfMemoryError", MemoryError)

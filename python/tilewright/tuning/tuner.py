@@ -1,0 +1,259 @@
+"""Choosing a config: a known result, the cost model's pick, or the fastest of its candidates."""
+
+import contextvars
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import islice
+from typing import Any
+
+from tilewright.backends.cuda.bench import Bench, Sample, agree
+from tilewright.backends.cuda.driver import Device, Stream
+from tilewright.backends.cuda.scratch import Scratch
+from tilewright.backends.cuda.triton import OutOfResources, OutOfTime
+from tilewright.cache import store
+from tilewright.compiler.facts import gather_facts
+from tilewright.compiler.variants import Candidate
+from tilewright.core import locks
+from tilewright.core.errors import Error
+from tilewright.core.reporting import Progress, warn
+from tilewright.core.targets import DEFAULT_TARGET, Target, as_target
+from tilewright.ir.tile import Config
+from tilewright.runtime.calls import Call
+from tilewright.runtime.frameworks import pytorch
+from tilewright.runtime.plans import direct_plan
+from tilewright.tuning import picks, records
+from tilewright.tuning.choices import Choices, as_options
+
+QUICK_CANDIDATES = 6
+QUICK_MIN_BYTES = 256 * 1024
+"""With arrays smaller than this in all, a launch takes about as long whatever its config."""
+
+_ATTEMPTS = 6
+"""How many of the model's picks may fail before the first one's error stands."""
+_MAX_THREADS = 16
+
+_log = logging.getLogger("tilewright")
+_timing = locks.plain()
+
+
+def ranked(call: Call, choices: Choices, target: Target) -> list[Config]:
+    """The cost model's configs, best first."""
+    profile = call.kernel.profile
+    choices.check_names(profile.tile_names)
+    strides = {index: array.strides for index, array in call.arrays.items()}
+    configs = profile.configs(call.sizes, target, choices.pinned, strides)
+    if not choices.allowed:
+        return configs
+    # The best tiles depend on the warps and stages, so the model ranks them again for each setting.
+    settings = [choices.pinned_near(config) for config in configs]
+    rankings = {
+        setting: iter(profile.configs(call.sizes, target, setting, strides))
+        for setting in set(settings)
+    }
+    return [config for setting in settings if (config := next(rankings[setting], None))]
+
+
+@dataclass(eq=False)
+class _Trial:
+    """A config, and how far it has come."""
+
+    config: Config
+    candidate: Any = None
+    seconds: float | None = None
+    error: Error | None = None
+
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        try:
+            yield
+        except Error as error:
+            self.error = error
+
+    def to_json(self) -> dict[str, Any]:
+        entry: dict[str, Any] = {"config": as_options(self.config)}
+        if self.error:
+            return entry | {"dropped": self.error.message}
+        return entry | {"microseconds": round((self.seconds or 0) * 1e6, 2)}
+
+
+class Tuner:
+    """Chooses for one call. With no device it can only follow the model."""
+
+    def __init__(self, call: Call, choices: Choices, target: Target, device: Device | None) -> None:
+        self._call, self._choices, self._target, self.device = call, choices, target, device
+        self._name, self._level = call.kernel.signature.name, choices.level
+        self._known = records.find(self._key, self._level) if device else None
+
+    @staticmethod
+    def aimed(call: Call, choices: Choices, target: str | None) -> "Tuner":
+        """For the target of that name, or else that of the arrays' GPU, or else the default."""
+        device = None if call.device is None else Device.get(call.device)
+        if device is not None and target in (None, device.target.name):
+            return Tuner(call, choices, device.target, device)
+        return Tuner(call, choices, as_target(DEFAULT_TARGET if target is None else target), None)
+
+    def pick(self, use: Callable[[Candidate], object]) -> Candidate:
+        """The best candidate that is known without timing any, of those that `use` accepts."""
+        if candidate := self._recall(use):
+            return candidate
+        failed: list[_Trial] = []
+        for trial in islice(self._preferences(), _ATTEMPTS):
+            if not trial.error:
+                with trial.attempt():
+                    use(candidate := Candidate.of(self._call, trial.config, self._target))
+                    self._report(failed)
+                    return candidate
+            if isinstance(trial.error, OutOfTime):
+                raise trial.error
+            failed.append(trial)
+        raise next(trial.error for trial in failed if trial.error)
+
+    def choose(self) -> tuple[Candidate, bool]:
+        """The candidate to launch, and whether later calls should keep to it."""
+        use = partial(direct_plan, self._call)
+        if candidate := self._recall(use):
+            return candidate, True
+        if len(trials := self._to_time()) < 2:
+            candidate = self.pick(use)
+        elif Stream(self._call.stream).is_capturing():
+            return self.pick(use), False
+        elif not (candidate := self._tune(trials)):
+            return self.pick(use), True
+        picks.remember(self._call.kernel, self._pick_key(), candidate.variant.specialization.config)
+        return candidate, True
+
+    def foresee(self, workers: int) -> Iterator[Candidate]:
+        """The candidates that `choose` will want, after our passes, for a head start on them."""
+        recalled = self.device and picks.recall(self._call.kernel, self._pick_key())
+        trials = (
+            [_Trial(recalled)] if recalled else self._to_time() or islice(self._preferences(), 1)
+        )
+        for trial in trials:
+            with trial.attempt():
+                yield Candidate.of(self._call, trial.config, self._target, workers)
+
+    def _recall(self, use: Callable[[Candidate], object]) -> Candidate | None:
+        if self.device and (config := picks.recall(self._call.kernel, self._pick_key())):
+            # It was chosen for other sizes of the bucket, and an axis may have outgrown its tile.
+            with suppress(Error):
+                use(candidate := Candidate.of(self._call, config, self._target))
+                return candidate
+        return None
+
+    def _pick_key(self) -> str:
+        """With tuning off, a config follows from the call alone, and not from those before it."""
+        sizes = [self._call.sizes[name] for name in self._call.bucket]
+        exact = sizes, [array.strides for array in self._call.arrays.values()]
+        basis = self._known.config if self._known else exact if self._level == "off" else None
+        return store.digest(self._key, self._level, self._is_small, basis)
+
+    @cached_property
+    def _trials(self) -> list[_Trial]:
+        return [_Trial(config) for config in ranked(self._call, self._choices, self._target)]
+
+    @cached_property
+    def _key(self) -> str:
+        assert self.device is not None
+        kernel, card = self._call.kernel, (self.device.name, self._target.multiprocessors)
+        facts = gather_facts(kernel.signature.parameters, self._call.arguments)
+        pinned = as_options(self._choices.pinned) | dict(sorted(self._choices.allowed.items()))
+        return store.digest(kernel.identity, card, self._call.bucket, facts, pinned)
+
+    def _preferences(self) -> Iterator[_Trial]:
+        if self._known:
+            # The model says again which axes fit their tile, since the sizes may have changed.
+            try:
+                tuned = ranked(self._call, Choices().updated(self._known.config), self._target)
+            except Error as error:
+                _log.info("%s: a tuning result does not fit: %s", self._name, error.message)
+            else:
+                yield _Trial(tuned[0])
+        yield from self._trials
+
+    @property
+    def _is_small(self) -> bool:
+        arrays = self._call.arrays.values()
+        return sum(array.size * array.dtype.itemsize for array in arrays) < QUICK_MIN_BYTES
+
+    def _to_time(self) -> list[_Trial]:
+        is_quick = self._level == "quick"
+        if self._known or self._level == "off" or (is_quick and self._is_small):
+            return []
+        if self._call.kernel.prints or not any(a.size for a in self._call.written.values()):
+            return []
+        return self._trials[: QUICK_CANDIDATES if is_quick else None][
+            : self._choices.max_candidates
+        ]
+
+    def _tune(self, trials: Sequence[_Trial]) -> Candidate | None:
+        assert self.device is not None
+        with Progress(f"tuning {self._name}", 3 * len(trials)) as progress:
+            self._compile(trials, progress)
+            try:
+                with _timing, Scratch(self._call) as scratch:
+                    self._race(trials, Bench(self._call, self.device, scratch), progress)
+            except pytorch.memory_errors():
+                warn(f"{self._name}: there is no memory for scratch copies, so it is not tuned")
+                return None
+        if not (timed := _alive(trials)):
+            return None
+        self._report(trials)
+        winner = min(timed, key=lambda trial: trial.seconds or 0)
+        setting = self._name, self.device.name, self._call.bucket, self._level
+        outcome = as_options(winner.config), [trial.to_json() for trial in trials]
+        self._known = records.Result(*setting, *outcome, self._key)
+        records.keep(self._known)
+        candidate: Candidate = winner.candidate
+        return candidate
+
+    def _compile(self, trials: Sequence[_Trial], progress: Progress) -> None:
+        """Our passes take turns, while Triton compiles what they have finished."""
+        jobs, pool = {}, ThreadPoolExecutor(min(len(trials), _MAX_THREADS))
+        try:
+            for trial in trials:
+                with trial.attempt(), progress.step():
+                    trial.candidate = Candidate.of(
+                        self._call, trial.config, self._target, workers=len(trials)
+                    )
+                    run = contextvars.copy_context().run
+                    jobs[trial] = pool.submit(run, trial.candidate.variant.binaries)
+            for trial, job in jobs.items():
+                with trial.attempt(), progress.step():
+                    job.result()
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+    def _race(self, trials: Sequence[_Trial], bench: Bench, progress: Progress) -> None:
+        """Time the largest group of candidates whose results agree. A tie goes to the model."""
+        plans = {}
+        groups: list[tuple[Sample, list[_Trial]]] = []
+        for trial in _alive(trials):
+            with trial.attempt(), progress.step():
+                plans[trial] = direct_plan(self._call, trial.candidate)
+                sample = bench.sample(plans[trial])
+                if not (group := next((g for s, g in groups if agree(s, sample)), [])):
+                    groups.append((sample, group))
+                group.append(trial)
+        if not groups:
+            return
+        majority = max((group for _, group in groups), key=len)
+        for trial in _alive(trials):
+            if trial not in majority:
+                trial.error = Error("its result disagrees with those of the other candidates")
+        for trial, taken in zip(majority, bench.time([plans[t] for t in majority]), strict=True):
+            trial.seconds = taken
+
+    def _report(self, trials: Sequence[_Trial]) -> None:
+        """A candidate that is too large for the card is routine. Any other failure is not."""
+        for trial in trials:
+            if trial.error:
+                report = f"{self._name}: dropped {as_options(trial.config)}: {trial.error.message}"
+                (_log.info if isinstance(trial.error, OutOfResources) else warn)(report)
+
+
+def _alive(trials: Sequence[_Trial]) -> list[_Trial]:
+    return [trial for trial in trials if not trial.error]
