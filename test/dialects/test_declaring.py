@@ -6,8 +6,10 @@ from tilewright.ir import tile
 from tilewright.ir.declare import Operand
 
 
-def test_an_op_must_say_what_it_does_with_overhang():
-    with pytest.raises(TypeError, match=r"tile\.median must say what it does with overhang"):
+def test_a_missing_rule_is_an_error_when_the_op_is_declared():
+    with pytest.raises(
+        TypeError, match=r"tile\.median must declare indexing, .*`overhang=`, its e"
+    ):
 
         class MedianOp(tile.TileOp, name="median"):
             source: Operand

@@ -9,10 +9,11 @@ from tilewright.analysis.reductions import count_passes, ended_axis, scanned_axi
 from tilewright.analysis.symbols import Symbols
 from tilewright.core import symbolic
 from tilewright.core.errors import Error, Span
-from tilewright.core.mlir import func, ir, scf
+from tilewright.core.mlir import func, ir
 from tilewright.core.symbolic import Size
 from tilewright.ir import tile
 from tilewright.ir.attributes import get_attribute
+from tilewright.ir.interface import Effect, Kind, effects, extents, rules
 from tilewright.ir.locations import error_at, to_spans
 from tilewright.ir.rewriting import is_on_host, is_removable, is_used, next_op, walk
 from tilewright.ir.types import shape_of
@@ -113,7 +114,7 @@ def splittable_axis(kernel: func.FuncOp, axes: dict[str, Axis]) -> str | None:
     """The axis that programs can share: its one pass comes before all that the kernel writes."""
     program, *others = programs_of(kernel)
     ops = list(program.regions[0].blocks[0].operations)
-    effects = walk(program, tile.StoreOp | tile.AtomicOp | tile.PrintOp | tile.AssertOp)
+    writes = [op for op in walk(program) if _writes(op)]
     declared = {op.label.value: op.size for op in walk(kernel, tile.AxisOp)}
     if others or not all(is_launch_invariant(size, kernel) for size in declared.values()):
         return None
@@ -129,11 +130,16 @@ def splittable_axis(kernel: func.FuncOp, axes: dict[str, Axis]) -> str | None:
             and axes[label].is_reversed is None
             and not any(ended_axis(op) in kept for op in walk(program))
             and all(isinstance(op, tile.ReduceOp | tile.DotOp) for op in members)
-            and all(label not in labels_of(op.operands) for op in effects)
+            and all(label not in labels_of(op.operands) for op in writes)
             and all(_can_repeat(op, symbols) for op in earlier)
         ):
             return label
     return None
+
+
+def _writes(op: ir.OpView) -> bool:
+    """Whether `op` itself writes, prints or may stop the program."""
+    return not len(op.regions) and Effect.WRITE in effects(op)
 
 
 def _can_repeat(op: ir.OpView, symbols: Symbols) -> bool:
@@ -228,7 +234,7 @@ def _restrict(axes: dict[str, Axis], program: ir.OpView, symbols: Symbols) -> No
         if isinstance(op, tile.StoreOp | tile.AtomicOp | tile.PrintOp):
             for label in used - set(labels_of(op.operands)):
                 axes[label].is_parallel = False
-        for label in filter(None, [ended_axis(op) or scanned_axis(op)]):
+        for label in axes.keys() & extents(op, Kind.REDUCED, Kind.SCANNED):
             axes[label].is_parallel = False
     needs = [*(need for op in ops for need in _needs_of(op)), *_hazards(program, symbols)]
     for op, labels, reason, is_lane_wise in needs:
@@ -261,21 +267,15 @@ def _needs_of(op: ir.OpView) -> Iterator[Need]:
     for result in op.results:
         shape = shape_of(result.type)
         yield op, [n for n in shape if shape.count(n) > 1], "one tile spans it twice", False
-    match op:
-        case tile.GatherOp() | tile.CustomCombinerOp() if not ended_axis(op):
-            extent = shape_of(op.operands[0].type)[op.axis.value]
-            yield op, [extent], f"{op.name} moves values along it", False
-        case tile.ReshapeOp():
-            _, old, new = op.axis_map
-            extents = [shape_of(op.source.type)[axis] for axis in old]
-            extents += [shape_of(op.tile.type)[axis] for axis in new]
-            yield op, extents, "a reshape regroups it", False
-        case scf.ForOp() | scf.WhileOp() | scf.IfOp():
-            yield op, labels_of(op.results), "a loop or a branch gives a tile that spans it", True
-        case tile.AtomicOp() if is_used(op.previous):
-            yield op, labels_of(op.results), "the result of an atomic spans it", True
-        case tile.LoadOp() if "volatile" in op.attributes:
-            yield op, labels_of(op.results), "a volatile load spans it", True
+    combined = extents(op, Kind.REDUCED, Kind.SCANNED, Kind.INDIVISIBLE)
+    if combined and not (ended_axis(op) or scanned_axis(op)):
+        yield op, combined, f"{op.name} moves values along it", False
+    if rules(op).is_control_flow:
+        yield op, labels_of(op.results), "a loop or a branch gives a tile that spans it", True
+    elif any(map(is_used, op.results)) and Effect.WRITE in effects(op):
+        # A loop over it would repeat the effect wherever the result is needed.
+        what = "a volatile load" if "volatile" in op.attributes else "the result of an atomic"
+        yield op, labels_of(op.results), f"{what} spans it", True
 
 
 def _hazards(program: ir.OpView, symbols: Symbols) -> Iterator[Need]:

@@ -9,8 +9,7 @@ from typing import Any
 
 from tilewright.core.mlir import func, ir, scf
 from tilewright.ir import tile
-
-ELEMENTWISE_PREFIXES = ("arith.", "math.", "tile.libdevice", "tile.inline_asm")
+from tilewright.ir.interface import Effect, rules
 
 
 def blocks_of(op: ir.OpView) -> list[ir.Block]:
@@ -60,7 +59,7 @@ def is_on_host(value: ir.Value) -> bool:
 
 
 def is_elementwise(op: ir.OpView) -> bool:
-    return bool(op.name.startswith(ELEMENTWISE_PREFIXES))
+    return rules(op).is_elementwise
 
 
 def is_used(value: ir.Value) -> bool:
@@ -196,6 +195,7 @@ def _feeds_only(value: ir.Value, end: ir.OpView, position: int) -> bool:
 
 def is_removable(op: ir.OpView) -> bool:
     """Whether `op` only gives values, and has no control flow."""
-    has_effect = isinstance(op, tile.AtomicOp | tile.AssumeOp) or "volatile" in op.attributes
-    is_ours = op.name.startswith(("tile.", *ELEMENTWISE_PREFIXES))
-    return bool(is_ours and len(op.results) and not has_effect)
+    record = rules(op)
+    return bool(len(op.results)) and not (
+        record.is_control_flow or Effect.WRITE in record.effects(op)
+    )

@@ -13,14 +13,12 @@ from tilewright.builder import Value, shapes
 from tilewright.builder.values import Sizes
 from tilewright.core.mlir import ir, scf
 from tilewright.ir import tile
-from tilewright.ir.attributes import from_attribute, to_attribute
+from tilewright.ir.attributes import to_attribute
 from tilewright.ir.declare import create
+from tilewright.ir.interface import batched
 from tilewright.ir.types import Extent, shape_of, with_shape
 
-_LANE_WISE = (tile.LibdeviceOp, tile.InlineAsmOp, tile.MaskOp, tile.FillOp, tile.MergeOp)
-_ALONG_AN_AXIS = (tile.CombinerOp, tile.CustomCombinerOp, tile.GatherOp)
 _CONTROL = (scf.ForOp, scf.WhileOp, scf.YieldOp, scf.ConditionOp)
-_MOVES = (tile.BroadcastOp, tile.TransposeOp, tile.ReshapeOp)
 
 
 class Unbatchable(BaseException):
@@ -102,10 +100,7 @@ class Batch:
         elif isinstance(op, _CONTROL):
             if self._axes_of(list(op.operands)[: len(op.operands) - len(_joins(op))]):
                 raise Unbatchable  # The turns of a loop differ from one position to the next.
-        elif isinstance(op.parent.opview, tile.CustomCombinerOp) or not (
-            op.name.startswith(("arith.", "math."))
-            or isinstance(op, (*_LANE_WISE, *_ALONG_AN_AXIS, *_MOVES, tile.AssertOp))
-        ):
+        elif isinstance(op.parent.opview, tile.CustomCombinerOp) or batched(op, 1) is None:
             raise Unbatchable
 
     def _rewrite(self, op: ir.OpView) -> None:
@@ -118,13 +113,9 @@ class Batch:
             del wanted[1]
         for position, own in wanted.items():
             op.operands[position] = self._lifted(op.operands[position], own)
-        if isinstance(op, _ALONG_AN_AXIS):
-            op.attributes["axis"] = to_attribute(op.axis.value + len(axes))
-        elif isinstance(op, tile.BroadcastOp | tile.TransposeOp):
-            name = "axes" if isinstance(op, tile.BroadcastOp) else "order"
-            moved = (axis + len(axes) for axis in from_attribute(op.attributes[name]))
-            op.attributes[name] = to_attribute([*range(len(axes)), *moved])
-        elif isinstance(op, tile.DotOp):
+        for name, value in (batched(op, len(axes)) or {}).items():
+            op.attributes[name] = to_attribute(value)
+        if isinstance(op, tile.DotOp):
             self._axes[_stack_rows(op)] = axes
 
     def _lifted(self, value: ir.Value, axes: frozenset[int]) -> ir.Value:

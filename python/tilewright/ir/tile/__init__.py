@@ -1,5 +1,6 @@
 """The `tile` dialect: views, tiles and launches."""
 
+from tilewright.ir import upstream  # noqa: F401  (It registers the rules of the other dialects.)
 from tilewright.ir.tile.compute import (
     COMBINERS,
     DOT_PRECISIONS,

@@ -1,6 +1,6 @@
 """Ops that compute on tiles, beyond what `arith` and `math` have."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -17,7 +17,15 @@ from tilewright.ir.declare import (
     Writes,
     expect,
 )
-from tilewright.ir.tile.dialect import TileOp, expect_axis, expect_flag, expect_tiles
+from tilewright.ir.interface import Axes, Kind
+from tilewright.ir.tile.dialect import (
+    AlignedOp,
+    ElementwiseOp,
+    TileOp,
+    expect_axis,
+    expect_flag,
+    expect_tiles,
+)
 from tilewright.ir.types import dtype_of, element_of, shape_of, with_shape
 
 DOT_PRECISIONS = ("ieee", "tf32", "tf32x3")
@@ -28,6 +36,11 @@ class MixedOp(TileOp, mixed=["inputs", "outputs"]):
 
 
 class MixedSinkOp(TileOp, mixed=["inputs"]):
+    def indexing(self) -> Axes:
+        return Axes.unrelated(self, Kind.PARALLEL)
+
+
+class MixedElementwiseOp(ElementwiseOp, mixed=["inputs", "outputs"]):
     pass
 
 
@@ -81,6 +94,15 @@ class DotOp(TileOp, name="dot", traits=[Pure], overhang="own"):
     rhs: Operand
     accumulator: Operand
 
+    def indexing(self) -> Axes:
+        *batch, row, column, depth = range(len(shape_of(self.tile.type)) + 1)
+        result = (*batch, row, column)
+        operands = (*batch, row, depth), (*batch, depth, column), result
+        return Axes((*[Kind.PARALLEL] * depth, Kind.REDUCED), operands, (result,))
+
+    def batched(self, count: int) -> Mapping[str, object] | None:
+        return {} if len(shape_of(self.tile.type)) + count <= 3 else None
+
     def check(self) -> None:
         expect_tiles(self.tile, *self.operands)
         lhs, rhs = shape_of(self.lhs.type), shape_of(self.rhs.type)
@@ -109,6 +131,9 @@ class CombinerOp(TileOp, traits=[Pure], overhang="own"):
     def identity(self) -> float:
         return COMBINERS[self.combiner.value].identity(dtype_of(self.source.type))
 
+    def batched(self, count: int) -> Mapping[str, object]:
+        return {"axis": self.axis.value + count}
+
     def check(self) -> None:
         expect_tiles(self.tile, self.source)
         name, dtype = self.combiner.value, dtype_of(self.source.type)
@@ -128,14 +153,23 @@ class ReduceOp(CombinerOp, name="reduce"):
         %sums = "tile.reduce"(%x) {combiner = "addf", axis = 1} : (tensor<4x8xf32>) -> tensor<4xf32>
     """
 
+    def indexing(self) -> Axes:
+        return Axes.aligned(self, {self.axis.value: Kind.REDUCED})
+
 
 class ScanOp(CombinerOp, name="scan"):
     """Combine each lane with the data lanes before it, or after it if `reverse` is true."""
+
+    def indexing(self) -> Axes:
+        return Axes.aligned(self, {self.axis.value: Kind.SCANNED})
 
 
 class CustomCombinerOp(MixedOp, traits=[Pure], overhang="own"):
     axis: ir.IntegerAttr
     body: ir.Region
+
+    def batched(self, count: int) -> Mapping[str, object]:
+        return {"axis": self.axis.value + count}
 
     def check(self) -> None:
         sources = list(self.operands)
@@ -160,9 +194,15 @@ class ReduceWithOp(CustomCombinerOp, name="reduce_with"):
     no data lanes to combine is overhang.
     """
 
+    def indexing(self) -> Axes:
+        return Axes.aligned(self, {self.axis.value: Kind.REDUCED})
+
 
 class ScanWithOp(CustomCombinerOp, name="scan_with"):
     """Scan several tiles together with an associative `body`. It takes `reverse` as `scan` does."""
+
+    def indexing(self) -> Axes:
+        return Axes.aligned(self, {self.axis.value: Kind.SCANNED})
 
 
 class YieldOp(MixedSinkOp, name="yield", traits=[Pure, ir.IsTerminatorTrait], overhang="ignored"):
@@ -172,7 +212,7 @@ class YieldOp(MixedSinkOp, name="yield", traits=[Pure, ir.IsTerminatorTrait], ov
         expect(isinstance(self.parent.opview, CustomCombinerOp), "must end a combiner's body")
 
 
-class LibdeviceOp(TileOp, name="libdevice", traits=[Pure], overhang="spreads"):
+class LibdeviceOp(ElementwiseOp, name="libdevice"):
     """An elementwise function of f32 or f64 for which upstream has no op."""
 
     tile: Result
@@ -191,7 +231,7 @@ class LibdeviceOp(TileOp, name="libdevice", traits=[Pure], overhang="spreads"):
         )
 
 
-class InlineAsmOp(MixedOp, name="inline_asm", traits=[Pure], overhang="spreads"):
+class InlineAsmOp(MixedElementwiseOp, name="inline_asm"):
     """Apply PTX to each group of `pack` lanes, with LLVM's `constraints`.
 
     The optional `reference` names the Python function that the interpreter runs instead.
@@ -224,7 +264,7 @@ class PrintOp(MixedSinkOp, name="print", traits=[Writes], overhang="ignored"):
         )
 
 
-class AssertOp(TileOp, name="assert", traits=[ReadsAndWrites], overhang="own"):
+class AssertOp(AlignedOp, name="assert", traits=[ReadsAndWrites], overhang="own"):
     """Stop with `message` unless every data lane of `condition` is true.
 
     Outside a grid it is checked on the host, before anything is launched.

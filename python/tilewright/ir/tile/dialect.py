@@ -1,13 +1,15 @@
 """The dialect and its types."""
 
-from typing import Any, Literal, TypeAlias, cast
+from collections.abc import Mapping
+from typing import Any, cast
 
 from tilewright.core import dtypes
 from tilewright.core.dtypes import DType
 from tilewright.core.mlir import ext, ir
 from tilewright.ir.attributes import from_attribute, get_attribute, to_attribute
 from tilewright.ir.caching import by_type
-from tilewright.ir.declare import Op, expect
+from tilewright.ir.declare import Op, Pure, Reads, ReadsAndWrites, Writes, expect
+from tilewright.ir.interface import RULES, Axes, Effect, Overhang, Rules
 from tilewright.ir.types import Extent, is_tile
 
 
@@ -15,20 +17,58 @@ class Tile(ext.Dialect, name="tile"):  # type: ignore[call-arg]
     """Programs over views of arrays and over tiles, with `arith`, `math`, `scf` and `func`."""
 
 
-Overhang: TypeAlias = Literal["spreads", "ignored", "own"]
-"""What an op does with overhang: its results get that of every operand, lane by lane; no result
-depends on it; or `tile-mask-padding` has a rule for the op."""
+_EFFECTS = {Pure: Effect.NONE, Reads: Effect.READ, Writes: Effect.WRITE, ReadsAndWrites: Effect.ANY}
 
 
 class TileOp(Op, dialect=Tile):
-    OVERHANG = cast("Overhang | None", None)  # An annotation here would declare a field.
+    """An op that declares its `Rules`, as members. The bases below supply the usual ones."""
+
+    # An annotation here would declare a field.
+    OVERHANG = cast("Overhang | None", None)
+    IS_ELEMENTWISE = False
 
     def __init_subclass__(cls, overhang: Overhang | None = None, **options: Any) -> None:
         if overhang is not None:
             cls.OVERHANG = overhang
-        if "name" in options and cls.OVERHANG is None:
-            raise TypeError(f"tile.{options['name']} must say what it does with overhang")
+        if name := options.get("name"):
+            traits = [*getattr(cls, "_traits", ()), *options.get("traits", ())]
+            declared = [_EFFECTS[trait] for trait in traits if trait in _EFFECTS]
+            missing = [member for member in ("indexing",) if not hasattr(cls, member)]
+            missing += ["`overhang=`"] * (cls.OVERHANG is None)
+            missing += ["its effects, as a trait"] * (not declared)
+            if missing or cls.OVERHANG is None:
+                raise TypeError(f"tile.{name} must declare {', '.join(missing)}")
+            cls.EFFECTS = declared[-1]
+            RULES[cls] = Rules(
+                cls.indexing, cls.effects, cls.OVERHANG, cls.batched, cls.IS_ELEMENTWISE
+            )
         super().__init_subclass__(**options)
+
+    def effects(self) -> Effect:
+        """By default, what its trait tells MLIR."""
+        return self.EFFECTS
+
+    def batched(self, count: int) -> Mapping[str, object] | None:
+        return None
+
+
+class ScalarOp(TileOp):
+    """It takes and gives no tiles: only scalars, views and the like."""
+
+    indexing = Axes.aligned
+
+
+class AlignedOp(TileOp):
+    """Its tiles have one shape, and it treats each position alone."""
+
+    indexing = Axes.aligned
+
+    def batched(self, count: int) -> Mapping[str, object] | None:
+        return {}
+
+
+class ElementwiseOp(AlignedOp, traits=[Pure], overhang="spreads"):
+    IS_ELEMENTWISE = True
 
 
 class ViewType(Tile.Type, name="view"):  # type: ignore[call-arg, name-defined]

@@ -11,7 +11,8 @@ from collections.abc import Sequence
 from tilewright.core.mlir import ir
 from tilewright.ir.attributes import from_attribute
 from tilewright.ir.declare import Operand, Pure, Result, Writes, expect
-from tilewright.ir.tile.dialect import TileOp, expect_view
+from tilewright.ir.interface import Axes, Effect
+from tilewright.ir.tile.dialect import ScalarOp, expect_view
 from tilewright.ir.tile.shapes import ShapeOp
 from tilewright.ir.types import shape_of
 
@@ -45,6 +46,8 @@ class RestrideOp(ShapeOp, name="restride"):
     offset: ir.IntegerAttr
     strides: ir.ArrayAttr
 
+    indexing = Axes.unrelated
+
     def check_shapes(self, source: tuple[object, ...], result: tuple[object, ...]) -> None:
         shape, lanes = array_shape(self.tile.type), math.prod(array_shape(self.source.type))
         reaches = [
@@ -54,11 +57,14 @@ class RestrideOp(ShapeOp, name="restride"):
         expect(0 in shape or 0 <= low <= high < lanes, "reaches outside its source")
 
 
-class BufferOp(TileOp, name="buffer", traits=[Writes], overhang="ignored"):
+class BufferOp(ScalarOp, name="buffer", traits=[Writes], overhang="ignored"):
     """A new array of a graph, with any contents. Its `strides` leave no gaps."""
 
     array: Result
     strides: ir.ArrayAttr
+
+    def effects(self) -> Effect:
+        return Effect.ALLOCATE
 
     def check(self) -> None:
         expect_view(self.array.type)
@@ -67,7 +73,7 @@ class BufferOp(TileOp, name="buffer", traits=[Writes], overhang="ignored"):
         _integers(self.strides, len(shape))
 
 
-class WindowOp(TileOp, name="window", traits=[Pure], overhang="ignored"):
+class WindowOp(ScalarOp, name="window", traits=[Pure], overhang="ignored"):
     """The memory of a graph's array under another `shape`, `offset` and `strides`, in elements.
 
     The result may have labels for its sizes, as the kernel that takes it does.
@@ -88,7 +94,7 @@ class WindowOp(TileOp, name="window", traits=[Pure], overhang="ignored"):
             _integers(attribute, len(self.view.type.levels[0]))
 
 
-class FreeOp(TileOp, name="free", traits=[Writes], overhang="ignored"):
+class FreeOp(ScalarOp, name="free", traits=[Writes], overhang="ignored"):
     """A graph has no more use for `array`, and lets go of it."""
 
     array: Operand

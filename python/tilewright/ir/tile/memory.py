@@ -14,9 +14,11 @@ from tilewright.ir.declare import (
     Writes,
     expect,
 )
+from tilewright.ir.interface import Axes, Effect
 from tilewright.ir.tile.dialect import (
     DescriptorType,
     PointerType,
+    ScalarOp,
     TileOp,
     expect_element,
     expect_tiles,
@@ -49,6 +51,8 @@ class AccessOp(TileOp, overhang="own"):
 
     After `tile-lower-views`, `array` is a pointer, and the one index is an offset in elements.
     """
+
+    indexing = Axes.aligned
 
     @remembered
     def check_access(self) -> None:
@@ -100,6 +104,9 @@ class LoadOp(AccessOp, name="load", traits=[Reads]):
     indices: Sequence[Operand]
     mask: Operand | None = None
     other: Operand | None = None
+
+    def effects(self) -> Effect:
+        return Effect.ANY if "volatile" in self.attributes else Effect.READ
 
     def check(self) -> None:
         self.check_access()
@@ -165,6 +172,8 @@ class AtomicOp(AccessOp, name="atomic", traits=[ReadsAndWrites]):
 
 
 class BulkOp(TileOp, overhang="ignored"):
+    indexing = Axes.unrelated
+
     def check(self) -> None:
         expect(isinstance(self.descriptor.type, DescriptorType), "expects a descriptor")
         expect_tiles(self.tile)
@@ -194,5 +203,5 @@ class BulkStoreOp(BulkOp, name="bulk_store", traits=[Writes]):
     corner: Sequence[ext.Operand[ir.IntegerType[32]]]
 
 
-class BarrierOp(TileOp, name="barrier", traits=[ReadsAndWrites], overhang="ignored"):
+class BarrierOp(ScalarOp, name="barrier", traits=[ReadsAndWrites], overhang="ignored"):
     """Wait until all the threads of this program have finished their earlier accesses."""

@@ -1,12 +1,14 @@
 """Ops that make tiles, move their lanes, or say which lanes are overhang."""
 
 import math
+from collections.abc import Mapping
 
 from tilewright.core.mlir import ir
 from tilewright.ir.attributes import from_attribute
 from tilewright.ir.caching import remembered
 from tilewright.ir.declare import Operand, Pure, Result, expect
-from tilewright.ir.tile.dialect import TileOp, expect_axis, expect_order, expect_tiles
+from tilewright.ir.interface import Axes, Kind
+from tilewright.ir.tile.dialect import AlignedOp, TileOp, expect_axis, expect_order, expect_tiles
 from tilewright.ir.types import element_of, integer, shape_of, with_element
 
 
@@ -14,6 +16,8 @@ class IotaOp(TileOp, name="iota", traits=[Pure], overhang="ignored"):
     """The integers 0, 1, 2 and so on, as a tile of rank 1."""
 
     tile: Result
+
+    indexing = Axes.aligned
 
     def check(self) -> None:
         expect_tiles(self.tile)
@@ -42,6 +46,15 @@ class BroadcastOp(ShapeOp, name="broadcast"):
 
     axes: ir.ArrayAttr
 
+    def indexing(self) -> Axes:
+        shape = shape_of(self.tile.type)
+        given = zip(from_attribute(self.axes), shape_of(self.source.type), strict=True)
+        source = tuple(axis if size == shape[axis] else None for axis, size in given)
+        return Axes((Kind.PARALLEL,) * len(shape), (source,), (tuple(range(len(shape))),))
+
+    def batched(self, count: int) -> Mapping[str, object]:
+        return {"axes": _after_batch(self.axes, count)}
+
     def check_shapes(self, source: tuple[object, ...], result: tuple[object, ...]) -> None:
         axes = from_attribute(self.axes)
         expect(result, "gives a tile, not a scalar")
@@ -57,6 +70,13 @@ class TransposeOp(ShapeOp, name="transpose"):
     """Reorder axes: axis `i` of the result is axis `order[i]` of the source."""
 
     order: ir.ArrayAttr
+
+    def indexing(self) -> Axes:
+        order = from_attribute(self.order)
+        return Axes((Kind.PARALLEL,) * len(order), (tuple(range(len(order))),), (order,))
+
+    def batched(self, count: int) -> Mapping[str, object]:
+        return {"order": _after_batch(self.order, count)}
 
     def check_shapes(self, source: tuple[object, ...], result: tuple[object, ...]) -> None:
         order = expect_order(self.order, len(source))
@@ -82,6 +102,18 @@ class ReshapeOp(ShapeOp, name="reshape"):
                 del old[end], new[end]
         return kept, old, new
 
+    def indexing(self) -> Axes:
+        kept, old, new = self.axis_map
+        before = {axis: loop for loop, axis in enumerate([*kept, *old])}
+        after = {to: before[axis] for axis, to in kept.items()}
+        after |= {axis: loop for loop, axis in enumerate(new, len(before))}
+        source, result = (range(len(shape_of(v.type))) for v in (self.source, self.tile))
+        kinds = (Kind.PARALLEL,) * len(kept) + (Kind.INDIVISIBLE,) * len(old + new)
+        return Axes(kinds, (tuple(map(before.get, source)),), (tuple(map(after.get, result)),))
+
+    def batched(self, count: int) -> Mapping[str, object]:
+        return {}
+
     def check_shapes(self, source: tuple[int, ...], result: tuple[int, ...]) -> None:
         if all(isinstance(n, int) for n in source + result):
             expect(math.prod(source) == math.prod(result), "must keep the number of lanes")
@@ -98,6 +130,14 @@ class GatherOp(ShapeOp, name="gather"):
     indices: Operand
     axis: ir.IntegerAttr
 
+    def indexing(self) -> Axes:
+        loops = tuple(range(rank := len(shape_of(self.tile.type))))
+        source = tuple(rank if loop == self.axis.value else loop for loop in loops)
+        return Axes((*[Kind.PARALLEL] * rank, Kind.INDIVISIBLE), (source, loops), (loops,))
+
+    def batched(self, count: int) -> Mapping[str, object]:
+        return {"axis": self.axis.value + count}
+
     def check_shapes(self, source: tuple[object, ...], result: tuple[object, ...]) -> None:
         axis = expect_axis(self.axis, len(source))
         index_types = [with_element(self.tile.type, integer(bits)) for bits in (32, 64)]
@@ -109,7 +149,7 @@ class GatherOp(ShapeOp, name="gather"):
         )
 
 
-class OverhangOp(TileOp, traits=[Pure], overhang="own"):
+class OverhangOp(AlignedOp, traits=[Pure], overhang="own"):
     """`tile-mask-padding` turns these ops into selects."""
 
     tile: Result
@@ -144,3 +184,7 @@ class MergeOp(OverhangOp, name="merge"):
     """
 
     previous: Operand
+
+
+def _after_batch(axes: ir.ArrayAttr, count: int) -> list[int]:
+    return [*range(count), *(axis + count for axis in from_attribute(axes))]

@@ -16,13 +16,13 @@ from tilewright.core.symbolic import Expr, Size
 from tilewright.ir.attributes import from_attribute, get_attribute
 from tilewright.ir.caching import remembered
 from tilewright.ir.declare import Operand, Pure, Result, create, expect
-from tilewright.ir.tile.dialect import TileOp, ViewType, expect_view
+from tilewright.ir.tile.dialect import ScalarOp, ViewType, expect_view
 
 I64 = ir.IntegerType[64]
 DYNAMIC = "?"
 
 
-class ViewOp(TileOp, traits=[Pure], overhang="spreads"):
+class ViewOp(ScalarOp, traits=[Pure], overhang="spreads"):
     view: Result
     source: Operand
     parameters: Sequence[ext.Operand[I64]]

@@ -1,0 +1,145 @@
+"""What every op declares, and how passes and analyses ask.
+
+A `tile` op declares its rules as members of its class. Those of `arith`, `math`, `scf` and `func`
+are rows in `ir/upstream.py`. An op that has declared nothing gets the most careful answers.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from enum import Enum, Flag, auto
+from itertools import count, islice
+from typing import Any, Literal, NamedTuple, Self, TypeAlias
+
+from tilewright.core.mlir import ir
+from tilewright.ir.types import Extent, shape_of
+
+
+class Kind(Enum):
+    """What an op does along one of its loops, and so whether the loop can be cut into tiles."""
+
+    PARALLEL = auto()
+    """Each position is computed alone."""
+    REDUCED = auto()
+    """All positions are combined, in any order. No result spans it."""
+    SCANNED = auto()
+    """Each position is combined with those on one side of it."""
+    INDIVISIBLE = auto()
+    """The op needs all of it at once."""
+
+
+IndexMap: TypeAlias = tuple[int | None, ...]
+"""The loop that each axis of a value follows, or `None` for an axis of size 1 that follows none.
+A scalar and a view have no axes here."""
+
+
+class Axes(NamedTuple):
+    """An op as a nest of loops. Axes that follow one loop have one size.
+
+    A dot is `Axes((PARALLEL, PARALLEL, REDUCED), ((0, 2), (2, 1), (0, 1)), ((0, 1),))`.
+    """
+
+    kinds: tuple[Kind, ...]
+    operands: tuple[IndexMap, ...]
+    results: tuple[IndexMap, ...]
+
+    @classmethod
+    def aligned(cls, op: ir.OpView, along: Mapping[int, Kind] | None = None) -> Self:
+        """Axis `i` of every tile follows loop `i`, which is parallel unless it is in `along`."""
+        ranks = [len(shape_of(value.type)) for value in op.operands]
+        result_ranks = [len(shape_of(type)) for type in op.results.types]
+        loops = range(max(ranks + result_ranks, default=0))
+        kinds = tuple((along or {}).get(loop, Kind.PARALLEL) for loop in loops)
+        kept = tuple(loop for loop in loops if kinds[loop] is not Kind.REDUCED)
+        operands = tuple(tuple(loops[:rank]) for rank in ranks)
+        return cls(kinds, operands, tuple(kept[:rank] for rank in result_ranks))
+
+    @classmethod
+    def unrelated(cls, op: ir.OpView, kind: Kind = Kind.INDIVISIBLE) -> Self:
+        """Each axis of each tile follows a loop of its own."""
+        loops = count()
+
+        def maps(values: Iterable[ir.Value]) -> tuple[IndexMap, ...]:
+            return tuple(tuple(islice(loops, len(shape_of(value.type)))) for value in values)
+
+        operands, results = maps(op.operands), maps(op.results)
+        return cls((kind,) * next(loops), operands, results)
+
+    def places(self, operand: int = 0, result: int = 0) -> dict[int, int]:
+        """The axis of a result that each axis of an operand becomes, if it becomes one."""
+        target, loops = self.results[result], enumerate(self.operands[operand])
+        return {axis: target.index(n) for axis, n in loops if n is not None and n in target}
+
+    def along(self, kind: Kind, operand: int = 0) -> list[int]:
+        """The axes of an operand that follow a loop of this kind."""
+        loops = enumerate(self.operands[operand])
+        return [axis for axis, n in loops if n is not None and self.kinds[n] is kind]
+
+
+class Effect(Flag):
+    NONE = 0
+    READ = auto()
+    WRITE = auto()
+    """To memory, or anything else that can be seen: printing, stopping, a promise to passes."""
+    ALLOCATE = auto()
+    ANY = READ | WRITE
+
+
+Overhang: TypeAlias = Literal["spreads", "ignored", "own"]
+"""What an op does with out-of-bounds elements: they follow its axes into its results; no result
+depends on them; or `tile-mask-padding` has a rule for the op."""
+
+
+@dataclass(frozen=True, slots=True)
+class Rules:
+    """The record of one kind of op. Each function takes the op first."""
+
+    indexing: Callable[[Any], Axes] = Axes.unrelated
+    effects: Callable[[Any], Effect] = lambda op: Effect.ANY
+    overhang: Overhang = "own"
+    batched: Callable[[Any, int], Mapping[str, object] | None] = lambda op, count: None
+    is_elementwise: bool = False
+    """Whether each element of its results follows from the same element of its operands."""
+    is_control_flow: bool = False
+    """Whether it is a loop, a branch or the end of their bodies."""
+
+
+RULES: dict[type, Rules] = {}
+"""By the op's Python class, which is far cheaper to ask for than its name."""
+
+UNDECLARED = Rules()
+
+
+def rules(op: ir.OpView | ir.Block) -> Rules:
+    return RULES.get(type(op), UNDECLARED)
+
+
+def axes(op: ir.OpView) -> Axes:
+    return rules(op).indexing(op)
+
+
+def effects(op: ir.OpView) -> Effect:
+    """With those of the ops inside it."""
+    return rules(op).effects(op)
+
+
+def batched(op: ir.OpView, count: int) -> Mapping[str, object] | None:
+    """The attributes that change if every operand and result gets `count` more axes in front.
+
+    The new axes are parallel. It gives `None` if the op cannot take them.
+    """
+    return rules(op).batched(op, count)
+
+
+def extents(op: ir.OpView, *kinds: Kind) -> list[Extent]:
+    """The size of each loop of `op` that is of one of these kinds."""
+    record = rules(op)
+    if record.indexing == Axes.aligned and Kind.PARALLEL not in kinds:
+        return []
+    own, operands, results = record.indexing(op)
+    wanted = [loop for loop, kind in enumerate(own) if kind in kinds]
+    if not wanted:
+        return []
+    sizes: dict[int | None, Extent] = {}
+    for value, loops in zip((*op.operands, *op.results), operands + results, strict=True):
+        sizes.update(zip(loops, shape_of(value.type), strict=True))
+    return [sizes[loop] for loop in wanted]
