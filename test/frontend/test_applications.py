@@ -187,3 +187,31 @@ def test_sizes_share_a_variant():
     kernel = tiled(application, (np.empty((1, 1)),) * 2, (1, -1))
     texts = {kernel._specialize(np.empty((3, n)), np.empty((3, n)))[0] for n in (33, 39, 41, 63)}
     assert len(texts) == 1
+
+
+def test_a_constant_among_the_tensors_goes_to_the_arrangement(backend):
+    def arrangement(x, part, out, size):
+        return x[part].tile((size,)), out.tile((size,))
+
+    def application(x, out):
+        out = x
+
+    kernel = tw.make(arrangement, application, (Tensor(1), slice(1, 4), Tensor(1), 2))
+    backend.run(kernel, np.arange(6), out := np.zeros(3, np.int64))
+    assert out.tolist() == [1, 2, 3]
+
+
+def test_int_and_float_stand_for_every_type_of_their_kind(backend):
+    @tw.jit
+    def scale(
+        x: Tensor(1, dtype=int).tile((2,)),
+        factor: Tensor(0, dtype=float),
+        out: Tensor(1, dtype=float).tile((2,)),
+    ):
+        out = x * factor
+
+    for integer, real in (np.int32, np.float16), (np.uint8, np.float64):
+        backend.run(scale, np.arange(3, dtype=integer), 0.5, out := np.zeros(3, real))
+        assert out.tolist() == [0, 0.5, 1]
+    with pytest.raises(tw.Error, match="'x' must have an integer dtype, not float64"):
+        scale(np.ones(3), 0.5, out)

@@ -1,11 +1,14 @@
 """A fused function does to its arguments and its surroundings what the plain function does."""
 
 import collections
+import contextvars
 import dataclasses
 import functools
+import io
 import itertools
 import logging
 import numbers
+import queue
 import random
 import time
 import types
@@ -372,3 +375,83 @@ def test_numpy_scalars_on_the_left_stay_numbers():
     x = np.float16([0.1, 3])
     fused = tw.fuse(lambda x: (np.float64(2) * x, np.float64(0.1) == x, np.arange(2) < x))
     assert plain(fused(x)) == plain((2 * x, x == 0.1, np.arange(2) < x))
+
+
+def test_an_object_with_a_hidden_state_is_asked_at_each_call():
+    waiting, text, variable = queue.SimpleQueue(), io.StringIO(), contextvars.ContextVar("step")
+    functions = [
+        lambda x: x + waiting.get(),
+        lambda x: x + text.write("ab") * 0 + text.tell() // 2,
+        lambda x: x + variable.get(),
+    ]
+    functions = [*map(tw.fuse, functions)]
+    for step in (1, 2, 3):
+        waiting.put(step), variable.set(step)
+        assert [function(np.zeros(1)).item() for function in functions] == [step] * 3
+
+
+def test_pytorchs_modes_are_seen():
+    torch = pytest.importorskip("torch")
+    fused = tw.fuse(lambda x: x * (2 if torch.is_grad_enabled() else 3))
+    for is_enabled in (True, False, True):
+        with torch.set_grad_enabled(is_enabled):
+            assert fused(torch.ones(1)).item() == (2 if is_enabled else 3)
+
+
+@pytest.mark.parametrize("array", ["cpu", "cuda"], indirect=True)
+@pytest.mark.parametrize(
+    "derive",
+    [
+        lambda w: (1 + w)[1:].exp2().sum(),
+        lambda w: w.sum().item(),
+        lambda w: (w * 2).add_(1),
+        lambda w: w[w > 2].sum(),
+    ],
+)
+def test_a_write_that_moves_no_version_counter_is_seen(array, derive):
+    weight = array([0, 1, 2])
+
+    def function(x):
+        return x + derive(weight)
+
+    fused = tw.fuse(function)
+    for _ in range(3):
+        assert fused(array([1, 2, 3])).tolist() == function(array([1, 2, 3])).tolist()
+        weight.data.add_(1)
+
+
+def test_computing_with_a_captured_array_keeps_the_trace(array, monkeypatch):
+    weight = array([1, 2])
+    fused = tw.fuse(lambda x: x * (1 + weight))
+    fused(array([1, 1]))
+    monkeypatch.delattr(type(fused), "_trace_and_run")
+    assert fused(array([2, 2])).tolist() == [4, 6]
+
+
+def test_an_array_that_is_passed_twice_is_one(array):
+    def function(q, k):
+        q += 1
+        return k * (2 if q is k else 3)
+
+    fused, x = tw.fuse(function), array([1])
+    assert [fused(x, other).item() for other in (x, array([1]), x)] == [4, 3, 8]
+
+
+def test_duck_typing_sees_a_float():
+    fused = tw.fuse(lambda x, scale: x * (scale[0] if hasattr(scale, "shape") else scale))
+    assert [fused(np.ones(1), scale).item() for scale in (2.0, 3.0, np.full(2, 4.0))] == [2, 3, 4]
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda x, scale: x * {0.5: 2}.get(scale, 1), "cannot look up a number"),
+        (lambda x, scale: x * (scale in {0.5, 1.0}), "cannot look up a number"),
+        (lambda x, scale: x * hasattr(x, "nbytes"), "no attribute `nbytes`"),
+        (lambda x, scale: x * getattr(x + 1, "itemsize", 1), "no attribute `itemsize`"),
+    ],
+)
+def test_a_question_that_would_get_the_wrong_answer_is_refused(array, function, message):
+    with pytest.raises(tw.Error, match=message) as caught:
+        tw.fuse(function)(array([1]), 0.5)
+    assert caught.value.spans[0].file == __file__

@@ -157,7 +157,7 @@ def test_a_kernel_writes_an_argument(backend):
     np.testing.assert_array_equal(backend.call(function, x, out), 2 * x[::-1] + 0.5)
     np.testing.assert_array_equal(out, 4 * x + 2)
     with pytest.raises(tw.Error, match="overlaps another"):
-        backend.call(function, x, x)
+        function(x, x[::-1])
 
 
 def test_fused_functions_call_each_other(x):

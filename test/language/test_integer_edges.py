@@ -53,6 +53,17 @@ def test_a_wide_scalar_is_taken_where_nothing_wraps(backend):
     assert results == [[301, 200], [1, -100], [0, -1]]
 
 
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint32])
+def test_a_negative_scalar_keeps_its_sign_beside_an_unsigned_tile(backend, dtype):
+    x = np.array([0, 7], dtype)
+    kernel = tw.kernel("n -> n, n")(lambda x, *, k: (tl.maximum(x, k), x // k))
+    largest, quotient = backend.run(kernel, x, k=-2)
+    assert largest.tolist() == [0, 7]
+    assert quotient.tolist() == np.array([0, 7 // -2]).astype(dtype).tolist()
+    with pytest.raises(tw.Error, match="out of range for uint64"):
+        backend.call(kernel, x.astype(np.uint64), k=-2)
+
+
 @tw.kernel("[n], [p] -> [p]")
 def picked(x, picks):
     return tl.gather(x, picks, 0)

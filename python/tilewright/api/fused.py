@@ -20,7 +20,7 @@ from tilewright.core.reporting import for_the_user
 from tilewright.core.sources import ArraySpec
 from tilewright.frontend.bodies import spellings
 from tilewright.frontend.bodies.source import nested_code
-from tilewright.fusion.foreign import NOT_FOR_TRACED_ARRAYS, asks_for_exact_types
+from tilewright.fusion.foreign import NOT_FOR_TRACED_ARRAYS, asks_for_exact_types, no_attribute
 from tilewright.fusion.libraries import describe, is_array
 from tilewright.fusion.recording import Recording, Trace
 from tilewright.fusion.reuse import Programs
@@ -158,8 +158,8 @@ def fuse(function: Callable[..., Any]) -> Fused:
 def _explained(error: Exception) -> Error | None:
     """Python's complaint in our words, if it is that a traced array was taken for a real one."""
     if isinstance(error, AttributeError) and isinstance(error.obj, Value):
-        message = f"a traced array has no attribute `{error.name}`"
-        remedy = spellings.ATTRIBUTES.get(str(error.name))
+        missing = no_attribute(str(error.name))
+        message, remedy = missing.message, missing.remedy
     elif remedy := spellings.for_keyword(error):
         message = str(error)
     elif re.search(r"\bValue\b", str(error)):

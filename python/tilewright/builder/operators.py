@@ -163,7 +163,8 @@ def binary(symbol: str, left: object, right: object) -> Value:
     elif dtype == dtypes.bool_ and not row.keeps_bools:
         dtype = dtypes.int64 if is_weak else dtypes.int32
     dtype = computable(dtype)
-    rule = {"int": row.signed, "float": row.floats}.get(dtype.kind, row.unsigned)
+    working = _working_dtype(dtype, (lhs, rhs), is_narrow=row.is_narrow)
+    rule = {"int": row.signed, "float": row.floats}.get(working.kind, row.unsigned)
     if rule is None:
         raise Error(f"`{symbol}` needs integers or bools, not {dtype}")
     if symbol in ("//", "%") and rhs.number == 0 and not dtype.is_float:
@@ -175,9 +176,10 @@ def binary(symbol: str, left: object, right: object) -> Value:
             if kept.dtype == dtype and other.number == row.neutral:
                 return replace(kept, is_weak=is_weak)
 
-    working = _working_dtype(dtype, (lhs, rhs), is_narrow=row.is_narrow)
     for operand in (lhs, rhs):
-        if operand is lhs or operand.number is not None or symbol not in ("//", "**", "<<", ">>"):
+        if working == dtype:
+            expect_fit(operand, dtype)
+        elif operand is lhs or operand.number is not None or symbol not in ("//", "**", "<<", ">>"):
             expect_fit(operand, dtype, below=symbol != "max", above=symbol != "min")
     lhs, rhs = cast(lhs, working), cast(rhs, working)
     result = _arith(rule, lhs, rhs) if isinstance(rule, str) else rule(lhs, rhs)

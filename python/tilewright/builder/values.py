@@ -208,6 +208,16 @@ class Value(Operand):
         """In a fused function, `isinstance` also takes it for what it stands for."""
         return Value if (rules := array_rules()) is None else rules.class_of(self)
 
+    def __getattr__(self, name: str) -> Any:
+        if rules := array_rules():
+            rules.check_attribute(self, name)
+        return object.__getattribute__(self, name)
+
+    def __hash__(self) -> int:
+        if self.is_weak and (rules := array_rules()):
+            rules.check_key(self)
+        return id(self) >> 4
+
     @property
     def shape(self) -> tuple[Any, ...]:
         """An `int` for each static axis, and a scalar for any other."""

@@ -56,13 +56,15 @@ def check_input(operation: str, position: int, value: object) -> None:
 
 def _holds_integers(name: str, value: object) -> bool:
     """Whether a size or a shift is given as an array or a range."""
+    if isinstance(value, tuple | list):
+        return any(_holds_integers(name, item) for item in value)
     is_listed = isinstance(value, np.ndarray | range) or pytorch.is_tensor(value)
     return is_listed and name not in RESERVED
 
 
 def _integers(value: Any) -> Any:
-    found = list(value) if isinstance(value, range) else value.tolist()
-    return tuple(found) if isinstance(found, list) else found
+    value = value.tolist() if hasattr(value, "tolist") else value
+    return tuple(map(_integers, value)) if isinstance(value, tuple | list | range) else value
 
 
 def _made(factory: Callable[..., Any], shape: tuple[int, ...], name: str, position: int) -> Any:

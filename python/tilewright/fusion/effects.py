@@ -5,14 +5,17 @@ import itertools
 import operator
 import pickle
 import random
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from types import FrameType
+from types import FrameType, ModuleType
 from typing import Any
 
-from tilewright.fusion.foreign import outside_python, package_of
+from tilewright.frontend.bodies.objects import MUTABLE
+from tilewright.fusion.foreign import is_users, outside_python, package_of
 from tilewright.fusion.inputs import is_unwatched
+from tilewright.fusion.libraries import is_array
 from tilewright.fusion.tracing import FunctionGraph
 from tilewright.runtime.frameworks import pytorch
 
@@ -25,6 +28,12 @@ _VOLATILE = {
     **dict.fromkeys(("print", "input", "open", "TextIOWrapper.write"), "it does input or output"),
 }
 """Native functions that do something else, or something more, at each call."""
+
+_MODES = ("is_grad_enabled", "is_inference_mode_enabled", "get_default_dtype")
+"""PyTorch's functions that tell its global state."""
+
+_WATCHED = (*MUTABLE, tuple, frozenset, type, ModuleType, re.Pattern)
+"""What has no state, or one that is compared."""
 
 
 @contextmanager
@@ -71,8 +80,12 @@ def _generators(objects: list[Any]) -> list[Any]:
 @contextmanager
 def _native_calls(graph: FunctionGraph) -> Iterator[None]:
     def observe(frame: FrameType, event: str, function: Any) -> None:
-        if event == "c_call" and _is_volatile(function, frame):
-            graph.note_effect(_VOLATILE.get(function.__qualname__, _DRAWS))
+        if event != "c_call":
+            return
+        if function.__qualname__ in _MODES and is_users(frame):
+            graph.depend_on_call(function)
+        elif (effect := _effect_of(function, graph)) and _is_for_the_user(frame):
+            graph.note_effect(effect)
             sys.setprofile(None)
 
     if sys.getprofile() is not None:  # A native profiler could not be put back.
@@ -87,9 +100,19 @@ def _native_calls(graph: FunctionGraph) -> Iterator[None]:
             sys.setprofile(None)
 
 
-def _is_volatile(function: Any, frame: FrameType) -> bool:
-    is_listed = function.__qualname__ in _VOLATILE or function.__qualname__.startswith("Random.")
-    return is_listed and package_of(outside_python(frame)) != "tilewright" and not _imports(frame)
+def _effect_of(function: Any, graph: FunctionGraph) -> str | None:
+    """Why a call of a native function cannot be left out next time."""
+    name, owner = function.__qualname__, function.__self__
+    if name in _VOLATILE or name.startswith("Random."):
+        return _VOLATILE.get(name, _DRAWS)
+    if id(owner) not in graph.surroundings.objects or hasattr(object, function.__name__):
+        return None
+    is_watched = isinstance(owner, _WATCHED) or is_array(owner)
+    return None if is_watched else f"it calls {name}, whose object has a hidden state"
+
+
+def _is_for_the_user(frame: FrameType) -> bool:
+    return package_of(outside_python(frame)) != "tilewright" and not _imports(frame)
 
 
 def _imports(frame: FrameType | None) -> bool:

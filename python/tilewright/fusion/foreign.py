@@ -12,6 +12,7 @@ from typing import Any
 import tilewright.builder as build
 from tilewright.builder import Value
 from tilewright.core.errors import Error
+from tilewright.frontend.bodies import spellings
 
 NOT_FOR_TRACED_ARRAYS = (
     "this cannot take the traced arrays of a fused function",
@@ -80,6 +81,15 @@ def package_of(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__")).partition(".")[0]
 
 
+def is_users(frame: FrameType) -> bool:
+    return package_of(outside_python(frame)) not in ("tilewright", "numpy", "torch")
+
+
+def no_attribute(name: str) -> Error:
+    message = f"a traced array has no attribute `{name}`"
+    return Error(message, remedy=spellings.ATTRIBUTES.get(name))
+
+
 def is_type_test(frame: FrameType) -> bool:
     """Whether the user's code reads `__class__` here, itself or by `isinstance` or `match`.
 
@@ -108,7 +118,13 @@ def _type_tests(code: CodeType) -> set[int]:
 
 @lru_cache(maxsize=1024)
 def asks_for_exact_types(code: CodeType) -> bool:
-    """Whether `code` has a `type(x)`, which no object can deceive, for more than a name."""
+    """Whether `code` could tell a traced float from a real one.
+
+    It can by `hasattr(x, "shape")`, and by a `type(x)` that is used for more than its name.
+    """
+    members = {*dir(Value), *Value.__dataclass_fields__} - {*dir(float)}
+    if {"hasattr", "getattr"} & {*code.co_names} and members.intersection(code.co_consts):
+        return True
     instructions = [each for each in dis.get_instructions(code) if each.opname != "PRECALL"]
     starts = set()
     for instruction, following in pairwise(instructions):

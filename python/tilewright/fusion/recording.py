@@ -110,12 +110,15 @@ class Recording:
         locate = functools.partial(places.of_stack, places.users_frame())
         with FunctionGraph(self._name, locate, self._before) as self._graph:
             graph, memo, names = self._graph, dict[int, Any](), map("arg{}".format, count())
-            is_input = self._arguments.is_input
-            args, kwargs = trees.map_tree(
-                lambda leaf: graph.input(next(names), leaf) if is_input(leaf) else leaf,
-                self._call,
-                memo,
-            )
+
+            def enter(leaf: Any) -> Any:
+                if not self._arguments.is_input(leaf):
+                    return leaf
+                if id(leaf) not in memo or not trees.has_identity(leaf):
+                    memo[id(leaf)] = graph.input(next(names), leaf)
+                return memo[id(leaf)]
+
+            args, kwargs = trees.map_tree(enter, self._call, memo)
             self._copies = [memo[key] for key in self._arguments.containers]
             states = [*map(trees.state_of, self._copies)]
             try:
@@ -134,6 +137,8 @@ class Recording:
         program, numbers = programs.of(graph, library, is_again=is_again)
         captured = graph.captured, [*map(signature_of, graph.captured)]
         dependencies = [*self._before, *graph.dependencies]
+        if graph.refresh:  # It comes last, so it runs only if all the rest holds.
+            dependencies.append(Dependency("call", graph.refresh, None, True))
         return Trace(
             program,
             result,

@@ -1,6 +1,7 @@
 """What PyTorch itself computes while a function is traced. Only its users import this module."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -16,6 +17,10 @@ class TensorWatch(TorchDispatchMode):
         self._graph = graph
         self._made: set[int] = set()
         """The storages that the function has allocated."""
+        self._derived: set[int] = set()
+        """Those among them that follow from a captured tensor."""
+        self._steps: list[tuple[Callable[[], Any], Any]] = []
+        """The ops that fill those, each with its result."""
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -39,9 +44,38 @@ class TensorWatch(TorchDispatchMode):
         is_view = bool(storages) and storages <= given and not targets
         for tensor in () if is_view else operands:
             graph.check_current(tensor, torch._C._is_alias_of)
-            if tensor.is_inference() and _storage(tensor) not in self._made:
-                graph.note_effect("it computes with a tensor that has no version counter")
+        if not operands:
+            graph.depend_on_call(torch.get_default_dtype)
+        is_derived = bool(given - self._made or given & self._derived)
+        if targets and (is_derived or self._steps):
+            graph.note_effect("it updates a tensor in PyTorch, beside one that it captures")
+        elif is_derived and not is_view:
+            self._derived |= storages
+            self._steps.append((partial(op, *args, **kwargs), result))
         return result
+
+    def __exit__(self, *details: object) -> None:
+        super().__exit__(*details)
+        if self._steps and not self._graph.effect:
+            self._graph.refresh = partial(_run_again, self._steps)
+
+
+def _run_again(steps: Sequence[tuple[Callable[[], Any], Any]]) -> bool:
+    """Bring the results up to date, and say whether they still suit the trace.
+
+    No version counter shows a write through `.data`, by another library or by a CUDA graph.
+    """
+    with torch.inference_mode(), torch._C._DisableAutocast():
+        for step, result in steps:
+            for old, new in zip(tree_leaves(result), tree_leaves(step()), strict=True):
+                if not isinstance(old, torch.Tensor):
+                    if old != new:
+                        return False
+                elif old.shape != new.shape:
+                    return False
+                else:
+                    old.copy_(new)
+    return True
 
 
 def _written(op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:

@@ -4,7 +4,7 @@ import copy
 import sys
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -55,17 +55,25 @@ class FunctionGraph(Graph):
         self.dependencies: dict[Dependency, None] = {}
         self.effect: str | None = None
         """Why the trace can serve only one call."""
+        self.refresh: Callable[[], bool] | None = None
+        """Computes again what PyTorch made of captured tensors. False if the trace is stale."""
+        self.like: Any = None
         self._caller = sys._getframe(1)
         self._aliases = Aliases()
         self._inputs: dict[Value, Input] = {}
         self._captured: dict[int, Value] = {}
-        self._array_type: type | None = None
         self._lifted: dict[Hashable, Lifted | None] = {}
         self._overwritten: list[tuple[ir.Value, Sequence[Span]]] = []
 
     @property
     def captured(self) -> list[Any]:
         return [given.array for given in self.captures]
+
+    @property
+    def _array_type(self) -> type | None:
+        if pytorch.is_tensor(self.like):
+            return cast(type, pytorch.loaded.torch.Tensor)
+        return None if self.like is None else type(self.like)
 
     @property
     def written(self) -> set[int]:
@@ -129,8 +137,21 @@ class FunctionGraph(Graph):
 
     def class_of(self, value: Value) -> type:
         """What `isinstance` takes `value` for, besides what it is."""
-        if not foreign.is_type_test(sys._getframe(2)):
-            return Value
+        return self._stands_for(value) if foreign.is_type_test(sys._getframe(2)) else Value
+
+    def check_attribute(self, value: Value, name: str) -> None:
+        """`hasattr(x, "is_cuda")` must not be false merely because `x` is traced."""
+        is_asked = not name.startswith("_") and foreign.is_users(sys._getframe(2))
+        if is_asked and hasattr(self._stands_for(value), name):
+            raise foreign.no_attribute(name)
+
+    def check_key(self, value: Value) -> None:
+        """A lookup in a dict or a set would miss, whatever the number is."""
+        if foreign.is_users(sys._getframe(2)):
+            message = "a dict or a set cannot look up a number that is known only at run time"
+            raise Error(message, remedy="look it up before the call, and pass what you find")
+
+    def _stands_for(self, value: Value) -> type:
         if value.is_weak:
             return _NUMBERS.get(value.dtype.kind, int)
         given = self._inputs.get(value)
@@ -204,9 +225,8 @@ class FunctionGraph(Graph):
         value = self.load(argument := self.argument(name, layout))
         self._inputs[value] = Input(array, argument, may_change=may_change)
         self._aliases.strides[value] = layout.strides
-        if self._array_type is None and not isinstance(array, ArraySpec):
-            is_tensor = pytorch.is_tensor(array)
-            self._array_type = pytorch.loaded.torch.Tensor if is_tensor else type(array)
+        if self.like is None and not isinstance(array, ArraySpec):
+            self.like = array
         return value
 
     def _settle(self, key: int) -> None:

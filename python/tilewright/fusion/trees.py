@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
-from tilewright.core.sources import constant_key
+from tilewright.core.sources import ArraySpec, constant_key
 from tilewright.fusion.libraries import is_array, quick_signer, signature_of
 from tilewright.runtime.unpacking import as_jagged, is_jagged
 
@@ -14,14 +14,15 @@ from tilewright.runtime.unpacking import as_jagged, is_jagged
 class Flattened:
     """The arguments of one call."""
 
-    __slots__ = ("containers", "inputs", "key", "takes_floats")
+    __slots__ = ("_positions", "containers", "inputs", "key", "takes_floats")
 
     def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any], takes_floats: bool) -> None:
         self.takes_floats = takes_floats
         self.inputs: list[Any] = []
-        """The run-time values."""
+        """The run-time values. An array that is passed twice is there once."""
         self.containers: dict[int, Any] = {}
         """The lists and dicts, by `id`."""
+        self._positions: dict[int, int] = {}
         self.key = self._visit(args), self._visit(kwargs) if kwargs else None
         """All else that a trace may depend on."""
 
@@ -31,8 +32,7 @@ class Flattened:
     def _visit(self, tree: Any) -> Hashable:
         kind: Any = type(tree)
         if (sign := quick_signer(kind)) and not getattr(tree, "is_nested", False):
-            self.inputs.append(tree)
-            return sign(tree)
+            return self._enter(tree, sign)
         if isinstance(tree, tuple):
             return kind, *map(self._visit, tree)
         if isinstance(tree, list | dict):
@@ -48,8 +48,20 @@ class Flattened:
             return kind, array.dim, self._visit((array.values, array.offsets, array.lengths))
         if not self.is_input(tree):
             return constant_key(tree)
-        self.inputs.append(tree)
-        return float if isinstance(tree, float) else signature_of(tree)
+        return self._enter(tree, type if isinstance(tree, float) else signature_of)
+
+    def _enter(self, leaf: Any, sign: Callable[[Any], Hashable]) -> Hashable:
+        if has_identity(leaf):
+            if id(leaf) in self._positions:
+                return "again", self._positions[id(leaf)]
+            self._positions[id(leaf)] = len(self.inputs)
+        self.inputs.append(leaf)
+        return sign(leaf)
+
+
+def has_identity(leaf: object) -> bool:
+    """Whether `leaf` is one input wherever it is passed, so that `q is k` holds inside."""
+    return not isinstance(leaf, (float, ArraySpec))
 
 
 def children(container: list[Any] | dict[Any, Any]) -> list[Any]:

@@ -40,7 +40,7 @@ def sum(x: Any) -> Any:
 
 @public
 def mean(x: Any) -> Any:
-    """Of each row, and NaN for an empty one. Integers and bools give float32."""
+    """Of each row, and NaN for an empty one. Integers and bools give float64."""
 
     def backward(gradient: Any, _: Any, x: Jagged) -> list[Any]:
         lengths = x.offsets.diff() if x.lengths is None else x.lengths
@@ -158,7 +158,7 @@ def _types(dtype: DType, how: str) -> tuple[DType, DType]:
         return dtype, dtype
     if dtype.is_float:
         return dtypes.float64 if dtype == dtypes.float64 else dtypes.float32, dtype
-    return (dtypes.int64, dtypes.int64) if how == "sum" else (dtypes.float64, dtypes.float32)
+    return (dtypes.int64, dtypes.int64) if how == "sum" else (dtypes.float64, dtypes.float64)
 
 
 def _reduced(x: JaggedSpec, how: str) -> list[ArraySpec]:

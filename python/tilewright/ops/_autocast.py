@@ -5,6 +5,7 @@ from typing import Any
 
 import tilewright as tw
 import tilewright.builder as build
+from tilewright.builder.tracing import array_rules
 from tilewright.ops._common import Array
 from tilewright.runtime.frameworks import loaded
 
@@ -32,13 +33,12 @@ def _autocast_device(x: Array) -> str | None:
     """The kind of device that `x` is on, if autocast is enabled for that."""
     if (torch := loaded.torch) is None:
         return None
-    if is_traced := type(x) is build.Value:
-        graph: Any = build.current()
-        x = next((given.array for given in getattr(graph, "_inputs", {}).values()), None)
+    graph = array_rules() if type(x) is build.Value else None
+    x = x if graph is None else graph.like
     if not isinstance(x, torch.Tensor):
         return None
     device = "cuda" if x.is_cuda else "cpu"
-    if is_traced:
+    if graph is not None:
         graph.depend_on_call(partial(torch.is_autocast_enabled, device))
         graph.depend_on_call(partial(torch.get_autocast_dtype, device))
     return device if torch.is_autocast_enabled(device) and not x.is_meta else None
