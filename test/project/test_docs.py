@@ -54,7 +54,7 @@ def test_example_runs(path, tmp_path):
     run_script(path, tmp_path)
 
 
-@each(PAGES)
+@each([*PAGES, ROOT / "CHANGELOG.md"])
 def test_links_lead_somewhere(path):
     prose = re.sub(r"```.*?```|`[^`\n]*`", "", read(path), flags=re.DOTALL)
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
