@@ -398,6 +398,21 @@ def test_pytorchs_modes_are_seen():
             assert fused(torch.ones(1)).item() == (2 if is_enabled else 3)
 
 
+def test_what_pytorch_computes_inside_follows_its_modes():
+    torch = pytest.importorskip("torch")
+    weight, x = torch.nn.Parameter(torch.ones(2, 2)), torch.zeros(2, 2)
+
+    def function(x):
+        return x + weight @ (weight / 3)
+
+    fused = tw.fuse(function)
+    for is_enabled in (False, True, False):
+        with torch.no_grad(), torch.autocast("cpu", enabled=is_enabled):
+            assert fused(x).tolist() == function(x).tolist()
+    with pytest.raises(tw.Error, match="no gradient"):
+        fused(x)
+
+
 @pytest.mark.parametrize("array", ["cpu", "cuda"], indirect=True)
 @pytest.mark.parametrize(
     "derive",

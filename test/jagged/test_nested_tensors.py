@@ -120,9 +120,12 @@ def test_no_gradient_is_cut_silently(device):
 
 def test_an_inverse_follows_the_version_of_its_offsets(device):
     offsets = torch.tensor([0, 1, 3], device=device)
-    assert jagged.inverse_offsets(offsets, 3) is jagged.inverse_offsets(offsets, 3)
+    first, second = (jagged.inverse_offsets(offsets, 3, trust_version=True) for _ in range(2))
+    assert first is second
     offsets[1] = 2
-    assert jagged.inverse_offsets(offsets, 3).tolist() == [0, 0, 1]
+    assert jagged.inverse_offsets(offsets, 3, trust_version=True).tolist() == [0, 0, 1]
+    offsets.data[1] = 3
+    assert jagged.inverse_offsets(offsets, 3).tolist() == [0, 0, 0]
 
 
 def test_an_explicit_check_finds_wrong_offsets(device):

@@ -62,6 +62,8 @@ def test_a_negative_scalar_keeps_its_sign_beside_an_unsigned_tile(backend, dtype
     assert quotient.tolist() == np.array([0, 7 // -2]).astype(dtype).tolist()
     with pytest.raises(tw.Error, match="out of range for uint64"):
         backend.call(kernel, x.astype(np.uint64), k=-2)
+    with pytest.raises(tw.Error, match="out of range for int64"):
+        backend.call(tw.kernel("n -> n")(lambda x, *, k: tl.minimum(x, k)), x, k=2**63)
 
 
 @tw.kernel("[n], [p] -> [p]")

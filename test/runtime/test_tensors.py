@@ -96,6 +96,18 @@ def test_no_plan_serves_a_negated_view(torch, device, view):
     assert (twice(view(z.conj().imag).resolve_neg()) == -2).all()
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit.trace")
+def test_a_tracer_that_would_leave_a_kernel_out_is_refused(torch, device):
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    twice, x = tw.kernel("n -> n")(lambda x: x + x), torch.ones(4, device=device)
+    twice(x)
+    for trace in (torch.jit.trace, lambda function, x: make_fx(function)(x)):
+        with pytest.raises(tw.Error, match="cannot record"):
+            trace(lambda x: twice(x), x)
+    assert twice(x).tolist() == [2] * 4
+
+
 def test_no_plan_serves_a_tensor_without_memory(torch, device):
     square, out = kernels.square(block=8), torch.zeros(4, device=device)
     whole = torch.full((8,), 3.0, device=device)

@@ -177,9 +177,10 @@ def binary(symbol: str, left: object, right: object) -> Value:
                 return replace(kept, is_weak=is_weak)
 
     for operand in (lhs, rhs):
-        if working == dtype:
-            expect_fit(operand, dtype)
-        elif operand is lhs or operand.number is not None or symbol not in ("//", "**", "<<", ">>"):
+        if operand.number is None or working == dtype:
+            expect_fit(operand, working)
+        is_free = operand is rhs and rhs.number is None and symbol in ("//", "**", "<<", ">>")
+        if working != dtype and not is_free:
             expect_fit(operand, dtype, below=symbol != "max", above=symbol != "min")
     lhs, rhs = cast(lhs, working), cast(rhs, working)
     result = _arith(rule, lhs, rhs) if isinstance(rule, str) else rule(lhs, rhs)

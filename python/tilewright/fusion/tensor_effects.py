@@ -9,6 +9,14 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from tilewright.fusion.tracing import FunctionGraph
+from tilewright.runtime.frameworks.pytorch import wants_gradient
+
+_MODES = [torch.get_default_dtype] + [
+    partial(read, device)
+    for read in (torch.is_autocast_enabled, torch.get_autocast_dtype)
+    for device in ("cpu", "cuda")
+]
+"""What an op's result depends on besides its operands."""
 
 
 class TensorWatch(TorchDispatchMode):
@@ -21,6 +29,8 @@ class TensorWatch(TorchDispatchMode):
         """Those among them that follow from a captured tensor."""
         self._steps: list[tuple[Callable[[], Any], Any]] = []
         """The ops that fill those, each with its result."""
+        self._captured: dict[int, Any] = {}
+        self._has_run = False
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -44,8 +54,8 @@ class TensorWatch(TorchDispatchMode):
         is_view = bool(storages) and storages <= given and not targets
         for tensor in () if is_view else operands:
             graph.check_current(tensor, torch._C._is_alias_of)
-        if not operands:
-            graph.depend_on_call(torch.get_default_dtype)
+        self._has_run = True
+        self._captured |= {id(x): x for x in operands if _storage(x) not in self._made}
         is_derived = bool(given - self._made or given & self._derived)
         if targets and (is_derived or self._steps):
             graph.note_effect("it updates a tensor in PyTorch, beside one that it captures")
@@ -56,6 +66,10 @@ class TensorWatch(TorchDispatchMode):
 
     def __exit__(self, *details: object) -> None:
         super().__exit__(*details)
+        for mode in _MODES if self._has_run else ():
+            self._graph.depend_on_call(mode)
+        for tensor in self._captured.values():
+            self._graph.depend_on_call(partial(wants_gradient, tensor))
         if self._steps and not self._graph.effect:
             self._graph.refresh = partial(_run_again, self._steps)
 

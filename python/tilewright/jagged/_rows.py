@@ -33,15 +33,17 @@ _inverses: dict[int, tuple[Hashable, Any]] = {}
 
 
 @public
-def inverse_offsets(offsets: Any, total: int) -> Any:
+def inverse_offsets(offsets: Any, total: int, *, trust_version: bool = False) -> Any:
     """For each of `total` values, the number of its row, or -1 if it has none.
 
-    The result is kept, and given again until it or the offsets change.
+    The result is kept, and given again until it or the offsets change. For a tensor that takes
+    `trust_version`, since only its version counter can tell, and a CUDA graph does not move that.
     """
     check_indices(offsets, "offsets")
     total = as_count(total, "total")
     known, inverse = _inverses.get(id(offsets), (None, None))
-    state = None if array_rules() else _state(offsets)
+    is_kept = (trust_version or isinstance(offsets, np.ndarray)) and not array_rules()
+    state = _state(offsets) if is_kept else None
     if state is not None and known == (state, total, _state(inverse)):
         return inverse
     if is_on_host(offsets):

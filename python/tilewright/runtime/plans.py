@@ -59,7 +59,7 @@ def reusable_plan(
     tensors = [slot for slot, value in enumerate(values) if pytorch.is_tensor(value)]
     written = tuple(slots[index] for index in call.written if slots[index] in tensors)
     hooks = pytorch.native_hooks() if tensors else (None, None, None)
-    dependencies = [*call.traced.dependencies, *([pytorch.no_dual_tensors()] if tensors else [])]
+    dependencies = [*call.traced.dependencies, *(pytorch.no_transforms() if tensors else [])]
     plan = Plan(
         *_pack_launches(call, candidate, slots, len(values), (*allocators.values(),), call.to_copy),
         call.binding.select(slots),
@@ -203,7 +203,8 @@ def _pack_dependency(dependency: Dependency) -> tuple[int, Any, Any, Any]:
         is_cell = type(holder) is CellType and key == "cell_contents"
         kind = _Dependency.CELL if is_cell else _Dependency.ATTRIBUTE
     if kind is None:
-        return _Dependency.CALL, dependency.holds, None, None
+        is_test = dependency.kind == "call" and dependency.value is True
+        return _Dependency.CALL, holder if is_test else dependency.holds, None, None
     return kind, holder, key, dependency.value
 
 

@@ -3,6 +3,7 @@
 This module never imports PyTorch, and only finds it. The others here do, and are imported late.
 """
 
+import operator
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
@@ -44,6 +45,15 @@ def is_symbolic(value: Any) -> bool:
     )
 
 
+def is_recorded(value: Any) -> bool:
+    """Whether `torch.jit.trace` or `make_fx` records what is done to a tensor that has data."""
+    if not is_tensor(value):
+        return False
+    native = loaded.torch._C
+    proxy_mode = native._get_dispatch_mode(native._TorchDispatchModeKey.PROXY)
+    return (native._is_tracing() or proxy_mode is not None) and not is_symbolic(value)
+
+
 def is_capturing(value: Any) -> bool:
     """Whether work on the tensor `value` is now being recorded in a CUDA graph."""
     return is_tensor(value) and bool(
@@ -79,6 +89,9 @@ def check_plain(value: Any) -> None:
         raise Error("a tensor is a lazily negated view", remedy="pass tensor.resolve_neg()")
     if loaded.torch.autograd.forward_ad.unpack_dual(value).tangent is not None:
         raise Error("kernels have no forward-mode gradients", remedy="pass the tensor's primal")
+    if is_recorded(value):
+        message = "torch.jit.trace and make_fx cannot record a kernel that runs on real tensors"
+        raise Error(message, remedy="use torch.compile or torch.export")
     if value.is_cuda and loaded.torch.cuda._is_in_bad_fork():
         raise forked_error()
     if not value.is_meta and _lacks_memory(value):
@@ -113,9 +126,15 @@ def native_hooks() -> tuple[Any, Any, Any]:
     return torch.Tensor.is_neg, torch.is_grad_enabled, torch._C._increment_version
 
 
-def no_dual_tensors() -> Dependency:
-    """Holds while forward-mode differentiation is off."""
-    return Dependency("item", vars(loaded.torch.autograd.forward_ad), "_current_level", -1)
+def no_transforms() -> list[Dependency]:
+    """These hold while forward-mode differentiation is off, and no tracer records ops."""
+    torch = loaded.torch
+    is_untraced = map(operator.not_, iter(torch._C._is_tracing, None)).__next__  # All native.
+    return [
+        Dependency("item", vars(torch.autograd.forward_ad), "_current_level", -1),
+        Dependency.on("item", vars(torch.fx._symbolic_trace), "_is_fx_tracing_flag"),
+        Dependency("call", is_untraced, None, True),
+    ]
 
 
 def allocator(spec: ArraySpec, like: Any) -> Callable[[], Any]:
