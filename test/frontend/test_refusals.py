@@ -1,5 +1,9 @@
 """What would silently do nothing or the wrong thing, and the remedies for others' habits."""
 
+import contextvars
+import random
+import time
+
 import numpy as np
 import pytest
 
@@ -180,3 +184,21 @@ def test_another_librarys_spelling_gets_ours(habit, remedy):
         with pytest.raises(tw.Error) as caught:
             make()
         assert (caught.value.remedy, caught.value.spans[0].file) == (remedy, __file__)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [random.random, np.random.rand, np.random.default_rng(0).random, time.perf_counter],
+    ids=["Python's", "NumPy's", "a captured generator", "a clock"],
+)
+def test_a_number_that_would_be_drawn_only_once_is_refused(source):
+    with pytest.raises(tw.Error, match="would run only once"):
+        tw.kernel("n -> n")(lambda x: x + source())(np.zeros(1))
+
+
+def test_a_body_may_seed_its_own_generator_and_read_a_context_variable():
+    factor = contextvars.ContextVar("factor")
+    kernel = tw.kernel("n -> n")(lambda x: x + random.Random(1).random() * factor.get())
+    for value in (1, 2):
+        factor.set(value)
+        assert kernel(np.zeros(1)) == random.Random(1).random() * value

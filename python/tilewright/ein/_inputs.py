@@ -16,7 +16,7 @@ from tilewright.frontend.notation.parameters import RESERVED
 from tilewright.frontend.notation.syntax import parse
 from tilewright.fusion.libraries import is_array
 from tilewright.runtime import interchange
-from tilewright.runtime.frameworks import pytorch
+from tilewright.runtime.frameworks import loaded, pytorch
 
 
 def are_plain(arrays: Sequence[Any], keywords: Mapping[str, Any]) -> bool:
@@ -91,6 +91,6 @@ def _moved(array: np.ndarray[Any, Any], like: Any) -> Any:
         return like.__array_namespace__().asarray(array)
     # `torch.from_numpy` takes neither bf16, nor a reversed or a read-only array.
     spec = ArraySpec(array.shape, as_dtype(array.dtype))
-    tensor = pytorch.allocator(spec, pytorch.loaded.torch.empty(0, device="cpu"))()
+    tensor = pytorch.allocator(spec, loaded.torch.empty(0, device="cpu"))()
     interchange.read_array(tensor).numpy()[...] = array
     return tensor.to(like.device)

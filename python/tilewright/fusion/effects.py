@@ -17,7 +17,7 @@ from tilewright.fusion.foreign import is_users, outside_python, package_of
 from tilewright.fusion.inputs import is_unwatched
 from tilewright.fusion.libraries import is_array
 from tilewright.fusion.tracing import FunctionGraph
-from tilewright.runtime.frameworks import pytorch
+from tilewright.runtime.frameworks import loaded
 
 _DRAWS = "it draws random numbers"
 _CLOCKS = ("time", "perf_counter", "monotonic", "process_time", "thread_time", "clock_gettime")
@@ -46,7 +46,7 @@ def watching(graph: FunctionGraph) -> Iterator[None]:
     unversioned = [array for array in objects if is_unwatched(array)]
     states, contents = pickle.dumps(generators), [array.tobytes() for array in unversioned]
     with ExitStack() as stack:
-        if pytorch.loaded.torch is not None:
+        if loaded.torch is not None:
             from tilewright.fusion.tensor_effects import TensorWatch
 
             stack.enter_context(TensorWatch(graph))

@@ -26,7 +26,7 @@ from tilewright.fusion.surroundings import Surroundings
 from tilewright.ir import rewriting
 from tilewright.passes.fuse.updates import UPDATED
 from tilewright.runtime.calls import Call
-from tilewright.runtime.frameworks import pytorch
+from tilewright.runtime.frameworks import loaded, pytorch
 from tilewright.runtime.kernel import Kernel
 from tilewright.runtime.overlap import overlap
 from tilewright.runtime.passed import Passed
@@ -72,7 +72,7 @@ class FunctionGraph(Graph):
     @property
     def _array_type(self) -> type | None:
         if pytorch.is_tensor(self.like):
-            return cast(type, pytorch.loaded.torch.Tensor)
+            return cast(type, loaded.torch.Tensor)
         return None if self.like is None else type(self.like)
 
     @property

@@ -2,7 +2,9 @@
 
 import builtins
 import enum
+import os
 import sys
+import time
 from array import array
 from collections import deque
 from collections.abc import Callable, Hashable, ItemsView, Iterator, KeysView, ValuesView
@@ -90,6 +92,15 @@ class Dependencies:
             file = str(getattr(sys.modules.get(home(code)), "__file__", ""))
         return "-packages" in file and _package_of(code) != _package_of(self.body)
 
+    def is_volatile(self, function: object) -> bool:
+        """Whether it reads a clock, or draws from a generator that the body has not made."""
+        if (owner := getattr(function, "__self__", None)) is None:
+            return False
+        if home(owner) == "random" or home(owner).startswith("numpy.random."):
+            is_global = any(owner is held for held in vars(sys.modules[home(owner)]).values())
+            return is_global or self.is_outside(owner)
+        return owner is time or function is os.urandom
+
     def read_global(self, function: FunctionType, name: str) -> Any:
         """The global or builtin `name`, or `MISSING`."""
         value = self._read("item", function.__globals__, name)
@@ -114,11 +125,11 @@ class Dependencies:
         if isinstance(value, MethodType) and getattr(type(holder), name, None) is value.__func__:
             self._read("attribute", type(holder), name)
             return value
-        return self.watch(self._read_computed(partial(getattr, holder, name)))
+        return self.watch(self.read_computed(partial(getattr, holder, name)))
 
     def read_item(self, holder: Any, key: object) -> Any:
         if self.is_outside(holder) and not isinstance(holder, (tuple, np.ndarray, *CONTAINERS)):
-            return self.watch(self._read_computed(lambda: holder[key]))
+            return self.watch(self.read_computed(lambda: holder[key]))
         return holder[key]
 
     def read_opaque(self, value: object) -> None:
@@ -146,9 +157,9 @@ class Dependencies:
             for base in namespaces if isinstance(value, type) else ():
                 reached += self._read_members(base)
         elif is_array(value):
-            self._read_computed(partial(_edition, value))
+            self.read_computed(partial(_edition, value))
         elif isinstance(value, _SEQUENCES):
-            reached += self.watch(self._read_computed(partial(tuple, value)))
+            reached += self.watch(self.read_computed(partial(tuple, value)))
         else:
             reached += [self._read("attribute", value, name) for name in slots(type(value))]
             reached += self.watch(getattr(value, "__dict__", {})).values()
@@ -164,7 +175,7 @@ class Dependencies:
         if isinstance(value, CONTAINERS):
             self._seen[id(value)] = Dependency.on("contents", value)
         elif isinstance(value, np.ndarray):
-            self._read_computed(lambda: (value.shape, value.dtype, value.tobytes()))
+            self.read_computed(lambda: (value.shape, value.dtype, value.tobytes()))
         for element in (*elements(value), *bound_parts(value)):
             self.watch(element)
         return value
@@ -191,7 +202,7 @@ class Dependencies:
         dependency = self._seen[id(holder), kind, name] = Dependency.on(kind, holder, name)
         return self.watch(dependency.value)
 
-    def _read_computed(self, read: Callable[[], Any]) -> Any:
+    def read_computed(self, read: Callable[[], Any]) -> Any:
         """Depend on the value of something that is a new object each time."""
         value = read()
         key = constant_key(value)

@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from contextvars import ContextVar
 from functools import partial
 from types import FunctionType, MethodType
 from typing import Any
@@ -163,6 +164,13 @@ class Evaluator(Evaluation):
             with suppress(AttributeError):
                 self.dependencies.read_attribute(*args[:2])
             return function(*args)
+        if self.dependencies.is_volatile(function):
+            raise Error(
+                f"`{function.__name__}` would run only once, while the kernel is compiled",
+                remedy="pass its result as an argument; `tl.rand` draws numbers in a kernel",
+            )
+        if isinstance(owner, ContextVar) and function.__name__ == "get":
+            return self.dependencies.read_computed(partial(function, *args))
         for value in (function, owner, *args, *kwargs.values()):
             self.dependencies.read_opaque(value)
             if isinstance(value, Iterator) or (value is owner and natives.mutates(function)):
