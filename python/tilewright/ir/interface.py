@@ -4,7 +4,7 @@ A `tile` op declares its rules as members of its class. Those of `arith`, `math`
 are rows in `ir/upstream.py`. An op that has declared nothing gets the most careful answers.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, Flag, auto
 from itertools import count, islice
@@ -85,8 +85,16 @@ class Effect(Flag):
 
 
 Overhang: TypeAlias = Literal["spreads", "ignored", "own"]
-"""What an op does with out-of-bounds elements: they follow its axes into its results; no result
-depends on them; or `tile-mask-padding` has a rule for the op."""
+"""What an op does with out-of-bounds elements: they follow its axes into its results, and count as
+its `identity` along an axis that it reduces or scans; no result depends on them; or
+`tile-mask-padding` and the interpreter each have a rule for the op."""
+
+Compute: TypeAlias = Callable[..., Any]
+"""From NumPy operands to a result, or a sequence of several. It holds no MLIR object. Integers are
+held as signed. A parallel axis along which a tile does not vary may have size 1."""
+
+SLOW = 4
+"""The cost of what the GPU has no fast instruction for."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,6 +109,24 @@ class Rules:
     """Whether each element of its results follows from the same element of its operands."""
     is_control_flow: bool = False
     """Whether it is a loop, a branch or the end of their bodies."""
+    keeps_zero: bool = False
+    """Whether a zero of its one operand stays zero."""
+    cost: int = 0
+    """Instructions for each element. The cost model counts dots and accesses in other units."""
+    evaluate: Callable[[Any], Compute] | None = None
+    """`None` if it needs more than its operands. Then the interpreter has a rule for it."""
+    vjp: Callable[..., Sequence[Any]] | None = None
+    """Builds the cotangent of each operand, or gives `None` for zero, from the result's cotangent,
+    the result and the operands. All are `Term`s; several results come as lists."""
+    expand: Callable[..., Any] | None = None
+    """Builds the results from simpler ops, given the operands as `Term`s."""
+    examples: Sequence[str] = ()
+    """In MLIR's generic form from the operands on, with `f32[m, 4]` for a tile."""
+
+
+def is_constant(op: ir.OpView, dy: object, y: object, *operands: object) -> list[None]:
+    """The `vjp` of an op that gives integers, or is flat wherever it is smooth."""
+    return [None] * len(operands)
 
 
 RULES: dict[type, Rules] = {}

@@ -16,11 +16,9 @@ from tilewright.core.symbolic import Size
 from tilewright.ir import tile
 from tilewright.ir.attributes import get_attribute
 from tilewright.ir.constants import constant_value
+from tilewright.ir.interface import Kind, axes, rules
 from tilewright.ir.rewriting import ancestors, is_elementwise, walk
 from tilewright.ir.types import Extent, dtype_of, shape_of
-
-SLOW_OPS = ("math.", "arith.div", "arith.floordiv", "arith.rem", "tile.libdevice", "tile.scan")
-SLOW_OP_COST = 4
 
 
 @dataclass(frozen=True)
@@ -88,12 +86,11 @@ class Workload:
                 transfers.append(_transfer(op, turns, kernel, symbols))
             elif isinstance(op, tile.DotOp):
                 products.append(_product(op, turns))
-            elif isinstance(op, tile.CombinerOp | tile.CustomCombinerOp):
-                site = Site(shape_of(op.operands[0].type), turns)
-                reductions.append((site, op.axis.value))
-                arithmetic[site] += _cost(op)
-            elif is_elementwise(op) and len(op.operands) and not _accumulates_dot(op):
-                arithmetic[Site(shape_of(op.results[0].type), turns)] += _cost(op)
+            elif (cost := rules(op).cost) and len(op.operands) and not _accumulates_dot(op):
+                combined = [] if is_elementwise(op) else _combined_axes(op)
+                site = Site(shape_of((op.operands if combined else op.results)[0].type), turns)
+                reductions += [(site, axis) for axis in combined]
+                arithmetic[site] += cost
         counts = program.operands if isinstance(program, tile.GridOp) else ()
         return cls(
             tuple(map(symbols.size, counts)),
@@ -119,8 +116,8 @@ def _accumulates_dot(op: ir.OpView) -> bool:
     return is_addition and any(constant_value(dot.accumulator) == 0 for dot in dots)
 
 
-def _cost(op: ir.OpView) -> int:
-    return SLOW_OP_COST if op.name.startswith(SLOW_OPS) else 1
+def _combined_axes(op: ir.OpView) -> list[int]:
+    return axes(op).along(Kind.REDUCED) + axes(op).along(Kind.SCANNED)
 
 
 def _turns(op: ir.OpView, symbols: Symbols) -> Size:

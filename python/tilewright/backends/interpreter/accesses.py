@@ -16,7 +16,6 @@ from tilewright.backends.interpreter.memory import (
     from_bits,
     to_bits,
 )
-from tilewright.backends.interpreter.numerics import numpy_type, scalar
 from tilewright.backends.interpreter.overhang import (
     Condition,
     conditions_of,
@@ -28,6 +27,7 @@ from tilewright.backends.interpreter.shapes import spread
 from tilewright.backends.interpreter.views import View
 from tilewright.core.errors import Error
 from tilewright.ir.attributes import get_attribute
+from tilewright.ir.numerics import numpy_type, scalar
 from tilewright.ir.tile import AccessOp
 from tilewright.ir.types import Extent, shape_of
 

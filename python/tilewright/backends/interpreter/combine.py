@@ -1,22 +1,11 @@
-"""Ops that combine lanes: reductions, scans and dots."""
+"""Ops that combine lanes, and have their own rules for overhang: custom combiners and dots."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from tilewright.backends.interpreter.machine import Block, Decoder, Evaluate, Frame, rule
-from tilewright.backends.interpreter.numerics import (
-    NumpyType,
-    numpy_type,
-    round_to_tf32,
-    scalar,
-    signed,
-    to_float,
-    unsigned,
-    widen,
-    wrap,
-)
 from tilewright.backends.interpreter.overhang import (
     conditions_of,
     involved_axes,
@@ -29,56 +18,15 @@ from tilewright.backends.interpreter.overhang import (
 from tilewright.backends.interpreter.shapes import spread
 from tilewright.core.mlir import ir
 from tilewright.ir.attributes import get_attribute
+from tilewright.ir.interface import Compute
+from tilewright.ir.numerics import (
+    numpy_type,
+    scalar,
+)
 from tilewright.ir.types import shape_of
 
 Lanes: TypeAlias = list[Any]
 """Arrays whose first axis is the combined one. The last says which lanes are skipped."""
-
-_COMBINERS: dict[str, tuple[np.ufunc, Callable[[Any], Any]]] = {
-    "addf": (np.add, widen),
-    "mulf": (np.multiply, widen),
-    "maximumf": (np.maximum, widen),
-    "minimumf": (np.minimum, widen),
-    "addi": (np.add, signed),
-    "muli": (np.multiply, signed),
-    "maxsi": (np.maximum, signed),
-    "minsi": (np.minimum, signed),
-    "maxui": (np.maximum, unsigned),
-    "minui": (np.minimum, unsigned),
-    "andi": (np.bitwise_and, signed),
-    "ori": (np.bitwise_or, signed),
-    "xori": (np.bitwise_xor, signed),
-}
-"""The ufunc of each combiner, and how it reads its operands."""
-
-
-@rule("tile.reduce", "tile.scan")
-def _combine(op: ir.OpView, decoder: Decoder) -> Evaluate:
-    name, axis = get_attribute(op, "combiner"), get_attribute(op, "axis")
-    extents, dtype = shape_of(op.source.type), numpy_type(op.source.type)
-    is_scan, direction = op.name == "tile.scan", _direction(op, axis)
-    (ufunc, read), identity = _COMBINERS[name], scalar(op.identity, dtype)
-    narrow = to_float if read is widen else wrap
-    # NumPy adds in order along most axes, which in f32 loses far more than the GPU's tree does.
-    working = np.float64 if name in ("addf", "mulf") else read(identity).dtype
-
-    def evaluate(frame: Frame, source: Any) -> Any:
-        shape, conditions = frame.shape(extents), conditions_of(source)
-        applied, passed = split_at_axis(conditions, axis, shape[axis])
-        lanes = spread(read(select(applied, identity, lanes_of(source))), shape)
-        if is_scan:
-            scanned = ufunc.accumulate(lanes[direction], axis, working)[direction]
-            return with_overhang(narrow(scanned, dtype), conditions)
-        reduced = ufunc.reduce(lanes, axis, working, initial=read(identity))
-        return with_overhang(narrow(reduced, dtype), [c.squeeze(axis) for c in passed])
-
-    return evaluate
-
-
-def _direction(op: ir.OpView, axis: int) -> tuple[slice, ...]:
-    """The index that puts the lanes of a scan in order, and back."""
-    step = -1 if get_attribute(op, "reverse", False) else 1
-    return (*[slice(None)] * axis, slice(None, None, step))
 
 
 @rule("tile.reduce_with", variadic=True)
@@ -108,7 +56,8 @@ def reduce_with(op: ir.OpView, decoder: Decoder) -> Evaluate:
 @rule("tile.scan_with", variadic=True)
 def scan_with(op: ir.OpView, decoder: Decoder) -> Evaluate:
     body, axis = decoder.region(op.regions[0]), get_attribute(op, "axis")
-    extents, direction = shape_of(op.operands[0].type), _direction(op, 0)
+    extents = shape_of(op.operands[0].type)
+    direction = slice(None, None, -1 if get_attribute(op, "reverse", False) else 1)
 
     def evaluate(frame: Frame, *sources: Any) -> list[Any]:
         shape, conditions = frame.shape(extents), conditions_of(*sources)
@@ -146,19 +95,16 @@ def _join(first: Lanes, second: Lanes) -> Lanes:
 
 @rule("tile.dot")
 def _dot(op: ir.OpView, decoder: Decoder) -> Evaluate:
-    return dot(op, uses_tf32=get_attribute(op, "precision") == "tf32")
+    return dot(op, op.evaluate())
 
 
-def dot(op: ir.OpView, *, uses_tf32: bool) -> Evaluate:
+def dot(op: ir.OpView, compute: Compute) -> Evaluate:
     lhs_extents, rhs_extents = shape_of(op.operands[0].type), shape_of(op.operands[1].type)
-    operand_type, dtype = numpy_type(op.operands[0].type), numpy_type(op.result.type)
-    zero, working = scalar(0, operand_type), _working_type(operand_type, dtype)
-    rounds = uses_tf32 and operand_type == np.float32
+    zero = scalar(0, numpy_type(op.operands[0].type))
     row, column = len(lhs_extents) - 2, len(lhs_extents) - 1
 
     def prepare(source: Any, zeroed: list[Any], shape: tuple[int, ...]) -> Any:
-        lanes = select(zeroed, zero, lanes_of(source)).astype(working, copy=False)
-        return np.ascontiguousarray(spread(round_to_tf32(lanes) if rounds else lanes, shape))
+        return spread(select(zeroed, zero, lanes_of(source)), shape)
 
     def shared(conditions: list[Any], axis: int) -> list[Any]:
         return [c.swapaxes(row, column) for c in conditions if involved_axes(c) <= {axis}]
@@ -168,17 +114,8 @@ def dot(op: ir.OpView, *, uses_tf32: bool) -> Evaluate:
         in_lhs, from_lhs = split_at_axis(conditions_of(lhs), column, lhs_shape[column])
         in_rhs, from_rhs = split_at_axis(conditions_of(rhs), row, rhs_shape[row])
         left = prepare(lhs, in_lhs + shared(in_rhs, row), lhs_shape)
-        product = left @ prepare(rhs, in_rhs + shared(in_lhs, column), rhs_shape)
-        if dtype.kind == "i":
-            product = product.astype(np.int64)
-        total = (product + lanes_of(accumulator)).astype(dtype, copy=False)
+        right = prepare(rhs, in_rhs + shared(in_lhs, column), rhs_shape)
+        total = compute(left, right, lanes_of(accumulator))
         return with_overhang(total, from_lhs + from_rhs + conditions_of(accumulator))
 
     return evaluate
-
-
-def _working_type(operand: NumpyType, result: NumpyType) -> Any:
-    """A type in which the product is right and, if possible, computed by BLAS."""
-    if result.kind == "i":
-        return np.float64 if operand.itemsize == 1 else result
-    return np.float64 if result == np.float64 else np.float32

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 
 from tilewright.backends.interpreter.machine import Decoder, Evaluate, Frame, rule
-from tilewright.backends.interpreter.numerics import numpy_type, unsigned
 from tilewright.backends.interpreter.overhang import Carried, conditions_of, lanes_of, union
 from tilewright.backends.interpreter.shapes import spread
 from tilewright.core.errors import Error
 from tilewright.core.mlir import ir
 from tilewright.ir.attributes import get_attribute
 from tilewright.ir.locations import to_spans
+from tilewright.ir.numerics import numpy_type, unsigned
 from tilewright.ir.types import shape_of
 
 

@@ -108,6 +108,11 @@ def rule(*names: str, variadic: bool = False) -> Callable[[Rule], Rule]:
     return register
 
 
+def default_rule(function: Rule) -> Rule:
+    """Register the rule of all other ops. It evaluates to a sequence unless there is one result."""
+    return rule("")(function)
+
+
 class Decoder:
     """Gives each SSA value of a module a slot. There is no recursion, so one each is enough."""
 
@@ -147,10 +152,7 @@ class Decoder:
         return Block(parameters, instructions, results)
 
     def _instruction(self, op: ir.OpView, operands: list[int]) -> Instruction:
-        name = op.operation.name
-        if name not in _rules:
-            raise error_at(op, f"the interpreter cannot run {name}")
-        prepare, variadic = _rules[name]
+        prepare, variadic = _rules.get(op.operation.name) or (_rules[""][0], len(op.results) != 1)
         evaluate = prepare(op, self)
         results = self._define(op.results)
         single = results.start if results.stop > results.start else _DISCARD

@@ -11,12 +11,12 @@ from typing import Any, Literal, Protocol, TypeAlias
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from tilewright.backends.interpreter.elementwise import arithmetic
 from tilewright.backends.interpreter.machine import Frame
-from tilewright.backends.interpreter.numerics import NumpyType, bits_type
 from tilewright.backends.interpreter.shapes import spread
 from tilewright.core.dtypes import DType
 from tilewright.core.errors import Error
+from tilewright.ir.numerics import NumpyType, bits_type
+from tilewright.ir.upstream import arithmetic
 
 AccessKind: TypeAlias = Literal["read", "write", "update"]
 

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from tilewright.backends.interpreter.memory import Array, Memory, Observer
-from tilewright.backends.interpreter.numerics import NumpyType, numpy_type, scalar
 from tilewright.backends.interpreter.views import View
 from tilewright.core.dtypes import DType
 from tilewright.core.errors import Error
@@ -15,6 +14,7 @@ from tilewright.core.geometry import Layout
 from tilewright.core.limits import SMALL_INDEX
 from tilewright.core.mlir import ir
 from tilewright.ir import tile
+from tilewright.ir.numerics import NumpyType, numpy_type, scalar
 from tilewright.ir.types import Extent
 
 

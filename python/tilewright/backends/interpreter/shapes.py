@@ -1,13 +1,11 @@
 """Ops that make tiles, move their lanes, or say which lanes are overhang."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from tilewright.backends.interpreter.machine import Decoder, Evaluate, Frame, rule
-from tilewright.backends.interpreter.numerics import numpy_type
 from tilewright.backends.interpreter.overhang import (
     conditions_of,
     lanes_of,
@@ -20,6 +18,7 @@ from tilewright.backends.interpreter.overhang import (
 from tilewright.core.errors import Error
 from tilewright.core.mlir import ir
 from tilewright.ir.attributes import get_attribute
+from tilewright.ir.numerics import numpy_type
 from tilewright.ir.types import shape_of
 
 
@@ -28,27 +27,10 @@ def spread(lanes: Any, shape: tuple[int, ...]) -> Any:
     return lanes if lanes.shape == shape else np.broadcast_to(lanes, shape)
 
 
-def insert_axes(kept: Sequence[int], rank: int) -> Evaluate:
-    """Evaluate to the operand, with its axes at the positions `kept` of `rank` axes."""
-    index = tuple(slice(None) if axis in kept else None for axis in range(rank))
-    return lambda frame, source: move(source, lambda lanes: lanes[index])
-
-
 @rule("tile.iota")
 def _iota(op: ir.OpView, decoder: Decoder) -> Evaluate:
     extents, dtype = shape_of(op.result.type), numpy_type(op.result.type)
     return lambda frame: np.arange(*frame.shape(extents), dtype=dtype)
-
-
-@rule("tile.broadcast")
-def _broadcast(op: ir.OpView, decoder: Decoder) -> Evaluate:
-    return insert_axes(get_attribute(op, "axes"), len(shape_of(op.result.type)))
-
-
-@rule("tile.transpose")
-def transpose(op: ir.OpView, decoder: Decoder) -> Evaluate:
-    order = get_attribute(op, "order")
-    return lambda frame, source: move(source, lambda lanes: lanes.transpose(order))
 
 
 @rule("tile.reshape")

@@ -13,11 +13,12 @@ import numpy as np
 from tilewright.backends.interpreter import bulk, combine, control, elementwise, shapes
 from tilewright.backends.interpreter.machine import Decoder, Evaluate, Frame, rule
 from tilewright.backends.interpreter.memory import Access, AccessKind, Memory, atomic_function
-from tilewright.backends.interpreter.numerics import NumpyType, numpy_type, to_float
 from tilewright.core.errors import Error
 from tilewright.core.mlir import ir
 from tilewright.ir import tt
 from tilewright.ir.attributes import get_attribute
+from tilewright.ir.interface import Compute
+from tilewright.ir.numerics import NumpyType, float_function, matrix_product, numpy_type, to_float
 from tilewright.ir.types import element_of, shape_of
 
 OFFSET_BITS = 52
@@ -28,7 +29,6 @@ _SHARED_RULES = {
     "tt.descriptor_load": bulk.bulk_load,
     "tt.descriptor_store": bulk.bulk_store,
     "tt.gather": shapes.gather,
-    "tt.trans": shapes.transpose,
 }
 _SHARED_VARIADIC_RULES = {
     "tt.elementwise_inline_asm": elementwise.inline_assembly,
@@ -93,13 +93,20 @@ def _make_range(op: ir.OpView, decoder: Decoder) -> Evaluate:
 
 @rule("tt.splat")
 def _splat(op: ir.OpView, decoder: Decoder) -> Evaluate:
-    return shapes.insert_axes((), len(shape_of(op.result.type)))
+    index = (None,) * len(shape_of(op.result.type))
+    return lambda frame, source: source[index]
+
+
+@rule("tt.trans")
+def _transpose(op: ir.OpView, decoder: Decoder) -> Evaluate:
+    order = get_attribute(op, "order")
+    return lambda frame, source: source.transpose(order)
 
 
 @rule("tt.expand_dims")
 def _expand_dims(op: ir.OpView, decoder: Decoder) -> Evaluate:
-    rank, new = len(shape_of(op.result.type)), get_attribute(op, "axis")
-    return shapes.insert_axes([axis for axis in range(rank) if axis != new], rank)
+    index = (*[slice(None)] * get_attribute(op, "axis"), None)
+    return lambda frame, source: source[index]
 
 
 @rule("tt.broadcast")
@@ -128,7 +135,7 @@ def _convert_float(op: ir.OpView, decoder: Decoder) -> Evaluate:
 
 @rule("tt.addptr", "tt.precise_divf", "tt.precise_sqrt")
 def _exact(op: ir.OpView, decoder: Decoder) -> Evaluate:
-    functions: dict[str, elementwise.Compute] = {
+    functions: dict[str, Compute] = {
         "tt.addptr": operator.add,
         "tt.precise_divf": operator.truediv,
         "tt.precise_sqrt": np.sqrt,
@@ -139,13 +146,14 @@ def _exact(op: ir.OpView, decoder: Decoder) -> Evaluate:
 @rule("tt.extern_elementwise")
 def _libdevice(op: ir.OpView, decoder: Decoder) -> Evaluate:
     function, dtype = tt.LIBDEVICE[get_attribute(op, "symbol")]
-    return elementwise.lanewise(elementwise.float_function(function, dtype.numpy), decoder)
+    return elementwise.lanewise(float_function(function, dtype.numpy), decoder)
 
 
 @rule("tt.dot")
 def _dot(op: ir.OpView, decoder: Decoder) -> Evaluate:
     precision = get_attribute(op, "inputPrecision")
-    return combine.dot(op, uses_tf32=precision == tt.DOT_PRECISIONS["tf32"])
+    types = numpy_type(op.operands[0].type), numpy_type(op.result.type)
+    return combine.dot(op, matrix_product(*types, uses_tf32=precision == tt.DOT_PRECISIONS["tf32"]))
 
 
 def _accessor(op: ir.OpView, kind: AccessKind) -> Callable[[Frame, Any, Any], Access]:

@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
+
+import numpy as np
 
 from tilewright.core import dtypes
 from tilewright.core.dtypes import DType
@@ -17,10 +19,22 @@ from tilewright.ir.declare import (
     Writes,
     expect,
 )
-from tilewright.ir.interface import Axes, Kind
+from tilewright.ir.interface import SLOW, Axes, Compute, Kind
+from tilewright.ir.numerics import (
+    float_function,
+    matrix_product,
+    numpy_type,
+    scalar,
+    signed,
+    to_float,
+    unsigned,
+    widen,
+    wrap,
+)
 from tilewright.ir.tile.dialect import (
     AlignedOp,
     ElementwiseOp,
+    MachineOp,
     TileOp,
     expect_axis,
     expect_flag,
@@ -35,7 +49,7 @@ class MixedOp(TileOp, mixed=["inputs", "outputs"]):
     pass
 
 
-class MixedSinkOp(TileOp, mixed=["inputs"]):
+class MixedSinkOp(MachineOp, mixed=["inputs"]):
     def indexing(self) -> Axes:
         return Axes.unrelated(self, Kind.PARALLEL)
 
@@ -49,7 +63,12 @@ class Combiner:
     """An associative `arith` op, and the value that changes nothing under it."""
 
     neutral: Literal["zero", "one", "ones", "lowest", "highest"]
-    on_floats: bool = False
+    ufunc: np.ufunc
+    read: Compute = signed
+
+    @property
+    def on_floats(self) -> bool:
+        return self.read is widen
 
     def identity(self, dtype: DType) -> float:
         highest = float("inf") if dtype.is_float else 2 ** (dtype.bits - 1) - 1
@@ -59,20 +78,26 @@ class Combiner:
 
 
 COMBINERS = {
-    "addf": Combiner("zero", on_floats=True),
-    "mulf": Combiner("one", on_floats=True),
-    "maximumf": Combiner("lowest", on_floats=True),
-    "minimumf": Combiner("highest", on_floats=True),
-    "addi": Combiner("zero"),
-    "muli": Combiner("one"),
-    "maxsi": Combiner("lowest"),
-    "minsi": Combiner("highest"),
-    "maxui": Combiner("zero"),
-    "minui": Combiner("ones"),
-    "andi": Combiner("ones"),
-    "ori": Combiner("zero"),
-    "xori": Combiner("zero"),
+    "addf": Combiner("zero", np.add, widen),
+    "mulf": Combiner("one", np.multiply, widen),
+    "maximumf": Combiner("lowest", np.maximum, widen),
+    "minimumf": Combiner("highest", np.minimum, widen),
+    "addi": Combiner("zero", np.add),
+    "muli": Combiner("one", np.multiply),
+    "maxsi": Combiner("lowest", np.maximum),
+    "minsi": Combiner("highest", np.minimum),
+    "maxui": Combiner("zero", np.maximum, unsigned),
+    "minui": Combiner("ones", np.minimum, unsigned),
+    "andi": Combiner("ones", np.bitwise_and),
+    "ori": Combiner("zero", np.bitwise_or),
+    "xori": Combiner("zero", np.bitwise_xor),
 }
+_TYPED = [(name, "f64" if row.on_floats else "i32") for name, row in COMBINERS.items()]
+_ADDITION = """({
+^bb0(%a: i32, %b: i32):
+  %sum = arith.addi %a, %b : i32
+  "tile.yield"(%sum) {operandSegmentSizes = array<i32: 1, 0, 0, 0, 0, 0, 0, 0>} : (i32) -> ()
+})"""
 
 
 def accumulator_dtype(operand: DType) -> DType:
@@ -94,6 +119,12 @@ class DotOp(TileOp, name="dot", traits=[Pure], overhang="own"):
     rhs: Operand
     accumulator: Operand
 
+    EXAMPLES = (
+        ": (f64[m, k], f64[k, n], f64[m, n]) -> f64[m, n]",
+        ": (f64[2, m, k], f64[2, k, n], f64[2, m, n]) -> f64[2, m, n]",
+    )
+    COST = 0
+
     def indexing(self) -> Axes:
         *batch, row, column, depth = range(len(shape_of(self.tile.type)) + 1)
         result = (*batch, row, column)
@@ -102,6 +133,19 @@ class DotOp(TileOp, name="dot", traits=[Pure], overhang="own"):
 
     def batched(self, count: int) -> Mapping[str, object] | None:
         return {} if len(shape_of(self.tile.type)) + count <= 3 else None
+
+    def evaluate(self) -> Compute:
+        types = numpy_type(self.lhs.type), numpy_type(self.tile.type)
+        return matrix_product(*types, uses_tf32=get_attribute(self, "precision") == "tf32")
+
+    def vjp(self, dy: Any, y: Any, lhs: Any, rhs: Any, accumulator: Any) -> list[Any]:
+        *batch, row, column = range(len(y.shape))
+        swap, narrow, same = (*batch, column, row), dy.to(lhs), dict(self.attributes.items())
+        of_lhs, of_rhs = (
+            narrow.dot(rhs.transpose(swap), **same),
+            lhs.transpose(swap).dot(narrow, **same),
+        )
+        return [of_lhs.to(lhs), of_rhs.to(rhs), dy]
 
     def check(self) -> None:
         expect_tiles(self.tile, *self.operands)
@@ -121,7 +165,7 @@ class DotOp(TileOp, name="dot", traits=[Pure], overhang="own"):
         expect(precision in DOT_PRECISIONS, f"has precision {precision!r}, not {DOT_PRECISIONS}")
 
 
-class CombinerOp(TileOp, traits=[Pure], overhang="own"):
+class CombinerOp(TileOp, traits=[Pure], overhang="spreads"):
     tile: Result
     source: Operand
     combiner: ir.StringAttr
@@ -133,6 +177,14 @@ class CombinerOp(TileOp, traits=[Pure], overhang="own"):
 
     def batched(self, count: int) -> Mapping[str, object]:
         return {"axis": self.axis.value + count}
+
+    def evaluate(self) -> Compute:
+        row, dtype = COMBINERS[self.combiner.value], numpy_type(self.source.type)
+        start, narrow = row.read(scalar(self.identity, dtype)), to_float if row.on_floats else wrap
+        # NumPy adds in order along most axes, which in f32 loses far more than the GPU's tree does.
+        working = np.float64 if self.combiner.value in ("addf", "mulf") else start.dtype
+        combine = self._combine(row.ufunc, self.axis.value, working, start)
+        return lambda source: narrow(combine(row.read(source)), dtype)
 
     def check(self) -> None:
         expect_tiles(self.tile, self.source)
@@ -153,20 +205,77 @@ class ReduceOp(CombinerOp, name="reduce"):
         %sums = "tile.reduce"(%x) {combiner = "addf", axis = 1} : (tensor<4x8xf32>) -> tensor<4xf32>
     """
 
+    EXAMPLES = tuple(f'{{combiner = "{c}", axis = 1}} : ({t}[m, n]) -> {t}[m]' for c, t in _TYPED)
+    COST = 1
+
     def indexing(self) -> Axes:
         return Axes.aligned(self, {self.axis.value: Kind.REDUCED})
+
+    def vjp(self, dy: Any, y: Any, x: Any) -> list[Any]:
+        axis = self.axis.value
+
+        def spread(total: Any) -> Any:
+            return total.repeat(axis, x.shape[axis])
+
+        match self.combiner.value:
+            case "addf":
+                return [spread(dy)]
+            case "mulf":  # The product of the others, without a division by zero.
+                is_zero = x == 0
+                factors, zeros = is_zero.where(1, x), is_zero.to(x)
+                others = spread(dy * factors.reduce("mulf", axis)) / factors
+                return [(spread(zeros.sum(axis)) == zeros).where(others, 0)]
+        is_extreme = x == spread(y)  # Ties share it, as in `torch.amax`.
+        return [is_extreme.where(spread(dy / is_extreme.to(x).sum(axis)), 0)]
+
+    def _combine(self, ufunc: np.ufunc, axis: int, working: Any, start: Any) -> Compute:
+        return lambda source: ufunc.reduce(source, axis, working, initial=start)
 
 
 class ScanOp(CombinerOp, name="scan"):
     """Combine each lane with the data lanes before it, or after it if `reverse` is true."""
 
+    EXAMPLES = tuple(
+        f'{{combiner = "{c}", axis = 1, reverse = {way}}} : ({t}[m, n]) -> {t}[m, n]'
+        for c, t in _TYPED[:5]
+        for way in ("false", "true")
+    )
+    COST = SLOW
+
     def indexing(self) -> Axes:
         return Axes.aligned(self, {self.axis.value: Kind.SCANNED})
+
+    def vjp(self, dy: Any, y: Any, x: Any) -> list[Any]:
+        axis, reverse = self.axis.value, get_attribute(self, "reverse", False)
+
+        def onward(part: Any) -> Any:
+            return part.scan("addf", axis, reverse=not reverse)
+
+        match self.combiner.value:
+            case "addf":
+                return [onward(dy)]
+            case "mulf":  # No result depends on what comes after the first zero.
+                zeros = (x == 0).to(x).scan("addf", axis, reverse=reverse)
+                is_first = (x == 0) & (zeros == 1)
+                without = is_first.where(1, x).scan("mulf", axis, reverse=reverse)
+                at_zero = is_first.where(onward(dy * without), 0)
+                return [(zeros == 0).where(onward(dy * y) / x, at_zero)]
+        # Of equal extremes the latest gets it, as in `torch.cummax`.
+        latest, never = ("minsi", 2**62) if reverse else ("maxsi", 0)
+        records = ((x == y) | (x != x)).where(x.positions(axis), never)
+        return [dy.scatter(records.scan(latest, axis, reverse=reverse), axis, x.shape[axis])]
+
+    def _combine(self, ufunc: np.ufunc, axis: int, working: Any, start: Any) -> Compute:
+        step = -1 if get_attribute(self, "reverse", False) else 1
+        in_order = (*[slice(None)] * axis, slice(None, None, step))
+        return lambda source: ufunc.accumulate(source[in_order], axis, working)[in_order]
 
 
 class CustomCombinerOp(MixedOp, traits=[Pure], overhang="own"):
     axis: ir.IntegerAttr
     body: ir.Region
+
+    evaluate = vjp = None
 
     def batched(self, count: int) -> Mapping[str, object]:
         return {"axis": self.axis.value + count}
@@ -194,12 +303,18 @@ class ReduceWithOp(CustomCombinerOp, name="reduce_with"):
     no data lanes to combine is overhang.
     """
 
+    EXAMPLES = (_ADDITION + " {axis = 1} : (i32[m, n]) -> i32[m]",)
+    COST = 1
+
     def indexing(self) -> Axes:
         return Axes.aligned(self, {self.axis.value: Kind.REDUCED})
 
 
 class ScanWithOp(CustomCombinerOp, name="scan_with"):
     """Scan several tiles together with an associative `body`. It takes `reverse` as `scan` does."""
+
+    EXAMPLES = (_ADDITION + " {axis = 1} : (i32[m, n]) -> i32[m, n]",)
+    COST = SLOW
 
     def indexing(self) -> Axes:
         return Axes.aligned(self, {self.axis.value: Kind.SCANNED})
@@ -218,6 +333,19 @@ class LibdeviceOp(ElementwiseOp, name="libdevice"):
     tile: Result
     arguments: Sequence[Operand]
     function: ir.StringAttr
+
+    EXAMPLES = tuple(
+        f'{{function = "{row.name}"}} : ({", ".join(["f64[m, n]"] * row.arity)}) -> f64[m, n]'
+        for row in FUNCTIONS.values()
+        if row.op is None
+    )
+    COST = SLOW
+
+    def evaluate(self) -> Compute:
+        return float_function(FUNCTIONS[self.function.value], numpy_type(self.tile.type))
+
+    def vjp(self, *terms: Any) -> list[Any]:
+        return FUNCTIONS[self.function.value].vjp(*terms)
 
     def check(self) -> None:
         expect_tiles(self.tile)
@@ -240,6 +368,10 @@ class InlineAsmOp(MixedElementwiseOp, name="inline_asm"):
     assembly: ir.StringAttr
     constraints: ir.StringAttr
     pack: ir.IntegerAttr
+
+    _NEG = 'assembly = "neg.s32 $0, $1;", constraints = "=r,r", pack = 1, reference = "negative"'
+    EXAMPLES = (f"{{{_NEG}}} : (i32[m, n]) -> i32[m, n]",)
+    evaluate = vjp = None
 
     def check(self) -> None:
         values = [*self.results, *self.operands]
@@ -272,6 +404,9 @@ class AssertOp(AlignedOp, name="assert", traits=[ReadsAndWrites], overhang="own"
 
     condition: Operand
     message: ir.StringAttr
+
+    COST = 0
+    evaluate = vjp = None
 
     def check(self) -> None:
         expect_tiles(self.condition)

@@ -18,6 +18,10 @@ class Tile(ext.Dialect, name="tile"):  # type: ignore[call-arg]
 
 
 _EFFECTS = {Pure: Effect.NONE, Reads: Effect.READ, Writes: Effect.WRITE, ReadsAndWrites: Effect.ANY}
+_METHODS = ("indexing", "effects", "batched", "evaluate", "vjp", "expand")
+_CONSTANTS = ("overhang", "is_elementwise", "keeps_zero", "cost", "examples")
+_REQUIRED = ("indexing", "evaluate", "vjp", "COST")
+"""No default for these is both safe and useful."""
 
 
 class TileOp(Op, dialect=Tile):
@@ -25,7 +29,10 @@ class TileOp(Op, dialect=Tile):
 
     # An annotation here would declare a field.
     OVERHANG = cast("Overhang | None", None)
-    IS_ELEMENTWISE = False
+    IS_ELEMENTWISE = KEEPS_ZERO = False
+    EXAMPLES = cast("tuple[str, ...]", ())
+    EFFECTS = Effect.ANY
+    expand = cast("Any", None)
 
     def __init_subclass__(cls, overhang: Overhang | None = None, **options: Any) -> None:
         if overhang is not None:
@@ -33,14 +40,15 @@ class TileOp(Op, dialect=Tile):
         if name := options.get("name"):
             traits = [*getattr(cls, "_traits", ()), *options.get("traits", ())]
             declared = [_EFFECTS[trait] for trait in traits if trait in _EFFECTS]
-            missing = [member for member in ("indexing",) if not hasattr(cls, member)]
+            missing = [f"`{member}`" for member in _REQUIRED if not hasattr(cls, member)]
             missing += ["`overhang=`"] * (cls.OVERHANG is None)
             missing += ["its effects, as a trait"] * (not declared)
             if missing or cls.OVERHANG is None:
                 raise TypeError(f"tile.{name} must declare {', '.join(missing)}")
             cls.EFFECTS = declared[-1]
             RULES[cls] = Rules(
-                cls.indexing, cls.effects, cls.OVERHANG, cls.batched, cls.IS_ELEMENTWISE
+                **{member: getattr(cls, member) for member in _METHODS},
+                **{member: getattr(cls, member.upper()) for member in _CONSTANTS},
             )
         super().__init_subclass__(**options)
 
@@ -52,7 +60,14 @@ class TileOp(Op, dialect=Tile):
         return None
 
 
-class ScalarOp(TileOp):
+class MachineOp(TileOp):
+    """It has to do with memory or with the launch, and computes nothing that NumPy could."""
+
+    COST = 0
+    evaluate = vjp = None
+
+
+class ScalarOp(MachineOp):
     """It takes and gives no tiles: only scalars, views and the like."""
 
     indexing = Axes.aligned
@@ -69,6 +84,7 @@ class AlignedOp(TileOp):
 
 class ElementwiseOp(AlignedOp, traits=[Pure], overhang="spreads"):
     IS_ELEMENTWISE = True
+    COST = 1
 
 
 class ViewType(Tile.Type, name="view"):  # type: ignore[call-arg, name-defined]

@@ -47,6 +47,7 @@ class RestrideOp(ShapeOp, name="restride"):
     strides: ir.ArrayAttr
 
     indexing = Axes.unrelated
+    evaluate = vjp = None
 
     def check_shapes(self, source: tuple[object, ...], result: tuple[object, ...]) -> None:
         shape, lanes = array_shape(self.tile.type), math.prod(array_shape(self.source.type))

@@ -17,9 +17,9 @@ from tilewright.ir.declare import (
 from tilewright.ir.interface import Axes, Effect
 from tilewright.ir.tile.dialect import (
     DescriptorType,
+    MachineOp,
     PointerType,
     ScalarOp,
-    TileOp,
     expect_element,
     expect_tiles,
     expect_view,
@@ -41,7 +41,7 @@ ATOMIC_ORDERINGS = ("relaxed", "acquire", "release", "acq_rel")
 ATOMIC_SCOPES = ("cta", "gpu", "sys")
 
 
-class AccessOp(TileOp, overhang="own"):
+class AccessOp(MachineOp, overhang="own"):
     """What loads, stores and atomics share. Each has a `tile`: the value that it moves.
 
     `array` is a view with one level. Without `indices`, lane `i` of the tile is element `i` of the
@@ -171,7 +171,7 @@ class AtomicOp(AccessOp, name="atomic", traits=[ReadsAndWrites]):
         )
 
 
-class BulkOp(TileOp, overhang="ignored"):
+class BulkOp(MachineOp, overhang="ignored"):
     indexing = Axes.unrelated
 
     def check(self) -> None:

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Mapping
+from typing import Any
 
 from tilewright.core.mlir import ir
 from tilewright.ir.attributes import from_attribute
 from tilewright.ir.caching import remembered
 from tilewright.ir.declare import Operand, Pure, Result, expect
-from tilewright.ir.interface import Axes, Kind
+from tilewright.ir.interface import Axes, Compute, Kind, is_constant
 from tilewright.ir.tile.dialect import AlignedOp, TileOp, expect_axis, expect_order, expect_tiles
 from tilewright.ir.types import element_of, integer, shape_of, with_element
 
@@ -17,7 +18,9 @@ class IotaOp(TileOp, name="iota", traits=[Pure], overhang="ignored"):
 
     tile: Result
 
-    indexing = Axes.aligned
+    EXAMPLES = (": () -> i64[n]",)
+    COST = 0
+    indexing, evaluate, vjp = Axes.aligned, None, is_constant
 
     def check(self) -> None:
         expect_tiles(self.tile)
@@ -29,6 +32,8 @@ class ShapeOp(TileOp, traits=[Pure], overhang="own"):
     tile: Result
     source: Operand
 
+    COST = 0
+
     @remembered
     def check(self) -> None:
         expect_tiles(self.tile, self.source)
@@ -36,7 +41,7 @@ class ShapeOp(TileOp, traits=[Pure], overhang="own"):
         self.check_shapes(shape_of(self.source.type), shape_of(self.tile.type))
 
 
-class BroadcastOp(ShapeOp, name="broadcast"):
+class BroadcastOp(ShapeOp, name="broadcast", overhang="spreads"):
     """Repeat a scalar or a tile. Axis `i` of the source becomes axis `axes[i]`, in rising order.
 
     Source axes of size 1 may grow.
@@ -46,6 +51,11 @@ class BroadcastOp(ShapeOp, name="broadcast"):
 
     axes: ir.ArrayAttr
 
+    EXAMPLES = (
+        "{axes = [1]} : (f64[n]) -> f64[m, n]",
+        "{axes = [0, 2]} : (f64[m, 1]) -> f64[m, 3, n]",
+    )
+
     def indexing(self) -> Axes:
         shape = shape_of(self.tile.type)
         given = zip(from_attribute(self.axes), shape_of(self.source.type), strict=True)
@@ -54,6 +64,15 @@ class BroadcastOp(ShapeOp, name="broadcast"):
 
     def batched(self, count: int) -> Mapping[str, object]:
         return {"axes": _after_batch(self.axes, count)}
+
+    def evaluate(self) -> Compute:
+        axes, rank = from_attribute(self.axes), len(shape_of(self.tile.type))
+        index = tuple(slice(None) if axis in axes else None for axis in range(rank))
+        return lambda source: source[index]
+
+    def vjp(self, dy: Any, y: Any, x: Any) -> list[Any]:
+        kept = self.indexing().places().values()
+        return [dy.sum(*(a for a in range(len(y.shape)) if a not in kept)).reshape(x.shape)]
 
     def check_shapes(self, source: tuple[object, ...], result: tuple[object, ...]) -> None:
         axes = from_attribute(self.axes)
@@ -66,10 +85,13 @@ class BroadcastOp(ShapeOp, name="broadcast"):
             expect(size in (1, result[axis]), f"cannot stretch {size} lanes to {result[axis]}")
 
 
-class TransposeOp(ShapeOp, name="transpose"):
+class TransposeOp(ShapeOp, name="transpose", overhang="spreads"):
     """Reorder axes: axis `i` of the result is axis `order[i]` of the source."""
 
     order: ir.ArrayAttr
+
+    EXAMPLES = ("{order = [2, 0, 1]} : (f64[m, 3, n]) -> f64[n, m, 3]",)
+    KEEPS_ZERO = True
 
     def indexing(self) -> Axes:
         order = from_attribute(self.order)
@@ -77,6 +99,13 @@ class TransposeOp(ShapeOp, name="transpose"):
 
     def batched(self, count: int) -> Mapping[str, object]:
         return {"order": _after_batch(self.order, count)}
+
+    def evaluate(self) -> Compute:
+        order = from_attribute(self.order)
+        return lambda source: source.transpose(order)
+
+    def vjp(self, dy: Any, y: Any, x: Any) -> list[Any]:
+        return [dy.transpose([*self.indexing().places().values()])]
 
     def check_shapes(self, source: tuple[object, ...], result: tuple[object, ...]) -> None:
         order = expect_order(self.order, len(source))
@@ -89,6 +118,9 @@ class ReshapeOp(ShapeOp, name="reshape"):
     Axes of size 1 aside, the axes that both shapes start or end with are kept, and the rest are
     regrouped. Regrouped axes have to be static, or follow from block sizes.
     """
+
+    EXAMPLES = (": (f64[m, 6]) -> f64[m, 2, 3]", ": (f64[m, 1, n]) -> f64[m, n]")
+    evaluate = None
 
     @property
     def axis_map(self) -> tuple[dict[int, int], list[int], list[int]]:
@@ -114,6 +146,9 @@ class ReshapeOp(ShapeOp, name="reshape"):
     def batched(self, count: int) -> Mapping[str, object]:
         return {}
 
+    def vjp(self, dy: Any, y: Any, x: Any) -> list[Any]:
+        return [dy.reshape(x.shape)]
+
     def check_shapes(self, source: tuple[int, ...], result: tuple[int, ...]) -> None:
         if all(isinstance(n, int) for n in source + result):
             expect(math.prod(source) == math.prod(result), "must keep the number of lanes")
@@ -130,6 +165,9 @@ class GatherOp(ShapeOp, name="gather"):
     indices: Operand
     axis: ir.IntegerAttr
 
+    EXAMPLES = ("{axis = 1} : (f64[m, n], i32[m, k]) -> f64[m, k]",)
+    evaluate = None
+
     def indexing(self) -> Axes:
         loops = tuple(range(rank := len(shape_of(self.tile.type))))
         source = tuple(rank if loop == self.axis.value else loop for loop in loops)
@@ -137,6 +175,9 @@ class GatherOp(ShapeOp, name="gather"):
 
     def batched(self, count: int) -> Mapping[str, object]:
         return {"axis": self.axis.value + count}
+
+    def vjp(self, dy: Any, y: Any, x: Any, indices: Any) -> list[Any]:
+        return [dy.scatter(indices, self.axis.value, x.shape[self.axis.value]), None]
 
     def check_shapes(self, source: tuple[object, ...], result: tuple[object, ...]) -> None:
         axis = expect_axis(self.axis, len(source))
@@ -155,6 +196,14 @@ class OverhangOp(AlignedOp, traits=[Pure], overhang="own"):
     tile: Result
     source: Operand
 
+    EXAMPLES = (": (f64[m, n], f64[m, n]) -> f64[m, n]",)
+    COST = 0
+    evaluate = None
+
+    def vjp(self, dy: Any, y: Any, x: Any, other: Any) -> list[Any]:
+        is_data = x.is_data()
+        return [is_data.where(dy, 0), is_data.where(0, dy)]
+
     def check(self) -> None:
         expect_tiles(self.tile)
         expect(self.source.type == self.tile.type, "keeps the type")
@@ -169,6 +218,11 @@ class MaskOp(OverhangOp, name="mask"):
     """Make overhang of the lanes where `keep` is false. Their values stay."""
 
     keep: Operand
+
+    EXAMPLES = (": (f64[m, n], i1[m, n]) -> f64[m, n]",)
+
+    def vjp(self, dy: Any, y: Any, x: Any, other: Any) -> list[Any]:
+        return [dy, None]
 
 
 class FillOp(OverhangOp, name="fill"):

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import islice
 
-from tilewright.analysis.cost.workload import SLOW_OPS
 from tilewright.core.mlir import arith, ir
 from tilewright.ir import rewriting, tile
 from tilewright.ir.attributes import from_attribute
+from tilewright.ir.interface import SLOW, rules
 from tilewright.ir.types import dtype_of
 
 VIEWS = (tile.BroadcastOp, tile.TransposeOp, tile.ReshapeOp, tile.RestrideOp)
@@ -101,7 +101,7 @@ def _origin(op: ir.OpView, operands: dict[ir.Value, Origin]) -> Origin:
             peak = None
     if isinstance(op, tile.DotOp | tile.CombinerOp):
         return Origin(math.inf, math.inf, op, peak)
-    is_slow = op.name.startswith(SLOW_OPS) and _lanes(op.result) > 1
+    is_slow = rules(op).cost >= SLOW and _lanes(op.result) > 1
     own = math.inf if is_slow else bool(operands) and not isinstance(op, VIEWS)
     origin = Origin(
         own + sum(origin.ops for origin in operands.values()),

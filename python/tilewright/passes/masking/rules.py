@@ -7,40 +7,58 @@ from tilewright.analysis.involvement import bound_axes, index_axes
 from tilewright.analysis.symbols import Lanes
 from tilewright.core.geometry import Bound
 from tilewright.core.mlir import arith, func, ir
-from tilewright.ir import rewriting, tile
-from tilewright.ir.attributes import from_attribute
+from tilewright.ir import interface, rewriting, tile
 from tilewright.ir.building import compare, filled, select
 from tilewright.ir.constants import constant_value
 from tilewright.ir.declare import create
+from tilewright.ir.interface import Axes, Kind
 from tilewright.ir.locations import error_at
 from tilewright.ir.types import element_of, integer, shape_of, with_element
 from tilewright.passes.emitter import Emitter
 from tilewright.passes.masking.regrouping import regroup
 from tilewright.passes.masking.state import Conditions, Masks, by_axes, distinct, moved
 
-ZERO_KEEPING = {f"arith.{name}" for name in ("extf", "truncf", "extsi", "extui", "sitofp", "negf")}
-
 Rule = Callable[[Masks, Any], None]
 _RULES: dict[type, Rule] = {}
 
 
 def apply(masks: Masks, op: ir.OpView) -> None:
-    if isinstance(op, tile.TileOp) and op.OVERHANG != "own":
-        if op.OVERHANG == "spreads":
-            _spread(masks, op)
-    elif rule := _RULES.get(type(op)):
+    rules = interface.rules(op)
+    if rule := _RULES.get(type(op)):
         rule(masks, op)
-    elif rewriting.is_elementwise(op):
-        _spread(masks, op)
-    elif not op.has_trait(ir.IsTerminatorTrait):
+    elif rules.overhang == "spreads":
+        (_spread if rules.indexing == Axes.aligned else _follow_axes)(masks, op)
+    elif rules.overhang == "own" and not op.has_trait(ir.IsTerminatorTrait):
         raise error_at(op, f"tile-mask-padding has no rule for {op.name}")
 
 
 def _spread(masks: Masks, op: ir.OpView) -> None:
     for result in op.results:
         masks.set(result, masks.of(*op.operands))
-    if op.name in ZERO_KEEPING:
+    if interface.rules(op).keeps_zero:
         masks.zeros[op.result] = masks.zeros.get(op.operands[0], ())
+
+
+def _follow_axes(masks: Masks, op: ir.OpView) -> None:
+    """Conditions move with their axes. One on an axis that is combined selects the identity."""
+    axes, operands = interface.axes(op), list(op.operands)
+    if Kind.INDIVISIBLE in axes.kinds:
+        raise error_at(op, f"{op.name} needs a rule of its own for out-of-bounds elements")
+    for position, operand in enumerate(operands):
+        for axis in axes.along(Kind.REDUCED, position) + axes.along(Kind.SCANNED, position):
+            zeros = masks.zeros.get(operand, ()) if op.identity == 0 else ()
+            applied = tuple(c for c in _split(masks, op, [operand], axis)[0] if c not in zeros)
+            op.operands[position] = masks.select(op, applied, op.operands[position], op.identity)
+
+    def carried(position: int, result: ir.OpResult, conditions: Conditions) -> Conditions:
+        places = axes.places(position, result.result_number)
+        kept = (c for c in conditions if places.keys() >= set(c.axes))
+        return tuple(moved(masks.emitter(op, result), c, places) for c in kept)
+
+    for y in op.results:
+        masks.set(y, [c for n, x in enumerate(operands) for c in carried(n, y, masks.of(x))])
+    if interface.rules(op).keeps_zero:
+        masks.zeros[op.result] = carried(0, op.result, masks.zeros.get(operands[0], ()))
 
 
 def _rule(*op_classes: type) -> Callable[[Rule], Rule]:
@@ -110,20 +128,6 @@ def _inside_view(masks: Masks, op: tile.AccessOp, emit: Emitter) -> Conditions:
     return tuple(conditions)
 
 
-@_rule(tile.BroadcastOp)
-def _broadcast(masks: Masks, op: tile.BroadcastOp) -> None:
-    axes = from_attribute(op.axes)
-    masks.set(op.tile, [moved(masks.emitter(op, op.tile), c, axes) for c in masks.of(op.source)])
-
-
-@_rule(tile.TransposeOp)
-def _transpose(masks: Masks, op: tile.TransposeOp) -> None:
-    emit = masks.emitter(op, op.tile)
-    places = {old: new for new, old in enumerate(from_attribute(op.order))}
-    masks.set(op.tile, [moved(emit, c, places) for c in masks.of(op.source)])
-    masks.zeros[op.tile] = tuple(moved(emit, c, places) for c in masks.zeros.get(op.source, ()))
-
-
 @_rule(tile.ReshapeOp)
 def _reshape(masks: Masks, op: tile.ReshapeOp) -> None:
     kept, old, new = masks.axis_maps[op.tile]
@@ -182,17 +186,6 @@ def _split(masks: Masks, op: ir.OpView, values: list[ir.Value], axis: int) -> tu
 
 def _without(condition: Lanes, axis: int) -> Lanes:
     return Lanes(condition.value, tuple(a - (a > axis) for a in condition.axes if a != axis))
-
-
-@_rule(tile.ReduceOp, tile.ScanOp)
-def _combine(masks: Masks, op: tile.CombinerOp) -> None:
-    source, axis = op.source, op.axis.value
-    applied, passed = _split(masks, op, [source], axis)
-    if op.identity == 0:
-        applied = tuple(c for c in applied if c not in masks.zeros.get(source, ()))
-    op.operands[0] = masks.select(op, applied, source, op.identity)
-    is_scan = isinstance(op, tile.ScanOp)
-    masks.set(op.tile, masks.of(source) if is_scan else [_without(c, axis) for c in passed])
 
 
 @_rule(tile.ReduceWithOp, tile.ScanWithOp)

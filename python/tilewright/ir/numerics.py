@@ -1,10 +1,12 @@
-"""Conversions between element types, rounded as the GPU rounds them."""
+"""NumPy's arithmetic, with conversions and rounding as on the GPU."""
 
+from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from tilewright.core.functions import Function
 from tilewright.core.mlir import ir
 from tilewright.ir.types import dtype_of
 
@@ -68,8 +70,9 @@ def _round_to_odd(value: Any) -> Any:
     return (truncated | (nearest != value)).view(np.float32)
 
 
-def to_integer(value: Any, dtype: NumpyType) -> Any:
-    """Truncate a float. It saturates, and NaN gives zero."""
+def to_integer(value: Any, kind: str, like: NumpyType) -> Any:
+    """Truncate a float, to kind "i" or "u" and the width of `like`. It saturates, NaN to 0."""
+    dtype = np.dtype(f"{kind}{like.itemsize}")
     limits, value = np.iinfo(dtype), value.astype(np.float64)
     too_high = value >= float(limits.max + 1)
     inside = np.where(too_high | np.isnan(value), 0, np.maximum(value, float(limits.min)))
@@ -91,3 +94,42 @@ def scalar(number: Any, dtype: NumpyType) -> Any:
     rounded = to_float(exact, dtype)
     # Only a cast saturates: a constant may be an infinity, if its type has one.
     return exact.astype(dtype) if np.isinf(exact) and np.isinf(exact.astype(dtype)) else rounded
+
+
+def float_function(function: Function, dtype: NumpyType) -> Callable[..., Any]:
+    def compute(*operands: Any) -> Any:
+        exact = function.reference(*(operand.astype(np.float64) for operand in operands))
+        return to_float(np.asarray(exact)[()], dtype)
+
+    return compute
+
+
+def high_product(read: Callable[..., Any], lhs: Any, rhs: Any) -> Any:
+    """The upper half of the product of two integers, which `read` makes signed or unsigned."""
+    bits = 8 * lhs.dtype.itemsize
+    wide = object if bits == 64 else np.int64
+    product = np.asarray(read(lhs), wide) * np.asarray(read(rhs), wide)
+    return np.asarray(product >> bits & 2**bits - 1).astype(np.uint64).astype(lhs.dtype)[()]
+
+
+def matrix_product(
+    operand: NumpyType, result: NumpyType, *, uses_tf32: bool
+) -> Callable[[Any, Any, Any], Any]:
+    """`lhs @ rhs + accumulator`, in a type in which it is right and, if possible, left to BLAS."""
+    if result.kind == "i":
+        working: Any = np.float64 if operand.itemsize == 1 else result
+    else:
+        working = np.float64 if result == np.float64 else np.float32
+
+    def prepare(factor: Any) -> Any:
+        factor = factor.astype(working, copy=False)
+        rounds = uses_tf32 and operand == np.float32
+        return np.ascontiguousarray(round_to_tf32(factor) if rounds else factor)
+
+    def compute(lhs: Any, rhs: Any, accumulator: Any) -> Any:
+        product = prepare(lhs) @ prepare(rhs)
+        if result.kind == "i":
+            product = product.astype(np.int64)
+        return (product + accumulator).astype(result, copy=False)
+
+    return compute
