@@ -194,6 +194,7 @@ def test_an_index_that_eager_refuses_does_not_wrap_around(name):
     ("function", "message"),
     [
         (lambda n: 5 // n, "divided by zero"),
+        (lambda n: n.gather(0, n.long() - 1), "out of range"),
         (lambda n: n.masked_fill(n > 0, 300), "overflow"),
         (lambda n: F.binary_cross_entropy(n / 1, n / 2), "between 0 and 1"),
     ],

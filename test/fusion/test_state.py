@@ -2,6 +2,7 @@
 
 import collections
 import contextvars
+import copy
 import dataclasses
 import functools
 import io
@@ -450,6 +451,15 @@ def test_an_array_that_is_passed_twice_is_one(array):
 
     fused, x = tw.fuse(function), array([1])
     assert [fused(x, other).item() for other in (x, array([1]), x)] == [4, 3, 8]
+
+
+def test_a_deep_copy_keeps_the_old_contents(array):
+    def function(state, x):
+        old = copy.deepcopy(state)
+        state["m"] += x
+        return old
+
+    assert_as_unfused(function, lambda: {"m": array([1, 2, 3])}, array)
 
 
 def test_duck_typing_sees_a_float():

@@ -76,6 +76,12 @@ def picked(x, picks):
 def test_gather_counts_negative_indices_from_the_end(backend, dtype, size):
     x, picks = np.arange(size, dtype=np.float32), np.array([-1, 0, 4, -5], dtype)
     assert backend.run(picked, x, picks).tolist() == x[picks].tolist()
+    fused = tw.fuse(lambda x, picks: tl.gather(x, picks, 0))
+    assert backend.call(fused, x, picks).tolist() == x[picks].tolist()
+
+
+def test_gather_takes_unsigned_indices_of_64_bits(backend):
+    assert backend.run(picked, np.arange(5), np.uint64([4, 0])).tolist() == [4, 0]
 
 
 @pytest.mark.parametrize("index", [5, -6])

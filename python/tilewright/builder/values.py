@@ -6,7 +6,7 @@ import copy
 import math
 import numbers
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 import numpy as np
@@ -212,6 +212,9 @@ class Value(Operand):
         if rules := array_rules():
             rules.check_attribute(self, name)
         return object.__getattribute__(self, name)
+
+    def __deepcopy__(self, _: object) -> Value:
+        return replace(self)
 
     def __hash__(self) -> int:
         if self.is_weak and (rules := array_rules()):

@@ -83,10 +83,10 @@ def index(
     return take(value, indices)
 
 
-def gather(value: Value, picks: Value, axis: int) -> Value:
+def gather(value: Value, picks: Value, axis: int, *, wraps: bool = True) -> Value:
     """As NumPy's `take_along_axis`, on an array that may be longer than `picks` on any axis."""
     indices = [shapes.positions(picks.sizes, a) for a in range(value.ndim)]
-    indices[axis] = _checked(picks, value.shape[axis], wraps=False)
+    indices[axis] = _checked(picks, value.shape[axis], wraps=wraps)
     return take(value, indices)
 
 

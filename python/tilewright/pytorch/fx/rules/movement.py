@@ -101,7 +101,7 @@ def _index_select(result: Result, x: Value, axis: int, picks: Value) -> Value:
 
 @rule(aten.gather.default)
 def _gather(_: Result, x: Value, axis: int, picks: Value, **__: Any) -> Value:
-    return arrays.gather(_ranked(x), _ranked(picks), axis % x.ndim)
+    return arrays.gather(_ranked(x), _ranked(picks), axis % x.ndim, wraps=False)
 
 
 @rule(aten.scatter.value)
