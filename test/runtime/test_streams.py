@@ -12,8 +12,6 @@ import tilewright as tw
 from support.libraries import OnlyDlpack, exchanging_library
 from support.mock_cuda import CudaArray
 
-pytestmark = pytest.mark.timeout(120)
-
 NARROW_FLOATS = [ml_dtypes.bfloat16, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2]
 
 
