@@ -1,7 +1,6 @@
 """A kernel compiled for one set of facts and one config, from memory, from disk or afresh."""
 
 import dataclasses
-import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +11,7 @@ from tilewright.backends.interpreter import Allocation, GuardFailed, Launch, Pro
 from tilewright.cache import store
 from tilewright.compiler.facts import gather_facts
 from tilewright.compiler.pipeline import PIPELINE
+from tilewright.core import locks
 from tilewright.core.errors import Span
 from tilewright.core.limits import SMALL_INDEX
 from tilewright.core.mlir import ir
@@ -77,7 +77,7 @@ class Variant:
     def __init__(self, kernel: Inlined, specialization: Specialization, workers: int) -> None:
         self.kernel, self.specialization = kernel, specialization
         self._key = store.digest(kernel.digest, specialization)
-        self._compiling = threading.Lock()
+        self._compiling = locks.plain()
         self._binaries: dict[str, Binary] | None = None
         self._failure: dict[str, Any] | None = None
         if wants_native_reports() or not self._restore():

@@ -91,5 +91,6 @@ def _laid_out(result: Any, strides: eager.Strides | None) -> Any:
     if 0 in traced.shape or all(size == 1 or found == step for size, found, step in axes):
         return result
     order = sorted(range(result.ndim), key=lambda axis: (-strides[axis], traced.shape[axis] == 1))
-    packed = result.permute(order).clone(memory_format=torch.contiguous_format)
-    return packed.permute([*map(order.index, range(result.ndim))])
+    # A permuted clone would be a view, and PyTorch would take views of it again from a wrong base.
+    room = torch.empty_permuted(result.shape, order, dtype=result.dtype, device=result.device)
+    return aten.copy.default(room, result)

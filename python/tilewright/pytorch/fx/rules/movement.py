@@ -23,6 +23,11 @@ def _overwrite(result: Result, _: Any, source: Any, *__: Any, **___: Any) -> Val
     return result.filler(source)
 
 
+@rule(aten.empty_permuted)
+def _empty(result: Result, *_: Any, **__: Any) -> Value:
+    return result.filler(0)
+
+
 @rule(aten.scalar_tensor)
 def _scalar(result: Result, number: float, **_: Any) -> Value:
     return result.filler(number)
