@@ -1,12 +1,12 @@
 """Which arrays a kernel reads and writes, and at which elements."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from tilewright.analysis.symbols import Symbols
 from tilewright.core import geometry, symbolic
 from tilewright.core.mlir import ir
 from tilewright.ir import tile
-from tilewright.ir.rewriting import is_on_host, walk
+from tilewright.ir.rewriting import is_on_host, is_removable, walk
 from tilewright.ir.types import shape_of
 
 _ON_THE_WAY = ("tile.transpose", "tile.reshape", "arith.extf", "arith.sitofp")
@@ -48,6 +48,11 @@ def feeds_dot(value: ir.Value, depth: int = 6) -> bool:
 
 def written_arguments(root: ir.OpView) -> set[int]:
     return {array_of(op) for op in walk(root, tile.StoreOp | tile.AtomicOp)}
+
+
+def can_move(op: ir.OpView, written: Collection[int]) -> bool:
+    """Whether `op` gives the same anywhere in a kernel that writes the arrays `written`."""
+    return is_removable(op) and not (isinstance(op, tile.LoadOp) and array_of(op) in written)
 
 
 def read_arguments(root: ir.OpView) -> set[int]:

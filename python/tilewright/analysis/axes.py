@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from tilewright.analysis.accesses import array_of, is_write, touch_same_lanes
-from tilewright.analysis.reductions import count_passes, ended_axis, scanned_axis
+from tilewright.analysis.passes import count_passes
+from tilewright.analysis.reductions import ended_axis, is_in_fold, scanned_axis
 from tilewright.analysis.symbols import Symbols
 from tilewright.core import symbolic
 from tilewright.core.errors import Error, Span
@@ -15,7 +16,7 @@ from tilewright.ir import tile
 from tilewright.ir.attributes import get_attribute
 from tilewright.ir.interface import Effect, Kind, effects, extents, rules
 from tilewright.ir.locations import error_at, to_spans
-from tilewright.ir.rewriting import is_on_host, is_removable, is_used, next_op, walk
+from tilewright.ir.rewriting import is_on_host, is_removable, is_used, next_op, values_in, walk
 from tilewright.ir.types import shape_of
 
 LOADED_SIZE = 1024
@@ -47,6 +48,9 @@ class Axis:
             return symbolic.maximum(self.size, least)  # type: ignore[no-any-return]
         rows, total = self.ragged
         return total if self.why_whole and not self.is_parallel else symbolic.ceil_div(total, rows)
+
+    def is_streamed(self, config: tile.Config) -> bool:
+        return not (self.is_parallel or self.is_fixed or self.label in config.resident)
 
     def too_long(self, detail: str) -> Error:
         assert self.why_whole is not None
@@ -120,7 +124,7 @@ def splittable_axis(kernel: func.FuncOp, axes: dict[str, Axis]) -> str | None:
         return None
     symbols = Symbols(kernel)
     for label, passes in count_passes(program).items():
-        members = [op for op in walk(program) if ended_axis(op) == label]
+        members = [op for op in walk(program) if ended_axis(op) == label and not is_in_fold(op)]
         kept = labels_of(result for op in members for result in op.results)
         if passes > 1 or not members or any(op not in ops for op in members):
             continue
@@ -129,7 +133,6 @@ def splittable_axis(kernel: func.FuncOp, axes: dict[str, Axis]) -> str | None:
             not (axes[label].is_fixed or axes[label].why_whole)
             and axes[label].is_reversed is None
             and not any(ended_axis(op) in kept for op in walk(program))
-            and all(isinstance(op, tile.ReduceOp | tile.DotOp) for op in members)
             and all(label not in labels_of(op.operands) for op in writes)
             and all(_can_repeat(op, symbols) for op in earlier)
         ):
@@ -270,7 +273,11 @@ def _needs_of(op: ir.OpView) -> Iterator[Need]:
     combined = extents(op, Kind.REDUCED, Kind.SCANNED, Kind.INDIVISIBLE)
     if combined and not (ended_axis(op) or scanned_axis(op)):
         yield op, combined, f"{op.name} moves values along it", False
-    if rules(op).is_control_flow:
+    if isinstance(op, tile.FoldOp):
+        shared = set.intersection(*(set(shape_of(type)) for type in op.results.types))
+        labels = set(labels_of(values_in(op))) - shared - {op.label.value}
+        yield op, sorted(labels), "a fold spans it, and not every state does", True
+    elif rules(op).is_control_flow:
         yield op, labels_of(op.results), "a loop or a branch gives a tile that spans it", True
     elif any(map(is_used, op.results)) and Effect.WRITE in effects(op):
         # A loop over it would repeat the effect wherever the result is needed.

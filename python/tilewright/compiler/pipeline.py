@@ -3,6 +3,8 @@
 from tilewright.backends.cuda.triton.convert import ConvertToTriton
 from tilewright.passes.barriers import InsertBarriers
 from tilewright.passes.base import Pass
+from tilewright.passes.canonicalize import Canonicalize
+from tilewright.passes.folding import FormFolds
 from tilewright.passes.guards import GuardSizes
 from tilewright.passes.inline import Inline
 from tilewright.passes.masking import MaskPadding
@@ -17,6 +19,8 @@ CLEAN_UP = "canonicalize,cse"
 
 PIPELINE: tuple[Pass | str, ...] = (
     Inline(),
+    Canonicalize(),
+    FormFolds(),
     Tiling(),
     MaskPadding(),
     Repack(),

@@ -1,15 +1,16 @@
 """Building elementwise ops at the current insertion point, on scalars and tiles of any shape."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from tilewright.core.mlir import arith, ir
 from tilewright.ir import tile
 from tilewright.ir.attributes import to_attribute
 from tilewright.ir.constants import constant
 from tilewright.ir.declare import create
-from tilewright.ir.rewriting import emit
+from tilewright.ir.rewriting import emit, walk
 from tilewright.ir.types import (
     Extent,
+    dtype_of,
     element_of,
     integer,
     shape_of,
@@ -62,3 +63,57 @@ def clone(op: ir.OpView, operands: Mapping[int, ir.Value]) -> ir.OpView:
     for position, operand in operands.items():
         copy.operands[position] = operand
     return copy
+
+
+def inline(
+    region: ir.Region, arguments: Sequence[ir.Value]
+) -> tuple[list[ir.OpView], list[ir.Value]]:
+    """Copy the ops of a region that takes `arguments`. Give the copies, and what they yield."""
+    *ops, end = region.blocks[0].operations
+    values, copies = dict(zip(region.blocks[0].arguments, arguments, strict=True)), []
+    for op in ops:
+        copies.append(copy := clone(op, {}))
+        for user in (copy, *walk(copy)):
+            for position, operand in enumerate(user.operands):
+                user.operands[position] = values.get(operand, operand)
+        values.update(zip(op.results, copy.results, strict=True))
+    return copies, [values.get(value, value) for value in end.operands]
+
+
+def fold(
+    label: str,
+    inits: Sequence[ir.Value],
+    inputs: Sequence[ir.Value],
+    step: Callable[[list[ir.Value], list[ir.Value]], Sequence[ir.Value]],
+    merge: Callable[[list[ir.Value]], Sequence[ir.Value]],
+    **attributes: object,
+) -> tile.FoldOp:
+    """`step` gets the states and the inputs. `merge` gets the states, with `label` in front."""
+    states, operands = [init.type for init in inits], [*inits, *inputs]
+    op: tile.FoldOp = create(tile.FoldOp, states, operands, label=label, **attributes)
+    with ir.InsertionPoint(block := op.step.blocks.append(*(value.type for value in operands))):
+        taken = list(block.arguments)
+        create(tile.YieldOp, [], step(taken[: len(inits)], taken[len(inits) :]))
+    stacked = [with_shape(type, (label, *shape_of(type))) for type in states]
+    with ir.InsertionPoint(block := op.merge.blocks.append(*stacked)):
+        create(tile.YieldOp, [], merge(list(block.arguments)))
+    return op
+
+
+def transpose(value: ir.Value, order: Sequence[int]) -> ir.Value:
+    if list(order) == sorted(order):
+        return value
+    type = with_shape(value.type, [shape_of(value.type)[axis] for axis in order])
+    return create(tile.TransposeOp, [type], [value], order=tuple(order)).result
+
+
+def cast(value: ir.Value, like: ir.Value | ir.Type) -> ir.Value:
+    """A float `value` with the element type of `like`."""
+    model = like.type if isinstance(like, ir.Value) else like
+    own, wanted = dtype_of(value.type), dtype_of(model)
+    if own == wanted:
+        return value
+    if own.bits == wanted.bits:
+        return cast(cast(value, ir.F32Type.get()), model)
+    type = with_shape(model, shape_of(value.type))
+    return emit("arith.truncf" if own.bits > wanted.bits else "arith.extf", type, value)

@@ -75,6 +75,14 @@ def next_op(op: ir.OpView) -> ir.OpView | None:
     return None if following is None else following.opview
 
 
+def inputs_of(op: ir.OpView) -> list[ir.Value]:
+    """The operands of `op`, and the values from outside that its regions use."""
+    if not len(op.regions):
+        return list(op.operands)
+    own = set(values_in(op))
+    return [value for user in (op, *walk(op)) for value in user.operands if value not in own]
+
+
 def sources_of(values: Iterable[ir.Value]) -> set[ir.Value]:
     """`values` and all that they are computed from, up to block arguments."""
     seen = set(values)

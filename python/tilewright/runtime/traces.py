@@ -16,6 +16,7 @@ from tilewright.core.timings import Stage, Stopwatch
 from tilewright.ir import tile
 from tilewright.ir.context import mlir_context
 from tilewright.ir.rewriting import remove_dead_code, walk
+from tilewright.passes.canonicalize import Canonicalize
 from tilewright.passes.inline import Inline
 from tilewright.passes.manager import run_passes
 from tilewright.passes.phases import finish_writes_first
@@ -77,7 +78,7 @@ class Inlined:
     @cached_property
     def profile(self) -> Profile:
         with mlir_context():
-            module = ir.Module.parse(self.text)
+            run_passes(module := ir.Module.parse(self.text), [Canonicalize()])
             return Profile.of(tile.only_kernel(module))
 
     @cached_property

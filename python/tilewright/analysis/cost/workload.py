@@ -8,7 +8,8 @@ from typing import Self
 from tilewright.analysis.accesses import feeds_dot, is_write
 from tilewright.analysis.axes import labels_of
 from tilewright.analysis.operands import is_box, operand_view
-from tilewright.analysis.reductions import count_passes, ended_axis
+from tilewright.analysis.passes import count_passes
+from tilewright.analysis.reductions import ended_axis
 from tilewright.analysis.symbols import Symbols
 from tilewright.core import symbolic
 from tilewright.core.mlir import func, ir, scf
@@ -76,7 +77,7 @@ class Workload:
     def of(cls, kernel: func.FuncOp, program: ir.OpView, symbols: Symbols) -> Self:
         tiles, transfers, products, reductions = set(), [], [], []
         arithmetic: Counter[Site] = Counter()
-        ops = walk(program)
+        ops = [op for op in walk(program) if not _is_in_merge(op)]
         turns_in = {op.parent: _turns(op, symbols) for op in _first_of_each_block(ops)}
         for op in ops:
             turns = turns_in[op.parent]
@@ -103,6 +104,13 @@ class Workload:
             count_passes(program),
             tuple((a, shape_of(op.results[0].type)) for op in ops if (a := ended_axis(op))),
         )
+
+
+def _is_in_merge(op: ir.OpView) -> bool:
+    return (
+        isinstance(fold := op.parent.opview, tile.FoldOp)
+        and op.operation.block == fold.merge.blocks[0]
+    )
 
 
 def _first_of_each_block(ops: list[ir.OpView]) -> list[ir.OpView]:

@@ -8,7 +8,14 @@ import numpy as np
 from tilewright.analysis.accesses import array_of
 
 # Importing these registers their rules.
-from tilewright.backends.interpreter import accesses, combine, control, host, scratch  # noqa: F401
+from tilewright.backends.interpreter import (  # noqa: F401
+    accesses,
+    combine,
+    control,
+    folds,
+    host,
+    scratch,
+)
 from tilewright.backends.interpreter.checks import WriteChecker
 from tilewright.backends.interpreter.launches import Allocation, Launch
 from tilewright.backends.interpreter.machine import Decoder, Positions, every_position, new_frame

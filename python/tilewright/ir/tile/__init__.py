@@ -26,6 +26,7 @@ from tilewright.ir.tile.dialect import (
     TileOp,
     ViewType,
 )
+from tilewright.ir.tile.folds import FoldOp
 from tilewright.ir.tile.graph import (
     GRAPH,
     STRIDES,
@@ -136,6 +137,7 @@ __all__ = [
     "ExpandViewOp",
     "FillOp",
     "FlattenViewOp",
+    "FoldOp",
     "FreeOp",
     "GatherOp",
     "GridOp",

@@ -321,10 +321,12 @@ class ScanWithOp(CustomCombinerOp, name="scan_with"):
 
 
 class YieldOp(MixedSinkOp, name="yield", traits=[Pure, ir.IsTerminatorTrait], overhang="ignored"):
-    """End the body of a `reduce_with` or a `scan_with`."""
+    """End a region of a `reduce_with`, a `scan_with` or a `fold`."""
 
     def check(self) -> None:
-        expect(isinstance(self.parent.opview, CustomCombinerOp), "must end a combiner's body")
+        is_fold = self.parent.name == "tile.fold"
+        is_combiner = isinstance(self.parent.opview, CustomCombinerOp)
+        expect(is_combiner or is_fold, "must end a combiner's body, or a region of a fold")
 
 
 class LibdeviceOp(ElementwiseOp, name="libdevice"):

@@ -6,25 +6,21 @@ from tilewright.analysis.axes import (
     Axis,
     axes_that_pass_overhang_on,
     has_overhang_of_its_own,
-    is_host_op,
-    labels_of,
     must_fit,
     splittable_axis,
     whole_axes,
 )
 from tilewright.analysis.cost import Profile
-from tilewright.analysis.reductions import ended_axis, rescalings
 from tilewright.analysis.symbols import Symbols
 from tilewright.core import symbolic
 from tilewright.core.errors import Error
 from tilewright.core.mlir import func, ir
-from tilewright.ir import rewriting, tile
+from tilewright.ir import building, rewriting, tile
 from tilewright.ir.constants import constant
 from tilewright.ir.locations import error_at
-from tilewright.ir.types import shape_of
 from tilewright.passes.base import Pass
+from tilewright.passes.programs import separate_host
 from tilewright.passes.tiling.cutting import Cutter
-from tilewright.passes.tiling.rescaling import Running, allow_reciprocals, make_running
 from tilewright.passes.tiling.splitting import split
 from tilewright.passes.tiling.spreading import spread_rows
 from tilewright.passes.tiling.tiler import Tiler
@@ -33,9 +29,9 @@ from tilewright.passes.tiling.tiler import Tiler
 class Tiling(Pass, name="tile-tiling"):
     """Turn whole axes into a grid and loops over static tiles.
 
-    Reductions and dots that do not need each other share a loop. So do a maximum and the sums that
-    it steadies, by a running rescale. A loop leaves out the tiles that a `where` on coordinates
-    masks wholly. What neither the options nor the kernel's `tile.config` fix, the model chooses.
+    Reductions, dots and folds that do not need each other share a loop. A loop leaves out the tiles
+    that a `where` on coordinates masks wholly. What neither the options nor the kernel's
+    `tile.config` fix, the model chooses.
     """
 
     tiles: tuple[str, ...] = ()
@@ -64,7 +60,7 @@ class Tiling(Pass, name="tile-tiling"):
         axes = whole_axes(kernel, symbols := Symbols(kernel))
         config = self._complete(kernel, axes)
         shared = splittable_axis(kernel, axes) if (config.splits or 1) > 1 else None
-        streamed = {label for label in axes if _is_streamed(axes[label], config)}
+        streamed = {label for label in axes if axes[label].is_streamed(config)}
         # A loop with no turns would leave no overhang in its results.
         must_turn = streamed and streamed & axes_that_pass_overhang_on(kernel, symbols)
         has_overhang = bool(streamed) and has_overhang_of_its_own(kernel, symbols)
@@ -73,15 +69,19 @@ class Tiling(Pass, name="tile-tiling"):
         for op in rewriting.walk(kernel, tile.BlockSizeOp):
             with rewriting.before(op):
                 rewriting.replace(op, [constant(op.size.type, config.tiles[op.label.value])])
-        _separate_host(kernel)
-        running = _make_running(kernel, streamed)
+        separate_host(kernel)
+        for op in rewriting.walk(kernel, tile.FoldOp)[::-1]:
+            if op.label.value not in streamed:
+                with rewriting.before(op):
+                    rewriting.replace(op, building.inline(op.step, list(op.operands))[1])
+        rewriting.remove_dead_code(kernel)
         share = None
         if shared in streamed and shared is not None and config.splits:
-            share = split(kernel, shared, config.splits, running, axes, tiles)
+            share = split(kernel, shared, config.splits, axes, tiles)
             rewriting.remove_dead_code(kernel)
         turns = spread_rows(kernel, axes, tiles, config.resident)
         cutter = Cutter(kernel, axes, tiles, config, must_turn)
-        Tiler(cutter, running, share, turns).tile_block(kernel.entry_block, {})
+        Tiler(cutter, share, turns).tile_block(kernel.entry_block, {})
         rewriting.erase(cutter.obsolete)
         rewriting.remove_dead_code(kernel)
         kernel.attributes["tile.config"] = config.to_attribute()
@@ -109,10 +109,6 @@ class Tiling(Pass, name="tile-tiling"):
         return Profile.of(kernel).complete(pinned, tile.target_of(kernel))
 
 
-def _is_streamed(axis: Axis, config: tile.Config) -> bool:
-    return not (axis.is_parallel or axis.is_fixed or axis.label in config.resident)
-
-
 def _tile_size(axis: Axis, config: tile.Config, may_overhang: bool) -> int:
     if not axis.is_fixed:
         # No condition involves an axis of one lane, so a reduction would pass its overhang on.
@@ -123,35 +119,3 @@ def _tile_size(axis: Axis, config: tile.Config, may_overhang: bool) -> int:
     if size < 1:
         raise Error(f"the block sizes leave {axis.label} no lanes", spans=axis.spans)
     return size
-
-
-def _separate_host(kernel: func.FuncOp) -> None:
-    """Give a kernel with no grid one of a single program, and check the others."""
-    *ops, end = kernel.entry_block.operations
-    if not rewriting.walk(kernel, tile.GridOp):
-        with rewriting.before(end), kernel.location:
-            grid = tile.GridOp.over([])
-        for op in ops:
-            if not (is_host_op(op) and all(map(rewriting.is_on_host, op.operands))):
-                grid.program.append(op)
-    for op in rewriting.walk(kernel):
-        is_device_op = isinstance(op, tile.AccessOp) or any(map(shape_of, op.results.types))
-        if is_device_op and not any(isinstance(a, tile.GridOp) for a in rewriting.ancestors(op)):
-            raise error_at(op, "a kernel with a grid has tiles and accesses only inside it")
-
-
-def _make_running(kernel: func.FuncOp, streamed: set[str]) -> list[Running]:
-    rewriting.remove_dead_code(kernel)
-    allow_reciprocals(kernel)
-    declarations, running = rewriting.walk(kernel, tile.AxisOp), list[Running]()
-    for found in rescalings(kernel):
-        label = ended_axis(found.peak)
-        if label in streamed and streamed.isdisjoint(labels_of(found.peak.results)):
-            # Each grid may have its own size for a label.
-            around = [op.operation.block for op in (found.peak, *rewriting.ancestors(found.peak))]
-            own = (
-                a for a in declarations if a.label.value == label and a.operation.block in around
-            )
-            running.append(make_running(found, next(own).size, len(running)))
-    rewriting.remove_dead_code(kernel)
-    return running

@@ -150,7 +150,7 @@ class Cutter:
         made = self._open_axes(shape)
         if not isinstance(op, tile.BroadcastOp):
             return made
-        if all(_has_overhang_anyway(use.owner) for use in op.result.uses):
+        if _has_overhang_anyway(op.result):
             return []
         given = zip(from_attribute(op.axes), shape_of(op.source.type), strict=True)
         return sorted(set(made) - {axis for axis, extent in given if extent != 1})
@@ -164,9 +164,21 @@ class Cutter:
                     raise error_at(op, message, "reshape the view, or make the size a constant")
 
 
-def _has_overhang_anyway(user: ir.OpView) -> bool:
-    """Whether an op gets the overhang of its axes from an operand that is no broadcast."""
-    tiles = [operand for operand in user.operands if shape_of(operand.type)]
-    return rewriting.is_elementwise(user) and not all(
-        isinstance(operand.owner, tile.BroadcastOp) for operand in tiles
-    )
+def _has_overhang_anyway(value: ir.Value) -> bool:
+    """Whether each user gets the overhang of its axes from an operand that is no broadcast."""
+
+    def is_covered(user: ir.OpView, position: int) -> bool:
+        if isinstance(user, tile.FoldOp) and position >= len(user.results):
+            return _has_overhang_anyway(user.step.blocks[0].arguments[position])
+        tiles = [operand for operand in user.operands if shape_of(operand.type)]
+        return rewriting.is_elementwise(user) and not all(map(_is_broadcast, tiles))
+
+    return all(is_covered(use.owner, use.operand_number) for use in value.uses)
+
+
+def _is_broadcast(value: ir.Value) -> bool:
+    owner = value.owner
+    if isinstance(owner, ir.Block) and isinstance(fold := owner.owner, tile.FoldOp):
+        is_input = owner == fold.step.blocks[0] and value.arg_number >= len(fold.results)
+        return is_input and _is_broadcast(fold.operands[value.arg_number])
+    return isinstance(owner, tile.BroadcastOp)

@@ -2,27 +2,40 @@
 
 from collections.abc import Iterator, Sequence
 from functools import reduce
+from typing import TypeAlias
 
 from tilewright.analysis.counters import threshold
 from tilewright.core import symbolic
 from tilewright.core.mlir import arith, ir, scf
 from tilewright.ir import tile
+from tilewright.ir.attributes import get_attribute
 from tilewright.ir.constants import constant_value
-from tilewright.passes.tiling.cutting import Cutter, Values
+from tilewright.passes.tiling.cutting import Cutter
+
+Idle: TypeAlias = tuple[ir.Value, float]
+"""An input of a reduction, and the number at which its elements change nothing."""
+
+
+def idle_inputs(op: ir.OpView) -> list[Idle]:
+    match op:
+        case tile.DotOp():
+            return [(op.lhs, 0), (op.rhs, 0)]
+        case tile.ReduceOp():
+            return [(op.source, op.identity)]
+        case tile.FoldOp() if "idle" in op.attributes:
+            return [(op.inputs[0], get_attribute(op, "idle"))]
+    return []
 
 
 def skip_idle_turns(
-    loop: scf.ForOp, members: Sequence[tuple[ir.OpView, Values]], cutter: Cutter, axis: str
+    loop: scf.ForOp, members: Sequence[Sequence[Idle]], cutter: Cutter, axis: str
 ) -> None:
     """Narrow `loop` to the turns in which some member gets anything but its identity."""
     symbols = cutter.symbols
     start, stop = symbols.size(loop.lowerBound), symbols.size(loop.upperBound)
     starts, stops = [], []
-    for op, operands in members:
-        if isinstance(op, tile.ReduceWithOp):
-            return
-        identity = 0 if isinstance(op, tile.DotOp) else op.identity
-        tests = [test for value in operands[:2] for test in _tests_to_pass(value, identity)]
+    for inputs in members:
+        tests = [test for value, identity in inputs for test in _tests_to_pass(value, identity)]
         limits = [threshold(*test, loop, symbols, every_lane=False) for test in tests]
         starts.append(
             reduce(symbolic.maximum, [t.at for t in limits if t and not t.is_below], start)

@@ -9,11 +9,11 @@ from tilewright.analysis.reductions import ended_axis
 from tilewright.core import geometry, symbolic
 from tilewright.core.mlir import func, ir
 from tilewright.ir import building, rewriting, tile
-from tilewright.ir.building import apply, broadcast
+from tilewright.ir.attributes import to_attribute
+from tilewright.ir.building import apply, broadcast, filled
 from tilewright.ir.constants import constant
 from tilewright.ir.declare import create
 from tilewright.ir.types import dtype_of, integer, shape_of, with_shape
-from tilewright.passes.tiling.rescaling import Running, like_elements, rows_of, shift_for
 
 JOINED_LANES = 4096
 """How many partial results one program of the second grid reads."""
@@ -32,7 +32,6 @@ def split(
     kernel: func.FuncOp,
     label: str,
     count: int,
-    running: Sequence[Running],
     axes: dict[str, Axis],
     tiles: dict[str, int],
 ) -> Share:
@@ -50,20 +49,28 @@ def split(
         old.replace_all_uses_with(new)
     grid.erase()
     parts = {}
-    for op in members:
-        shape = shape_of(op.result.type)
+    for result in (result for op in members for result in op.results):
+        shape = shape_of(result.type)
         with rewriting.before(first):
             extents = [sizes[n] if isinstance(n, str) else constant(integer(64), n) for n in shape]
             levels = [["?"] * (len(first.operands) - 1) + [count, *shape]]
-            type = tile.ViewType.of(dtype_of(op.result.type), levels)
+            type = tile.ViewType.of(dtype_of(result.type), levels)
             scratch = create(tile.AllocOp, [type], [*first.operands, *extents]).result
-        with ir.InsertionPoint(first.program), op.location:
-            tile.StoreOp(_indexed(scratch, first), op.result, [])
-        with rewriting.before(twins[op.result].owner):
-            parts[op.result] = tile.LoadOp(
-                with_shape(op.result.type, (count, *shape)), _indexed(scratch, second), []
+        with ir.InsertionPoint(first.program), result.owner.location:
+            tile.StoreOp(_indexed(scratch, first), result, [])
+        with rewriting.before(twins[result].owner):
+            parts[result] = tile.LoadOp(
+                with_shape(result.type, (count, *shape)), _indexed(scratch, second), []
             ).tile
-    _join(members, parts, twins, running)
+    for op in members:
+        twin, stacked = twins[op.results[0]].owner, [parts[result] for result in op.results]
+        with rewriting.before(twin):
+            if isinstance(op, tile.ReduceWithOp):
+                stacked = _without_empty_parts(stacked, sizes[label], tiles[label])
+            rewriting.replace(twin, _merge(twin, stacked))
+        if isinstance(op, tile.DotOp):
+            with rewriting.before(op):
+                op.operands[2] = building.filled(op.tile, 0)
     whole = math.prod(tiles[a] for a in labels_of(parts) if not axes[a].is_parallel)
     _relabel(second, sizes, max(JOINED_LANES // whole >> (count - 1).bit_length(), 1), axes, tiles)
     return Share(label, first.program.arguments[len(first.operands) - 1], count)
@@ -80,32 +87,45 @@ def _indexed(scratch: ir.Value, grid: tile.GridOp) -> ir.Value:
     return tile.apply_step(scratch, step, 0, levels, names.__getitem__)
 
 
-def _join(
-    members: Sequence[ir.OpView],
-    parts: dict[ir.Value, ir.Value],
-    twins: dict[ir.Value, ir.Value],
-    running: Sequence[Running],
-) -> None:
-    totals: dict[ir.Value, ir.Value] = {}
-    for op in members:
-        twin, part = twins[op.result].owner, parts[op.result]
-        with rewriting.before(twin):
-            for own in (r for r in running if op.result in r.followers):
-                peaks, rank = parts[own.peak], len(shape_of(parts[own.peak].type))
-                shift = broadcast(shift_for(totals[own.peak]), peaks, range(1, rank))
-                rate = None if own.rate is None else twins.get(own.rate, own.rate)
-                decay = like_elements(replace(own, rate=rate).decay(peaks, shift), part)
-                rows = [0, *(axis + 1 for axis in rows_of(op, own))]
-                part = apply("arith.mulf", part, broadcast(decay, part, rows))
-            if isinstance(op, tile.DotOp):
-                add = "addf" if dtype_of(part.type).is_float else "addi"
-                total = apply(f"arith.{add}", twin.accumulator, building.reduce(add, part, 0))
-                with rewriting.before(op):
-                    op.operands[2] = building.filled(op.tile, 0)
-            else:
-                total = building.reduce(op.combiner.value, part, 0)
-        totals[op.result] = total
-        rewriting.replace(twin, [total])
+def _merge(op: ir.OpView, parts: list[ir.Value]) -> Sequence[ir.Value]:
+    """The results of `op`, from those of its `parts`, which are stacked along the first axis."""
+    match op:
+        case tile.FoldOp():
+            return _merge_states(op, parts)
+        case tile.DotOp():
+            add = "addf" if dtype_of(op.tile.type).is_float else "addi"
+            return [apply(f"arith.{add}", op.accumulator, building.reduce(add, parts[0], 0))]
+    again = building.clone(op, dict(enumerate(parts)))
+    again.attributes["axis"] = to_attribute(0)
+    return list(again.results)
+
+
+def _merge_states(op: tile.FoldOp, parts: list[ir.Value]) -> Sequence[ir.Value]:
+    label, count = op.label.value, shape_of(parts[0].type)[0]
+    placed = [
+        building.transpose(part, [*range(1, at + 1), 0, *range(at + 1, len(shape_of(part.type)))])
+        for part, at in zip(parts, op.part_axes, strict=True)
+    ]
+    copies, merged = building.inline(op.merge, placed)
+    for value in (v for copy in copies for v in (*copy.results, *rewriting.values_in(copy))):
+        if label in (shape := shape_of(value.type)):
+            value.set_type(with_shape(value.type, [count if n == label else n for n in shape]))
+    return merged
+
+
+def _without_empty_parts(parts: list[ir.Value], size: ir.Value, width: int) -> list[ir.Value]:
+    """A combiner with no identity must not see the programs that had no tile of the axis."""
+    count = shape_of(parts[0].type)[0]
+
+    def divided(value: ir.Value, divisor: int) -> ir.Value:
+        raised = apply("arith.addi", value, filled(value, divisor - 1))
+        return apply("arith.divui", raised, filled(value, divisor))
+
+    share = apply("arith.muli", divided(divided(size, width), count), filled(size, width))
+    numbers = create(tile.IotaOp, [with_shape(size.type, [count])]).result
+    starts = apply("arith.muli", numbers, broadcast(share, numbers))
+    keep = broadcast(building.compare("slt", starts, broadcast(size, starts)), parts[0], [0])
+    return [create(tile.MaskOp, [part.type], [part, keep]).result for part in parts]
 
 
 def _relabel(

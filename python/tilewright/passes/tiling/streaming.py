@@ -1,6 +1,6 @@
 """Loops over streamed axes, and the copies of waiting ops inside them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -13,15 +13,7 @@ from tilewright.ir import building, rewriting, tile
 from tilewright.ir.building import apply, broadcast
 from tilewright.ir.types import element_of, integer, shape_of, with_element
 from tilewright.passes.tiling.cutting import Cutter, Values
-from tilewright.passes.tiling.grouping import Group
-from tilewright.passes.tiling.rescaling import (
-    Running,
-    like_elements,
-    other_axes,
-    rows_of,
-    shift_for,
-)
-from tilewright.passes.tiling.skipping import skip_idle_turns
+from tilewright.passes.tiling.skipping import idle_inputs, skip_idle_turns
 
 
 @dataclass
@@ -74,37 +66,28 @@ class Streamer:
         else:
             self._clone(op, [self._value(operand, scope) for operand in op.operands], scope)
 
-    def accumulate(self, group: Group, scope: Scope) -> list[Values]:
-        """The results of ops that end one axis, from one loop."""
-        axis = ended_axis(group.members[0])
+    def accumulate(self, members: Sequence[ir.OpView], scope: Scope) -> list[Values]:
+        """The results of ops that reduce one axis, from one loop."""
+        axis = ended_axis(members[0])
         assert axis is not None
-        # Lanes that meet only after the loop are cheaper, unless registers are scarce.
-        by_lanes = not group.running and not any(isinstance(m, tile.DotOp) for m in group.members)
-        decays: dict[ir.Value, tuple[Running, ir.Value]] = {}
+        # Elements that meet only after the loop are cheaper, unless registers are scarce.
+        by_lanes = not any(isinstance(op, tile.DotOp | tile.FoldOp) for op in members)
         with self._loop(axis, scope) as inner:
-            variables = []
-            for op in group.members:
-                if isinstance(op, tile.ReduceWithOp):
-                    variables.append(self._accumulate_with(op, inner, scope))
-                    continue
-                old = self._accumulate(op, inner, scope, decays.get(op.result), by_lanes)
-                variables.append([old])
-                for running in (r for r in group.running if r.peak == op.result):
-                    decay = self._rescale(running, old, inner)
-                    decays |= dict.fromkeys(running.followers, (running, decay))
+            variables = [self._accumulate(op, inner, scope, by_lanes) for op in members]
             if self.cutter.axes[axis].is_reversed is None:
-                leaders = [op for op in group.members if op.results[0] not in decays]
-                tiles = [[self._value(value, inner) for value in op.operands] for op in leaders]
-                skip_idle_turns(
-                    inner.loop, list(zip(leaders, tiles, strict=True)), self.cutter, axis
-                )
+                idle = [
+                    [(self._value(value, inner), number) for value, number in idle_inputs(op)]
+                    for op in members
+                ]
+                skip_idle_turns(inner.loop, idle, self.cutter, axis)
             start, stop = map(self.cutter.symbols.size, list(inner.loop.operands)[:2])
         results = []
-        for op, own in zip(group.members, variables, strict=True):
+        for op, own in zip(members, variables, strict=True):
             values = [inner.results[variable] for variable in own]
             if by_lanes and isinstance(op, tile.ReduceOp):
                 values = self._clone(op, values, scope)
-            if not (isinstance(op, tile.DotOp) or self.cutter.symbols.proves(start + 1, stop)):
+            has_inits = isinstance(op, tile.DotOp | tile.FoldOp)
+            if not (has_inits or self.cutter.symbols.proves(start + 1, stop)):
                 # With no turn, nothing would have told the identity where the other axes end.
                 shape = self.cutter.shapes[op.results[0]]
                 values = [
@@ -113,40 +96,43 @@ class Streamer:
             results.append(values)
         return results
 
-    def _accumulate(
-        self,
-        op: tile.DotOp | tile.ReduceOp,
-        inner: Scope,
-        outer: Scope,
-        decay: tuple[Running, ir.Value] | None,
-        by_lanes: bool,
-    ) -> ir.Value:
-        if isinstance(op, tile.DotOp):
-            start = self._value(op.accumulator, outer)
-            operands = [self._value(op.lhs, inner), self._value(op.rhs, inner)]
-        else:
-            start = self._filled(op.source if by_lanes else op.tile, op.identity, outer)
-            operands = [self._value(op.source, inner)]
-        total = variable = inner.carry(start)
-        with inner.building(op):
-            if decay is not None:
-                factor = like_elements(decay[1], total)
-                total = apply("arith.mulf", total, broadcast(factor, total, rows_of(op, decay[0])))
-            if isinstance(op, tile.DotOp):
-                (inner.nexts[variable],) = self._clone(op, [*operands, total], inner)
-            else:
-                (part,) = operands if by_lanes else self._clone(op, operands, inner)
-                inner.nexts[variable] = apply(f"arith.{op.combiner.value}", total, part)
-        return variable
+    def _accumulate(self, op: ir.OpView, inner: Scope, outer: Scope, by_lanes: bool) -> Values:
+        """Add to the loop the variables that hold the state of `op`."""
+        match op:
+            case tile.ReduceWithOp():
+                return self._accumulate_with(op, inner, outer)
+            case tile.FoldOp():
+                states = [inner.carry(self._value(init, outer)) for init in op.inits]
+                nexts = self._step(op, states, inner)
+            case tile.DotOp():
+                states = [inner.carry(self._value(op.accumulator, outer))]
+                factors = [self._value(op.lhs, inner), self._value(op.rhs, inner)]
+                nexts = self._clone(op, factors + states, inner)
+            case _:
+                like = op.source if by_lanes else op.tile
+                states = [inner.carry(self._filled(like, op.identity, outer))]
+                tiles = [self._value(op.source, inner)]
+                parts = tiles if by_lanes else self._clone(op, tiles, inner)
+                with inner.building(op):
+                    nexts = [apply(f"arith.{op.combiner.value}", *states, *parts)]
+        inner.nexts.update(zip(states, nexts, strict=True))
+        return states
 
-    def _rescale(self, running: Running, peak: ir.Value, scope: Scope) -> ir.Value:
-        """Weigh this tile by the peak so far, and give the factor for the earlier sums."""
-        op = running.peak.owner
-        logits = self._value(op.source, scope)
+    def _step(self, op: tile.FoldOp, states: Values, scope: Scope) -> Values:
+        """The next states of a fold, from its `step` on one tile of the inputs."""
+        tiles = {v: self._value(v, scope) for v in rewriting.inputs_of(op)[len(states) :]}
         with scope.building(op):
-            shift, rows = shift_for(scope.nexts[peak]), other_axes(logits, op.axis.value)
-            scope.copies[running.weights] = running.weigh(logits, shift, rows)
-            return running.decay(peak, shift)
+            copies, nexts = building.inline(op.step, [*states, *(tiles[v] for v in op.inputs)])
+        originals = list(op.step.blocks[0].operations)[:-1]
+        for copy, original in zip(_nested(copies), _nested(originals), strict=True):
+            for position, operand in enumerate(copy.operands):
+                copy.operands[position] = tiles.get(operand, operand)
+            for own, whole in zip(*map(rewriting.blocks_of, (copy, original)), strict=True):
+                for argument, like in zip(own.arguments, whole.arguments, strict=True):
+                    self.cutter.retype(argument, self.cutter.shapes[like], copy)
+            retiled = self.cutter.retile(copy, original, scope.positions)
+            tiles.update(zip(copy.results, retiled, strict=True))
+        return [tiles.get(value, value) for value in nexts]
 
     def _accumulate_with(self, op: tile.ReduceWithOp, inner: Scope, outer: Scope) -> Values:
         """With no identity to start from, a flag says which lanes have begun."""
@@ -228,9 +214,7 @@ class Streamer:
             elif missing := [operand for operand in needs if self._is_missing(operand, scope)]:
                 pending += missing
             elif ends:
-                home.copies.update(
-                    zip(op.results, *self.accumulate(Group([op]), home), strict=True)
-                )
+                home.copies.update(zip(op.results, *self.accumulate([op], home), strict=True))
             else:
                 home.copies.update(zip(op.results, self._copy(op, home), strict=True))
         return self._home(value, scope).copies.get(value, value)
@@ -260,3 +244,7 @@ class Streamer:
         return emit.spread(
             emit.constant(element_of(like.type) if element is None else element, number)
         )
+
+
+def _nested(ops: Sequence[ir.OpView]) -> list[ir.OpView]:
+    return [inner for op in ops for inner in (op, *rewriting.walk(op))]

@@ -1,6 +1,6 @@
 """The walk over a kernel that gives each op its tiles."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from tilewright.analysis.axes import labels_of
 from tilewright.core import symbolic
@@ -10,7 +10,6 @@ from tilewright.ir import rewriting, tile
 from tilewright.ir.declare import create
 from tilewright.passes.tiling.cutting import Cutter, Values
 from tilewright.passes.tiling.grouping import gather_group
-from tilewright.passes.tiling.rescaling import Running
 from tilewright.passes.tiling.splitting import Share
 from tilewright.passes.tiling.streaming import Scope, Streamer
 
@@ -25,11 +24,10 @@ class Tiler:
     def __init__(
         self,
         cutter: Cutter,
-        running: Sequence[Running],
         share: Share | None,
         turns: Mapping[str, ir.Value],
     ) -> None:
-        self.cutter, self.running, self.share = cutter, running, share
+        self.cutter, self.share = cutter, share
         self.turns = turns
         """For each ragged axis that is spread over the grid, the tile that a program has found."""
         self.streamer = Streamer(cutter)
@@ -53,11 +51,11 @@ class Tiler:
                 self.streamer.perform(op, Scope(op, positions))
                 cutter.obsolete.append(op)
             elif not cutter.streams(op.results):
-                group = gather_group(op, pending, cutter, self.running)
-                for needed in group.hoisted:
+                members, hoisted = gather_group(op, pending, cutter)
+                for needed in hoisted:
                     self._tile_in_place(needed, positions)
-                results = self.streamer.accumulate(group, Scope(op, positions))
-                for member, values in zip(group.members, results, strict=True):
+                results = self.streamer.accumulate(members, Scope(op, positions))
+                for member, values in zip(members, results, strict=True):
                     self._replace(member, values)
 
     def _tile_in_place(self, op: ir.OpView, positions: Mapping[str, Size]) -> None:

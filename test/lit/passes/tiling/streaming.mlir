@@ -1,7 +1,7 @@
 // How few passes a streamed axis takes.
 
-// RUN: tile-opt %s --tile-tiling='tiles=n:64 splits=1' | FileCheck %s --implicit-check-not=scf.for
-// RUN: tile-opt %s --tile-tiling='tiles=n:64 splits=4' | FileCheck %s --check-prefix=SPLIT
+// RUN: tile-opt %s --tile-form-folds --tile-tiling='tiles=n:64 splits=1' | FileCheck %s --implicit-check-not=scf.for
+// RUN: tile-opt %s --tile-form-folds --tile-tiling='tiles=n:64 splits=4' | FileCheck %s --check-prefix=SPLIT
 
 !vector = !tile.view<f32, [["n"]]>
 !cell = !tile.view<f32, [[]]>

@@ -1,0 +1,299 @@
+"""The rules by which a reduction shares the pass of one that it depends on.
+
+| the summand | is undone by |
+| --- | --- |
+| `g * exp(slope * (x - max(x)))`, times anything constant | rescaling when the maximum grows |
+| `where(x == max(x), g, filler)` | starting again when the maximum grows |
+| `(x - mean(x)) * (y - mean(y))` | moving the sums to the mean so far |
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import takewhile
+from typing import TypeAlias
+
+from tilewright.analysis.reductions import ended_axis
+from tilewright.analysis.separation import (
+    Link,
+    Opaque,
+    Separation,
+    is_move,
+    is_spread,
+    unmoved,
+    widened_from,
+)
+from tilewright.core import mlir
+from tilewright.core.mlir import arith, ir
+from tilewright.ir import tile
+from tilewright.ir.attributes import get_attribute
+from tilewright.ir.constants import constant_value
+from tilewright.ir.rewriting import sources_of
+from tilewright.ir.types import dtype_of, shape_of
+
+Sign: TypeAlias = Callable[[Link], "int | None"]
+"""The sign of the other operand of a product or a quotient, if it is known and not zero."""
+
+_BASES = {"exp": math.e, "exp2": 2.0, "exp10": 10.0}
+_EQUAL = arith.CmpFPredicate.OEQ, arith.CmpIPredicate.eq
+
+
+@dataclass(frozen=True)
+class Weighted:
+    """A sum or a dot that is proportional to an exponential, which an extremum keeps in range.
+
+    Links are listed from the reduction down.
+    """
+
+    reduction: Link
+    extremum: tile.ReduceOp
+    product: Sequence[Link]
+    late: Sequence[Link]
+    """Those of `product` that have to wait until after the pass."""
+    exponential: Link
+    base: float
+    exponent: Sequence[Link]
+    """Down to the first value that the extremum's source is also a line of."""
+    meets: int
+    """How far down the extremum's line that is."""
+    slope: int | None
+    """1 if the exponential is known to be largest at the extremum."""
+    peaks_at_one: bool
+    """Whether the extremum itself is all that shifts it."""
+
+    @property
+    def early(self) -> list[ir.Value]:
+        """What the pass needs, besides the extremum's source."""
+        links = [link for link in self.exponent if not link.is_offset]
+        links += [link for link in self.product if link not in self.late]
+        links += [self.reduction] * isinstance(self.reduction.op, tile.DotOp)
+        return [link.other for link in links if link.other is not None]
+
+
+@dataclass(frozen=True)
+class Tied:
+    """A reduction over the elements that equal an extremum, as in an argmax."""
+
+    reduction: Link
+    extremum: tile.ReduceOp
+    choice: Link
+    counts_nan: bool
+
+    @property
+    def early(self) -> list[ir.Value]:
+        return [self.choice.input, self.choice.filler]
+
+
+@dataclass(frozen=True)
+class Centered:
+    """A sum of products of two deviations from a mean, as in a variance."""
+
+    reduction: Link
+    deviations: tuple[Sequence[Link], Sequence[Link]]
+    masks: Sequence[Link]
+
+
+Dependent: TypeAlias = Weighted | Tied | Centered
+
+
+def direction(extremum: tile.ReduceOp) -> int:
+    return {"max": 1, "min": -1}.get(extremum.combiner.value[:3], 0)
+
+
+def signs_along(line: Sequence[Link], sign: int, sign_of: Sign) -> Iterator[int]:
+    """The sign of a line's slope at its top, and then below each link for as long as it is known.
+
+    A mask must hide elements at the low end.
+    """
+    yield sign
+    for link in line:
+        if link.is_mask and constant_value(link.filler) * sign > 0:
+            return
+        if link.is_scale and not (factor := sign_of(link)):
+            return
+        sign *= factor or 1 if link.is_scale else -1 if link.negates else 1
+        yield sign
+
+
+def extremum_line(facts: Separation, extremum: tile.ReduceOp) -> list[Link]:
+    """The part of its source's line that keeps the order of the elements, ties apart."""
+    line = facts.line(extremum.source, shape_of(extremum.source.type)[extremum.axis.value])
+    return list(takewhile(lambda x: not (is_move(x.op) or isinstance(x.op, arith.TruncFOp)), line))
+
+
+class Rules:
+    """The rules for the reductions over one axis."""
+
+    def __init__(self, facts: Separation, label: str, sign_of: Sign) -> None:
+        self.facts, self.label, self.sign_of = facts, label, sign_of
+
+    def dependent(self, op: ir.OpView) -> Dependent:
+        """How `op` can share the pass that its input waits for. Raises `Opaque` if it cannot."""
+        is_dot = isinstance(op, tile.DotOp)
+        reduction = Link(op, self.facts.latest(list(op.operands)[: 1 + is_dot], self.label))
+        if isinstance(op, tile.ReduceOp) and (tied := self._tied(reduction)):
+            return tied
+        is_sum = isinstance(op, tile.ReduceOp) and op.combiner.value == "addf"
+        if not (is_sum or is_dot):
+            raise Opaque(op, "it is neither a sum nor a dot")
+        return (is_sum and self._centered(reduction)) or self._weighted(reduction)
+
+    def _weighted(self, reduction: Link) -> Weighted:
+        product = list(self.facts.product(reduction.input, self.label))
+        bottom = [reduction, *product][-1].input.owner
+        if (found := _exponential(bottom)) is None:
+            raise Opaque(bottom, "it is no factor of the sum, and no exponential")
+        exponential, base = found
+        line = list(self.facts.line(exponential.input, self.label))
+        values = [exponential.input, *(link.input for link in line)]
+        shifts = sources_of(link.other for link in line if link.is_offset)
+        meetings = [
+            (values.index(value), meets, extremum)
+            for extremum in self._extrema(shifts, reduction.op)
+            for meets, value in enumerate(self._values(extremum))
+            if value in values
+        ]
+        if not meetings:
+            raise Opaque(bottom, "its argument is not a multiple of `x - max(x)` plus a constant")
+        length, meets, extremum = min(meetings, key=lambda meeting: meeting[:2])
+        exponent, shared = line[:length], extremum_line(self.facts, extremum)[:meets]
+        late = [link for link in product if self._is_late(link.other, extremum)]
+        offsets = [link for link in exponent if link.is_offset]
+        peaks_at_one = len(offsets) == 1 and _is_gap(offsets[0], extremum)
+        slope = self._slope(exponent, shared, extremum, base)
+        if slope != 1 and not (peaks_at_one and slope is None):
+            raise Opaque(bottom, "it is not known to be largest at the maximum")
+        weighted = Weighted(
+            reduction, extremum, product, late, exponential, base, exponent, meets, slope,
+            peaks_at_one,
+        )  # fmt: skip
+        self._check(weighted, shared)
+        return weighted
+
+    def _slope(
+        self, exponent: Sequence[Link], shared: Sequence[Link], extremum: tile.ReduceOp, base: float
+    ) -> int | None:
+        own = list(signs_along(exponent, 1 if base > 1 else -1, self.sign_of))
+        theirs = list(signs_along(shared, direction(extremum), self.sign_of))
+        if len(theirs) <= len(shared) or any(link.is_mask for link in exponent[len(own) - 1 :]):
+            return 0
+        return own[-1] * theirs[-1] if len(own) > len(exponent) else None
+
+    def _check(self, found: Weighted, shared: Sequence[Link]) -> None:
+        waiting = [link for link in found.late if self.facts.varies(link.other, self.label)]
+        waiting += [link for link in found.exponent if not link.is_offset]
+        waiting += [found.reduction] * isinstance(found.reduction.op, tile.DotOp)
+        for link in waiting:
+            if self._is_late(link.other, found.extremum):
+                raise Opaque(link.op, "both of its operands wait for the earlier pass")
+        masks = {(x.other, x.position) for x in (*found.exponent, *found.product) if x.is_mask}
+        if any(link.is_mask and (link.other, link.position) not in masks for link in shared):
+            raise Opaque(found.extremum, "it leaves out elements that the sum has")
+        moved = max((at for at, link in enumerate(found.exponent) if is_move(link.op)), default=0)
+        for link in found.exponent[:moved]:
+            if link.is_scale and shape_of(unmoved(link.other).type):
+                raise Opaque(link.op, "it scales the rows after they have been moved")
+
+    def _tied(self, reduction: Link) -> Tied | None:
+        op, select = reduction.op, reduction.input.owner
+        if not isinstance(select, arith.SelectOp):
+            return None
+        test = select.condition.owner
+        tests = [v.owner for v in test.operands] if isinstance(test, arith.OrIOp) else [test]
+        for extremum in self._extrema(sources_of([select.condition]), op):
+            found = Tied(reduction, extremum, Link(select, 1), counts_nan=len(tests) > 1)
+            filler, x = found.choice.filler, widened_from(extremum.source)
+            if (
+                extremum.axis == op.axis
+                and any(_is_tie(test, extremum) for test in tests)
+                and any(_is_nan_test(test, x) for test in tests) == found.counts_nan
+                and (direction(op) or constant_value(filler) == op.identity)
+                and not self.facts.varies(filler, self.label)
+                and not any(self._is_late(value, extremum) for value in found.early)
+            ):
+                return found
+        return None
+
+    def _centered(self, reduction: Link) -> Centered | None:
+        masks = self._masks(reduction.input)
+        square = [reduction, *masks][-1].input.owner
+        if not isinstance(square, arith.MulFOp) or dtype_of(square.result.type).bits < 32:
+            return None
+        deviations = []
+        for factor in square.operands:
+            masks += (own := self._masks(factor))
+            line = self.facts.line(own[-1].input if own else factor, self.label)
+            deviations.append(links := list(takewhile(_keeps_distances, line)))
+            while links and not self._is_centering(links[-1]):
+                links.pop()
+            if not links:
+                return None
+        depth = self.facts.depth(reduction.input, self.label)
+        early = [*(links[-1].input for links in deviations), *(mask.other for mask in masks)]
+        is_early = all(self.facts.depth(value, self.label) < depth for value in early)
+        return Centered(reduction, (deviations[0], deviations[1]), masks) if is_early else None
+
+    def _is_centering(self, link: Link) -> bool:
+        """Whether it offsets `x` by something made of the sum of `x`, which is then as inexact."""
+
+        def bare(value: ir.Value) -> ir.Value:
+            masks = self._masks(widened_from(value))
+            return widened_from(masks[-1].input if masks else value)
+
+        sums = self._reductions(sources_of([link.other])) if link.is_offset else []
+        return any(
+            op.combiner.value == "addf" and bare(op.source) == bare(link.input) for op in sums
+        )
+
+    def _masks(self, value: ir.Value) -> list[Link]:
+        return list(takewhile(lambda link: link.is_mask, self.facts.product(value, self.label)))
+
+    def _reductions(self, values: set[ir.Value]) -> list[tile.ReduceOp]:
+        ops = (value.owner for value in self.facts.in_order(values))
+        return [op for op in ops if isinstance(op, tile.ReduceOp) and ended_axis(op) == self.label]
+
+    def _extrema(self, values: set[ir.Value], user: ir.OpView) -> list[tile.ReduceOp]:
+        block = user.operation.block
+        return [r for r in self._reductions(values) if direction(r) and r.operation.block == block]
+
+    def _values(self, extremum: tile.ReduceOp) -> list[ir.Value]:
+        return [extremum.source, *(link.input for link in extremum_line(self.facts, extremum))]
+
+    def _is_late(self, value: ir.Value | None, extremum: tile.ReduceOp) -> bool:
+        level = self.facts.depth(extremum.source, self.label)
+        return value is not None and self.facts.depth(value, self.label) > level
+
+
+def _exponential(op: ir.OpView | ir.Block) -> tuple[Link, float] | None:
+    """If `op` raises a constant to a power, the link of that power, and the constant."""
+    if isinstance(op, mlir.math.PowFOp):
+        base = constant_value(op.lhs) or 0
+        return (Link(op, 1), base) if 0 < base < math.inf and base != 1 else None
+    if isinstance(op, ir.Block):
+        return None
+    is_libdevice = isinstance(op, tile.LibdeviceOp)
+    name = op.function.value if is_libdevice else op.name.removeprefix("math.")
+    return (Link(op), _BASES[name]) if name in _BASES else None
+
+
+def _is_gap(offset: Link, extremum: tile.ReduceOp) -> bool:
+    is_source = widened_from(offset.input) == widened_from(extremum.source)
+    return is_source and isinstance(offset.op, arith.SubFOp) and is_spread(offset.other, extremum)
+
+
+def _is_tie(test: ir.OpView | ir.Block, extremum: tile.ReduceOp) -> bool:
+    if not isinstance(test, arith.CmpFOp | arith.CmpIOp):
+        return False
+    x, equal = widened_from(extremum.source), _EQUAL[isinstance(test, arith.CmpIOp)]
+    pairs = (test.lhs, test.rhs), (test.rhs, test.lhs)
+    is_gap = any(widened_from(a) == x and is_spread(b, extremum) for a, b in pairs)
+    return is_gap and get_attribute(test, "predicate") == equal
+
+
+def _is_nan_test(test: ir.OpView | ir.Block, x: ir.Value) -> bool:
+    is_of_x = isinstance(test, arith.CmpFOp) and {*map(widened_from, test.operands)} == {x}
+    return is_of_x and get_attribute(test, "predicate") == arith.CmpFPredicate.UNE
+
+
+def _keeps_distances(link: Link) -> bool:
+    return link.is_offset or isinstance(link.op, arith.NegFOp | arith.ExtFOp)
