@@ -6,6 +6,7 @@ import typing as _typing
 from tilewright import cache, ein, jagged, language, tuning
 from tilewright.api.arranged import eval, jit, make, subs
 from tilewright.api.builder import Builder
+from tilewright.api.from_ir import from_ir
 from tilewright.api.fused import fuse
 from tilewright.api.notation import kernel
 from tilewright.backends.interpreter import check_writes
@@ -53,6 +54,7 @@ __all__ = [
     "float16",
     "float32",
     "float64",
+    "from_ir",
     "fuse",
     "int8",
     "int16",

@@ -17,7 +17,8 @@ import tilewright as tw
 import tilewright.language as tl
 from support.snippets import Snippet, compile_text, tensor
 from tilewright.backends.cuda import triton
-from tilewright.backends.cuda.triton import Binary, OutOfResources, compiler, pool, toolchain
+from tilewright.backends.cuda.triton import Binary, compiler, pool, toolchain
+from tilewright.compiler.backend import OutOfResources
 
 LIT = Path(__file__).parents[1] / "lit" / "passes" / "convert"
 POINTWISE, MATMUL, EFFECTS = (

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import tilewright as tw
-from tilewright.backends.interpreter import Launch, Pointer, Program, Scalar
+from tilewright.backends.interpreter import Program
+from tilewright.compiler.launches import Launch, Pointer, Scalar
 
 MODULE = """
 !array = !tile.view<f32, [["?"]]>

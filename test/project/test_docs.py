@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from tilewright.compiler.pipeline import PIPELINE
+from tilewright.backends.cuda.backend import Cuda
+from tilewright.compiler.compiler import Compiler
 from tilewright.tools.options import _OPTIONS
 
 ROOT = Path(__file__).parents[2]
@@ -78,4 +79,5 @@ def test_every_option_of_tile_opt_is_documented():
 def test_the_table_of_passes_is_the_pipeline():
     page = read(ROOT / "docs" / "architecture.md")
     listed = re.findall(r"^\| `((?:convert-)?tile-[\w-]+)` \|", page, re.MULTILINE)
-    assert listed == [*dict.fromkeys(step.name for step in PIPELINE if not isinstance(step, str))]
+    steps = [stage.step for stage in Compiler(Cuda()).pipeline.stages]
+    assert listed == [*dict.fromkeys(step.name for step in steps if not isinstance(step, str))]

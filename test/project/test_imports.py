@@ -1,6 +1,7 @@
 """Imports run one way, and the heavy ones wait until they are needed."""
 
 import ast
+import functools
 import re
 import subprocess
 import sys
@@ -15,6 +16,30 @@ STAGES = re.findall(r"^\| `(\w+)/` \|", ARCHITECTURE, re.MULTILINE)
 """The folders of the table in the docs, highest first."""
 
 
+MODULES = {
+    ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__"): path
+    for path in (*PACKAGE.rglob("*.py"), *PACKAGE.rglob("*.pyi"))
+}
+
+
+@functools.cache
+def imported(module):
+    """Each module of ours that `module` imports, also inside functions, with the place.
+
+    Any function may load `tilewright.pytorch`, as only a call from PyTorch gets there.
+    """
+    found, tree = {}, ast.parse(MODULES[module].read_bytes())
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            for name in (prefix + alias.name for alias in node.names):
+                other = name if name in MODULES else name.rpartition(".")[0]
+                is_glue = other.startswith("tilewright.pytorch") and node not in tree.body
+                if other in MODULES and not is_glue:
+                    found[other] = f"{MODULES[module].relative_to(ROOT)}:{node.lineno}"
+    return found
+
+
 def part_of(module):
     """The file or folder of the package that holds `module`."""
     name = f"{module}.__init__".split(".")[1]
@@ -22,19 +47,12 @@ def part_of(module):
 
 
 def imports_of(part):
-    """Each part that `part` imports, also inside functions, with a place where it does."""
-    found = {}
-    for path in [*PACKAGE.glob(f"{part}.py"), *PACKAGE.glob(f"{part}/**/*.py")]:
-        for node in ast.walk(ast.parse(path.read_bytes())):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-                for module in (prefix + alias.name for alias in node.names):
-                    if module.partition(".")[0] == "tilewright":
-                        found[part_of(module)] = f"{path.relative_to(ROOT)}:{node.lineno}"
-    return found
+    """Each part that `part` imports, with a place where it does."""
+    own = (module for module in MODULES if part_of(module) == part)
+    return {part_of(other): place for module in own for other, place in imported(module).items()}
 
 
-@pytest.mark.parametrize("stage", STAGES[STAGES.index("passes") :])
+@pytest.mark.parametrize("stage", STAGES)
 def test_a_stage_imports_only_those_below_it(stage):
     above = STAGES[: STAGES.index(stage)]
     reached, pending = {stage}, [stage]

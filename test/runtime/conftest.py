@@ -65,9 +65,10 @@ def lowerings(monkeypatch):
     """Gets the specialisation of each variant that is compiled, and not found in a cache."""
     seen, lower = [], variants.Variant._lower
 
-    def recording(variant):
-        seen.append(variant.specialization)
-        lower(variant)
+    def recording(variant, builds):
+        if variant.compiler.backend.name == "cuda":
+            seen.append(variant.specialization)
+        return lower(variant, builds)
 
     monkeypatch.setattr(variants.Variant, "_lower", recording)
     return seen

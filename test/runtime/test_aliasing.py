@@ -6,8 +6,8 @@ import pytest
 import tilewright as tw
 from support import runtime_kernels as kernels
 from support.mock_cuda import CudaArray
+from tilewright.core.overlap import overlap, overlaps_itself
 from tilewright.runtime.interchange import read_array
-from tilewright.runtime.overlap import overlap, overlaps_itself
 
 
 def test_one_array_passed_twice(backend):

@@ -11,6 +11,7 @@ import pytest
 import tilewright as tw
 from support import runtime_kernels as kernels
 from support.mock_cuda import CudaArray
+from tilewright.backends.cuda import triton
 from tilewright.cache import store
 from tilewright.tools.command import main
 
@@ -29,7 +30,7 @@ def test_a_variant_is_compiled_once(mock, lowerings):
 
 def test_another_toolchain_compiles_again(mock, lowerings, monkeypatch):
     assert increments_once()
-    monkeypatch.setattr(store, "_compiler_fingerprint", lambda: "another")
+    monkeypatch.setattr(triton, "toolchain_fingerprint", lambda: "another")
     assert increments_once()
     assert len(lowerings) == 2
 

@@ -271,7 +271,7 @@ func.func @arithmetic(%out: !out, %a: i64, %b: i64) {
 
 
 def test_host_arithmetic(mock, torch, exported):
-    kernel = kernels.from_ir(HOST_ARITHMETIC)
+    kernel = tw.from_ir(HOST_ARITHMETIC)
     call, out = exported(kernel, (tw.spec((), "int64"), 1, 1)), torch.tensor(0)
     for a, b in itertools.product((-7, 0, 8, 300), (-2, -1, 3, 4)):
         chosen = a % 256 if a < b else int(np.fmod(a, b))

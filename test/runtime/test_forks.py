@@ -15,8 +15,8 @@ from support import mock_cuda
 from support import runtime_kernels as kernels
 from support.mock_cuda import CudaArray
 from tilewright.backends.cuda import triton
+from tilewright.compiler.kernels import Inlined
 from tilewright.ir.context import mlir_context
-from tilewright.runtime.traces import Inlined
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork")
 

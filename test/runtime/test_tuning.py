@@ -12,6 +12,7 @@ import tilewright.language as tl
 from support import runtime_kernels as kernels
 from support.mock_cuda import OUT_OF_MEMORY, CudaArray, Launch, compile_device
 from tilewright.backends.cuda import triton
+from tilewright.compiler.backend import OutOfResources
 from tilewright.core.reporting import Progress
 from tilewright.tools.command import main
 from tilewright.tuning import records, tuner
@@ -157,7 +158,7 @@ def test_a_candidate_that_disagrees_is_dropped(mock):
 
 
 def test_candidates_that_do_not_compile_are_dropped(mock, monkeypatch, caplog):
-    faults = [tw.Error("the back end crashed"), triton.OutOfResources("it does not fit")]
+    faults = [tw.Error("the back end crashed"), OutOfResources("it does not fit")]
 
     def failing(source, target):
         try:
@@ -214,7 +215,7 @@ def test_shipped_results_are_used_with_tuning_off(mock, monkeypatch, tmp_path, c
 def test_files_of_version_1_still_apply(mock):
     """Later releases must keep passing this with the files as they are, the key included."""
     here = Path(__file__).parent
-    matmul = kernels.from_ir((here.parent / "lit/driver/Inputs/matmul-v1.mlir").read_text())
+    matmul = tw.from_ir((here.parent / "lit/driver/Inputs/matmul-v1.mlir").read_text())
     assert tw.tuning.load(here / "stored/tuning-v1.json") == 1
     a, b = np.random.default_rng(0).integers(-3, 4, (2, 48 * 32)).astype(np.float16)
     a, b, out = a.reshape(48, 32), b.reshape(32, 48), np.zeros((48, 48), np.float16)

@@ -8,7 +8,7 @@ import pytest
 from tilewright.compiler.variants import Candidate
 from tilewright.core.errors import Error
 from tilewright.runtime.kernel import Kernel
-from tilewright.tuning.tuner import Tuner
+from tilewright.runtime.tuners import tuner_for
 
 MOST_KERNELS = 3
 """Of one test in a share. A property test interprets hundreds."""
@@ -33,7 +33,7 @@ def compiling_afterwards(most=None):
         yield
     for (kernel, _), call in list(calls.items())[:most]:
         try:
-            Tuner.aimed(call, kernel._choices, None).pick(Candidate.compile)
+            tuner_for(call, kernel._choices).pick(Candidate.compile)
         except Error as error:
             # A GPU has limits that the interpreter lacks. Only a clear refusal will do.
             if not (error.spans and error.remedy) or "report" in error.remedy:

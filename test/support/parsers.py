@@ -25,8 +25,9 @@ import tilewright.language as tl
 from support import runtime_kernels, workers
 from support.mutations import mutated, mutated_bytes, mutated_json
 from tilewright import ein
+from tilewright.backends.cuda.backend import Cuda
 from tilewright.cache import store
-from tilewright.core.targets import as_target
+from tilewright.compiler.compiler import Compiler
 from tilewright.core.timings import Stage, Timings
 from tilewright.ir.context import mlir_context
 from tilewright.runtime.passed import Passed
@@ -102,12 +103,11 @@ def timing_report(choose, folder):
 def _tuned():
     """A tuner for some call, and a file's contents with a result for it."""
     kernel, x = runtime_kernels.increment(), tw.spec(1000, tw.float32)
-    call, target = kernel._call(Passed.of((x,), {})), as_target("sm_90")
-    device = mock.Mock(target=target)
-    device.name = "card"
+    call, timer = kernel._call(Passed.of((x,), {})), mock.Mock()
+    timer.name = "card"
     config = {"tiles": dict.fromkeys(call.kernel.profile.tile_names, 64), "warps": 2}
     trials = [{"config": config, "microseconds": 2.5}, {"config": {}, "dropped": "why"}]
-    make = functools.partial(tuner.Tuner, call, kernel._choices, target, device)
+    make = functools.partial(tuner.Tuner, call, kernel._choices, Compiler(Cuda()), timer)
     result = {"name": "k", "card": "card", "sizes": {"n": 1024}, "level": "full"}
     result |= {"config": config, "trials": trials, "key": make()._key}
     return make, {"format": "tilewright-tuning", "version": 1, "results": [result]}

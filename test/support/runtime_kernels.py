@@ -4,10 +4,7 @@ import dataclasses
 
 import tilewright as tw
 import tilewright.language as tl
-from tilewright.compiler.signature import ModuleSource
-from tilewright.core.mlir import ir
 from tilewright.core.sources import Argument
-from tilewright.ir.context import mlir_context
 
 
 def elementwise(application, arrays, scalars=0, block=None, **options):
@@ -107,16 +104,11 @@ func.func @through_scratch(%x: !array {tile.name = "x"}, %out: !array {tile.name
 """
 
 
-def from_ir(text):
-    with mlir_context():
-        return tw.Kernel(ModuleSource(ir.Module.parse(text)))
-
-
 def through_scratch():
     """`out = x * x + 2 * x`, in two grids with two scratch arrays between them."""
     load = "{operandSegmentSizes = array<i32: 1, 0, 0, 0>} : (!array) -> !tile_"
     store = "{operandSegmentSizes = array<i32: 1, 1, 0, 0>} : (!array, !tile_) -> ()"
-    return from_ir(_THROUGH_SCRATCH.replace("LOAD", load).replace("STORE", store))
+    return tw.from_ir(_THROUGH_SCRATCH.replace("LOAD", load).replace("STORE", store))
 
 
 class _Allocating:

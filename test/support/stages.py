@@ -8,15 +8,18 @@ import re
 import numpy as np
 
 from support.arrays import clone
-from tilewright.backends.interpreter import GuardFailed, Program
-from tilewright.compiler.pipeline import PIPELINE
+from tilewright.backends.cuda.backend import Cuda
+from tilewright.backends.interpreter import Program
+from tilewright.backends.interpreter.backend import Interpreter
+from tilewright.compiler.compiler import Compiler
+from tilewright.compiler.launches import GuardFailed
+from tilewright.compiler.specialization import Specialization
 from tilewright.core.dtypes import as_dtype
 from tilewright.core.errors import Error
 from tilewright.core.mlir import ir
-from tilewright.ir import tile
-from tilewright.ir.attributes import to_attribute
 from tilewright.ir.context import mlir_context
-from tilewright.passes.manager import run_passes, step_name
+from tilewright.ir.printing import print_ir
+from tilewright.passes.manager import run_passes
 
 EXACT_PASSES = {"tile-simplify"}
 """These never change a float. The others may reorder a sum or fold a function."""
@@ -33,33 +36,25 @@ TOLERANCES = {
 """A few roundings of each type, relative to the values."""
 
 
-def print_ir(module, locations=True):
-    return module.operation.get_asm(enable_debug_info=locations, assume_verified=True)
-
-
 @functools.lru_cache(maxsize=8)
-def stages(text, reparses=True, small_indices=True, refuted=()):
-    """The name and the program of the input, and of each step that changes the module.
+def stages(text, reparses=True):
+    """The name and the program of the input, and of each stage that changes the module.
 
     With `reparses`, each pass gets the parsed text of the one before, locations included.
     """
+    compiler = Compiler(Interpreter(Cuda()))
     with mlir_context():
         module = ir.Module.parse(text)
         if not reparses:
             run_passes(module, ["strip-debuginfo"])
-            text = print_ir(module, reparses)
-        attributes = next(tile.kernels(module.operation)).attributes
-        if not small_indices and tile.SMALL_INDICES in attributes:
-            del attributes[tile.SMALL_INDICES]
-        if refuted:
-            attributes[tile.REFUTED] = to_attribute(refuted)
+            text = print_ir(module, locations=False)
         found = [("the front end", Program(module))]
-        for step in PIPELINE:
-            run_passes(module, [step])
-            previous, text = text, print_ir(module, reparses)
+        for stage in compiler.pipeline.remaining(module):
+            compiler.run(module, stage)
+            previous, text = text, print_ir(module, locations=reparses)
             if text != previous:
                 module = ir.Module.parse(text) if reparses else module
-                found.append((step_name(step), Program(module)))
+                found.append((stage.name, Program(module)))
     return found
 
 
@@ -67,14 +62,15 @@ def check_every_pass(text, arguments, reparses=True):
     """Assert that no pass changes what the module `text` does to copies of `arguments`."""
     types = [name for name in ("bf16", "f16", "tf32", "f32") if re.search(rf'[x<" ]{name}\b', text)]
     tolerance = TOLERANCES[types[0] if types else "f64"]
-    refuted = ()
     while True:
         try:
-            return _check(stages(text, reparses, refuted=refuted), arguments, tolerance)
+            return _check(stages(text, reparses), arguments, tolerance)
         except GuardFailed as guard:
-            if guard.claim is None:
-                return _check(stages(text, reparses, small_indices=False), arguments, tolerance)
-            refuted += (guard.claim,)
+            with mlir_context():
+                assumed = Specialization.carried_by(module := ir.Module.parse(text))
+                if not assumed or assumed.without(guard) == assumed:
+                    raise
+                text = print_ir(assumed.without(guard).apply(module))
 
 
 def _check(programs, arguments, tolerance):

@@ -16,8 +16,10 @@ from tilewright.builder.tracing import array_rules
 from tilewright.core import places
 from tilewright.core.arrays import Array
 from tilewright.core.errors import Error, placed
+from tilewright.core.overlap import overlap
 from tilewright.core.reporting import for_the_user
 from tilewright.core.sources import ArraySpec
+from tilewright.core.tables import insert
 from tilewright.frontend.bodies import spellings
 from tilewright.frontend.bodies.source import nested_code
 from tilewright.fusion.foreign import NOT_FOR_TRACED_ARRAYS, asks_for_exact_types, no_attribute
@@ -28,8 +30,6 @@ from tilewright.fusion.tracing import FunctionGraph
 from tilewright.fusion.trees import Flattened
 from tilewright.runtime.frameworks import pytorch
 from tilewright.runtime.naming import pickled_name
-from tilewright.runtime.overlap import overlap
-from tilewright.runtime.traces import insert
 
 
 class Fused:

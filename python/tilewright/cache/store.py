@@ -16,7 +16,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
-from tilewright.backends.cuda.triton import toolchain_fingerprint
 from tilewright.core.errors import Error
 
 Kind: TypeAlias = Literal["kernel", "tuning", "choice"]
@@ -80,8 +79,9 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode(errors="backslashreplace")).hexdigest()[:32]
 
 
-def read(kind: Kind, key: str) -> tuple[dict[str, Any], list[bytes]] | None:
-    path = _path(kind, key)
+def read(kind: Kind, key: str, toolchain: str = "") -> tuple[dict[str, Any], list[bytes]] | None:
+    """An entry serves only the same code of ours, and the same fingerprint of a back end."""
+    path = _path(kind, key, toolchain)
     if entry := _load(path):
         with suppress(OSError):
             os.utime(path)
@@ -89,15 +89,25 @@ def read(kind: Kind, key: str) -> tuple[dict[str, Any], list[bytes]] | None:
 
 
 def read_all(kind: Kind) -> Iterator[dict[str, Any]]:
-    """The fields of each entry that this build of the compiler wrote."""
-    for path in (path for path, match, _ in _files() if match["kind"] == kind):
-        if (entry := _load(path)) and path == _path(kind, entry[0].get("key", "")):
-            yield entry[0]
+    """The fields of each entry that this build of ours wrote, most recently used last."""
+    for path, match, _ in sorted(_files(), key=lambda file: file[2].st_mtime):
+        if match["kind"] == kind and (entry := _load(path)):
+            fields = entry[0]
+            if path == _path(kind, fields.get("key", ""), fields.get("toolchain", "")):
+                yield fields
 
 
-def write(kind: Kind, key: str, fields: Mapping[str, Any], blobs: Sequence[bytes] = ()) -> None:
-    path, limit = _path(kind, key), _limit()
-    head = json.dumps([{**fields, "key": key}, [len(blob) for blob in blobs]])
+def write(
+    kind: Kind,
+    key: str,
+    fields: Mapping[str, Any],
+    blobs: Sequence[bytes] = (),
+    toolchain: str = "",
+) -> None:
+    path, limit = _path(kind, key, toolchain), _limit()
+    head = json.dumps(
+        [{**fields, "key": key, "toolchain": toolchain}, [len(blob) for blob in blobs]]
+    )
     body = b"".join([head.encode(), b"\n", *blobs])
     # Not from `tempfile`, whose files no other user of the folder could read.
     partial = path.with_name(f"{path.name}.{os.urandom(8).hex()}.tmp")
@@ -126,13 +136,8 @@ _SOURCES = _hash_sources()
 """Taken on import. After an upgrade, the files are no longer the code that is running."""
 
 
-def _compiler_fingerprint() -> str:
-    """Changes with Triton, and with any edit to this package."""
-    return digest(_SOURCES, toolchain_fingerprint())
-
-
-def _path(kind: Kind, key: str) -> Path:
-    return directory() / f"{digest(key, _compiler_fingerprint())}.{kind}"
+def _path(kind: Kind, key: str, toolchain: str = "") -> Path:
+    return directory() / f"{digest(key, _SOURCES, toolchain)}.{kind}"
 
 
 def _header(path: Path, body: bytes) -> bytes:

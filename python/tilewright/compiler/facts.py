@@ -1,10 +1,12 @@
 """What a variant is specialised on. The facts are coarse, so that variants are few."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Protocol
 
 from tilewright.compiler.signature import Parameter
-from tilewright.core.arrays import Array
+from tilewright.core.arrays import Array, offsets_of
+from tilewright.core.limits import SMALL_INDEX
 from tilewright.core.targets import VECTOR_BYTES
 from tilewright.ir.tile import ArrayFacts, row_major
 from tilewright.ir.types import Extent
@@ -78,3 +80,49 @@ def _stride_fact(array: Array, axis: int) -> int | str | None:
 
 def _lanes(array: Array) -> int:
     return VECTOR_BYTES // array.dtype.itemsize
+
+
+class Strided(Protocol):
+    @property
+    def address(self) -> int: ...
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def strides(self) -> tuple[int, ...]: ...
+
+
+def false_claim(facts: ArrayFacts, has_small_indices: bool, array: Strided) -> str | None:
+    """The first of `facts`, with each tuple filled in but `sizes`, that `array` does not meet."""
+    return next(_false_claims(facts, has_small_indices, array), None)
+
+
+def _false_claims(facts: ArrayFacts, has_small_indices: bool, array: Strided) -> Iterator[str]:
+    shape, strides = array.shape, array.strides
+    if has_small_indices and max(shape, default=0) > SMALL_INDEX:
+        yield f"sizes of at most {SMALL_INDEX}"
+    for axis, size in enumerate(shape):
+        if facts.sizes and (size < 2 if facts.sizes[axis] is None else size != facts.sizes[axis]):
+            exact = "of at least 2" if facts.sizes[axis] is None else facts.sizes[axis]
+            yield f"size {exact} along axis {axis}"
+        if size % facts.size_multiples[axis]:
+            yield f"a multiple of {facts.size_multiples[axis]} elements along axis {axis}"
+    if 0 in shape:
+        return
+    if array.address % facts.alignment:
+        yield f"an alignment of {facts.alignment} bytes"
+    offsets = offsets_of(shape, strides)
+    if max(-offsets.start, offsets.stop) > 2 ** (facts.offset_bits - 1):
+        yield f"offsets of {facts.offset_bits} bits"
+
+    def assumed(axis: int) -> int:
+        if (claimed := facts.strides[axis]) == "packed":
+            return shape[axis + 1] * assumed(axis + 1)
+        return claimed if isinstance(claimed, int) else strides[axis]
+
+    # Nothing is ever multiplied by the stride of an axis of size 1, so any claim will do.
+    for axis in (axis for axis, size in enumerate(shape) if size > 1):
+        if strides[axis] != assumed(axis):
+            yield f"stride {facts.strides[axis]} along axis {axis}"
+        multiple = facts.stride_multiples[axis]
+        if multiple > 1 and (strides[axis] <= 0 or strides[axis] % multiple):
+            yield f"a stride that is a positive multiple of {multiple} along axis {axis}"

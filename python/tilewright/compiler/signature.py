@@ -124,17 +124,23 @@ def _kind(value: object) -> str:
 
 
 class ModuleSource:
-    """A kernel that is already IR. It takes its arguments by position or by `tile.name`."""
+    """A kernel that is already IR. It takes its arguments by position or by `tile.name`.
 
-    def __init__(self, module: ir.Module) -> None:
+    With `gathers_jagged`, one jagged array stands for `x`, `x.offsets` and `x.lengths`.
+    """
+
+    def __init__(self, module: ir.Module, *, gathers_jagged: bool = True) -> None:
         self._trace = Trace(module)
         with mlir_context(module):
             signature = Signature.of(module)
         self.name = signature.name
-        self._parameters = [parameter.name for parameter in signature.parameters]
-        self._jagged = [name for name in self._parameters if f"{name}.offsets" in self._parameters]
+        self._parameters = names = [parameter.name for parameter in signature.parameters]
+        if twice := next((name for name in names if names.count(name) > 1), None):
+            raise Error(f"two arguments are named '{twice}'", remedy="change a tile.name")
+        self._jagged = [name for name in names if gathers_jagged and f"{name}.offsets" in names]
         parts = {f"{name}.{part}" for name in self._jagged for part in ("offsets", "lengths")}
-        self._names = [name for name in self._parameters if name not in parts]
+        self._names = [name for name in names if name not in parts]
+        self._for_jagged = "declare it with `b.jagged`" if gathers_jagged else "pass its parts"
 
     def bind(self, args: Sequence[Argument], kwargs: Mapping[str, Argument]) -> Binding:
         remedy = f"call it as {self.name}({', '.join(self._names)})"
@@ -153,7 +159,7 @@ class ModuleSource:
             if name in self._jagged:
                 given |= self._parts(name, argument.value)
             elif isinstance(argument.value, JaggedSpec):
-                raise Error(f"'{name}' cannot be jagged", remedy="declare it with `b.jagged`")
+                raise Error(f"'{name}' cannot be jagged", remedy=self._for_jagged)
         return Binding(None, lambda: self._trace, [given[name] for name in self._parameters])
 
     def _parts(self, name: str, value: object) -> dict[str, Argument]:

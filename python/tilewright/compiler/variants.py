@@ -1,172 +1,167 @@
 """A kernel compiled for one set of facts and one config, from memory, from disk or afresh."""
 
 import dataclasses
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from tilewright.backends.cuda import triton
-from tilewright.backends.cuda.triton import Binary, OutOfResources
-from tilewright.backends.interpreter import Allocation, GuardFailed, Launch, Program, host_text
 from tilewright.cache import store
-from tilewright.compiler.facts import gather_facts
-from tilewright.compiler.pipeline import PIPELINE
+from tilewright.compiler import stages
+from tilewright.compiler.backend import Code, OutOfResources, Run, SlowCode
+from tilewright.compiler.compiler import Compilation, Compiler
+from tilewright.compiler.invocations import Invocation
+from tilewright.compiler.kernels import Inlined
+from tilewright.compiler.launches import Allocation, GuardFailed, Launch
+from tilewright.compiler.pipeline import SOURCE, Stage
+from tilewright.compiler.specialization import Specialization
 from tilewright.core import locks
 from tilewright.core.errors import Span
-from tilewright.core.limits import SMALL_INDEX
 from tilewright.core.mlir import ir
-from tilewright.core.targets import MAX_PROGRAMS, Target, as_target
-from tilewright.core.timings import Stopwatch, Timings, wants_native_reports
+from tilewright.core.tables import insert
+from tilewright.core.targets import MAX_PROGRAMS
+from tilewright.core.timings import Timings, wants_native_reports
 from tilewright.ir import tile
-from tilewright.ir.attributes import to_attribute
 from tilewright.ir.context import mlir_context
-from tilewright.passes.manager import run_passes
-from tilewright.runtime.calls import Call
-from tilewright.runtime.traces import Inlined, insert
-
-
-@dataclass(frozen=True)
-class Specialization:
-    """All that the passes are told about a launch."""
-
-    facts: tuple[tile.ArrayFacts | None, ...]
-    config: tile.Config
-    target: str
-    small_indices: bool
-    refuted: tuple[str, ...] = ()
-
-    @staticmethod
-    def of(call: Call, config: tile.Config, target: Target) -> "Specialization":
-        facts = gather_facts(call.kernel.signature.parameters, call.arguments)
-        is_small = all(n <= SMALL_INDEX for array in call.arrays.values() for n in array.shape)
-        config = dataclasses.replace(config, tiles=dict(sorted(config.tiles.items())))
-        return Specialization(facts, config, target.name, is_small)
-
-    def apply(self, kernel: Inlined) -> ir.Module:
-        """A new module that carries this in its attributes. The caller holds the MLIR lock."""
-        module = ir.Module.parse(kernel.text)
-        function = tile.only_kernel(module)
-        for argument, facts in zip(function.arguments, self.facts, strict=False):
-            if facts is not None:
-                tile.set_argument_attribute(argument, "tile.facts", facts.to_attribute())
-        function.attributes["tile.config"] = self.config.to_attribute()
-        function.attributes["tile.target"] = to_attribute(self.target)
-        if self.small_indices:
-            function.attributes[tile.SMALL_INDICES] = to_attribute(None)
-        if self.refuted:
-            function.attributes[tile.REFUTED] = to_attribute(self.refuted)
-        return module
-
-    def without(self, guard: GuardFailed) -> "Specialization":
-        if guard.claim is None:
-            return dataclasses.replace(self, small_indices=False)
-        return dataclasses.replace(self, refuted=(*self.refuted, guard.claim))
-
-    def lower(self, kernel: Inlined, after: Callable[[str, ir.Module], None]) -> ir.Module:
-        module = self.apply(kernel)
-        run_passes(module, PIPELINE, after=after)
-        return module
+from tilewright.passes.remarks import Remark
 
 
 class Variant:
-    """A host program and its device functions.
+    """Making one runs our passes, which is enough to plan launches. `build` does the rest."""
 
-    Making one runs our passes, which is enough to plan launches. `binaries` then runs Triton's.
-    """
-
-    def __init__(self, kernel: Inlined, specialization: Specialization, workers: int) -> None:
-        self.kernel, self.specialization = kernel, specialization
-        self._key = store.digest(kernel.digest, specialization)
-        self._compiling = locks.plain()
-        self._binaries: dict[str, Binary] | None = None
+    def __init__(
+        self, compiler: Compiler, kernel: Inlined, specialization: Specialization, builds: int
+    ) -> None:
+        self.compiler, self.kernel, self.specialization = compiler, kernel, specialization
+        self._toolchain = compiler.backend.fingerprint()
+        # A pass may have changed since it was configured, and the disk outlasts this process.
+        passes = compiler.options.passes.fingerprint()
+        self._key = store.digest(kernel.digest, specialization, compiler.key, passes)
+        self._building = locks.plain()
         self._failure: dict[str, Any] | None = None
-        if wants_native_reports() or not self._restore():
-            triton.prestart(workers)
-            self._lower()
-        self.program = Program.parse(self.host)
+        restored = None if wants_native_reports() else self._restore()
+        self._is_built = restored is not None
+        self.compilation = restored or self._lower(builds)
 
     @staticmethod
-    def get(kernel: Inlined, specialization: Specialization, workers: int) -> "Variant":
-        """`workers` is how many variants the caller is about to compile."""
-        variant: Variant | None = kernel.variants.get(specialization)
-        if variant is None or wants_native_reports():
-            variant = Variant(kernel, specialization, workers)
-            insert(kernel.variants, specialization, variant)
+    def get(
+        compiler: Compiler, kernel: Inlined, specialization: Specialization, builds: int = 1
+    ) -> "Variant":
+        """`builds` is how many variants the caller is about to build."""
+        key = compiler.key, specialization
+        variant: Variant | None = kernel.variants.get(key)
+        if variant is None or (variant._toolchain and wants_native_reports()):
+            variant = insert(
+                kernel.variants, key, Variant(compiler, kernel, specialization, builds)
+            )
         return variant
 
-    def binaries(self) -> dict[str, Binary]:
-        """The device functions by name. Several threads may compile different variants at once."""
-        with self._compiling:
-            if self._binaries is None:
-                self._compile()
+    def build(self) -> Code:
+        """The finished code. Several threads may build different variants at once."""
+        code = self.compilation.code
+        with self._building:
+            if isinstance(code, SlowCode) and not self._is_built:
+                self._build(code)
         if self._failure:
             spans = [Span(*span) for span in self._failure["spans"]]
             message, remedy = self._failure["message"], self._failure["remedy"]
             raise OutOfResources(message, remedy=remedy, spans=spans)
-        assert self._binaries is not None
-        return self._binaries
+        return code
 
-    def _lower(self) -> None:
+    def stages(self) -> dict[str, str]:
+        """The IR before our passes and after each. They run again, since printing is slow."""
+
+        def keep(stage: Stage) -> None:
+            texts[stage.name] = stages.stage_text(module)
+
         with mlir_context():
-            watch = Stopwatch()
-            module = self.specialization.lower(self.kernel, lambda name, _: watch.lap(name))
-            self.host, self._sources = host_text(module), triton.device_sources(module)
-        self.timings = Timings([self.kernel.front_end, watch.stage("Tilewright passes")])
+            module = self._module(self.kernel.source)
+            if not self.kernel.fixed:
+                stages.mark_as_source(module, self.kernel.read, self.kernel.written)
+            texts = {SOURCE: stages.stage_text(module)}
+            self.compiler.lower(module, keep)
+        return texts
 
-    def _compile(self) -> None:
-        target = as_target(self.specialization.target)
+    def _module(self, text: str) -> ir.Module:
+        module = ir.Module.parse(text)
+        return module if self.kernel.fixed else self.specialization.apply(module)
+
+    def _lower(self, builds: int) -> Compilation:
+        self.compiler.backend.expect(builds)
+        with mlir_context():
+            compilation = self.compiler.compile(self._module(self.kernel.text))
+        timings = Timings([self.kernel.front_end, *compilation.timings])
+        return dataclasses.replace(compilation, timings=timings)
+
+    def _build(self, code: SlowCode) -> None:
         try:
-            binaries = [triton.compile_device(source, target) for source in self._sources]
+            code.build()
         except OutOfResources as error:
             # It would fail again, so a later process need not spend the time to find out.
-            spans, binaries = [dataclasses.astuple(span) for span in error.spans], []
+            spans = [dataclasses.astuple(span) for span in error.spans]
             self._failure = {"message": error.message, "remedy": error.remedy, "spans": spans}
-        self._binaries, self._sources = {binary.name: binary for binary in binaries}, []
+        self._is_built = True
+        own, blobs = code.to_entry()
         fields = {
             "name": self.kernel.signature.name,
-            "host": self.host,
-            "timings": self.timings.to_json(),
-            "binaries": [binary.to_json() for binary in binaries],
+            "code": own,
+            "remarks": [dataclasses.asdict(remark) for remark in self.compilation.remarks],
+            "timings": self.compilation.timings.to_json(),
             "failure": self._failure,
         }
-        store.write("kernel", self._key, fields, [binary.cubin for binary in binaries])
+        store.write("kernel", self._key, fields, blobs, toolchain=self._toolchain or "")
 
-    def _restore(self) -> bool:
-        if not (entry := store.read("kernel", self._key)):
-            return False
-        fields, cubins = entry
-        binaries = map(Binary.from_json, fields["binaries"], cubins)
-        self._binaries = {binary.name: binary for binary in binaries}
-        self.host, self._failure = fields["host"], fields["failure"]
-        self.timings = Timings.from_json(fields["timings"])
-        return True
+    def _restore(self) -> Compilation | None:
+        if not (entry := self._toolchain and store.read("kernel", self._key, self._toolchain)):
+            return None
+        fields, blobs = entry
+        self._failure = fields["failure"]
+        return Compilation(
+            self.compiler.backend.restore(fields["code"], blobs),
+            tuple(map(Remark.from_json, fields["remarks"])),
+            Timings.from_json(fields["timings"]),
+        )
 
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
-    """A variant, and what it launches for one call."""
+    """A variant, and what it asks of the device for one call."""
 
     variant: Variant
-    allocations: list[Allocation]
-    launches: list[Launch]
+    plan: list[Allocation | Launch]
 
     @staticmethod
-    def of(call: Call, config: tile.Config, target: Target, workers: int = 1) -> "Candidate":
+    def of(
+        compiler: Compiler, call: Invocation, config: tile.Config, builds: int = 1
+    ) -> "Candidate":
+        target, is_open = compiler.backend.target, not call.kernel.fixed
+
         def planned(specialization: Specialization) -> Candidate:
-            variant = Variant.get(call.kernel, specialization, workers)
+            variant = Variant.get(compiler, call.kernel, specialization, builds)
             try:
-                steps = variant.program.launches(call.arguments, target.multiprocessors)
+                plan = variant.compilation.code.plan(call.arguments, target)
             except GuardFailed as guard:
-                if (weaker := specialization.without(guard)) == specialization:
+                if (weaker := specialization.without(guard)) == specialization or not is_open:
                     raise
                 return planned(weaker)
-            allocations = [step for step in steps if isinstance(step, Allocation)]
-            return Candidate(variant, allocations, [s for s in steps if isinstance(s, Launch)])
+            return Candidate(variant, plan)
 
-        candidate = planned(Specialization.of(call, config, target))
-        if not config.persistent and any(n.programs > MAX_PROGRAMS for n in candidate.launches):
-            return Candidate.of(call, dataclasses.replace(config, persistent=True), target, workers)
+        candidate = planned(call.specialization(config, target))
+        if is_open and not config.persistent and max(candidate._grids, default=0) > MAX_PROGRAMS:
+            return Candidate.of(
+                compiler, call, dataclasses.replace(config, persistent=True), builds
+            )
         return candidate
 
     def compile(self) -> None:
-        self.variant.binaries()
+        self.variant.build()
+
+    @property
+    def code(self) -> Code:
+        """Built, unless this call launches none of it."""
+        return self.variant.build() if self._grids else self.variant.compilation.code
+
+    def load(self, call: Invocation) -> Run:
+        return self.variant.compiler.backend.load(self.code, self.plan, call)
+
+    @property
+    def _grids(self) -> list[int]:
+        return [step.programs for step in self.plan if isinstance(step, Launch)]

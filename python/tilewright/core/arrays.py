@@ -4,7 +4,7 @@ import dataclasses
 import math
 import operator
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from types import SimpleNamespace
@@ -12,14 +12,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from tilewright.backends.cuda import _launcher
 from tilewright.core import dtypes
 from tilewright.core.dtypes import DType, as_dtype
 from tilewright.core.errors import Error
 from tilewright.core.limits import MAX_RANK
 from tilewright.core.reporting import for_the_user
-from tilewright.core.sources import MISSING, ArraySpec
-from tilewright.ir.tile import row_major
+from tilewright.core.sources import ArraySpec
 
 _DLPACK_KINDS = {"int": 0, "uint": 1, "float": 2, "bool": 6}
 _DLPACK_FORMATS = {dtypes.bfloat16: 4, dtypes.float8_e4m3fn: 10, dtypes.float8_e5m2: 12}
@@ -77,11 +75,7 @@ class Array:
 
     @cached_property
     def offsets(self) -> range:
-        """From the lowest element to the highest, in elements from `address`."""
-        if not self.size:
-            return range(0)
-        reaches = [(n - 1) * stride for n, stride in zip(self.shape, self.strides, strict=True)]
-        return range(sum(min(r, 0) for r in reaches), sum(max(r, 0) for r in reaches) + 1)
+        return offsets_of(self.shape, self.strides)
 
     @property
     def span(self) -> range:
@@ -126,7 +120,16 @@ class Array:
         return tuple(stride * self.dtype.itemsize for stride in self.strides)
 
 
-_launcher.set_up(Array, np.integer, np.floating, MISSING)
+def row_major(shape: Sequence[int]) -> tuple[int, ...]:
+    return tuple(math.prod(max(n, 1) for n in shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def offsets_of(shape: Sequence[int], strides: Sequence[int]) -> range:
+    """From the lowest element of an array to the highest, in elements from its first."""
+    if 0 in shape:
+        return range(0)
+    reaches = [(n - 1) * stride for n, stride in zip(shape, strides, strict=True)]
+    return range(sum(min(r, 0) for r in reaches), sum(max(r, 0) for r in reaches) + 1)
 
 
 def unwrap(result: Any) -> Any:

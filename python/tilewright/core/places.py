@@ -17,9 +17,13 @@ _P = ParamSpec("_P")
 _R = TypeVar("_R")
 
 
+def is_ours(file: str) -> bool:
+    return file.startswith(_OUR_FILES)
+
+
 def users_frame() -> FrameType | None:
     """The innermost frame that is not ours."""
-    return next((f for f in _frames() if not f.f_code.co_filename.startswith(_OUR_FILES)), None)
+    return next((f for f in _frames() if not is_ours(f.f_code.co_filename)), None)
 
 
 def of_stack(outermost: FrameType | None = None) -> tuple[Span, ...]:

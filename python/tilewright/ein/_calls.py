@@ -9,6 +9,7 @@ from tilewright.api.notation import WholeAxisKernel
 from tilewright.core.errors import Error
 from tilewright.core.mlir import ir
 from tilewright.core.reporting import for_the_user
+from tilewright.core.tables import insert
 from tilewright.ein import _bodies
 from tilewright.ein._inputs import are_plain, check_input, prepared
 from tilewright.ein._sources import Dot, Operation, check_pairs, with_implied_brackets
@@ -25,11 +26,11 @@ from tilewright.frontend.notation.syntax import (
     rewrite,
 )
 from tilewright.ir.context import mlir_context
+from tilewright.ir.printing import print_ir
 from tilewright.runtime.frameworks import pytorch
 from tilewright.runtime.frameworks.pytorch import NoBackwardError
 from tilewright.runtime.kernel import Kernel
 from tilewright.runtime.passed import Passed
-from tilewright.runtime.traces import insert, print_ir
 
 Function: TypeAlias = Callable[..., Any]
 

@@ -13,21 +13,22 @@ from tilewright.compiler.variants import Candidate
 from tilewright.core.arrays import Array
 from tilewright.core.errors import Error
 from tilewright.core.mlir import arith, func, ir
+from tilewright.core.tables import insert
 from tilewright.fusion.graphs import External, Graph, Layout
 from tilewright.fusion.libraries import Library
 from tilewright.ir import tile
 from tilewright.ir.attributes import from_attribute, get_attribute
 from tilewright.ir.constants import constant_value
 from tilewright.ir.context import mlir_context
+from tilewright.ir.printing import print_ir
 from tilewright.passes.fuse import Fuse
 from tilewright.passes.fuse.calls import FAMILY
 from tilewright.passes.fuse.reading import declared_strides
 from tilewright.passes.manager import run_passes
 from tilewright.runtime.kernel import Kernel
 from tilewright.runtime.passed import Passed
-from tilewright.runtime.traces import insert, print_ir
+from tilewright.runtime.tuners import tuner_for
 from tilewright.tuning.choices import Choices
-from tilewright.tuning.tuner import Tuner
 
 QUICK_CANDIDATES = 4
 """Of a kernel with a dot. For the others of a graph, quick tuning takes the model's pick."""
@@ -157,7 +158,7 @@ class Program:
         for launch in dict.fromkeys(self.launches):
             with suppress(Error):  # The launch will meet it again.
                 call = launch.kernel._call(Passed(launch.stand_ins(self._library.device), ()))
-                yield from Tuner.aimed(call, launch.kernel._choices, None).foresee(workers)
+                yield from tuner_for(call, launch.kernel._choices).foresee(workers)
 
 
 def _kernel(function: func.FuncOp) -> Kernel:

@@ -6,6 +6,7 @@ from typing import Any
 
 from tilewright.core import dtypes
 from tilewright.core.mlir import arith, ir
+from tilewright.core.tables import insert
 from tilewright.fusion.graphs import Graph
 from tilewright.fusion.libraries import Library
 from tilewright.fusion.programs import Program
@@ -14,7 +15,6 @@ from tilewright.ir.attributes import to_attribute
 from tilewright.ir.constants import constant_value
 from tilewright.ir.context import mlir_context
 from tilewright.ir.types import dtype_of, scalar_type, shape_of
-from tilewright.runtime.traces import insert
 
 _NUMBER = re.compile(r'(?<="arith.constant"\(\) <\{value = )[-+.\w]+(?= :)')
 

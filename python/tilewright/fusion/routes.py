@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 from tilewright.builder import Value, shapes
 from tilewright.core import dtypes, geometry, symbolic
 from tilewright.core.arrays import Array
+from tilewright.core.overlap import overlap, overlaps_itself
 from tilewright.core.symbolic import Size, Variable, is_at_most
 from tilewright.fusion import arrays
 from tilewright.fusion.graphs import Graph, Layout
 from tilewright.ir import tile
-from tilewright.runtime.overlap import overlap, overlaps_itself
 
 
 class NotLiftable(Exception):  # noqa: N818

@@ -14,6 +14,7 @@ from tilewright.builder.casts import coerce
 from tilewright.core import dtypes
 from tilewright.core.errors import Error, Span
 from tilewright.core.mlir import ir
+from tilewright.core.overlap import overlap
 from tilewright.core.sources import ArraySpec, Dependency, constant_key
 from tilewright.fusion import arrays, foreign
 from tilewright.fusion.aliases import VIEW_OPS, Aliases
@@ -28,7 +29,6 @@ from tilewright.passes.fuse.updates import UPDATED
 from tilewright.runtime.calls import Call
 from tilewright.runtime.frameworks import loaded, pytorch
 from tilewright.runtime.kernel import Kernel
-from tilewright.runtime.overlap import overlap
 from tilewright.runtime.passed import Passed
 from tilewright.tuning.choices import Choices
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar, dataclass_transform
 
+from tilewright.core.errors import Error
 from tilewright.core.mlir import func, ir
 from tilewright.ir import tile
 from tilewright.ir.locations import error_at
@@ -27,6 +28,8 @@ class Pass:
         if name is not None:
             cls.name = name
             REGISTRY[name] = cls
+        elif not hasattr(cls, "name"):
+            cls.name = cls.__name__
 
     def run(self, module: ir.Operation) -> None:
         for kernel in tile.kernels(module):
@@ -35,6 +38,11 @@ class Pass:
 
     def run_on_kernel(self, kernel: func.FuncOp) -> None:
         raise NotImplementedError
+
+
+def expect_complete(kind: type[Pass], origin: str = "") -> None:
+    if kind.run is Pass.run and kind.run_on_kernel is Pass.run_on_kernel:
+        raise Error(f"the pass '{kind.name}'{origin} needs a `run` or a `run_on_kernel` method")
 
 
 def expect_masked(kernel: func.FuncOp, otherwise: str) -> None:

@@ -1,6 +1,6 @@
 """Running our passes and upstream's on MLIR's pass manager."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from tilewright.core.errors import Error
@@ -9,15 +9,10 @@ from tilewright.ir.locations import to_spans
 from tilewright.passes.base import Pass
 
 
-def run_passes(
-    module: ir.Module,
-    steps: Sequence[Pass | str],
-    *,
-    after: Callable[[str, ir.Module], None] | None = None,
-) -> None:
+def run_passes(module: ir.Module, steps: Sequence[Pass | str]) -> None:
     """Run `steps` in order, and verify `module` after each. A string is an upstream pipeline.
 
-    `after` is given each step's name and the module. The caller holds the MLIR lock.
+    The caller holds the MLIR lock.
     """
     for step in steps:
         name = step_name(step)
@@ -28,8 +23,10 @@ def run_passes(
                 _run_python_pass(step, module)
         except ir.MLIRError as error:
             raise _located(error, name) from error
-        if after is not None:
-            after(name, module)
+        except Exception as error:
+            if not isinstance(error, Error):
+                error.add_note(f"This happened in the pass {name}.")
+            raise
 
 
 def step_name(step: Pass | str) -> str:

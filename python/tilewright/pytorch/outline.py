@@ -7,12 +7,13 @@ from typing import Any, Self
 
 import torch
 
+from tilewright.compiler.kernels import Inlined
 from tilewright.core.dtypes import as_dtype
 from tilewright.core.errors import Error
 from tilewright.core.sources import ArraySpec, Binding
 from tilewright.runtime import interchange
 from tilewright.runtime.passed import Passed
-from tilewright.runtime.traces import Inlined, Traces
+from tilewright.runtime.traces import Traces
 
 
 @dataclass(frozen=True)

@@ -5,26 +5,21 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tilewright.compiler.facts import normalize
+from tilewright.compiler.invocations import Invocation, Pool
 from tilewright.core.arrays import Array, MetaSpec
 from tilewright.core.errors import Error
+from tilewright.core.overlap import are_same, overlap, overlaps_itself
 from tilewright.core.sources import Argument, ArraySpec, Binding
 from tilewright.runtime import interchange
-from tilewright.runtime.overlap import are_same, overlap, overlaps_itself
 from tilewright.runtime.passed import Passed
-from tilewright.runtime.traces import Inlined, Traced, Traces
+from tilewright.runtime.traces import Traced, Traces
 
 
 @dataclass
-class Call:
+class Call(Invocation):
     passed: Passed
     binding: Binding
     traced: Traced
-    kernel: Inlined
-    arguments: list[Any]
-    """An `Array` or a number for each argument of the kernel's function."""
-    sizes: dict[str, int]
-    """The value of each size label and each integer scalar."""
-    stream: int
     to_copy: set[int] = field(default_factory=set)
     """The inputs that an output overlaps, which must be read from a copy."""
     shared: list[tuple[int, int]] = field(default_factory=list)
@@ -35,17 +30,14 @@ class Call:
         """`passed` has an `Array` in place of each array."""
         binding, traced = traces.bind(passed)
         kernel, values = traced.inlined, [_value(a, passed.values) for a in binding.arguments]
-        call = Call(passed, binding, traced, kernel, *kernel.signature.check(values), stream)
+        arguments, sizes = kernel.signature.check(values)
+        call = Call(kernel, arguments, sizes, kernel.written, stream, passed, binding, traced)
         for index, array in call.arrays.items():
             call.put(index, array)
         call._check_devices()
         call._check_outputs()
         call._settle_overlap()
         return call
-
-    @property
-    def arrays(self) -> dict[int, Array]:
-        return {i: value for i, value in enumerate(self.arguments) if isinstance(value, Array)}
 
     @property
     def passed_arrays(self) -> list[Array]:
@@ -59,30 +51,8 @@ class Call:
         return [value for slot, value in enumerate(self.passed.values) if slot not in slots]
 
     @property
-    def bucket(self) -> dict[str, int]:
-        """The sizes that decide how much work there is, rounded up to powers of two."""
-        parameters = self.kernel.signature.parameters
-        names = {label for parameter in parameters for label in parameter.shape or ()}
-        names |= {parameters[index].name for index in self.kernel.extent_scalars}
-        sizes = self.sizes.items()
-        return {name: 1 << max(size - 1, 0).bit_length() for name, size in sizes if name in names}
-
-    @property
-    def leader(self) -> Array | None:
-        """The first array that was passed. It decides the device and the library of results."""
-        return next((array for array in self.arrays.values() if array.owner is not None), None)
-
-    @property
-    def device(self) -> int | None:
-        return self.leader.device if self.leader else None
-
-    @property
-    def written(self) -> dict[int, Array]:
-        """The outputs, as the source has them. Sharing may have merged some in `kernel`."""
-        return {i: self.arguments[i] for i in sorted(self.traced.inlined.written)}
-
-    def name(self, index: int) -> str:
-        return f"'{self.kernel.signature.parameters[index].name}'"
+    def pool(self) -> Pool | None:
+        return interchange.pool(self.leader)
 
     def put(self, index: int, array: Array) -> None:
         self.arguments[index] = normalize(array.replace(stream=self.stream))

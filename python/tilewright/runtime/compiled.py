@@ -1,24 +1,22 @@
 """What `kernel.compile` gives."""
 
-from collections import Counter
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
+from tilewright.backends.cuda.code import CudaCode
 from tilewright.compiler.variants import Variant
 from tilewright.core.errors import Error
-from tilewright.core.mlir import ir
 from tilewright.core.timings import Timings
-from tilewright.ir.context import mlir_context
 from tilewright.tuning.choices import as_options
 
 
 class CompiledKernel:
     """One variant of a kernel. With several grids, the figures are those of the most demanding."""
 
-    def __init__(self, source: str, variant: Variant) -> None:
-        self._source, self._variant = source, variant
-        self._binaries = list(variant.binaries().values())
+    def __init__(self, variant: Variant) -> None:
+        self._variant = variant
+        self._binaries = list(CudaCode.of(variant.build()).binaries.values())
 
     def __repr__(self) -> str:
         name = self._variant.kernel.signature.name
@@ -67,23 +65,13 @@ class CompiledKernel:
     def timings(self) -> Timings:
         """Of the compilation that made this variant, which may have been in an earlier process."""
         device = [stage for binary in self._binaries for stage in binary.timings]
-        return Timings([*self._variant.timings, *device])
+        return Timings([*self._variant.compilation.timings, *device])
 
     @cached_property
     def stages(self) -> Mapping[str, str]:
         """The IR in order: the source, then after each pass, then ttir, ttgir, llir and ptx."""
-        stages, runs = {}, Counter[str]()
-
-        def keep(name: str, module: ir.Module) -> None:
-            runs[name] += 1
-            stages[name if runs[name] == 1 else f"{name} #{runs[name]}"] = str(module)
-
-        # Printing after every pass would slow each compilation down, so the passes run again.
-        with mlir_context():
-            keep("source", ir.Module.parse(self._source))
-            self._variant.specialization.lower(self._variant.kernel, keep)
         names = self._binaries[0].stages if self._binaries else ()
-        return stages | {name: self._device_stage(name) for name in names}
+        return self._variant.stages() | {name: self._device_stage(name) for name in names}
 
     def _device_stage(self, name: str) -> str:
         return "\n".join(binary.stages[name] for binary in self._binaries)

@@ -7,17 +7,19 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from tilewright.backends.cuda.driver import Device
 from tilewright.backends.cuda.export.files import Entry, header, source
-from tilewright.backends.cuda.triton import OutOfResources
-from tilewright.compiler.variants import Candidate, Specialization, Variant
+from tilewright.compiler.backend import OutOfResources
+from tilewright.compiler.kernels import Inlined
+from tilewright.compiler.specialization import Specialization
+from tilewright.compiler.variants import Candidate, Variant
 from tilewright.core.errors import Error
 from tilewright.core.sources import constant_key
 from tilewright.core.targets import as_target
 from tilewright.ir.tile import Config
 from tilewright.runtime.calls import Call
-from tilewright.runtime.traces import Inlined
+from tilewright.runtime.tuners import tuner_for
 from tilewright.tuning.choices import Choices
-from tilewright.tuning.tuner import Tuner
 
 
 def check_request(path: object, examples: Sequence[object]) -> Path:
@@ -35,6 +37,9 @@ def check_request(path: object, examples: Sequence[object]) -> Path:
 def write(
     stem: Path, calls: Sequence[Call], choices: Choices, target: str | None
 ) -> tuple[Path, Path]:
+    if calls[0].kernel.fixed:
+        message = "cannot export IR that is compiled for some arrays only"
+        raise Error(message, remedy="take it from the stage 'source'")
     if len({_interface(call) for call in calls}) > 1:
         message = "the examples differ in a dtype, a rank or a compile-time argument"
         raise Error(message, remedy="export each under a name of its own")
@@ -49,7 +54,7 @@ def write(
         largest[call.traced.inlined] = Entry(entry.variant, (), {})
         largest[call.kernel] = entry
     general = [
-        Entry(_general(kernel, entry.variant.specialization, choices), entry.shared, {})
+        Entry(_general(kernel, entry.variant, choices), entry.shared, {})
         for kernel, entry in sorted(largest.items(), key=lambda item: not item[1].shared)
     ]
 
@@ -73,23 +78,23 @@ def _interface(call: Call) -> object:
 
 
 def _tuned(call: Call, choices: Choices, target: str | None) -> Variant:
-    tuner = Tuner.aimed(call, choices, target)
-    if tuner.device is None or any(a.owner is None for a in call.passed_arrays):
+    tuner = tuner_for(call, choices, target)
+    if not tuner.timer or call.device is None or any(a.owner is None for a in call.passed_arrays):
         return tuner.pick(Candidate.compile).variant
     call.allocate()
-    with tuner.device.current():
+    with Device.get(call.device).current():
         return tuner.choose()[0].variant
 
 
-def _general(kernel: Inlined, example: Specialization, choices: Choices) -> Variant:
-    target = as_target(example.target)
+def _general(kernel: Inlined, example: Variant, choices: Choices) -> Variant:
+    target = as_target(example.specialization.target)
 
     def compiled(pinned: Config) -> Variant:
         config = kernel.profile.complete(pinned, target)
-        variant = Variant.get(kernel, Specialization((), config, target.name, False), workers=1)
-        variant.binaries()
+        general = Specialization((), config, target.name, small_indices=False)
+        (variant := Variant.get(example.compiler, kernel, general)).build()
         return variant
 
     with suppress(OutOfResources):
-        return compiled(example.config.for_any_sizes())
+        return compiled(example.specialization.config.for_any_sizes())
     return compiled(choices.pinned)

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from tilewright.backends.cuda import _launcher, driver
+from tilewright.compiler.invocations import Pool
 from tilewright.core.arrays import DLPACK_DTYPES, Array, MetaSpec
-from tilewright.core.dtypes import BY_NAME, DType, as_dtype
+from tilewright.core.dtypes import BY_NAME, DType, as_dtype, uint8
 from tilewright.core.errors import Error
 from tilewright.core.sources import ArraySpec
 from tilewright.ir.tile import row_major
@@ -72,6 +73,14 @@ def allocator(spec: ArraySpec, like: Array | None) -> Callable[[], Any]:
         return array.owner if has_exchange_api(array.owner) else array.replace(read_only=False)
 
     return allocate
+
+
+def pool(like: Array | None) -> Pool | None:
+    if like is None or not pytorch.is_tensor(like.owner):
+        return None
+    return Pool(
+        lambda size: allocator(ArraySpec((size,), uint8), like), pytorch.memory_errors()[-1]
+    )
 
 
 def _empty_like(spec: ArraySpec, like: Any) -> tuple[str, Callable[[], Any]]:

@@ -11,15 +11,20 @@ import numpy as np
 from tilewright.backends.cuda import _launcher
 from tilewright.backends.cuda.driver import Device, Stream
 from tilewright.backends.cuda.scratch import Scratch
-from tilewright.backends.interpreter import Program
-from tilewright.compiler.variants import Candidate, Specialization
+from tilewright.backends.interpreter.backend import on_host
+from tilewright.compiler.pipeline import SOURCE
+from tilewright.compiler.specialization import Specialization
+from tilewright.compiler.variants import Candidate, Variant
 from tilewright.core import locks
 from tilewright.core.arrays import Array, unwrap
 from tilewright.core.errors import Error
+from tilewright.core.mlir import ir
 from tilewright.core.reporting import for_the_user
 from tilewright.core.sources import ArraySpec, Source
+from tilewright.core.tables import insert
 from tilewright.core.targets import DEFAULT_TARGET, as_target
 from tilewright.ir.context import mlir_context
+from tilewright.ir.printing import print_ir
 from tilewright.ir.tile import Config
 from tilewright.runtime import export, handles, interchange, unpacking
 from tilewright.runtime.calls import Call
@@ -27,8 +32,9 @@ from tilewright.runtime.compiled import CompiledKernel
 from tilewright.runtime.frameworks import pytorch
 from tilewright.runtime.naming import pickled_name
 from tilewright.runtime.passed import Passed
-from tilewright.runtime.plans import direct_plan, reusable_plan
-from tilewright.runtime.traces import Traces, insert, print_ir
+from tilewright.runtime.plans import reusable_plan
+from tilewright.runtime.traces import Traces
+from tilewright.runtime.tuners import interpreting, tuner_for
 from tilewright.tuning.choices import Choices
 from tilewright.tuning.tuner import Tuner, ranked
 
@@ -82,6 +88,9 @@ class Kernel(_launcher.Launcher):
         `splits`, `persistent`, `bulk_copies`, `repack`, and `tuning`: "off", "quick" or "full".
         `warps` and `stages` also take a tuple of the values that the tuner may pick. If a tile has
         the name of an option, `tiles` must be given.
+
+        `passes` maps "before-tiling", "after-tiling" and "before-backend" to lists of your own
+        passes. With `interpret="lowered"`, arrays on the CPU run the IR that a GPU would get.
         """
         configured = type(self).__new__(type(self))
         vars(configured).update(vars(self))
@@ -96,8 +105,8 @@ class Kernel(_launcher.Launcher):
         """
         with for_the_user():
             call = self._example(Passed.of(args, kwargs))
-            variant = Tuner.aimed(call, self._choices, target).pick(Candidate.compile).variant
-            return CompiledKernel(call.traced.text, variant)
+            tuner = tuner_for(call, self._choices, target)
+            return CompiledKernel(tuner.pick(Candidate.compile).variant)
 
     def export(
         self,
@@ -173,7 +182,9 @@ class Kernel(_launcher.Launcher):
 
     def _checked(self, passed: Passed, stream: int) -> Call:
         call = Call.checked(self._traces, passed, stream)
-        if self._choices.bare:
+        if call.kernel.fixed:
+            self._choices.check_nothing_is_pinned()
+        elif self._choices.bare:
             self._choices.check_unambiguous(call.kernel.profile.tile_names)
         return call
 
@@ -207,15 +218,20 @@ class Kernel(_launcher.Launcher):
             return unwrap(passed.replaced(readable).to(self))
 
     def _interpret(self, call: Call) -> None:
-        target = as_target(DEFAULT_TARGET)
-        needs_model = call.kernel.has_block_sizes or self._choices.pinned.tiles
-        config = ranked(call, self._choices, target)[0] if needs_model else Config()
-        configured = Specialization((), config, target.name, small_indices=False)
-        if (program := call.kernel.programs.get(configured)) is None:
-            with mlir_context():
-                program = Program(configured.apply(call.kernel))
-            insert(call.kernel.programs, configured, program)
-        program.run(_host_arguments(call))
+        """No pass of the user's is left out, so the last of them decides how far to lower."""
+        choices = self._choices
+        until = None if choices.interpret == "lowered" else choices.passes.last_point or SOURCE
+        compiler, arguments = interpreting(choices, until), _host_arguments(call)
+        if until != SOURCE or call.kernel.fixed:
+            candidate = Tuner(call, choices, compiler).pick(lambda _: None)
+        else:  # With no facts, one variant serves all arrays.
+            target, needs_model = compiler.backend.target, call.kernel.has_block_sizes
+            config = (
+                ranked(call, choices, target)[0] if needs_model or choices.pinned.tiles else None
+            )
+            general = Specialization((), config or Config(), target.name, small_indices=False)
+            candidate = Candidate(Variant.get(compiler, call.kernel, general), [])
+        candidate.load(call)(*arguments)
 
     def _launch(self, call: Call, device: Device) -> Candidate | None:
         """Launch once. Gives the candidate if calls like this one can go straight to it."""
@@ -224,8 +240,8 @@ class Kernel(_launcher.Launcher):
             for index in call.to_copy:
                 call.put(index, copies.moved(call.arguments[index]))
             with self._preparing:
-                candidate, is_final = Tuner(call, self._choices, device.target, device).choose()
-            direct_plan(call, candidate)(*call.arguments)
+                candidate, is_final = tuner_for(call, self._choices).choose()
+            candidate.load(call)(*call.arguments)
         return candidate if is_final else None
 
     def _remember(self, call: Call, candidate: Candidate, passed: Passed) -> None:
@@ -247,22 +263,20 @@ class Kernel(_launcher.Launcher):
         with for_the_user():
             call = self._call(Passed.of(args, kwargs))
             call.allocate()
-            arguments, target = _host_arguments(call), as_target(DEFAULT_TARGET)
-            specialization = Specialization.of(call, ranked(call, self._choices, target)[0], target)
+            arguments, target = on_host(_host_arguments(call)), as_target(DEFAULT_TARGET)
+            specialization = call.specialization(ranked(call, self._choices, target)[0], target)
             with mlir_context():
-                return print_ir(specialization.apply(call.kernel)), arguments
+                return print_ir(specialization.apply(ir.Module.parse(call.kernel.text))), arguments
 
 
 def _host_arguments(call: Call) -> list[Any]:
-    for index in call.to_copy:
-        call.put(index, interchange.read_array(call.arguments[index].numpy().copy()))
-    return [_on_host(value) if isinstance(value, Array) else value for value in call.arguments]
-
-
-def _on_host(array: Array) -> np.ndarray[Any, Any]:
-    if array.owner is None:  # The interpreter runs even a load that nothing depends on.
-        return np.broadcast_to(np.zeros((), array.dtype.numpy), array.shape)
-    return array.numpy()
+    for index, array in call.arrays.items():
+        if index in call.to_copy:
+            call.put(index, interchange.read_array(array.numpy().copy()))
+        elif array.owner is None:  # The interpreter runs even a load that nothing depends on.
+            zeros = np.broadcast_to(np.zeros((), array.dtype.numpy), array.shape)
+            call.put(index, interchange.read_array(zeros))
+    return call.arguments
 
 
 def _foreign_arrays(passed: Sequence[Any], values: Sequence[Any], stream: int) -> dict[int, Array]:

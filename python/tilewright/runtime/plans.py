@@ -1,44 +1,22 @@
-"""Launches packed for the native launcher. The formats mirror the structs of `native/plans.h`."""
+"""A plan that lets the native launcher take later calls, with the guards under which it may."""
 
 import struct
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from enum import IntEnum
-from functools import partial
 from types import CellType
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
-from tilewright.backends.cuda import driver
 from tilewright.backends.cuda._launcher import Plan
-from tilewright.backends.cuda.scratch import ALIGNMENT
-from tilewright.backends.cuda.triton import TensorMap
-from tilewright.backends.interpreter import Descriptor, Pointer, Scalar
+from tilewright.backends.cuda.code import CudaCode
+from tilewright.backends.cuda.plans import pack_launches, scalar_kind
 from tilewright.compiler.variants import Candidate
-from tilewright.core import dtypes
-from tilewright.core.dtypes import DType
-from tilewright.core.errors import Error
-from tilewright.core.reporting import for_the_user
-from tilewright.core.sources import ArraySpec, Dependency
-from tilewright.core.targets import MAX_PROGRAMS
+from tilewright.core.sources import Dependency
 from tilewright.runtime.calls import Call
 from tilewright.runtime.frameworks import pytorch
 
-_Parameter = IntEnum("_Parameter", "CONSTANT POINTER INTEGER FLOAT32 FLOAT64 DESCRIPTOR", start=0)
 _Dependency = IntEnum("_Dependency", "DICT_ITEM CELL ATTRIBUTE LIST DICT CALL", start=0)
-
-_UNUSED_POINTERS = 2
-"""Triton appends these to a function's parameters. Ours never use them."""
-
-_TENSOR_MAP_FLOATS = {dtypes.float16: 6, dtypes.float32: 7, dtypes.float64: 8, dtypes.bfloat16: 9}
-_TENSOR_MAP_BYTES = {1: 0, 2: 1, 4: 2, 8: 4}
-
-
-def direct_plan(call: Call, candidate: Candidate) -> Plan:
-    """A plan that takes arguments like `call.arguments`, and only launches."""
-    slots = {index: index for index in call.arrays}
-    launches = _pack_launches(call, candidate, slots, len(call.arguments), (), ())
-    return Plan(*launches, None, b"", (), (b"", (), None, None, None), None)
 
 
 def reusable_plan(
@@ -48,9 +26,10 @@ def reusable_plan(
 
     The plan keeps `kept` alive.
     """
-    allocators = dict(call.allocators())
+    code, allocators = CudaCode.of(candidate.code), dict(call.allocators())
+    fresh = tuple(allocators.values())
     passed = {i: a.slot for i, a in enumerate(call.binding.arguments) if a.slot is not None}
-    scalars = _free_scalars(call, candidate, passed)
+    scalars = _free_scalars(call, code, passed)
     slots = {index: slot for index, slot in passed.items() if index in call.arrays} | scalars
     slots |= {index: len(values) + position for position, index in enumerate(allocators)}
 
@@ -61,7 +40,7 @@ def reusable_plan(
     hooks = pytorch.native_hooks() if tensors else (None, None, None)
     dependencies = [*call.traced.dependencies, *(pytorch.no_transforms() if tensors else [])]
     plan = Plan(
-        *_pack_launches(call, candidate, slots, len(values), (*allocators.values(),), call.to_copy),
+        *pack_launches(code, candidate.plan, call, slots, len(values), fresh, call.to_copy),
         call.binding.select(slots),
         b"".join(ranges),
         tuple(map(_pack_dependency, dependencies)),
@@ -71,9 +50,9 @@ def reusable_plan(
     return sum(1 << slot for slot in set(scalars.values())), plan
 
 
-def _free_scalars(call: Call, candidate: Candidate, passed: Mapping[int, int]) -> dict[int, int]:
+def _free_scalars(call: Call, code: CudaCode, passed: Mapping[int, int]) -> dict[int, int]:
     """The slots of the scalar arguments whose values change nothing but a parameter."""
-    planning = candidate.variant.program.planning_scalars | call.kernel.extent_scalars
+    planning = code.program.planning_scalars | call.kernel.extent_scalars
     parameters = call.kernel.signature.parameters
     labels = {label for parameter in parameters for label in parameter.shape or ()}
     fixed = {
@@ -82,7 +61,7 @@ def _free_scalars(call: Call, candidate: Candidate, passed: Mapping[int, int]) -
         if index in planning
         or parameters[index].shape is not None
         or parameters[index].name in labels
-        or _scalar_kind(parameters[index].dtype) is None
+        or scalar_kind(parameters[index].dtype) is None
         or not _is_native_number(call.passed.values[slot])
     }
     return {index: slot for index, slot in passed.items() if slot not in fixed and slot < 64}
@@ -93,102 +72,6 @@ def _is_native_number(value: Any) -> bool:
     if type(value) is int or isinstance(value, np.integer):
         return -(2**63) <= int(value) < 2**63
     return type(value) is float or isinstance(value, np.floating)
-
-
-def tensor_map_type(dtype: DType) -> int:
-    """A `CUtensorMapDataType`."""
-    return _TENSOR_MAP_FLOATS.get(dtype, _TENSOR_MAP_BYTES[dtype.itemsize])
-
-
-def _scalar_kind(dtype: DType) -> int | None:
-    if dtype.is_integer:
-        return _Parameter.INTEGER
-    return {dtypes.float32: _Parameter.FLOAT32, dtypes.float64: _Parameter.FLOAT64}.get(dtype)
-
-
-def _pack_launches(
-    call: Call,
-    candidate: Candidate,
-    slots: Mapping[int, int],
-    passed: int,
-    allocators: tuple[Any, ...],
-    to_copy: Collection[int],
-) -> tuple[Any, ...]:
-    """After the `passed` slots come one for each allocator, and one for all scratch arrays.
-
-    The arguments in `to_copy` are read from copies among those.
-    """
-    assert call.leader is not None
-    assert call.device is not None
-    device, name = driver.Device.get(call.device), call.kernel.signature.name
-    places, scratch_bytes = {index: (slot, 0) for index, slot in slots.items()}, 0
-    for allocation in candidate.allocations:
-        places[allocation.argument] = passed + len(allocators), scratch_bytes
-        scratch_bytes += allocation.size
-    copies = []
-    for index in sorted(to_copy):
-        span, address = call.arguments[index].span, call.arguments[index].address
-        start = scratch_bytes + (span.start - scratch_bytes) % ALIGNMENT
-        copies.append(struct.pack("qqqq", slots[index], span.start - address, start, len(span)))
-        places[index] = passed + len(allocators), start + address - span.start
-        scratch_bytes = start + len(span)
-    if scratch_bytes and pytorch.is_tensor(call.leader.owner):
-        spec, scratch_bytes = ArraySpec((scratch_bytes,), dtypes.uint8), 0
-        allocators += (pytorch.allocator(spec, call.leader.owner),)
-    pool = (device.pool if scratch_bytes else 0), scratch_bytes
-
-    launches, parameters, descriptors = [], [], list[bytes]()
-    for launch in candidate.launches:
-        if launch.programs > MAX_PROGRAMS:
-            message = f"{name} needs {launch.programs} programs, and a GPU runs {MAX_PROGRAMS}"
-            raise Error(message, remedy="use larger tiles")
-        binary = candidate.variant.binaries()[launch.kernel]
-        own = [_pack_parameter(argument, places) for argument in launch.arguments]
-        own += [struct.pack("qqq", _Parameter.CONSTANT, 0, 0)] * _UNUSED_POINTERS
-        shape = launch.programs, binary.threads, binary.shared, len(own)
-        launches.append(struct.pack("Pqqqq", device.load(binary), *shape))
-        parameters += own
-        described = [argument for argument in launch.arguments if isinstance(argument, Descriptor)]
-        descriptors += map(_pack_descriptor, described, binary.descriptors)
-    packed = map(b"".join, (copies, launches, parameters, descriptors))
-    return driver.native_calls(), device.context, partial(_fail, name), *packed, pool, allocators
-
-
-def _pack_parameter(
-    argument: Pointer | Descriptor | Scalar, places: Mapping[int, tuple[int, int]]
-) -> bytes:
-    """`places` gives the slot of each argument that is read from one, and an offset in bytes."""
-    if not isinstance(argument, Scalar):
-        kind = _Parameter.POINTER if isinstance(argument, Pointer) else _Parameter.DESCRIPTOR
-        return struct.pack("qqq", kind, *places[argument.argument])
-    if argument.argument is not None and argument.argument in places:
-        return struct.pack("qqq", _scalar_kind(argument.dtype), *places[argument.argument])
-    if argument.dtype.is_float:
-        bits = np.array(argument.value, argument.dtype.numpy).tobytes()
-    else:
-        bits = (int(argument.value) % 2**argument.dtype.bits).to_bytes(8, "little")
-    return struct.pack("q8sq", _Parameter.CONSTANT, bits, 0)
-
-
-def _pack_descriptor(descriptor: Descriptor, layout: TensorMap) -> bytes:
-    def innermost_first(values: Sequence[int]) -> list[int]:
-        return [*reversed(values), *[0] * (5 - len(values))]
-
-    dtype = descriptor.dtype
-    strides = [stride * dtype.itemsize for stride in descriptor.strides]
-    extent = sum((n - 1) * stride for n, stride in zip(descriptor.sizes, strides, strict=True))
-    # Drivers up to 13.1 set a bit in the map that is wrong for arrays under 128 KiB.
-    has_wrong_bit = driver.version() <= 13010 and extent + 1 < 128 * 1024
-    return struct.pack(
-        "5Q5Qq5IIII",
-        *innermost_first(descriptor.sizes),
-        *innermost_first(strides[:-1]),
-        ~(has_wrong_bit << 21),
-        *innermost_first(layout.box),
-        len(strides),
-        tensor_map_type(dtype),
-        layout.swizzle,
-    )
 
 
 def _pack_dependency(dependency: Dependency) -> tuple[int, Any, Any, Any]:
@@ -206,8 +89,3 @@ def _pack_dependency(dependency: Dependency) -> tuple[int, Any, Any, Any]:
         is_test = dependency.kind == "call" and dependency.value is True
         return _Dependency.CALL, holder if is_test else dependency.holds, None, None
     return kind, holder, key, dependency.value
-
-
-def _fail(name: str, status: int) -> NoReturn:
-    with for_the_user():
-        raise driver.DriverError(f"launching {name}", status)

@@ -4,27 +4,30 @@ import argparse
 import re
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 
+from tilewright.backends.cuda.backend import Cuda
 from tilewright.backends.cuda.triton import compile_device, device_sources
-from tilewright.compiler.pipeline import PIPELINE
+from tilewright.compiler.compiler import Compiler
+from tilewright.compiler.pipeline import SOURCE, stage_of
 from tilewright.core.errors import Error
-from tilewright.core.mlir import ir
+from tilewright.core.mlir import func, ir
 from tilewright.core.targets import DEFAULT_TARGET, as_target
 from tilewright.core.timings import Stage, Stopwatch, Timings, record_pass_timings
 from tilewright.ir import tile, tt
 from tilewright.ir.attributes import to_attribute
 from tilewright.ir.locations import error_at
+from tilewright.ir.parsing import Source
 from tilewright.passes.base import Pass
 from tilewright.passes.manager import run_passes, step_name
-from tilewright.tools.source import Source
+from tilewright.tools.pipelines import DEFAULT_PIPELINE
 
 _PASSES_IN_TIMINGS = 15
 
 
 class Compilation:
     def __init__(self, options: argparse.Namespace) -> None:
-        self._options = options
+        self._options, self._compiler = options, Compiler(Cuda())
         self._stages: list[Stage] = []
 
     def run(self, source: Source, steps: Sequence[Pass | str]) -> str:
@@ -33,13 +36,14 @@ class Compilation:
         self._stages.append(watch.stage("parser"))
         if options.target:
             for kernel in tile.kernels(module.operation):
+                _refuse_other_target(module, kernel, options.target)
                 kernel.attributes["tile.target"] = to_attribute(options.target)
 
         watch = Stopwatch()
         self._run_passes(module, steps, watch)
         if options.emit != "mlir" and not _has_device_functions(module):
             _refuse_partly_lowered(module)
-            self._run_passes(module, PIPELINE, watch)
+            self._run_passes(module, [DEFAULT_PIPELINE], watch)
         self._stages.append(watch.stage("passes"))
 
         output = self._print(module) if options.emit == "mlir" else "\n".join(self._emit(module))
@@ -48,17 +52,28 @@ class Compilation:
         return output
 
     def _run_passes(self, module: ir.Module, steps: Sequence[Pass | str], watch: Stopwatch) -> None:
-        options = self._options
+        compiler = self._compiler
         for step in steps:
-            name = step_name(step)
-            # An upstream step may be a pipeline, as in `func.func(canonicalize,cse)`.
-            words = set(re.findall(r"[\w.-]+", name))
-            if options.mlir_print_ir_before_all or words & {*options.mlir_print_ir_before}:
-                self._dump(f"Before {name}", module)
-            run_passes(module, [step])
-            watch.lap(name)
-            if options.mlir_print_ir_after_all or words & {*options.mlir_print_ir_after}:
-                self._dump(f"After {name}", module)
+            if step == DEFAULT_PIPELINE:
+                for stage in compiler.pipeline.remaining(module):
+                    with self._watching(module, step_name(stage.step), watch):
+                        compiler.run(module, stage)
+            else:
+                with self._watching(module, step_name(step), watch):
+                    run_passes(module, [step])
+                    compiler.pipeline.note(module, step)
+
+    @contextmanager
+    def _watching(self, module: ir.Module, name: str, watch: Stopwatch) -> Iterator[None]:
+        options = self._options
+        # An upstream step may be a pipeline, as in `func.func(canonicalize,cse)`.
+        words = set(re.findall(r"[\w.-]+", name))
+        if options.mlir_print_ir_before_all or words & {*options.mlir_print_ir_before}:
+            self._dump(f"Before {name}", module)
+        yield
+        watch.lap(name)
+        if options.mlir_print_ir_after_all or words & {*options.mlir_print_ir_after}:
+            self._dump(f"After {name}", module)
 
     def _emit(self, module: ir.Module) -> Iterator[str]:
         """The chosen stage of each device function."""
@@ -93,10 +108,16 @@ class Compilation:
         print(f"// -----// IR Dump {title} //----- //\n{self._print(module)}", file=sys.stderr)
 
 
+def _refuse_other_target(module: ir.Module, kernel: func.FuncOp, target: str) -> None:
+    if stage_of(module) not in (None, SOURCE) and (own := tile.target_of(kernel).name) != target:
+        remedy = "start from the stage 'source'"
+        raise error_at(kernel, f"this IR is for {own}, not {target}", remedy)
+
+
 def _refuse_partly_lowered(module: ir.Module) -> None:
-    """The pipeline cannot start again in its middle, and the IR does not say where that is."""
+    """The pipeline can go on from its middle only if the IR says where that is."""
     for kernel in tile.kernels(module.operation):
-        if tile.MASKED in kernel.attributes:
+        if tile.MASKED in kernel.attributes and not stage_of(module):
             remedy = "name the passes that remain, up to --convert-tile-to-triton"
             raise error_at(kernel, "cannot emit a kernel that is only partly lowered", remedy)
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from tilewright.core.errors import Error, Span
+from tilewright.ir.parsing import Source
 from tilewright.tools.diagnostics import Diagnostic
-from tilewright.tools.source import Source
 
 _COMMENT = re.compile(
     r"expected-(?P<severity>error|warning|remark|note)(?P<is_regex>-re)? *"

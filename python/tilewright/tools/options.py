@@ -9,9 +9,9 @@ from typing import Any, NoReturn
 
 from tilewright.core.errors import Error
 from tilewright.core.targets import TARGETS
+from tilewright.ir.parsing import SPLIT_MARKER
 from tilewright.passes.base import REGISTRY, Pass
 from tilewright.tools import pipelines
-from tilewright.tools.source import SPLIT_MARKER
 
 
 def _switch(help: str) -> dict[str, Any]:

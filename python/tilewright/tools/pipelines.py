@@ -13,12 +13,13 @@ from collections.abc import Iterator, Mapping
 from types import NoneType, UnionType
 from typing import Any, Literal
 
-from tilewright.compiler.pipeline import PIPELINE
 from tilewright.core.errors import Error
 from tilewright.passes.base import REGISTRY, Pass
 from tilewright.passes.manager import upstream_manager
 
 DEFAULT_PIPELINE = "tile-pipeline"
+"""As a step, it stands for the stages that a module has yet to go through."""
+
 BOOLS = {"": True, "true": True, "1": True, "false": False, "0": False}
 
 _MODULE_ANCHORS = ("builtin.module", "any")
@@ -99,7 +100,7 @@ def _resolve(name: str, options: str, anchors: tuple[str, ...]) -> list[Pass | s
     if name == DEFAULT_PIPELINE:
         if options or anchors:
             raise Error(f"{name} takes no options and cannot be nested")
-        return list(PIPELINE)
+        return [DEFAULT_PIPELINE]
     if name not in REGISTRY:
         return [_upstream(name, options, anchors)]
     pass_class = REGISTRY[name]

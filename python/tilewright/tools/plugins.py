@@ -8,11 +8,12 @@ from types import ModuleType
 
 from tilewright import passes
 from tilewright.core.errors import Error
-from tilewright.passes.base import REGISTRY, Pass
+from tilewright.passes.base import REGISTRY, expect_complete
 from tilewright.tools.pipelines import DEFAULT_PIPELINE
 
 
 def load_own_passes() -> None:
+    """The back ends' have come with their modules."""
     for module in pkgutil.walk_packages(passes.__path__, f"{passes.__name__}."):
         importlib.import_module(module.name)
 
@@ -37,5 +38,4 @@ def load_plugin(path: str) -> None:
     for name, new in added.items():
         if name in (*known, DEFAULT_PIPELINE):
             raise Error(f"'{path}' defines the pass '{name}' again", remedy="give it another name")
-        if new.run is Pass.run and new.run_on_kernel is Pass.run_on_kernel:
-            raise Error(f"the pass '{name}' of '{path}' needs a `run` or a `run_on_kernel` method")
+        expect_complete(new, f" of '{path}'")

@@ -11,6 +11,7 @@ from pathlib import Path
 from tilewright.core.errors import Error
 from tilewright.core.mlir import ir
 from tilewright.ir.context import mlir_context
+from tilewright.ir.parsing import SPLIT_MARKER, Source
 from tilewright.passes.base import Pass
 from tilewright.tools.compilation import Compilation
 from tilewright.tools.diagnostics import (
@@ -22,7 +23,6 @@ from tilewright.tools.diagnostics import (
 from tilewright.tools.expectations import mismatches
 from tilewright.tools.options import help_text, parse_options, steps_of
 from tilewright.tools.plugins import load_own_passes, load_plugin
-from tilewright.tools.source import SPLIT_MARKER, Source
 
 
 def run(arguments: Sequence[str]) -> int:

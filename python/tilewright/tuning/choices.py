@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+from tilewright.compiler.user_passes import UserPasses
 from tilewright.core.errors import Error
 from tilewright.core.limits import MAX_TILE_ELEMENTS
 from tilewright.core.targets import WARPS
@@ -34,12 +35,17 @@ _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
     "tuning": (lambda level: isinstance(level, str) and level in LEVELS, "off, quick or full"),
 }
 _TILE_RULE = _count(MAX_TILE_ELEMENTS)
+_INTERPRET_RULE = (lambda v: isinstance(v, str) and v in ("source", "lowered")), "source or lowered"
 _LIMITABLE = ("warps", "stages")
 """The options that also take several values."""
 
 
+def _is_integer(value: object) -> bool:
+    return isinstance(value, numbers.Integral) and not isinstance(value, bool)
+
+
 def _checked(name: str, value: Any, rule: tuple[Callable[[Any], bool], str]) -> Any:
-    if isinstance(value, numbers.Integral) and not isinstance(value, bool):
+    if _is_integer(value):
         value = int(value)
     accepts, wanted = rule
     if not accepts(value):
@@ -63,6 +69,16 @@ class Choices:
     """For an option that is limited but not pinned, the values that it may take."""
     bare: frozenset[str] = field(default=frozenset(), compare=False)
     """The options that were given without `tiles=`, and so may have been meant for tiles."""
+    passes: UserPasses = field(default_factory=UserPasses)
+    interpret: str = "source"
+    target: str | None = None
+    """What to compile for where no GPU decides."""
+    suggested: Config | None = None
+    """The config to use if it suits the call. It may say more than `pinned` can."""
+
+    def following(self, config: Config) -> Self:
+        """With `config` as it is where it suits a call, and else with its options pinned."""
+        return dataclasses.replace(self.updated(as_options(config)), suggested=config)
 
     @property
     def level(self) -> str:
@@ -72,6 +88,8 @@ class Choices:
     def updated(self, options: Mapping[str, Any]) -> Self:
         """With `options` as well. One that is not a field of the config names a tile."""
         given = {name: value for name, value in options.items() if value is not None}
+        compiling = self._compiling(given)
+        suggested = self.suggested if given.keys() <= {"tuning"} else None
         named = given.keys() & _RULES.keys()
         bare = self.bare - named if "tiles" in given else self.bare | named
         tiles = given.pop("tiles", {})
@@ -85,7 +103,17 @@ class Choices:
         allowed = {name: v for name, v in {**self.allowed, **limits}.items() if len(v) > 1}
         tuning = fields.pop("tuning", self.tuning)
         pinned = dataclasses.replace(self.pinned, tiles={**self.pinned.tiles, **tiles}, **fields)
-        return dataclasses.replace(self, pinned=pinned, tuning=tuning, allowed=allowed, bare=bare)
+        changes: dict[str, Any] = {"pinned": pinned, "allowed": allowed, "bare": bare}
+        return dataclasses.replace(self, tuning=tuning, suggested=suggested, **changes, **compiling)
+
+    def _compiling(self, given: dict[str, Any]) -> dict[str, Any]:
+        """Take the options that steer the compiler out of `given`. An integer is a tile's size."""
+        names = [n for n in ("passes", "interpret") if not _is_integer(given.get(n, 0))]
+        taken = {name: given.pop(name) for name in names}
+        if "passes" in taken:
+            taken["passes"] = self.passes.updated(taken["passes"])
+        _checked("interpret", taken.get("interpret", self.interpret), _INTERPRET_RULE)
+        return taken
 
     def pinned_near(self, config: Config) -> Config:
         """`pinned`, with each limited option at the allowed value nearest to that of `config`."""
@@ -105,10 +133,15 @@ class Choices:
                 remedy=f"write tiles={{'{name}': ...}}, or for the option add tiles={{}}",
             )
 
+    def check_nothing_is_pinned(self) -> None:
+        if self.pinned != Config() or self.allowed:
+            message = "this IR has its config already, so `configure` cannot pin another"
+            raise Error(message, remedy="take the IR from the stage 'source'")
+
     def check_names(self, tile_names: Collection[str]) -> None:
         for name in self.pinned.tiles:
             if name not in tile_names:
-                known = ", ".join([*sorted(tile_names), *_RULES])
+                known = ", ".join([*sorted(tile_names), *_RULES, "passes", "interpret"])
                 raise Error(f"this kernel has no tile '{name}'", remedy=f"configure one of {known}")
 
 

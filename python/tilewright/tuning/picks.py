@@ -1,8 +1,9 @@
 """The config that earlier calls like this one ended with, which saves asking the cost model."""
 
 from tilewright.cache import store
+from tilewright.compiler.kernels import Inlined
+from tilewright.core.tables import insert
 from tilewright.ir.tile import Config
-from tilewright.runtime.traces import Inlined, insert
 
 
 def recall(kernel: Inlined, key: str) -> Config | None:

@@ -8,7 +8,7 @@ from typing import Any, Self, get_origin
 
 from tilewright.cache import store
 from tilewright.core.errors import Error, Span
-from tilewright.core.reporting import for_the_user
+from tilewright.core.reporting import for_the_user, warn
 from tilewright.tuning.choices import LEVELS, Choices
 
 _FORMAT, _VERSION = "tilewright-tuning", 1
@@ -53,22 +53,39 @@ def _is_trial(trial: Any) -> bool:
 
 
 _loaded: dict[str, Result] = {}
+_unused: set[str] = set()
+"""The keys of the loaded results that no call has matched, and no warning has named."""
 _tuned: dict[str, Result] = {}
 
 
-def find(key: str, level: str) -> Result | None:
+def find(key: str, level: str, toolchain: str) -> Result | None:
     """A result from a loaded file, or else one that was tuned at `level` or above."""
+    if key in _loaded:
+        _unused.discard(key)
     if key in _loaded or level == "off":
         return _loaded.get(key)
-    if key not in _tuned and (entry := store.read("tuning", key)):
+    if key not in _tuned and (entry := store.read("tuning", key, toolchain)):
         _tuned[key] = Result.from_json(entry[0])
     result = _tuned.get(key)
     return result if result and LEVELS.index(result.level) >= LEVELS.index(level) else None
 
 
-def keep(result: Result) -> None:
+def report_if_outdated(name: str, card: str, sizes: dict[str, int]) -> None:
+    """For a call that no loaded result matches. Warn once of any that seems meant for it."""
+    alike = {
+        k for k, r in list(_loaded.items()) if (r.name, r.card, r.sizes) == (name, card, sizes)
+    }
+    if alike & _unused:
+        _unused.difference_update(alike)
+        warn(
+            f"{name}: a loaded tuning result for sizes up to {sizes} does not apply. It is for "
+            "another version of the kernel, or other dtypes, strides or options. Tune it again."
+        )
+
+
+def keep(result: Result, toolchain: str) -> None:
     _tuned[result.key] = result
-    store.write("tuning", result.key, asdict(result))
+    store.write("tuning", result.key, asdict(result), toolchain=toolchain)
 
 
 def results() -> list[Result]:
@@ -106,6 +123,7 @@ def load(path: str | os.PathLike[str]) -> int:
     except Error as error:
         raise Error(f"{path}: {error.message}", remedy=error.remedy) from None
     _loaded.update({result.key: result for result in found})
+    _unused.update(result.key for result in found)
     return len(found)
 
 

@@ -6,27 +6,23 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import islice
 from typing import Any
 
-from tilewright.backends.cuda.bench import Bench, Sample, agree
-from tilewright.backends.cuda.driver import Device, Stream
-from tilewright.backends.cuda.scratch import Scratch
-from tilewright.backends.cuda.triton import OutOfResources, OutOfTime
 from tilewright.cache import store
-from tilewright.compiler.facts import gather_facts
+from tilewright.compiler.backend import OutOfResources, OutOfTime
+from tilewright.compiler.compiler import Compiler
+from tilewright.compiler.invocations import Invocation
 from tilewright.compiler.variants import Candidate
-from tilewright.core import locks
 from tilewright.core.errors import Error
 from tilewright.core.reporting import Progress, warn
-from tilewright.core.targets import DEFAULT_TARGET, Target, as_target
+from tilewright.core.targets import Target
 from tilewright.ir.tile import Config
-from tilewright.runtime.calls import Call
-from tilewright.runtime.frameworks import pytorch
-from tilewright.runtime.plans import direct_plan
 from tilewright.tuning import picks, records
 from tilewright.tuning.choices import Choices, as_options
+from tilewright.tuning.keys import tuning_key
+from tilewright.tuning.timing import Bench, Sample, Timer, agree
 
 QUICK_CANDIDATES = 6
 QUICK_MIN_BYTES = 256 * 1024
@@ -37,11 +33,12 @@ _ATTEMPTS = 6
 _MAX_THREADS = 16
 
 _log = logging.getLogger("tilewright")
-_timing = locks.plain()
 
 
-def ranked(call: Call, choices: Choices, target: Target) -> list[Config]:
+def ranked(call: Invocation, choices: Choices, target: Target) -> list[Config]:
     """The cost model's configs, best first."""
+    if call.kernel.fixed:
+        return [call.kernel.fixed.config]
     profile = call.kernel.profile
     choices.check_names(profile.tile_names)
     strides = {index: array.strides for index, array in call.arrays.items()}
@@ -65,6 +62,8 @@ class _Trial:
     candidate: Any = None
     seconds: float | None = None
     error: Error | None = None
+    is_known: bool = False
+    """Whether it comes from a tuning result."""
 
     @contextmanager
     def attempt(self) -> Iterator[None]:
@@ -81,20 +80,21 @@ class _Trial:
 
 
 class Tuner:
-    """Chooses for one call. With no device it can only follow the model."""
+    """Chooses for one call. With no timer it can only follow the model."""
 
-    def __init__(self, call: Call, choices: Choices, target: Target, device: Device | None) -> None:
-        self._call, self._choices, self._target, self.device = call, choices, target, device
+    def __init__(
+        self, call: Invocation, choices: Choices, compiler: Compiler, timer: Timer | None = None
+    ) -> None:
+        self._call, self._choices, self._compiler, self.timer = call, choices, compiler, timer
         self._name, self._level = call.kernel.signature.name, choices.level
-        self._known = records.find(self._key, self._level) if device else None
-
-    @staticmethod
-    def aimed(call: Call, choices: Choices, target: str | None) -> "Tuner":
-        """For the target of that name, or else that of the arrays' GPU, or else the default."""
-        device = None if call.device is None else Device.get(call.device)
-        if device is not None and target in (None, device.target.name):
-            return Tuner(call, choices, device.target, device)
-        return Tuner(call, choices, as_target(DEFAULT_TARGET if target is None else target), None)
+        self._target, self._toolchain = (
+            compiler.backend.target,
+            compiler.backend.fingerprint() or "",
+        )
+        self._known = records.find(self._key, self._level, self._toolchain) if timer else None
+        self._known_fails = False
+        if timer and not self._known:
+            records.report_if_outdated(self._name, timer.name, call.bucket)
 
     def pick(self, use: Callable[[Candidate], object]) -> Candidate:
         """The best candidate that is known without timing any, of those that `use` accepts."""
@@ -104,43 +104,57 @@ class Tuner:
         for trial in islice(self._preferences(), _ATTEMPTS):
             if not trial.error:
                 with trial.attempt():
-                    use(candidate := Candidate.of(self._call, trial.config, self._target))
+                    use(candidate := self._candidate(trial.config))
                     self._report(failed)
                     return candidate
             if isinstance(trial.error, OutOfTime):
                 raise trial.error
             failed.append(trial)
-        raise next(trial.error for trial in failed if trial.error)
+        raise next(trial.error for trial in failed if trial.error and not trial.is_known)
 
     def choose(self) -> tuple[Candidate, bool]:
         """The candidate to launch, and whether later calls should keep to it."""
-        use = partial(direct_plan, self._call)
+
+        def use(candidate: Candidate) -> None:
+            candidate.load(self._call)
+
         if candidate := self._recall(use):
             return candidate, True
         if len(trials := self._to_time()) < 2:
             candidate = self.pick(use)
-        elif Stream(self._call.stream).is_capturing():
+        elif not self.timer or self.timer.is_busy(self._call):
             return self.pick(use), False
         elif not (candidate := self._tune(trials)):
             return self.pick(use), True
-        picks.remember(self._call.kernel, self._pick_key(), candidate.variant.specialization.config)
+        if not self._known_fails:  # Or else the next process would not be told.
+            config = candidate.variant.specialization.config
+            picks.remember(self._call.kernel, self._pick_key(), config)
         return candidate, True
 
     def foresee(self, workers: int) -> Iterator[Candidate]:
         """The candidates that `choose` will want, after our passes, for a head start on them."""
-        recalled = self.device and picks.recall(self._call.kernel, self._pick_key())
+        recalled = self._recalled()
         trials = (
             [_Trial(recalled)] if recalled else self._to_time() or islice(self._preferences(), 1)
         )
         for trial in trials:
             with trial.attempt():
-                yield Candidate.of(self._call, trial.config, self._target, workers)
+                if not trial.error:
+                    yield self._candidate(trial.config, workers)
+
+    def _candidate(self, config: Config, builds: int = 1) -> Candidate:
+        return Candidate.of(self._compiler, self._call, config, builds)
+
+    def _recalled(self) -> Config | None:
+        if self._choices.suggested or not self.timer:
+            return self._choices.suggested
+        return picks.recall(self._call.kernel, self._pick_key())
 
     def _recall(self, use: Callable[[Candidate], object]) -> Candidate | None:
-        if self.device and (config := picks.recall(self._call.kernel, self._pick_key())):
+        if config := self._recalled():
             # It was chosen for other sizes of the bucket, and an axis may have outgrown its tile.
             with suppress(Error):
-                use(candidate := Candidate.of(self._call, config, self._target))
+                use(candidate := self._candidate(config))
                 return candidate
         return None
 
@@ -149,7 +163,7 @@ class Tuner:
         sizes = [self._call.sizes[name] for name in self._call.bucket]
         exact = sizes, [array.strides for array in self._call.arrays.values()]
         basis = self._known.config if self._known else exact if self._level == "off" else None
-        return store.digest(self._key, self._level, self._is_small, basis)
+        return store.digest(self._key, self._level, self._is_small, basis, self._toolchain)
 
     @cached_property
     def _trials(self) -> list[_Trial]:
@@ -157,21 +171,18 @@ class Tuner:
 
     @cached_property
     def _key(self) -> str:
-        assert self.device is not None
-        kernel, card = self._call.kernel, (self.device.name, self._target.multiprocessors)
-        facts = gather_facts(kernel.signature.parameters, self._call.arguments)
-        pinned = as_options(self._choices.pinned) | dict(sorted(self._choices.allowed.items()))
-        return store.digest(kernel.identity, card, self._call.bucket, facts, pinned)
+        assert self.timer is not None
+        return tuning_key(self._call, self._choices, self.timer.name, self._target.multiprocessors)
 
     def _preferences(self) -> Iterator[_Trial]:
+        """The caller asks for the next only once the last has failed."""
         if self._known:
-            # The model says again which axes fit their tile, since the sizes may have changed.
-            try:
-                tuned = ranked(self._call, Choices().updated(self._known.config), self._target)
-            except Error as error:
-                _log.info("%s: a tuning result does not fit: %s", self._name, error.message)
-            else:
-                yield _Trial(tuned[0])
+            with (known := _Trial(Config(), is_known=True)).attempt():
+                # The model says again which axes fit their tile, since the sizes may have changed.
+                pinned = Choices().updated(self._known.config)
+                known.config = ranked(self._call, pinned, self._target)[0]
+            yield known
+            self._known_fails = True
         yield from self._trials
 
     @property
@@ -190,23 +201,23 @@ class Tuner:
         ]
 
     def _tune(self, trials: Sequence[_Trial]) -> Candidate | None:
-        assert self.device is not None
+        assert self.timer is not None
         with Progress(f"tuning {self._name}", 3 * len(trials)) as progress:
             self._compile(trials, progress)
             try:
-                with _timing, Scratch(self._call) as scratch:
-                    self._race(trials, Bench(self._call, self.device, scratch), progress)
-            except pytorch.memory_errors():
+                with self.timer.bench(self._call) as bench:
+                    self._race(trials, bench, progress)
+            except MemoryError:
                 warn(f"{self._name}: there is no memory for scratch copies, so it is not tuned")
                 return None
         if not (timed := _alive(trials)):
             return None
         self._report(trials)
         winner = min(timed, key=lambda trial: trial.seconds or 0)
-        setting = self._name, self.device.name, self._call.bucket, self._level
+        setting = self._name, self.timer.name, self._call.bucket, self._level
         outcome = as_options(winner.config), [trial.to_json() for trial in trials]
         self._known = records.Result(*setting, *outcome, self._key)
-        records.keep(self._known)
+        records.keep(self._known, self._toolchain)
         candidate: Candidate = winner.candidate
         return candidate
 
@@ -216,11 +227,9 @@ class Tuner:
         try:
             for trial in trials:
                 with trial.attempt(), progress.step():
-                    trial.candidate = Candidate.of(
-                        self._call, trial.config, self._target, workers=len(trials)
-                    )
+                    trial.candidate = self._candidate(trial.config, builds=len(trials))
                     run = contextvars.copy_context().run
-                    jobs[trial] = pool.submit(run, trial.candidate.variant.binaries)
+                    jobs[trial] = pool.submit(run, trial.candidate.compile)
             for trial, job in jobs.items():
                 with trial.attempt(), progress.step():
                     job.result()
@@ -233,7 +242,7 @@ class Tuner:
         groups: list[tuple[Sample, list[_Trial]]] = []
         for trial in _alive(trials):
             with trial.attempt(), progress.step():
-                plans[trial] = direct_plan(self._call, trial.candidate)
+                plans[trial] = trial.candidate.load(self._call)
                 sample = bench.sample(plans[trial])
                 if not (group := next((g for s, g in groups if agree(s, sample)), [])):
                     groups.append((sample, group))
@@ -250,7 +259,9 @@ class Tuner:
     def _report(self, trials: Sequence[_Trial]) -> None:
         """A candidate that is too large for the card is routine. Any other failure is not."""
         for trial in trials:
-            if trial.error:
+            if trial.error and trial.is_known:
+                warn(f"{self._name}: its tuning result no longer applies: {trial.error.message}")
+            elif trial.error:
                 report = f"{self._name}: dropped {as_options(trial.config)}: {trial.error.message}"
                 (_log.info if isinstance(trial.error, OutOfResources) else warn)(report)
 

@@ -11,16 +11,16 @@ import numpy as np
 from tilewright.backends.interpreter import Program
 from tilewright.backends.interpreter.machine import Frame
 from tilewright.backends.interpreter.memory import AccessKind, Memory
+from tilewright.compiler.pipeline import Point
 from tilewright.compiler.signature import Signature
 from tilewright.core.arrays import Array
 from tilewright.core.errors import Error
 from tilewright.core.mlir import ir
 from tilewright.core.sources import ArraySpec
 from tilewright.ir.context import mlir_context
-from tilewright.passes.manager import run_passes
-from tilewright.passes.tiling import Tiling
 from tilewright.runtime.interchange import read_arrays
 from tilewright.runtime.kernel import Kernel
+from tilewright.runtime.tuners import interpreting
 
 MAX_ELEMENTS = 2**28
 """Of one array to draw."""
@@ -72,7 +72,7 @@ def trace_program(
     text, arguments = kernel._specialize(*map(_packed_copy, args), **copies)
     with mlir_context():
         module = ir.Module.parse(text)
-        run_passes(module, [Tiling()])
+        interpreting(kernel._choices, Point.AFTER_TILING).lower(module)
         tiled, parameters = Program(module), Signature.of(module).parameters
     footprints = {
         index: Footprint(parameter.name, np.zeros(value.shape, bool), np.zeros(value.shape, bool))

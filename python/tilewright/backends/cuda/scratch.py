@@ -4,13 +4,11 @@ from collections.abc import Iterable
 from contextlib import ExitStack
 from typing import Self
 
+from tilewright.backends.cuda import _launcher
 from tilewright.backends.cuda.driver import Stream
-from tilewright.core import dtypes
+from tilewright.compiler.invocations import Invocation
 from tilewright.core.arrays import Array
-from tilewright.core.sources import ArraySpec
-from tilewright.runtime.calls import Call
-from tilewright.runtime.frameworks import pytorch
-from tilewright.runtime.overlap import spans_meet
+from tilewright.core.overlap import spans_meet
 
 ALIGNMENT = 256
 """The address of a copy leaves the same remainder by this as that of its original."""
@@ -19,22 +17,22 @@ ALIGNMENT = 256
 class Scratch(ExitStack):
     """Memory for the work that is queued on a call's stream within a `with` block."""
 
-    def __init__(self, call: Call) -> None:
+    def __init__(self, call: Invocation) -> None:
         super().__init__()
-        assert call.leader is not None
-        self.stream, self._like = Stream(call.stream), call.leader.owner
+        self.stream, self._pool = Stream(call.stream), call.pool
         self._blocks: dict[range, int] = {}
 
     def __enter__(self) -> Self:
         return self
 
     def allocate(self, size: int) -> range:
-        """Raises one of `pytorch.memory_errors()` if the device has no room."""
-        if pytorch.is_tensor(self._like):
-            # Its pool may hold all the memory that the device has left.
-            tensor = pytorch.allocator(ArraySpec((size,), dtypes.uint8), self._like)()
-            self.callback(tensor.data_ptr)  # Keeps the tensor until the block ends.
-            address = tensor.data_ptr()
+        """If the device has no room, it raises `MemoryError` or what the call's pool raises."""
+        if self._pool:
+            memory = self._pool.allocator(size)()
+            self.callback(id, memory)  # Keeps it until the block ends.
+            described = _launcher.describe(memory)
+            assert described is not None
+            address = described[0]
         else:
             address = self.enter_context(self.stream.memory(size))
         return range(address, address + size)

@@ -1,24 +1,6 @@
 """The NumPy interpreter, which runs a kernel at any stage of the pipeline."""
 
 from tilewright.backends.interpreter.checks import check_writes
-from tilewright.backends.interpreter.launches import (
-    Allocation,
-    Descriptor,
-    GuardFailed,
-    Launch,
-    Pointer,
-    Scalar,
-)
 from tilewright.backends.interpreter.program import Program, host_text
 
-__all__ = [
-    "Allocation",
-    "Descriptor",
-    "GuardFailed",
-    "Launch",
-    "Pointer",
-    "Program",
-    "Scalar",
-    "check_writes",
-    "host_text",
-]
+__all__ = ["Program", "check_writes", "host_text"]

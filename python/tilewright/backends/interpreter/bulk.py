@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.backends.interpreter.launches import Descriptor
 from tilewright.backends.interpreter.machine import Decoder, Evaluate, Frame, rule
 from tilewright.backends.interpreter.memory import Access, AccessKind, Array, Memory
 from tilewright.backends.interpreter.overhang import union
 from tilewright.backends.interpreter.views import View
+from tilewright.compiler.launches import Descriptor
 from tilewright.core.errors import Error
 from tilewright.core.mlir import ir
 from tilewright.ir.attributes import get_attribute

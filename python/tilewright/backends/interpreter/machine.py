@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from operator import itemgetter
 from typing import Any, NamedTuple, TypeAlias
 
-from tilewright.backends.interpreter.launches import Allocation, Launch
+from tilewright.compiler.launches import Allocation, Launch
 from tilewright.core.errors import Error, Span, placed
 from tilewright.core.mlir import ir
 from tilewright.ir.attributes import get_attribute

@@ -1,6 +1,6 @@
 """A kernel's parameters, and the check that its arguments are what the IR says they are."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,10 +8,10 @@ import numpy as np
 
 from tilewright.backends.interpreter.memory import Array, Memory, Observer
 from tilewright.backends.interpreter.views import View
+from tilewright.compiler.facts import false_claim
 from tilewright.core.dtypes import DType
 from tilewright.core.errors import Error
 from tilewright.core.geometry import Layout
-from tilewright.core.limits import SMALL_INDEX
 from tilewright.core.mlir import ir
 from tilewright.ir import tile
 from tilewright.ir.numerics import NumpyType, numpy_type, scalar
@@ -56,47 +56,12 @@ class ArrayParameter:
             if size != expected and extent != "?":
                 raise Error(f"axis {axis} of {self.name} has size {size}, not {expected}")
         memory = Memory(self.index, self.name, self.dtype, value, observers)
-        if claim := next(self._false_claims(memory), None):
+        if claim := false_claim(self.facts, self.has_small_indices, memory):
             raise Error(
                 f"the kernel relies on {claim}, but {self.name} has shape {memory.shape} and "
                 f"strides {memory.strides}, at address {memory.address:#x}"
             )
         return View(memory, Layout.of(memory.shape))
-
-    def _false_claims(self, memory: Memory) -> Iterator[str]:
-        facts, shape, strides = self.facts, memory.shape, memory.strides
-        if self.has_small_indices and max(shape, default=0) > SMALL_INDEX:
-            yield f"sizes of at most {SMALL_INDEX}"
-        for axis, size in enumerate(shape):
-            if facts.sizes and (
-                size < 2 if facts.sizes[axis] is None else size != facts.sizes[axis]
-            ):
-                yield f"size {facts.sizes[axis] or 'of at least 2'} along axis {axis}"
-            if size % facts.size_multiples[axis]:
-                yield f"a multiple of {facts.size_multiples[axis]} elements along axis {axis}"
-        if 0 in shape:
-            return
-        if memory.address % facts.alignment:
-            yield f"an alignment of {facts.alignment} bytes"
-        if max(-memory.reach[0], memory.reach[1]) > 2 ** (facts.offset_bits - 1):
-            yield f"offsets of {facts.offset_bits} bits"
-        # Nothing is ever multiplied by the stride of an axis of size 1, so any claim will do.
-        for axis in (axis for axis, size in enumerate(shape) if size > 1):
-            claimed, multiple = facts.strides[axis], facts.stride_multiples[axis]
-            if claimed not in (None, "packed", strides[axis]) or (
-                claimed == "packed" and strides[axis] != self._packed_stride(memory, axis)
-            ):
-                yield f"stride {claimed} along axis {axis}"
-            if multiple > 1 and (strides[axis] <= 0 or strides[axis] % multiple):
-                yield f"a stride that is a positive multiple of {multiple} along axis {axis}"
-
-    def _packed_stride(self, memory: Memory, axis: int) -> int:
-        claimed = self.facts.strides[axis + 1]
-        if claimed == "packed":
-            claimed = self._packed_stride(memory, axis + 1)
-        return memory.shape[axis + 1] * (
-            claimed if isinstance(claimed, int) else memory.strides[axis + 1]
-        )
 
 
 def parameter_of(argument: ir.BlockArgument) -> ArrayParameter | ScalarParameter:

@@ -17,10 +17,10 @@ from tilewright.backends.interpreter import (  # noqa: F401
     scratch,
 )
 from tilewright.backends.interpreter.checks import WriteChecker
-from tilewright.backends.interpreter.launches import Allocation, Launch
 from tilewright.backends.interpreter.machine import Decoder, Positions, every_position, new_frame
 from tilewright.backends.interpreter.memory import Observer
 from tilewright.backends.interpreter.parameters import ScalarParameter, parameter_of
+from tilewright.compiler.launches import Allocation, Launch
 from tilewright.core.errors import Error
 from tilewright.core.mlir import ir
 from tilewright.ir import tile
@@ -93,6 +93,12 @@ class Program:
             values = [parameter.describe(value) for parameter, value in self._pair(arguments)]
             self._execute(values, multiprocessors=multiprocessors, plan=plan)
         return plan
+
+    def check_guards(self, arguments: Sequence[Any]) -> None:
+        """Run a kernel that has grids, but none of their programs. Arrays are as for `launches`."""
+        with np.errstate(all="ignore"):
+            values = [parameter.describe(value) for parameter, value in self._pair(arguments)]
+            self._execute(values, multiprocessors=PRETEND_MULTIPROCESSORS, positions=lambda _: ())
 
     def _pair(self, arguments: Sequence[Any]) -> list[tuple[Any, Any]]:
         if len(arguments) != len(self._parameters):

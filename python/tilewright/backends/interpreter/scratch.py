@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.backends.interpreter.launches import SCRATCH_ALIGNMENT, Allocation, GuardFailed
 from tilewright.backends.interpreter.machine import Decoder, Evaluate, Frame, rule
 from tilewright.backends.interpreter.memory import Array, Memory, strided
 from tilewright.backends.interpreter.views import View
+from tilewright.compiler.launches import SCRATCH_ALIGNMENT, Allocation, GuardFailed
 from tilewright.core.errors import Error
 from tilewright.core.geometry import Layout
 from tilewright.core.mlir import ir

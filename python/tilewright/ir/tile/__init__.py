@@ -1,5 +1,6 @@
 """The `tile` dialect: views, tiles and launches."""
 
+from tilewright.core.arrays import row_major
 from tilewright.ir import upstream  # noqa: F401  (It registers the rules of the other dialects.)
 from tilewright.ir.tile.compute import (
     COMBINERS,
@@ -35,7 +36,6 @@ from tilewright.ir.tile.graph import (
     RestrideOp,
     WindowOp,
     array_shape,
-    row_major,
 )
 from tilewright.ir.tile.host import (
     AddressOp,
@@ -63,6 +63,7 @@ from tilewright.ir.tile.kernel import (
     argument_attributes,
     kernels,
     only_kernel,
+    remove_argument_attribute,
     set_argument_attribute,
     target_of,
 )
@@ -188,6 +189,7 @@ __all__ = [
     "is_array",
     "kernels",
     "only_kernel",
+    "remove_argument_attribute",
     "row_major",
     "set_argument_attribute",
     "target_of",

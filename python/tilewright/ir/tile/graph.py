@@ -6,7 +6,6 @@ are row-major unless they have `tile.strides`. All stores to an array come befor
 """
 
 import math
-from collections.abc import Sequence
 
 from tilewright.core.mlir import ir
 from tilewright.ir.attributes import from_attribute
@@ -23,10 +22,6 @@ STRIDES = "tile.strides"
 def array_shape(type: ir.Type) -> tuple[int, ...]:
     """The shape of a graph's value."""
     return tuple(0 if isinstance(extent, str) else extent for extent in shape_of(type))
-
-
-def row_major(shape: Sequence[int]) -> tuple[int, ...]:
-    return tuple(math.prod(max(n, 1) for n in shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 def _integers(attribute: ir.Attribute, rank: int) -> tuple[int, ...]:

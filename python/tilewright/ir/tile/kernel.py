@@ -7,6 +7,8 @@ scalar `tile.unsigned`. Specialising for a launch adds the rest, all of which is
 | where | attribute | meaning |
 | --- | --- | --- |
 | array | `tile.facts` | `ArrayFacts` |
+| array | `tile.access` | what the kernel does with it, for when its ops no longer show that |
+| module | `tile.stage` | the last stage of the pipeline that has run |
 | function | `tile.config` | `Config` |
 | function | `tile.target` | a key of `TARGETS`; the default is sm_90 |
 | function | `tile.small_indices` | no size passes `SMALL_INDEX`, and passes may add guards |
@@ -67,6 +69,12 @@ class ArrayFacts(_Record):
     """The exact stride, "packed" for the next axis's size times its stride, or `None`."""
     stride_multiples: tuple[int, ...] = ()
     """What divides each stride. A stride with a multiple above 1 is also positive."""
+
+    def to_attribute(self) -> ir.Attribute:
+        """Without the tuples that say nothing, which `of` fills in again."""
+        nothing = {"size_multiples": {1}, "strides": {None}, "stride_multiples": {1}}
+        empty: Any = {name: () for name, own in nothing.items() if set(vars(self)[name]) == own}
+        return _Record.to_attribute(dataclasses.replace(self, **empty))
 
     @classmethod
     def of(cls, argument: ir.Value) -> "ArrayFacts":
@@ -189,6 +197,14 @@ def set_argument_attribute(argument: ir.BlockArgument, name: str, value: object)
     entries += [empty] * (len(argument.owner.arguments) - len(entries))
     entries[argument.arg_number] = to_attribute(argument_attributes(argument) | {name: value})
     attributes["arg_attrs"] = ir.ArrayAttr.get(entries)
+
+
+def remove_argument_attribute(function: func.FuncOp, name: str) -> None:
+    """From each argument that has it."""
+    if "arg_attrs" in function.attributes:
+        entries = function.attributes["arg_attrs"]
+        kept = [{e.name: e.attr for e in entry if e.name != name} for entry in entries]
+        function.attributes["arg_attrs"] = to_attribute(kept)
 
 
 def _is_positive(value: object) -> bool:

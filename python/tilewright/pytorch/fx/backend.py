@@ -12,13 +12,13 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 
 from tilewright.core.reporting import for_the_user
+from tilewright.core.tables import insert
 from tilewright.fusion.programs import Program
 from tilewright.pytorch.fx.decompositions import decompositions
 from tilewright.pytorch.fx.lowering import Lowering, NotLowered, has_rule
 from tilewright.pytorch.fx.options import accept
 from tilewright.pytorch.fx.recovery import lower_what_can_be
 from tilewright.pytorch.fx.strides import correct_strides
-from tilewright.runtime.traces import insert
 
 MAX_REPORTS = 256
 

@@ -13,7 +13,7 @@ from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.utils import _pytree as trees
 from torch.utils._python_dispatch import _disable_current_modes
 
-from tilewright.runtime.traces import insert
+from tilewright.core.tables import insert
 
 Strides = tuple[int, ...]
 _TRACED = FakeTensor, FunctionalTensor

@@ -4,11 +4,11 @@ from collections.abc import Collection, Iterator
 from itertools import combinations
 
 from tilewright.backends.cuda.export.syntax import require
+from tilewright.compiler.kernels import Inlined
 from tilewright.compiler.signature import Signature
 from tilewright.compiler.variants import Variant
 from tilewright.core.limits import SMALL_INDEX
 from tilewright.ir.tile import ArrayFacts
-from tilewright.runtime.traces import Inlined
 
 
 def label_values(signature: Signature) -> dict[int | str, str]:

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from tilewright.backends.cuda.code import CudaCode
 from tilewright.backends.cuda.export.conditions import conditions, label_values
 from tilewright.backends.cuda.export.host import HostProgram
 from tilewright.backends.cuda.export.syntax import (
@@ -16,12 +17,12 @@ from tilewright.backends.cuda.export.syntax import (
     string,
 )
 from tilewright.backends.cuda.triton import Binary
+from tilewright.compiler.kernels import Inlined
 from tilewright.compiler.signature import Parameter
 from tilewright.compiler.variants import Variant
 from tilewright.core.mlir import ir
 from tilewright.ir import tile
 from tilewright.ir.context import mlir_context
-from tilewright.runtime.traces import Inlined
 
 _NOTICE = "/* Written by Tilewright. Export the kernel again rather than edit this file. */"
 _BYTES_PER_LINE = 24
@@ -95,13 +96,13 @@ def source(name: str, kernel: Inlined, tuned: Sequence[Entry], general: Sequence
 
 
 def _variant(function: str, entry: Entry, kernel: Inlined) -> str:
-    variant = entry.variant
+    variant, code = entry.variant, CudaCode.of(entry.variant.build())
     binaries = {
         name: (f"{function}_grid{number}", binary)
-        for number, (name, binary) in enumerate(variant.binaries().items())
+        for number, (name, binary) in enumerate(code.binaries.items())
     }
     with mlir_context():
-        module = ir.Module.parse(variant.host)
+        module = ir.Module.parse(code.host)
         host = list(HostProgram(binaries).statements(tile.only_kernel(module)))
     body = [
         "(void)call, (void)scratch, (void)go;",
@@ -145,7 +146,7 @@ def _dispatch_in_context(kernel: Inlined, variants: Collection[Variant]) -> Iter
     yield "TRY(enter_context(address, &borrowed));"
     yield "tilewright_status status = dispatch(call);"
     yield "if (borrowed) cuCtxPopCurrent_v2(&borrowed);"
-    binaries = [binary for variant in variants for binary in variant.binaries().values()]
+    binaries = [b for variant in variants for b in CudaCode.of(variant.build()).binaries.values()]
     yield f"return explained(status, {max((b.cuda_major for b in binaries), default=0)});"
 
 

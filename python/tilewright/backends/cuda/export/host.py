@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from tilewright.backends.cuda.export import syntax
+from tilewright.backends.cuda.plans import tensor_map_type
 from tilewright.backends.cuda.triton import Binary, TensorMap
 from tilewright.core import dtypes
 from tilewright.core.errors import Error
@@ -19,7 +20,6 @@ from tilewright.ir.attributes import get_attribute
 from tilewright.ir.locations import error_at
 from tilewright.ir.rewriting import is_used
 from tilewright.ir.types import dtype_of, is_tile, shape_of
-from tilewright.runtime.plans import tensor_map_type
 
 # An integer operand is `{s[i]}` as an int64_t and `{u[i]}` as a uint64_t, whose arithmetic wraps.
 _EXPRESSIONS = {

@@ -9,8 +9,6 @@ from tilewright.backends.cuda.triton.pool import MAX_WORKERS, prestart
 from tilewright.backends.cuda.triton.records import (
     Binary,
     DeviceSource,
-    OutOfResources,
-    OutOfTime,
     TensorMap,
 )
 from tilewright.backends.cuda.triton.toolchain import older_ptxas_remedy, toolchain_fingerprint
@@ -19,8 +17,6 @@ __all__ = [
     "MAX_WORKERS",
     "Binary",
     "DeviceSource",
-    "OutOfResources",
-    "OutOfTime",
     "TensorMap",
     "compile_device",
     "device_sources",

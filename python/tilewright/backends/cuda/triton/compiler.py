@@ -6,9 +6,10 @@ from typing import Any
 
 from tilewright.backends.cuda.triton.failures import explain, has_failed, kernel_spans
 from tilewright.backends.cuda.triton.pool import run_in_worker
-from tilewright.backends.cuda.triton.records import Binary, DeviceSource, OutOfResources, TensorMap
+from tilewright.backends.cuda.triton.records import Binary, DeviceSource, TensorMap
 from tilewright.backends.cuda.triton.spelling import barrier, respell
 from tilewright.backends.cuda.triton.toolchain import triton_version
+from tilewright.compiler.backend import OutOfResources
 from tilewright.core.errors import Error
 from tilewright.core.limits import MAX_COMPILE_SECONDS
 from tilewright.core.mlir import ir

@@ -5,7 +5,8 @@ import signal
 from collections.abc import Callable
 
 from tilewright.backends.cuda.triton.pool import Outcome
-from tilewright.backends.cuda.triton.records import DeviceSource, OutOfResources, OutOfTime
+from tilewright.backends.cuda.triton.records import DeviceSource
+from tilewright.compiler.backend import OutOfResources, OutOfTime
 from tilewright.core.errors import Error, Span
 from tilewright.core.limits import MAX_COMPILE_SECONDS
 from tilewright.core.mlir import ir

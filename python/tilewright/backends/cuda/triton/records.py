@@ -5,16 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
-from tilewright.core.errors import Error
 from tilewright.core.timings import Timings
-
-
-class OutOfResources(Error):  # noqa: N818
-    """A kernel needs more of something than the target has. Smaller tiles may fit."""
-
-
-class OutOfTime(Error):  # noqa: N818
-    """A compilation was stopped. Trying other configs could take as long again for each."""
 
 
 @dataclass(frozen=True)

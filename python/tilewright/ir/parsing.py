@@ -1,4 +1,4 @@
-"""Reading, splitting and parsing the input."""
+"""Reading, splitting and parsing IR that a user gives us."""
 
 import io
 import linecache
@@ -52,6 +52,10 @@ class Source:
             raise Error(
                 "the input is not UTF-8 text", remedy="save it as UTF-8", spans=[Span(name, line)]
             ) from None
+        return Source.named(name, text)
+
+    @staticmethod
+    def named(name: str, text: str) -> "Source":
         # Messages quote their line from here, which also serves for a pipe.
         linecache.cache[name] = (len(text), None, text.split("\n"), name)
         return Source(name, text)
