@@ -155,6 +155,32 @@ module {
       %1 = irdl.base "#builtin.string" 
       irdl.attributes {"message" = %1}
     }
+    irdl.operation @custom {
+      %0 = irdl.any
+      %1 = irdl.any
+      %2 = irdl.any
+      %3 = irdl.any
+      %4 = irdl.any
+      %5 = irdl.any
+      %6 = irdl.any
+      %7 = irdl.any
+      irdl.operands(inputs0: variadic %0, inputs1: variadic %1, inputs2: variadic %2, inputs3: variadic %3, inputs4: variadic %4, inputs5: variadic %5, inputs6: variadic %6, inputs7: variadic %7)
+      %8 = irdl.base "#builtin.string" 
+      %9 = irdl.base "#builtin.integer" 
+      irdl.attributes {"kind" = %8, "batch" = %9}
+      %10 = irdl.any
+      %11 = irdl.any
+      %12 = irdl.any
+      %13 = irdl.any
+      %14 = irdl.any
+      %15 = irdl.any
+      %16 = irdl.any
+      %17 = irdl.any
+      irdl.results(outputs0: variadic %10, outputs1: variadic %11, outputs2: variadic %12, outputs3: variadic %13, outputs4: variadic %14, outputs5: variadic %15, outputs6: variadic %16, outputs7: variadic %17)
+      %18 = irdl.region
+      %19 = irdl.region
+      irdl.regions(body: %18, derivative: %19)
+    }
     irdl.operation @iota {
       %0 = irdl.any
       irdl.results(tile: %0)
@@ -210,6 +236,31 @@ module {
       irdl.operands(source: %0, previous: %1)
       %2 = irdl.any
       irdl.results(tile: %2)
+    }
+    irdl.operation @fold {
+      %0 = irdl.any
+      %1 = irdl.any
+      %2 = irdl.any
+      %3 = irdl.any
+      %4 = irdl.any
+      %5 = irdl.any
+      %6 = irdl.any
+      %7 = irdl.any
+      irdl.operands(inputs0: variadic %0, inputs1: variadic %1, inputs2: variadic %2, inputs3: variadic %3, inputs4: variadic %4, inputs5: variadic %5, inputs6: variadic %6, inputs7: variadic %7)
+      %8 = irdl.base "#builtin.string" 
+      irdl.attributes {"label" = %8}
+      %9 = irdl.any
+      %10 = irdl.any
+      %11 = irdl.any
+      %12 = irdl.any
+      %13 = irdl.any
+      %14 = irdl.any
+      %15 = irdl.any
+      %16 = irdl.any
+      irdl.results(outputs0: variadic %9, outputs1: variadic %10, outputs2: variadic %11, outputs3: variadic %12, outputs4: variadic %13, outputs5: variadic %14, outputs6: variadic %15, outputs7: variadic %16)
+      %17 = irdl.region
+      %18 = irdl.region
+      irdl.regions(step: %17, merge: %18)
     }
     irdl.operation @restride {
       %0 = irdl.any

@@ -14,7 +14,7 @@ from tilewright.ir import building, derivatives, interface, rewriting, tile
 from tilewright.ir.attributes import to_attribute
 from tilewright.ir.declare import MAX_TYPE_RUNS
 from tilewright.ir.types import tile_type
-from tilewright.passes.inline import Inline
+from tilewright.passes.expand import Expand
 from tilewright.passes.manager import run_passes
 from tilewright.passes.masking import MaskPadding
 from tilewright.passes.tiling import Tiling
@@ -48,6 +48,11 @@ def _view(element, shape):
 def _runs(types):
     runs = [len(list(run)) for _, run in groupby(types)]
     return f"array<i32: {', '.join(map(str, runs + [0] * (MAX_TYPE_RUNS - len(runs))))}>"
+
+
+def _with_segments(end):
+    types = re.findall(r"tensor<.*?>|\w+", end[2])
+    return f"{end[1]} {{operandSegmentSizes = {_runs(types)}}} : ({end[2]}) -> ()"
 
 
 class Example:
@@ -119,6 +124,7 @@ class Example:
         if hasattr(_CLASSES[self.name], "inputs0"):
             segments = f"operandSegmentSizes = {_runs(given)}, resultSegmentSizes = {_runs(made)}"
             head = f"{head.removesuffix('}')}, {segments}}}"
+        head = re.sub(r'("tile.yield"\(.*?\)) : \((.*)\) -> \(\)', _with_segments, head)
         names = ", ".join(f"%x{n}" for n in range(len(given)))
         signature = f"({', '.join(given)}) -> ({', '.join(made)})"
         lines.append(f'%y:{len(made)} = "{self.name}"({names}) {head} : {signature}')
@@ -139,7 +145,7 @@ class Example:
         for (_, shape), array in zip(self.operands, inputs, strict=False):
             sizes |= dict(zip(shape, array.shape, strict=True))
         if tiled:
-            run_passes(module, [Inline()])
+            run_passes(module, [Expand()])
             run_passes(module, [_tiling(kernel), MaskPadding()])
         results = [
             np.zeros([sizes.get(n, n) for n in shape], dtypes.BY_SPELLING[element].numpy)

@@ -6,6 +6,7 @@ from tilewright.analysis.symbols import Symbols
 from tilewright.core import geometry, symbolic
 from tilewright.core.mlir import ir
 from tilewright.ir import tile
+from tilewright.ir.interface import has_output
 from tilewright.ir.rewriting import is_on_host, is_removable, walk
 from tilewright.ir.types import shape_of
 
@@ -33,7 +34,7 @@ def has_hint(op: tile.AccessOp) -> bool:
 
 
 def is_write(op: tile.AccessOp) -> bool:
-    return not isinstance(op, tile.LoadOp)
+    return has_output(op)
 
 
 def feeds_dot(value: ir.Value, depth: int = 6) -> bool:
@@ -47,7 +48,7 @@ def feeds_dot(value: ir.Value, depth: int = 6) -> bool:
 
 
 def written_arguments(root: ir.OpView) -> set[int]:
-    return {array_of(op) for op in walk(root, tile.StoreOp | tile.AtomicOp)}
+    return {array_of(op) for op in walk(root, tile.AccessOp) if is_write(op)}
 
 
 def can_move(op: ir.OpView, written: Collection[int]) -> bool:

@@ -14,7 +14,7 @@ from tilewright.core.mlir import func, ir
 from tilewright.core.symbolic import Size
 from tilewright.ir import tile
 from tilewright.ir.attributes import get_attribute
-from tilewright.ir.interface import Effect, Kind, effects, extents, rules
+from tilewright.ir.interface import Effect, Kind, effects, extents, has_output, rules, runs_on_host
 from tilewright.ir.locations import error_at, to_spans
 from tilewright.ir.rewriting import is_on_host, is_removable, is_used, next_op, values_in, walk
 from tilewright.ir.types import shape_of
@@ -216,13 +216,7 @@ def is_launch_invariant(value: ir.Value, kernel: func.FuncOp) -> bool:
 
 def is_host_op(op: ir.OpView) -> bool:
     """Whether the host can run `op`, given its operands."""
-    if isinstance(op, tile.ViewOp | tile.SizeOp | tile.StrideOp | tile.BlockSizeOp | tile.AxisOp):
-        return True
-    if isinstance(op, tile.AssertOp | tile.AssumeOp):
-        return True
-    return op.name.startswith("arith.") and all(
-        isinstance(value.type, ir.IntegerType) for value in (*op.operands, *op.results)
-    )
+    return runs_on_host(op)
 
 
 def _restrict(axes: dict[str, Axis], program: ir.OpView, symbols: Symbols) -> None:
@@ -234,7 +228,7 @@ def _restrict(axes: dict[str, Axis], program: ir.OpView, symbols: Symbols) -> No
                 raise error_at(op, f"no tile.axis declares the axis {label}")
             used.add(label)
     for op in ops:
-        if isinstance(op, tile.StoreOp | tile.AtomicOp | tile.PrintOp):
+        if has_output(op):
             for label in used - set(labels_of(op.operands)):
                 axes[label].is_parallel = False
         for label in axes.keys() & extents(op, Kind.REDUCED, Kind.SCANNED):

@@ -12,11 +12,11 @@ from tilewright.core.errors import Error, Span
 from tilewright.core.limits import MAX_CALL_DEPTH, MAX_OPS
 from tilewright.core.mlir import func, ir
 from tilewright.core.symbolic import Size
-from tilewright.ir import tile
 from tilewright.ir.attributes import to_attribute
 from tilewright.ir.constants import constant
 from tilewright.ir.context import mlir_context
 from tilewright.ir.declare import create
+from tilewright.ir.interface import Effect, effects, runs_on_host
 from tilewright.ir.locations import to_location, to_spans
 
 _current: ContextVar["Tracer"] = ContextVar("tracer")
@@ -85,7 +85,7 @@ def array_rules() -> ArrayRules | None:
 class Scope:
     """A region of the kernel. Its values can be used while it is open."""
 
-    kind: Literal["kernel", "grid", "loop", "branch", "combiner"]
+    kind: Literal["kernel", "grid", "loop", "branch", "combiner", "region"]
     is_open: bool = False
     memo: dict[Hashable, Any] = field(default_factory=dict)
 
@@ -175,7 +175,7 @@ class Tracer:
     @property
     def is_conditional(self) -> bool:
         """Whether what is built now may never run."""
-        return any(scope.kind not in ("kernel", "grid") for scope in self.scopes)
+        return any(scope.kind not in ("kernel", "grid", "region") for scope in self.scopes)
 
     @contextmanager
     def inside(self, block: ir.Block, scope: Scope) -> Iterator[None]:
@@ -194,6 +194,9 @@ class Tracer:
         if len(self._calls) == MAX_CALL_DEPTH:
             message = f"calls nest more than {MAX_CALL_DEPTH} deep"
             raise Error(message, remedy="use a loop instead of recursion")
+        if any(scope.kind == "region" for scope in self.scopes):  # It has to stand alone.
+            yield
+            return
         call = self.emit(outlining.PLACEHOLDER, regions=1, helper=name)
         outer, self._block = self._block, call.regions[0].blocks.append()
         self._calls.append(len(self.locate()))
@@ -274,7 +277,7 @@ class Tracer:
         while pending:
             if (last := pending[-1]) in self._on_host or last in needed:
                 pending.pop()
-            elif not _runs_on_host(last.owner):
+            elif not _can_hoist(last.owner):
                 return False
             elif missing := [
                 v for v in last.owner.operands if v not in self._on_host and v not in needed
@@ -315,14 +318,8 @@ class Tracer:
             raise Error(first.message, spans=to_spans(first.location)) from None
 
 
-def _runs_on_host(op: ir.OpView | ir.Block) -> bool:
-    if isinstance(op, ir.Block):
-        return False
-    return isinstance(op, tile.ViewOp) or (
-        op.name.startswith("arith.")
-        and len(op.results) == 1
-        and all(isinstance(value.type, ir.IntegerType) for value in (*op.operands, op.result))
-    )
+def _can_hoist(op: ir.OpView | ir.Block) -> bool:
+    return runs_on_host(op) and len(op.results) == 1 and effects(op) == Effect.NONE
 
 
 @contextmanager

@@ -16,6 +16,7 @@ from tilewright.ir.context import mlir_context
 from tilewright.ir.printing import print_ir
 from tilewright.ir.rewriting import remove_dead_code, walk
 from tilewright.passes.canonicalize import Canonicalize
+from tilewright.passes.expand import Expand
 from tilewright.passes.inline import Inline
 from tilewright.passes.manager import run_passes
 from tilewright.passes.phases import finish_writes_first
@@ -55,7 +56,7 @@ class Inlined:
     @cached_property
     def profile(self) -> Profile:
         with mlir_context():
-            run_passes(module := ir.Module.parse(self.text), [Canonicalize()])
+            run_passes(module := ir.Module.parse(self.text), [Expand(), Canonicalize()])
             return Profile.of(tile.only_kernel(module))
 
     @cached_property

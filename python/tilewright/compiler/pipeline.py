@@ -11,6 +11,7 @@ from tilewright.ir.attributes import get_attribute, to_attribute
 from tilewright.passes.barriers import InsertBarriers
 from tilewright.passes.base import Pass
 from tilewright.passes.canonicalize import Canonicalize
+from tilewright.passes.expand import Expand
 from tilewright.passes.folding import FormFolds
 from tilewright.passes.guards import GuardSizes
 from tilewright.passes.inline import Inline
@@ -40,6 +41,7 @@ CLEAN_UP = "canonicalize,cse"
 PIPELINE: tuple[Step | Point, ...] = (
     Inline(),
     Point.BEFORE_TILING,
+    Expand(),
     Canonicalize(),
     FormFolds(),
     Tiling(),

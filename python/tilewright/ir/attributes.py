@@ -15,6 +15,8 @@ def to_attribute(value: object) -> ir.Attribute:
             return ir.BoolAttr.get(value)
         case int():
             return ir.IntegerAttr.get(ir.IntegerType.get_signless(64), value)
+        case float():
+            return ir.FloatAttr.get(ir.F64Type.get(), value)
         case str():
             return ir.StringAttr.get(value)
         case ir.Attribute():

@@ -7,7 +7,8 @@ from tilewright.ir import tile
 from tilewright.ir.attributes import to_attribute
 from tilewright.ir.constants import constant
 from tilewright.ir.declare import create
-from tilewright.ir.rewriting import emit, walk
+from tilewright.ir.regions import inline as inline
+from tilewright.ir.rewriting import emit
 from tilewright.ir.types import (
     Extent,
     dtype_of,
@@ -63,21 +64,6 @@ def clone(op: ir.OpView, operands: Mapping[int, ir.Value]) -> ir.OpView:
     for position, operand in operands.items():
         copy.operands[position] = operand
     return copy
-
-
-def inline(
-    region: ir.Region, arguments: Sequence[ir.Value]
-) -> tuple[list[ir.OpView], list[ir.Value]]:
-    """Copy the ops of a region that takes `arguments`. Give the copies, and what they yield."""
-    *ops, end = region.blocks[0].operations
-    values, copies = dict(zip(region.blocks[0].arguments, arguments, strict=True)), []
-    for op in ops:
-        copies.append(copy := clone(op, {}))
-        for user in (copy, *walk(copy)):
-            for position, operand in enumerate(user.operands):
-                user.operands[position] = values.get(operand, operand)
-        values.update(zip(op.results, copy.results, strict=True))
-    return copies, [values.get(value, value) for value in end.operands]
 
 
 def fold(

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from tilewright.core.mlir import ir
 from tilewright.ir.interface import rules
 from tilewright.ir.locations import error_at
-from tilewright.ir.terms import Term
+from tilewright.ir.regions import inline
+from tilewright.ir.terms import Term, values_of
 
 
 def vjp(op: ir.OpView, cotangents: Sequence[ir.Value | None]) -> list[ir.Value | None]:
@@ -18,8 +19,26 @@ def vjp(op: ir.OpView, cotangents: Sequence[ir.Value | None]) -> list[ir.Value |
     ]
     with op.location:
         given = (seeds[0], results[0]) if len(results) == 1 else (seeds, results)
-        found = zip(rule(op, *given, *operands), operands, strict=True)
-    return [dx.value if dx is not None and x.is_float else None for dx, x in found]
+        found = rule(op, *given, *operands)
+        found = _through(found, op, seeds) if isinstance(found, ir.Region) else values_of(found)
+    return [dx if x.is_float else None for dx, x in zip(found, operands, strict=True)]
+
+
+def _through(region: ir.Region, op: ir.OpView, seeds: Sequence[Term]) -> list[ir.Value | None]:
+    """Compute the results again, by a copy of `region`, and go back through that."""
+    holder = ir.Operation.create("scf.execute_region", regions=1)
+    # An operand that comes twice has two cotangents, so the copy starts from values of its own.
+    block = holder.regions[0].blocks.append(*(operand.type for operand in op.operands))
+    with ir.InsertionPoint(block):
+        results = inline(region, list(block.arguments))[1]
+        totals = pull_back(block.operations, zip(results, values_of(seeds), strict=True))
+    found = [*map(totals.get, block.arguments)]
+    for argument, operand in zip(block.arguments, op.operands, strict=True):
+        argument.replace_all_uses_with(operand)
+    for inner in list(block.operations):
+        inner.move_before(holder)
+    holder.erase()
+    return found
 
 
 def pull_back(

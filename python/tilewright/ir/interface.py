@@ -7,7 +7,9 @@ are rows in `ir/upstream.py`. An op that has declared nothing gets the most care
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, Flag, auto
+from functools import reduce
 from itertools import count, islice
+from operator import or_
 from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
 from tilewright.core.mlir import ir
@@ -79,9 +81,11 @@ class Effect(Flag):
     NONE = 0
     READ = auto()
     WRITE = auto()
-    """To memory, or anything else that can be seen: printing, stopping, a promise to passes."""
+    """It has to stay, and in its place: an output, a check, a barrier or a promise to passes."""
+    OUTPUT = auto()
+    """A write that may not be repeated either: it changes an array, or prints."""
     ALLOCATE = auto()
-    ANY = READ | WRITE
+    ANY = READ | WRITE | OUTPUT
 
 
 Overhang: TypeAlias = Literal["spreads", "ignored", "own"]
@@ -109,15 +113,18 @@ class Rules:
     """Whether each element of its results follows from the same element of its operands."""
     is_control_flow: bool = False
     """Whether it is a loop, a branch or the end of their bodies."""
+    runs_on_host: bool = False
+    """Whether a host program may have it, on integer scalars and views."""
     keeps_zero: bool = False
     """Whether a zero of its one operand stays zero."""
     cost: int = 0
     """Instructions for each element. The cost model counts dots and accesses in other units."""
     evaluate: Callable[[Any], Compute] | None = None
     """`None` if it needs more than its operands. Then the interpreter has a rule for it."""
-    vjp: Callable[..., Sequence[Any]] | None = None
+    vjp: Callable[..., Any] | None = None
     """Builds the cotangent of each operand, or gives `None` for zero, from the result's cotangent,
-    the result and the operands. All are `Term`s; several results come as lists."""
+    the result and the operands. All are `Term`s; several results come as lists. It may instead give
+    a region that computes the results from the operands, and so has the same derivative."""
     expand: Callable[..., Any] | None = None
     """Builds the results from simpler ops, given the operands as `Term`s."""
     examples: Sequence[str] = ()
@@ -146,6 +153,25 @@ def axes(op: ir.OpView) -> Axes:
 def effects(op: ir.OpView) -> Effect:
     """With those of the ops inside it."""
     return rules(op).effects(op)
+
+
+def has_output(op: ir.OpView) -> bool:
+    """Whether `op` itself changes an array or prints."""
+    return Effect.OUTPUT in effects(op) and not len(op.regions)
+
+
+def runs_on_host(op: ir.OpView | ir.Block) -> bool:
+    """Whether the host can run `op`, given its operands."""
+    record = rules(op)
+    if not (record.runs_on_host and record.is_elementwise):
+        return record.runs_on_host
+    return all(isinstance(value.type, ir.IntegerType) for value in (*op.operands, *op.results))
+
+
+def inner_effects(op: ir.OpView) -> Effect:
+    """The `effects` of an op that does only what its regions do."""
+    inner = (inner for region in op.regions for block in region for inner in block)
+    return reduce(or_, map(effects, inner), Effect.NONE)
 
 
 def batched(op: ir.OpView, count: int) -> Mapping[str, object] | None:

@@ -203,7 +203,6 @@ def _feeds_only(value: ir.Value, end: ir.OpView, position: int) -> bool:
 
 def is_removable(op: ir.OpView) -> bool:
     """Whether `op` only gives values, and has no control flow."""
-    record = rules(op)
-    return bool(len(op.results)) and not (
-        record.is_control_flow or Effect.WRITE in record.effects(op)
-    )
+    if (record := rules(op)).is_elementwise or record.is_control_flow:
+        return record.is_elementwise
+    return len(op.results) > 0 and Effect.WRITE not in record.effects(op)

@@ -144,3 +144,9 @@ class Term:
         result = tile_type(shape, named.pop("element", element_of(self.value.type)))
         operands = [self.value, *(other.value for other in others)]
         return Term(create(kind, [result], operands, **named).result)
+
+
+def values_of(built: Any) -> list[Any]:
+    """What a rule has built, as a list of the IR's values. It may hold `None`."""
+    terms = built if isinstance(built, tuple | list) else [built]
+    return [term.value if isinstance(term, Term) else term for term in terms]

@@ -4,7 +4,7 @@ import operator
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial, reduce
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
@@ -21,7 +21,7 @@ from tilewright.ir.interface import (
     Effect,
     Kind,
     Rules,
-    effects,
+    inner_effects,
     is_constant,
 )
 from tilewright.ir.numerics import (
@@ -191,11 +191,6 @@ def _multiply_extended(read: Compute, lhs: Any, rhs: Any) -> tuple[Any, Any]:
     return lhs * rhs, high_product(read, lhs, rhs)
 
 
-def _inner_effects(op: ir.OpView) -> Effect:
-    inner = (inner for region in op.regions for block in region for inner in block)
-    return reduce(operator.or_, map(effects, inner), Effect.NONE)
-
-
 _CLASSES = {
     cast(Any, member).OPERATION_NAME: member
     for member in (*vars(arith).values(), *vars(math).values())
@@ -210,6 +205,7 @@ def _declare(name: str, example: str, evaluate: Callable[[Any], Compute], vjp: A
     """The types of `example` stand for tiles of them. An op with no `vjp` gives integers."""
     RULES[_CLASSES[name]] = replace(
         _ELEMENTWISE,
+        runs_on_host=name.startswith("arith."),
         keeps_zero=name in _KEEP_ZERO,
         cost=SLOW if name.startswith(_SLOW) else 1,
         evaluate=evaluate,
@@ -256,7 +252,7 @@ def _declare_elementwise() -> None:
 
 
 # The ops inside say what becomes of each axis.
-_CONTROL = Rules(partial(Axes.unrelated, kind=Kind.PARALLEL), _inner_effects, is_control_flow=True)
+_CONTROL = Rules(partial(Axes.unrelated, kind=Kind.PARALLEL), inner_effects, is_control_flow=True)
 
 RULES.update(dict.fromkeys((scf.ForOp, scf.WhileOp, scf.IfOp), _CONTROL))
 RULES.update(dict.fromkeys((scf.YieldOp, scf.ConditionOp, func.ReturnOp), _CONTROL))

@@ -31,6 +31,10 @@ class Pass:
         elif not hasattr(cls, "name"):
             cls.name = cls.__name__
 
+    def _has_work(self, module: ir.Operation) -> bool:
+        """If not, the pass is skipped, which saves verifying the module again."""
+        return True
+
     def run(self, module: ir.Operation) -> None:
         for kernel in tile.kernels(module):
             with kernel.location:

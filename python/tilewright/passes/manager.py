@@ -19,7 +19,7 @@ def run_passes(module: ir.Module, steps: Sequence[Pass | str]) -> None:
         try:
             if isinstance(step, str):
                 upstream_manager(step).run(module.operation)
-            else:
+            elif step._has_work(module.operation):
                 _run_python_pass(step, module)
         except ir.MLIRError as error:
             raise _located(error, name) from error

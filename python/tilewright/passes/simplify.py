@@ -47,7 +47,8 @@ class Simplify(Pass, name="tile-simplify"):
 
 def _simplify(op: ir.OpView, ranges: Ranges) -> ir.Value | None:
     """Replace `op` if a rule applies, and go on with what the rule made."""
-    is_arithmetic = op.name.startswith(("arith.", "math.")) and len(op.results) == 1
+    is_upstream = not isinstance(op, tile.TileOp)
+    is_arithmetic = is_upstream and rewriting.is_elementwise(op) and len(op.results) == 1
     for rule in (*_RULES.get(op.name, ()), *(_RULES[ELEMENTWISE] if is_arithmetic else ())):
         with rewriting.before(op):
             value = rule(op, ranges)

@@ -9,7 +9,6 @@ from tilewright.backends.interpreter.machine import Decoder, Evaluate, Frame, de
 from tilewright.backends.interpreter.overhang import (
     Overhanging,
     conditions_of,
-    involved_axes,
     lanes_of,
     select,
     split_at_axis,
@@ -59,7 +58,7 @@ def _along_axes(op: ir.OpView, compute: Compute) -> Evaluate:
     axes, positions = interface.axes(op), range(len(op.operands))
     readers = [_reader(op, axes, position) for position in positions]
     movers = [
-        [_mover(axes.places(position, result), len(loops)) for position in positions]
+        [_mover(axes.places(n, result), len(axes.operands[n]), len(loops)) for n in positions]
         for result, loops in enumerate(axes.results)
     ]
     is_plain = len(movers) == 1 and set(axes.kinds) <= {Kind.PARALLEL}
@@ -94,15 +93,18 @@ def _reader(op: ir.OpView, axes: interface.Axes, position: int) -> Evaluate:
     return read
 
 
-def _mover(places: Mapping[int, int], rank: int) -> Callable[[Any], list[Any]]:
+def _mover(places: Mapping[int, int], old_rank: int, rank: int) -> Callable[[Any], list[Any]]:
     """From an operand to those of its conditions that reach a result, as the result has them."""
-    sources = {new: old for old, new in sorted(places.items(), key=lambda pair: pair[1])}
+    dropped = [axis for axis in range(old_rank) if axis not in places]
+    order = [*dropped, *sorted(places, key=places.__getitem__)]
+    kept = [slice(None) if axis in places.values() else None for axis in range(rank)]
+    index = (*[0] * len(dropped), *kept)
 
-    def move(condition: Any) -> Any:
-        sizes = [condition.shape[sources[axis]] if axis in sources else 1 for axis in range(rank)]
-        return np.moveaxis(condition, [*sources.values()], range(len(sources))).reshape(sizes)
+    def move(operand: Any) -> list[Any]:
+        turned = [condition.transpose(order) for condition in conditions_of(operand)]
+        return [c[index] for c in turned if c.shape[: len(dropped)] == (1,) * len(dropped)]
 
-    return lambda x: [move(c) for c in conditions_of(x) if involved_axes(c) <= places.keys()]
+    return move
 
 
 @rule("tile.inline_asm", variadic=True)

@@ -12,6 +12,7 @@ from tilewright.backends.interpreter import (  # noqa: F401
     accesses,
     combine,
     control,
+    custom,
     folds,
     host,
     scratch,

@@ -11,11 +11,14 @@ from typing import Any
 from tilewright import builder as build
 from tilewright.builder import Value, shapes
 from tilewright.builder.values import Sizes
+from tilewright.core.errors import Span
 from tilewright.core.mlir import ir, scf
 from tilewright.ir import tile
 from tilewright.ir.attributes import to_attribute
 from tilewright.ir.declare import create
 from tilewright.ir.interface import batched
+from tilewright.ir.locations import to_spans
+from tilewright.ir.rewriting import blocks_of
 from tilewright.ir.types import Extent, shape_of, with_shape
 
 _CONTROL = (scf.ForOp, scf.WhileOp, scf.YieldOp, scf.ConditionOp)
@@ -25,6 +28,8 @@ class Unbatchable(BaseException):
     """The body needs a program for each position along the hidden axes."""
 
     def __init__(self, *, but_one: bool = False) -> None:
+        self.spans: tuple[Span, ...] = ()
+        """The place of the op that is in the way, if that is known."""
         self.but_one = but_one
         """Whether one of those axes can still be the rows of its dots."""
 
@@ -61,7 +66,11 @@ class Batch:
             pass
         ops = [op for op in ops if self._axes_of(_values_of(op))]
         for op in ops:
-            self._check(op)
+            try:
+                self._check(op)
+            except Unbatchable as refusal:
+                refusal.spans = to_spans(op.location)
+                raise
         for value in self._axes.keys() - self._given:
             value.set_type(self._type(value, self._axes[value], shape_of(value.type)))
         for op in ops:
@@ -84,7 +93,7 @@ class Batch:
         """Whether a value turns out to need more of the hidden axes."""
         has_grown = False
         for op in ops:
-            flows = [([v], to) for v, to in _joins(op)] or [(list(op.operands), list(op.results))]
+            flows = [([v], to) for v, to in _joins(op)] or [(list(op.operands), _made_by(op))]
             for sources, targets in flows:
                 axes = self._axes_of([*sources, *targets])
                 for target in (target for target in targets if self._axes_of([target]) != axes):
@@ -97,7 +106,7 @@ class Batch:
                 raise Unbatchable
             if not self._can_be_rows:
                 raise Unbatchable(but_one=True)
-        elif isinstance(op, _CONTROL):
+        elif _passes_values_on(op):
             if self._axes_of(list(op.operands)[: len(op.operands) - len(_joins(op))]):
                 raise Unbatchable  # The turns of a loop differ from one position to the next.
         elif isinstance(op.parent.opview, tile.CustomCombinerOp) or batched(op, 1) is None:
@@ -106,7 +115,7 @@ class Batch:
     def _rewrite(self, op: ir.OpView) -> None:
         axes = self._axes_of(op.operands)
         wanted = dict.fromkeys(range(len(op.operands)), axes)
-        if isinstance(op, _CONTROL):
+        if _passes_values_on(op):
             joins = enumerate(_joins(op), len(op.operands) - len(_joins(op)))
             wanted = {position: self._axes_of(joined) for position, (_, joined) in joins}
         elif isinstance(op, tile.DotOp):
@@ -137,14 +146,33 @@ def walk(ops: Iterable[ir.OpView]) -> Iterator[ir.OpView]:
                 yield from walk(block.operations)
 
 
+def _has_regions_of_tiles(op: ir.OpView) -> bool:
+    """Whether its regions see the axes of its operands. A combiner's see one element."""
+    is_ours = isinstance(op, tile.TileOp) and not isinstance(op, tile.CustomCombinerOp)
+    return is_ours and len(op.regions) > 0
+
+
+def _made_by(op: ir.OpView) -> list[ir.Value]:
+    blocks = blocks_of(op) if _has_regions_of_tiles(op) else []
+    return [*op.results, *(argument for block in blocks for argument in block.arguments)]
+
+
+def _passes_values_on(op: ir.OpView) -> bool:
+    if isinstance(op, tile.YieldOp):
+        return _has_regions_of_tiles(op.parent.opview)
+    return isinstance(op, _CONTROL)
+
+
 def _values_of(op: ir.OpView) -> list[ir.Value]:
     return [*op.operands, *(values[0] for _, values in _joins(op))]
 
 
 def _joins(op: ir.OpView) -> list[tuple[ir.Value, list[ir.Value]]]:
     """Each value that a control op passes on, and the values of the variable that it goes to."""
-    if not isinstance(op, _CONTROL):
+    if not _passes_values_on(op):
         return []
+    if isinstance(op, tile.YieldOp):
+        return [(passed, [op.parent.results[0]]) for passed in op.operands]
     owner = op if isinstance(op, scf.ForOp | scf.WhileOp) else op.parent.opview
     count = len(owner.results)
     blocks = [] if isinstance(owner, scf.IfOp) else [r.blocks[0] for r in owner.regions]

@@ -30,9 +30,6 @@ from tilewright.ir import tile
 from tilewright.ir.attributes import get_attribute
 from tilewright.ir.types import shape_of
 
-_OUT_OF_REACH = "builtin.unrealized_conversion_cast"
-"""Stands for a piece whose axes a round lacks. The round must not use it."""
-
 
 class Frame(NamedTuple):
     """Where one program is along the hidden axes."""
@@ -166,7 +163,9 @@ class Program(bodies.Conventions):
         reach = {*frame.fixed, *(name for run in frame.runs for name in run)}
         for name in (n for n in piece.hidden.values() if n not in reach and self.sizes[n] != 1):
             assert operand.dtype is not None
-            op = build.current().emit(_OUT_OF_REACH, [type_of(operand.dtype, seen)], axis=name)
+            op = build.current().emit(
+                tidying.OUT_OF_REACH, [type_of(operand.dtype, seen)], axis=name
+            )
             return define(op.result, operand.dtype, seen), ()
         place, runs = self.place_of(operand, piece)
         return place.load(), runs
@@ -341,7 +340,7 @@ class Program(bodies.Conventions):
         lacking -= {name for run in round.runs for name in run}
         for op in walk(block.operations):
             names = [name for result in op.results for name in shape_of(result.type)]
-            missing = [get_attribute(op, "axis")] if op.name == _OUT_OF_REACH else []
+            missing = [get_attribute(op, "axis")] if op.name == tidying.OUT_OF_REACH else []
             for name in (*missing, *lacking.intersection(names)):
                 raise left_out(self.expression, self.axes[name])
 

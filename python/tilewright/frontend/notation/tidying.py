@@ -10,7 +10,11 @@ from tilewright.ir import tile
 from tilewright.ir.attributes import from_attribute
 from tilewright.ir.declare import create
 from tilewright.ir.locations import to_spans
+from tilewright.ir.rewriting import is_removable, is_used
 from tilewright.ir.types import Extent, element_of, integer, shape_of, tile_type, with_shape
+
+OUT_OF_REACH = "builtin.unrealized_conversion_cast"
+"""Stands for a piece whose axes a round lacks. The round must not use it."""
 
 _VERBS = {
     tile.ReduceOp: "reduce",
@@ -43,8 +47,7 @@ def spans_of(op: ir.OpView) -> tuple[Span, ...]:
 def remove_unused(block: ir.Block) -> None:
     """An axis that only unused values have would still be looped over."""
     for op in reversed(list(walk(block.operations))):
-        has_effect = not len(op.results) or op.name.startswith(("scf.", "tile.atomic"))
-        if not has_effect and not any(any(True for _ in result.uses) for result in op.results):
+        if (is_removable(op) or op.name == OUT_OF_REACH) and not any(map(is_used, op.results)):
             op.erase()
 
 

@@ -19,6 +19,7 @@ from tilewright.ir.tile.compute import (
     YieldOp,
     accumulator_dtype,
 )
+from tilewright.ir.tile.custom import CustomOp
 from tilewright.ir.tile.dialect import (
     ArgumentType,
     DescriptorType,
@@ -132,6 +133,7 @@ __all__ = [
     "CombinerOp",
     "Config",
     "CustomCombinerOp",
+    "CustomOp",
     "DescribeOp",
     "DescriptorType",
     "DotOp",

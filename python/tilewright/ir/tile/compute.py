@@ -19,7 +19,7 @@ from tilewright.ir.declare import (
     Writes,
     expect,
 )
-from tilewright.ir.interface import SLOW, Axes, Compute, Kind
+from tilewright.ir.interface import SLOW, Axes, Compute, Effect, Kind
 from tilewright.ir.numerics import (
     float_function,
     matrix_product,
@@ -96,7 +96,7 @@ _TYPED = [(name, "f64" if row.on_floats else "i32") for name, row in COMBINERS.i
 _ADDITION = """({
 ^bb0(%a: i32, %b: i32):
   %sum = arith.addi %a, %b : i32
-  "tile.yield"(%sum) {operandSegmentSizes = array<i32: 1, 0, 0, 0, 0, 0, 0, 0>} : (i32) -> ()
+  "tile.yield"(%sum) : (i32) -> ()
 })"""
 
 
@@ -321,12 +321,12 @@ class ScanWithOp(CustomCombinerOp, name="scan_with"):
 
 
 class YieldOp(MixedSinkOp, name="yield", traits=[Pure, ir.IsTerminatorTrait], overhang="ignored"):
-    """End a region of a `reduce_with`, a `scan_with` or a `fold`."""
+    """End a region of a `reduce_with`, a `scan_with`, a `fold` or a `custom`."""
 
     def check(self) -> None:
-        is_fold = self.parent.name == "tile.fold"
-        is_combiner = isinstance(self.parent.opview, CustomCombinerOp)
-        expect(is_combiner or is_fold, "must end a combiner's body, or a region of a fold")
+        parent = self.parent.opview
+        is_placed = isinstance(parent, TileOp) and not parent.has_trait(ir.NoTerminatorTrait)
+        expect(is_placed, "must end a combiner's body, or a region of a fold or of a user's op")
 
 
 class LibdeviceOp(ElementwiseOp, name="libdevice"):
@@ -407,8 +407,11 @@ class AssertOp(AlignedOp, name="assert", traits=[ReadsAndWrites], overhang="own"
     condition: Operand
     message: ir.StringAttr
 
-    COST = 0
+    COST, RUNS_ON_HOST = 0, True
     evaluate = vjp = None
+
+    def effects(self) -> Effect:
+        return Effect.READ | Effect.WRITE
 
     def check(self) -> None:
         expect_tiles(self.condition)

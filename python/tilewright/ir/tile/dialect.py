@@ -17,9 +17,14 @@ class Tile(ext.Dialect, name="tile"):  # type: ignore[call-arg]
     """Programs over views of arrays and over tiles, with `arith`, `math`, `scf` and `func`."""
 
 
-_EFFECTS = {Pure: Effect.NONE, Reads: Effect.READ, Writes: Effect.WRITE, ReadsAndWrites: Effect.ANY}
+_EFFECTS = {
+    Pure: Effect.NONE,
+    Reads: Effect.READ,
+    Writes: Effect.WRITE | Effect.OUTPUT,
+    ReadsAndWrites: Effect.ANY,
+}
 _METHODS = ("indexing", "effects", "batched", "evaluate", "vjp", "expand")
-_CONSTANTS = ("overhang", "is_elementwise", "keeps_zero", "cost", "examples")
+_CONSTANTS = ("overhang", "is_elementwise", "runs_on_host", "keeps_zero", "cost", "examples")
 _REQUIRED = ("indexing", "evaluate", "vjp", "COST")
 """No default for these is both safe and useful."""
 
@@ -29,7 +34,7 @@ class TileOp(Op, dialect=Tile):
 
     # An annotation here would declare a field.
     OVERHANG = cast("Overhang | None", None)
-    IS_ELEMENTWISE = KEEPS_ZERO = False
+    IS_ELEMENTWISE = RUNS_ON_HOST = KEEPS_ZERO = False
     EXAMPLES = cast("tuple[str, ...]", ())
     EFFECTS = Effect.ANY
     expand = cast("Any", None)
@@ -71,6 +76,9 @@ class ScalarOp(MachineOp):
     """It takes and gives no tiles: only scalars, views and the like."""
 
     indexing = Axes.aligned
+
+    def effects(self) -> Effect:
+        return self.EFFECTS & ~Effect.OUTPUT
 
 
 class AlignedOp(TileOp):

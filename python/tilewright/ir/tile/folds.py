@@ -1,6 +1,6 @@
 """The op by which any computation with a state walks a whole axis, one run at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from tilewright.core.mlir import ir
 from tilewright.ir.declare import Pure, expect
@@ -36,8 +36,21 @@ class FoldOp(MixedOp, name="fold", traits=[Pure], overhang="own"):
     step: ir.Region
     merge: ir.Region
 
+    EXAMPLES = (
+        """({
+        ^step(%total: f64[m], %run: f64[m, n]):
+          %sine = math.sin %run : f64[m, n]
+          %part = "tile.reduce"(%sine) {combiner = "addf", axis = 1} : (f64[m, n]) -> f64[m]
+          %next = arith.addf %total, %part : f64[m]
+          "tile.yield"(%next) : (f64[m]) -> ()
+        }, {
+        ^merge(%totals: f64[n, m]):
+          %all = "tile.reduce"(%totals) {combiner = "addf", axis = 0} : (f64[n, m]) -> f64[m]
+          "tile.yield"(%all) : (f64[m]) -> ()
+        }) {label = "n"} : (f64[m], f64[m, n]) -> f64[m]""",
+    )
     COST = 0
-    evaluate = vjp = None
+    evaluate = None
 
     @property
     def inits(self) -> Sequence[ir.Value]:
@@ -63,6 +76,13 @@ class FoldOp(MixedOp, name="fold", traits=[Pure], overhang="own"):
         operands = tuple(map(follow, self.operands))
         kinds = (Kind.REDUCED, *[Kind.PARALLEL] * (len(loops) - 1))
         return Axes(kinds, operands, operands[: len(self.results)])
+
+    def batched(self, count: int) -> Mapping[str, object]:
+        return {}
+
+    def vjp(self, *terms: object) -> ir.Region:
+        """The whole axis is also a run."""
+        return self.step
 
     def check(self) -> None:
         label, states = self.label.value, list(self.results.types)

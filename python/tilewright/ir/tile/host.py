@@ -38,6 +38,9 @@ class GridOp(ScalarOp, name="grid", traits=[ReadsAndWrites, ir.NoTerminatorTrait
     counts: Sequence[ext.Operand[I64]]
     body: ir.Region
 
+    def effects(self) -> Effect:
+        return Effect.ANY
+
     @staticmethod
     def over(counts: Sequence[ir.Value]) -> "GridOp":
         """A grid with an empty body."""
@@ -69,6 +72,8 @@ class AxisOp(ScalarOp, name="axis", traits=[Writes], overhang="ignored"):
 
     size: ext.Operand[I64]
     label: ir.StringAttr
+
+    RUNS_ON_HOST = True
 
 
 class RaggedOp(ScalarOp, name="ragged", traits=[Writes], overhang="ignored"):
@@ -108,6 +113,8 @@ class BlockSizeOp(ScalarOp, name="block_size", traits=[Pure], overhang="ignored"
     low: ir.IntegerAttr
     high: ir.IntegerAttr
 
+    RUNS_ON_HOST = True
+
     @property
     def choices(self) -> Sequence[int]:
         sizes = range(self.low.value, self.high.value + 1)
@@ -126,6 +133,8 @@ class SizeOp(ScalarOp, name="size", traits=[Pure], overhang="ignored"):
     size: ext.Result[I64]
     view: Operand
     axis: ir.IntegerAttr
+
+    RUNS_ON_HOST = True
 
     def check(self) -> None:
         expect_view(self.view.type)
@@ -180,6 +189,8 @@ class StrideOp(ArrayOp, name="stride"):
     stride: ext.Result[I64]
     array: Operand
     axis: ir.IntegerAttr
+
+    RUNS_ON_HOST = True
 
     def check(self) -> None:
         expect_axis(self.axis, self.check_array())
@@ -240,6 +251,8 @@ class AssumeOp(ScalarOp, name="assume", traits=[Writes], overhang="spreads"):
     low: ir.IntegerAttr
     high: ir.IntegerAttr
 
+    RUNS_ON_HOST = True
+
     def check(self) -> None:
         expect(self.source.type in (integer(32), integer(64)), "needs an i32 or an i64")
         expect(self.value.type == self.source.type, "keeps the type")
@@ -266,6 +279,9 @@ class LaunchOp(ScalarOp, name="launch", traits=[ReadsAndWrites], overhang="ignor
     kernel: ir.StringAttr
     warps: ir.IntegerAttr
     stages: ir.IntegerAttr
+
+    def effects(self) -> Effect:
+        return Effect.ANY
 
     def check(self) -> None:
         expect(get_attribute(self, "warps") in WARPS, "needs 1, 2, ... 32 warps")

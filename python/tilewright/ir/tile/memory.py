@@ -106,7 +106,7 @@ class LoadOp(AccessOp, name="load", traits=[Reads]):
     other: Operand | None = None
 
     def effects(self) -> Effect:
-        return Effect.ANY if "volatile" in self.attributes else Effect.READ
+        return Effect.READ | Effect.WRITE if "volatile" in self.attributes else Effect.READ
 
     def check(self) -> None:
         self.check_access()

@@ -27,6 +27,8 @@ class ViewOp(ScalarOp, traits=[Pure], overhang="spreads"):
     source: Operand
     parameters: Sequence[ext.Operand[I64]]
 
+    RUNS_ON_HOST = True
+
     @property
     def level(self) -> int:
         level: int = get_attribute(self, "level", 0)

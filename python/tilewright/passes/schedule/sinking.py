@@ -2,12 +2,13 @@
 
 from tilewright.core.mlir import ir, scf
 from tilewright.ir import rewriting, tile
+from tilewright.ir.interface import has_output
 from tilewright.ir.types import shape_of
 
 
 def sink_past_dot_loops(grid: tile.GridOp) -> None:
     """A loop around a dot needs every register, so tiles that it does not use wait until after."""
-    written = {op.array for op in rewriting.walk(grid, tile.StoreOp | tile.AtomicOp)}
+    written = {op.array for op in rewriting.walk(grid, tile.AccessOp) if has_output(op)}
     loops = [loop for loop in rewriting.walk(grid, scf.ForOp) if rewriting.walk(loop, tile.DotOp)]
     for block in dict.fromkeys(loop.operation.block for loop in loops):
         waiting: list[ir.OpView] = []
