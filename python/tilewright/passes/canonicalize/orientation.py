@@ -1,0 +1,114 @@
+"""Turning what passes between two dots so that it enters the second from the left.
+
+The tensor cores take only a left operand from registers, and rows are cheap to reduce. So
+`trans(f(k @ trans(q))) @ v` becomes `f(q @ trans(k)) @ v`, and so does `trans(v) @ f(...)`.
+"""
+
+from tilewright.analysis.reductions import ended_axis
+from tilewright.analysis.separation import is_pointwise
+from tilewright.core.mlir import func, ir
+from tilewright.ir import building, rewriting, tile
+from tilewright.ir.attributes import from_attribute, to_attribute
+from tilewright.ir.types import dtype_of, shape_of, with_shape
+
+
+def orient_dots(kernel: func.FuncOp) -> bool:
+    """Whether it changed anything."""
+    is_changed = False
+    for dot in rewriting.walk(kernel, tile.DotOp):
+        values, users = _between(dot)
+        products = [use for use in users if not _is_across(use.owner)]
+        if products and all(map(_is_turned, products)):
+            _turn(dot.operation.block, values)
+            is_changed = True
+    return is_changed
+
+
+def _between(dot: tile.DotOp) -> tuple[set[ir.Value], list[ir.OpOperand]]:
+    """What elementwise ops make of the result of `dot`, and the other uses of that."""
+    values, pending, users = {dot.tile}, [dot.tile], []
+    while pending:
+        for use in pending.pop().uses:
+            if not is_pointwise(use.owner) or use.owner.operation.block != dot.operation.block:
+                users.append(use)
+            elif use.owner.result not in values:
+                values.add(use.owner.result)
+                pending.append(use.owner.result)
+    is_local = all(use.owner.operation.block == dot.operation.block for use in users)
+    return values, users if is_local else []
+
+
+def _is_across(op: ir.OpView) -> bool:
+    return isinstance(op, tile.ReduceOp) and op.axis.value >= len(shape_of(op.source.type)) - 2
+
+
+def _is_turned(use: ir.OpOperand) -> bool:
+    """Whether it goes into a dot over a whole axis, transposed or from the right."""
+    if isinstance(use.owner, tile.DotOp):
+        return use.operand_number == 1 and ended_axis(use.owner) is not None
+    pending = list(use.owner.result.uses) if _is_swap(use.owner) else []
+    while pending:
+        user, position = pending[-1].owner, pending.pop().operand_number
+        if isinstance(user, tile.DotOp) and position == 0 and ended_axis(user):
+            return True
+        pending += user.result.uses if len(user.operands) == 1 and is_pointwise(user) else []
+    return False
+
+
+def _turn(block: ir.Block, values: set[ir.Value]) -> None:
+    turned: dict[ir.Value, ir.Value] = {}
+
+    def of(value: ir.Value) -> ir.Value:
+        return turned[value] if value in turned else _swapped(value)
+
+    for op in list(block.operations):
+        if values.isdisjoint([*op.operands, *op.results]):
+            continue
+        with rewriting.before(op):
+            if isinstance(op, tile.TransposeOp):
+                rewriting.replace(op, [of(op.source)])
+            elif isinstance(op, tile.ReduceOp):
+                op.operands[0], rank = of(op.source), len(shape_of(op.source.type))
+                op.attributes["axis"] = to_attribute(_swap(rank)[op.axis.value])
+            else:
+                order = (1, 0, 2) if isinstance(op, tile.DotOp) else range(len(op.operands))
+                result = turned[op.result] = _like(op, [of(op.operands[at]) for at in order])
+                if op.result not in values:
+                    rewriting.replace(op, [_swapped(result)])
+
+
+def _swapped(value: ir.Value, patience: int = 4) -> ir.Value:
+    """`value` with its last two axes exchanged."""
+    op, order = value.owner, _swap(len(shape_of(value.type)))
+    if not order:
+        return value
+    if _is_swap(op):
+        return op.source
+    if isinstance(op, tile.BroadcastOp):
+        targets = [order[axis] for axis in from_attribute(op.axes)]
+        source = building.transpose(op.source, sorted(range(len(targets)), key=targets.__getitem__))
+        return building.broadcast(source, _swapped_shape(value), sorted(targets))
+    if patience and is_pointwise(op) and len(op.operands) and not dtype_of(value.type).is_float:
+        # A mask that is made of coordinates costs less to make again than to transpose.
+        return _like(op, [_swapped(operand, patience - 1) for operand in op.operands])
+    return building.transpose(value, order)
+
+
+def _like(op: ir.OpView, operands: list[ir.Value]) -> ir.Value:
+    result = building.clone(op, dict(enumerate(operands))).result
+    result.set_type(with_shape(result.type, _swapped_shape(result)))
+    return result
+
+
+def _is_swap(op: ir.OpView | ir.Block) -> bool:
+    is_transpose = isinstance(op, tile.TransposeOp)
+    return is_transpose and list(from_attribute(op.order)) == _swap(len(shape_of(op.tile.type)))
+
+
+def _swap(rank: int) -> list[int]:
+    return [*range(rank - 2), rank - 1, rank - 2] if rank > 1 else []
+
+
+def _swapped_shape(value: ir.Value) -> list[int | str]:
+    shape = shape_of(value.type)
+    return [shape[axis] for axis in _swap(len(shape))]
