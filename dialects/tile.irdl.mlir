@@ -262,14 +262,22 @@ module {
       %18 = irdl.region
       irdl.regions(step: %17, merge: %18)
     }
+    irdl.operation @extent {
+      %0 = irdl.base "#builtin.string" 
+      irdl.attributes {"size" = %0}
+      %1 = irdl.any
+      irdl.results(value: %1)
+    }
     irdl.operation @restride {
       %0 = irdl.any
       irdl.operands(source: %0)
       %1 = irdl.base "#builtin.integer" 
-      %2 = irdl.base "#builtin.array" 
-      irdl.attributes {"offset" = %1, "strides" = %2}
-      %3 = irdl.any
-      irdl.results(tile: %3)
+      %2 = irdl.base "#builtin.string" 
+      %3 = irdl.any_of(%1, %2) 
+      %4 = irdl.base "#builtin.array" 
+      irdl.attributes {"offset" = %3, "strides" = %4}
+      %5 = irdl.any
+      irdl.results(tile: %5)
     }
     irdl.operation @buffer {
       %0 = irdl.base "#builtin.array" 
@@ -282,10 +290,12 @@ module {
       irdl.operands(array: %0)
       %1 = irdl.base "#builtin.array" 
       %2 = irdl.base "#builtin.integer" 
-      %3 = irdl.base "#builtin.array" 
-      irdl.attributes {"shape" = %1, "offset" = %2, "strides" = %3}
-      %4 = irdl.any
-      irdl.results(view: %4)
+      %3 = irdl.base "#builtin.string" 
+      %4 = irdl.any_of(%2, %3) 
+      %5 = irdl.base "#builtin.array" 
+      irdl.attributes {"shape" = %1, "offset" = %4, "strides" = %5}
+      %6 = irdl.any
+      irdl.results(view: %6)
     }
     irdl.operation @free {
       %0 = irdl.any

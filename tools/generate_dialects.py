@@ -8,6 +8,7 @@ import inspect
 import itertools
 import re
 import sys
+import types
 import typing
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -97,6 +98,8 @@ def describe_type(constraint: Any) -> str:
         return "any"
     if typing.get_origin(constraint) is ir.IntegerType:
         return f"`i{typing.get_args(constraint)[0]}`"
+    if isinstance(constraint, types.UnionType):
+        return " or ".join(map(describe_type, typing.get_args(constraint)))
     if issubclass(constraint, ir.Type):
         return f"`!{constraint.type_name}`"
     return str(constraint.attr_name).removeprefix("builtin.")

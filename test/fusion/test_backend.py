@@ -156,19 +156,6 @@ def test_a_shape_that_depends_on_data_leaves_the_graph_to_pytorch():
     assert "nonzero" in left_to_pytorch(report)["the whole graph"]
 
 
-def test_other_sizes_reuse_the_kernels(device):
-    def function(x):
-        return (x.reshape(-1, x.shape[0]) * 2).softmax(-1)
-
-    dynamic = compiled(function, dynamic=True)
-    for shape in ((4, 6), (5, 7)):
-        x = torch.randn(shape, device=device, requires_grad=True)
-        results = [(y := f(x), *torch.autograd.grad(y[:, 0].sum(), x)) for f in (dynamic, function)]
-        torch.testing.assert_close(*results)
-    first, _, second, _ = (report._program.launches for report in pytorch.reports()[-4:])
-    assert [launch.kernel for launch in first] == [launch.kernel for launch in second]
-
-
 def test_writes_aliases_and_randomness(device):
     def function(x, counter):
         counter.add_(1)

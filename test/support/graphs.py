@@ -2,6 +2,7 @@
 
 import math
 import re
+import warnings
 
 import numpy as np
 
@@ -168,5 +169,71 @@ class RandomGraph:
 
     def _make_mask(self, at, shape):
         if shape:
-            ours = lambda x: tl.where(tl.arange(shape[-1]) % 3 == 0, x, 0.25)  # noqa: E731
-            self._add(ours, lambda x: np.where(np.arange(shape[-1]) % 3 == 0, x, 0.25), at)
+            ours = lambda x: tl.where(tl.arange(x.shape[-1]) % 3 == 0, x, 0.25)  # noqa: E731
+            self._add(ours, lambda x: np.where(np.arange(x.shape[-1]) % 3 == 0, x, 0.25), at)
+
+
+class _Arrays(list):
+    """One for each length. A size in their `shape` is a tuple if it differs among them."""
+
+    @property
+    def shape(self):
+        sizes = zip(*(array.shape for array in self), strict=True)
+        return tuple(each if len(set(each)) > 1 else each[0] for each in sizes)
+
+    size = property(lambda self: self[0].size)
+    ndim = property(lambda self: self[0].ndim)
+
+
+class RandomFamily(RandomGraph):
+    """A random graph in which some sizes follow a length. Its arrays are lists, by `LENGTHS`."""
+
+    LENGTHS = (5, 7, 13, 9, 4, 1, 0)
+    SIZES = (1, 2, 3, 6, LENGTHS, LENGTHS, LENGTHS)
+
+    def __init__(self, seed, length=10):
+        self.refused = set()
+        """The positions of the lengths at which NumPy refuses a step."""
+        super().__init__(seed, length)
+
+    def _input(self, shape):
+        order, arrays = self._rng.permutation(len(shape)), _Arrays()
+        for at in range(len(self.LENGTHS)):
+            sizes = [n[at] if isinstance(n, tuple) else n for n in shape]
+            array = self._rng.uniform(-1, 1, [sizes[axis] for axis in order]).astype(np.float32)
+            arrays.append(array.transpose(np.argsort(order)))
+        self.inputs.append(arrays)
+        self._steps.append((None, ()))
+        self._values.append(_Arrays(array.astype(np.float64) for array in arrays))
+        return len(self._values) - 1
+
+    def _add(self, ours, numpys, *operands):
+        results = _Arrays()
+        for at, arrays in enumerate(zip(*(self._values[n] for n in operands), strict=True)):
+            try:
+                with warnings.catch_warnings(action="ignore"):
+                    results.append(np.asarray((numpys or ours)(*arrays)))
+            except (IndexError, ValueError):
+                self.refused.add(at)
+                results.append(results[0])
+        self._steps.append((ours, operands))
+        self._values.append(results)
+
+    def _make_reshape(self, at, shape):
+        cut, parts = self._rng.integers(len(shape) + 1), self._choose([2, 3])
+
+        def regroup(x):
+            outer, inner = math.prod(x.shape[:cut]), math.prod(x.shape[cut:])
+            return x.reshape((outer, parts, inner // parts) if is_divisible else (outer, inner))
+
+        is_divisible = any(isinstance(n, int) and n % parts == 0 for n in shape[cut:])
+        self._add(regroup, None, at)
+
+    def _make_gather(self, at, shape):
+        if shape:
+            picks = _Arrays([self._rng.integers(-1, 1, 5)] * len(self.LENGTHS))
+            self.inputs.append(picks)
+            self._steps.append((None, ()))
+            self._values.append(picks)
+            self._add(lambda x, i: x[i], None, at, len(self._values) - 1)
+            self._values[-2] = _Arrays([np.empty(0)])  # No other step takes it.

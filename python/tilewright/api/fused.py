@@ -16,14 +16,17 @@ from tilewright.builder.tracing import array_rules
 from tilewright.core import places
 from tilewright.core.arrays import Array
 from tilewright.core.errors import Error, placed
+from tilewright.core.guards import Example
 from tilewright.core.overlap import overlap
 from tilewright.core.reporting import for_the_user
 from tilewright.core.sources import ArraySpec
 from tilewright.core.tables import insert
 from tilewright.frontend.bodies import spellings
 from tilewright.frontend.bodies.source import nested_code
+from tilewright.fusion.families import Family
 from tilewright.fusion.foreign import NOT_FOR_TRACED_ARRAYS, asks_for_exact_types, no_attribute
-from tilewright.fusion.libraries import describe, is_array
+from tilewright.fusion.graphs import Layout
+from tilewright.fusion.libraries import describe, is_array, layout_of
 from tilewright.fusion.recording import Recording, Trace
 from tilewright.fusion.reuse import Programs
 from tilewright.fusion.tracing import FunctionGraph
@@ -33,13 +36,14 @@ from tilewright.runtime.naming import pickled_name
 
 
 class Fused:
-    """A function that is traced once for each set of shapes, strides, dtypes and constants."""
+    """A function that is traced for its first sizes, and again with names for those that vary."""
 
     def __init__(self, function: Callable[..., Any], *, merge: bool = True) -> None:
         functools.update_wrapper(self, function, updated=())
         self._function, self._merge = function, merge
         self._name = getattr(function, "__name__", "function").strip("<>") or "function"
         self._traces: dict[Hashable, Trace] = {}
+        self._families: dict[Hashable, Family] = {}
         self._programs = Programs(merge=merge)
 
     def __repr__(self) -> str:
@@ -81,24 +85,51 @@ class Fused:
             arguments = Flattened(args, kwargs, self._takes_floats)
             trace = self._traces.get(arguments.key)
             if trace is None or not trace.is_current():
-                return self._trace_and_run(arguments, (args, kwargs), wants_text)
+                family, layouts = self._family(args, kwargs)
+                if (trace := family.find(layouts)) is None:
+                    return self._trace_and_run(
+                        arguments, (args, kwargs), family, layouts, wants_text
+                    )
+                insert(self._traces, arguments.key, trace)
             if wants_text:
                 return trace.program.text
             return trace.finish(_run(trace, arguments), arguments)
 
-    def _trace_and_run(self, arguments: Flattened, call: Any, wants_text: bool) -> Any:
-        recording, outputs = Recording(self._function, self._name, arguments, call), None
+    def _family(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Family, list[Layout]]:
+        arguments = Flattened(args, kwargs, self._takes_floats, signs_sizes=False)
+        family = self._families.get(arguments.key) or insert(
+            self._families, arguments.key, Family()
+        )
+        return family, [layout_of(x) for x in arguments.inputs if not isinstance(x, float)]
+
+    def _trace_and_run(
+        self,
+        arguments: Flattened,
+        call: Any,
+        family: Family,
+        layouts: Sequence[Layout],
+        wants_text: bool,
+    ) -> Any:
+        recordings: list[Recording] = []
+        is_again, outputs = arguments.key in self._traces, None
+
+        def record(example: Example) -> Trace:
+            if recordings:
+                recordings.pop().abandon()
+            recordings.append(Recording(self._function, self._name, arguments, call))
+            return recordings[0].trace(self._run_in, self._programs, example, is_again=is_again)
+
         try:
-            is_again = arguments.key in self._traces
-            trace = recording.trace(self._run_in, self._programs, is_again=is_again)
+            # `type(x.shape[0])` would tell a named size from an integer.
+            trace = family.add(self._name, layouts, record, may_name=self._takes_floats)
             insert(self._traces, arguments.key, trace)
             if wants_text:
                 return trace.program.text
             outputs = _run(trace, arguments)
         finally:
-            if outputs is None:
-                recording.abandon()
-        recording.commit(outputs)
+            if outputs is None and recordings:
+                recordings[0].abandon()
+        recordings[0].commit(outputs)
         return trace.finish(outputs, arguments)
 
     @functools.cached_property

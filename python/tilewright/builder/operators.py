@@ -12,11 +12,13 @@ import tilewright.builder as build
 from tilewright.builder.casts import cast, coerce, expect_fit
 from tilewright.builder.promotion import fits, promote, widened
 from tilewright.builder.shapes import broadcast, broadcast_to
+from tilewright.builder.sizes import are_of_a_graph
 from tilewright.builder.values import Value, apply, as_value
 from tilewright.core import dtypes, symbolic
 from tilewright.core.dtypes import DType
 from tilewright.core.errors import Error
 from tilewright.core.functions import FUNCTIONS
+from tilewright.core.lengths import as_length
 from tilewright.core.mlir import arith
 from tilewright.core.symbolic import Size
 
@@ -228,6 +230,8 @@ def compare(relation: str, left: object, right: object) -> Value:
     if lhs.is_weak and rhs.is_weak and lhs.number is not None and rhs.number is not None:
         return as_value(test(lhs.number, rhs.number))
     if lhs.symbolic is not None and rhs.symbolic is not None:
+        if are_of_a_graph(lhs.symbolic, rhs.symbolic):
+            return as_value(test(as_length(lhs.symbolic - rhs.symbolic), 0))
         low, high = symbolic.interval(lhs.symbolic - rhs.symbolic)
         outcomes = {test(gap, 0) for gap in (low, min(max(low, 0), high), high)}
         if len(outcomes) == 1:

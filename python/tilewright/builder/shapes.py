@@ -15,6 +15,7 @@ from tilewright.builder.values import Sizes, Value, apply, as_value
 from tilewright.core import dtypes, geometry, symbolic
 from tilewright.core.dtypes import DType
 from tilewright.core.errors import Error
+from tilewright.core.lengths import plain
 from tilewright.core.limits import SMALL_INDEX
 from tilewright.core.symbolic import Size
 
@@ -39,7 +40,7 @@ def broadcast(*values: Value) -> list[Value]:
 
 def broadcast_to(value: Value, sizes: Sizes) -> Value:
     """`value` with the shape `sizes`. It may lose leading axes of size 1."""
-    if value.sizes == sizes:
+    if value.sizes == (sizes := tuple(map(plain, sizes))):
         return value
     message = f"cannot broadcast a tile of shape {list(value.sizes)} to {list(sizes)}"
     if (extra := value.ndim - len(sizes)) > 0:
@@ -93,6 +94,7 @@ def transpose(operand: object, order: Sequence[object] | None = None) -> Value:
 
 def reshape(value: Value, sizes: Sizes) -> Value:
     """The same lanes in row-major order. One size may be -1."""
+    sizes = tuple(map(plain, sizes))
     message = f"cannot reshape a tile of shape {list(value.sizes)} to {list(sizes)}"
     lanes = symbolic.product(value.sizes)
     if sizes.count(-1) == 1:

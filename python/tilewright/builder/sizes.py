@@ -7,10 +7,11 @@ from itertools import count
 
 import tilewright.builder as build
 from tilewright.builder.casts import cast
-from tilewright.builder.tracing import current
+from tilewright.builder.tracing import current, in_graph
 from tilewright.builder.values import Operand, Sizes, Value, as_value
-from tilewright.core import dtypes, symbolic
+from tilewright.core import dtypes, guards, symbolic
 from tilewright.core.errors import Error
+from tilewright.core.lengths import Length, plain
 from tilewright.core.mlir import ir
 from tilewright.core.symbolic import Application, Atom, Expr, Interval, Size, Variable
 from tilewright.core.symbols import BlockSize, Parameter, Symbol, as_expression
@@ -27,7 +28,14 @@ class SizeMismatch(Error):  # noqa: N818
         self.lhs, self.rhs = lhs, rhs
 
 
+def are_of_a_graph(*sizes: Size) -> bool:
+    """Whether the example of the graph that is being built has a value for each."""
+    return in_graph() and all(guards.is_size(plain(size)) for size in sizes)
+
+
 def mismatch(message: str, lhs: Size, rhs: Size) -> Error:
+    if are_of_a_graph(lhs, rhs):
+        guards.equal(plain(lhs), plain(rhs))  # If so, the graph is built again with one name.
     return Error(message) if isinstance(lhs - rhs, int) else SizeMismatch(message, lhs, rhs)
 
 
@@ -36,6 +44,10 @@ def as_size(value: object) -> Size:
     match value:
         case Symbol():
             return as_size(value.size)
+        case Length():
+            return plain(value)
+        case Expr() if are_of_a_graph(value):
+            return value
         case Expr():
             unknowns = [atom for atom in symbolic.atoms_in(value) if isinstance(atom, Variable)]
             for unknown in unknowns:
@@ -61,6 +73,8 @@ def extent_of(size: Size) -> Size:
     """`size` as the axis of a tile has it: one expression for all that are known to equal it."""
     if isinstance(size, int):
         return size
+    if are_of_a_graph(size):
+        return guards.extent(plain(size))
     tracer = current()
     if size not in tracer.aliases and (table := _tabulate(size)):
         first = tracer.root.memo.setdefault(table, size)
@@ -104,6 +118,8 @@ def emit_size(size: Size) -> ir.Value:
         return tracer.constant(integer(64), size)
 
     def make() -> ir.Value:
+        if are_of_a_graph(size):
+            return tracer.emit("tile.extent", [integer(64)], on_host=True, size=size).result
         match size.terms:
             case (((atom,), 1),):
                 value = _emit_atom(atom)
@@ -136,6 +152,8 @@ def declare_axis(size: Size) -> Extent:
 def _adopt(variable: Variable) -> Size:
     """Check that a user's variable has a value here. A block size gets one now."""
     tracer = current()
+    if guards.is_named(variable):
+        return as_expression(variable)
     if isinstance(variable, BlockSize) and variable.name not in tracer.block_sizes:
         tracer.block_sizes[variable.name] = _declare_block_size(variable)
     if isinstance(variable, BlockSize):

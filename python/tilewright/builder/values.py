@@ -12,10 +12,11 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 import numpy as np
 
 import tilewright.builder as build
-from tilewright.builder.tracing import Scope, array_rules, current
-from tilewright.core import dtypes
+from tilewright.builder.tracing import Scope, array_rules, current, in_graph
+from tilewright.core import dtypes, guards
 from tilewright.core.dtypes import DType
 from tilewright.core.errors import Error
+from tilewright.core.lengths import Length, lengths
 from tilewright.core.limits import MAX_RANK, MAX_TILE_ELEMENTS
 from tilewright.core.mlir import ir
 from tilewright.core.symbolic import Expr, Size
@@ -25,7 +26,7 @@ from tilewright.ir.types import scalar_type, tile_type
 Number: TypeAlias = bool | int | float
 Sizes: TypeAlias = tuple[Size, ...]
 
-_ACCEPTED = (int, float, np.generic, Symbol, Expr)
+_ACCEPTED = (int, float, np.generic, Symbol, Expr, Length)
 
 
 def _binary(name: str, *, reflected: bool = False) -> Callable[[Any, ValueLike], Value]:
@@ -223,8 +224,8 @@ class Value(Operand):
 
     @property
     def shape(self) -> tuple[Any, ...]:
-        """An `int` for each static axis, and a scalar for any other."""
-        return tuple(map(build.from_size, self.sizes))
+        """An `int` for each static axis, and for any other a scalar, or in a graph a `Length`."""
+        return lengths(self.sizes) if in_graph() else tuple(map(build.from_size, self.sizes))
 
     @property
     def ndim(self) -> int:
@@ -281,7 +282,7 @@ def as_value(value: object) -> Value:
     match value:
         case Operand():
             return value.load()
-        case Symbol() | Expr():
+        case Symbol() | Expr() | Length():
             return as_value(build.from_size(build.as_size(value)))
         case bool():
             return Value(dtypes.bool_, is_weak=True, number=value)
@@ -310,8 +311,11 @@ def type_of(dtype: DType, sizes: Sizes) -> ir.Type:
     if len(sizes) > MAX_RANK:
         raise Error(f"a tile can have at most {MAX_RANK} axes, not {len(sizes)}")
     static = [size for size in sizes if isinstance(size, int)]
-    if current().is_graph and min(static) >= 0:
-        return tile_type([size or "0" for size in static], scalar_type(dtype))
+    if current().is_graph and min(static, default=0) >= 0:
+        if not all(map(guards.is_size, sizes)):
+            raise Error("the shape of an array cannot depend on the elements of another")
+        spelled = [size if isinstance(size, int) and size else str(size) for size in sizes]
+        return tile_type(spelled, scalar_type(dtype))
     if any(size < 1 for size in static):
         raise Error(f"a tile cannot have shape {list(sizes)}: every size must be positive")
     if 2 ** sum((size - 1).bit_length() for size in static) > MAX_TILE_ELEMENTS:
@@ -354,5 +358,5 @@ def apply(
     built = current().emit(op, [type_of(dtype, sizes)], handles, **attributes)
     result = define(built.result, dtype, sizes, ragged_of(operands))
     if rules := array_rules():
-        rules.derived(result, op, operands, attributes)
+        rules.derived(result, built, operands)
     return result

@@ -6,9 +6,10 @@ from typing import Protocol
 
 from tilewright.compiler.signature import Parameter
 from tilewright.core.arrays import Array, offsets_of
+from tilewright.core.indexing import row_major
 from tilewright.core.limits import SMALL_INDEX
 from tilewright.core.targets import VECTOR_BYTES
-from tilewright.ir.tile import ArrayFacts, row_major
+from tilewright.ir.tile import ArrayFacts
 from tilewright.ir.types import Extent
 
 

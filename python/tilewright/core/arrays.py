@@ -15,6 +15,7 @@ import numpy as np
 from tilewright.core import dtypes
 from tilewright.core.dtypes import DType, as_dtype
 from tilewright.core.errors import Error
+from tilewright.core.indexing import row_major
 from tilewright.core.limits import MAX_RANK
 from tilewright.core.reporting import for_the_user
 from tilewright.core.sources import ArraySpec
@@ -118,10 +119,6 @@ class Array:
     @property
     def _byte_strides(self) -> tuple[int, ...]:
         return tuple(stride * self.dtype.itemsize for stride in self.strides)
-
-
-def row_major(shape: Sequence[int]) -> tuple[int, ...]:
-    return tuple(math.prod(max(n, 1) for n in shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 def offsets_of(shape: Sequence[int], strides: Sequence[int]) -> range:

@@ -5,6 +5,7 @@ written for `Size` runs unchanged on numbers, and equal sizes usually compare eq
 Divisors are sizes: they are never negative, and zero divides as one does.
 """
 
+import ast
 import math
 import operator
 from collections.abc import Callable, Iterable, Iterator
@@ -13,6 +14,8 @@ from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
+
+from tilewright.core.errors import Error
 
 Size: TypeAlias = "int | Expr"
 Interval: TypeAlias = tuple[int, int]
@@ -138,7 +141,11 @@ class Expr:
 
 
 def variable(name: str, low: int = 0, high: int = MAX_SIZE) -> Size:
-    return low if low == high else _atom(Variable(name, low, high))
+    return low if low == high else from_atom(Variable(name, low, high))
+
+
+def from_atom(atom: Atom) -> Expr:
+    return Expr((((atom,), 1),))
 
 
 def terms(size: Size) -> tuple[Term, ...]:
@@ -191,7 +198,7 @@ def divide(lhs: Any, rhs: Any) -> tuple[Any, Any]:
     low, high = quotient.interval
     if low == high:
         return whole + low, rest - low * maximum(rhs, 1)
-    return whole + _atom(quotient), _atom(Application("mod", rest, rhs))
+    return whole + from_atom(quotient), from_atom(Application("mod", rest, rhs))
 
 
 def floor_div(lhs: Size, rhs: Size) -> Size:
@@ -209,7 +216,7 @@ def minimum(lhs: Any, rhs: Any) -> Any:
     low, high = interval(rhs - lhs)
     if low >= 0 or high <= 0:
         return lhs if low >= 0 else rhs
-    return _atom(Application("min", *sorted((lhs, rhs), key=str)))
+    return from_atom(Application("min", *sorted((lhs, rhs), key=str)))
 
 
 def maximum(lhs: Any, rhs: Any) -> Any:
@@ -218,7 +225,7 @@ def maximum(lhs: Any, rhs: Any) -> Any:
     low, high = interval(rhs - lhs)
     if low >= 0 or high <= 0:
         return rhs if low >= 0 else lhs
-    return _atom(Application("max", *sorted((lhs, rhs), key=str)))
+    return from_atom(Application("max", *sorted((lhs, rhs), key=str)))
 
 
 FUNCTIONS: dict[str, Callable[[Any, Any], Any]] = {
@@ -248,7 +255,9 @@ def evaluate(
 def substitute(size: Size, replacements: dict[str, Size]) -> Size:
     if not isinstance(size, Expr):
         return size
-    result: Size = evaluate(size, lambda unknown: replacements.get(unknown.name, _atom(unknown)))
+    result: Size = evaluate(
+        size, lambda unknown: replacements.get(unknown.name, from_atom(unknown))
+    )
     return result
 
 
@@ -275,14 +284,92 @@ def recombine(size: Size) -> Size:
     def divisions(candidate: Size) -> int:
         return len({atom for atom in atoms_in(candidate) if isinstance(atom, Application)})
 
-    expanded: Size = evaluate(size, _atom, FUNCTIONS | {"mod": remainder})
+    expanded: Size = evaluate(size, from_atom, FUNCTIONS | {"mod": remainder})
     quotients = {a for a in atoms_in(size) if isinstance(a, Application) and a.function == "div"}
     cancelled = quotients - set(atoms_in(expanded))
     return expanded if cancelled and divisions(expanded) < divisions(size) else size
 
 
-def _atom(atom: Atom) -> Expr:
-    return Expr((((atom,), 1),))
+def as_affine(
+    size: Size, is_unknown: Callable[[Variable], bool]
+) -> "tuple[dict[Any, Size], Size] | None":
+    """The factor of each unknown and what is left, if `size` is affine in the unknowns."""
+    factors: dict[Variable | None, list[Term]] = {None: []}
+    for atoms, factor in terms(size):
+        unknown = None
+        for atom in atoms:
+            if isinstance(atom, Application):
+                inner = atoms_in(from_atom(atom))
+                if any(isinstance(each, Variable) and is_unknown(each) for each in inner):
+                    return None
+            elif is_unknown(atom):
+                if unknown is not None:
+                    return None
+                unknown = atom
+        rest = tuple(atom for atom in atoms if atom is not unknown)
+        factors.setdefault(unknown, []).append((rest, factor))
+    offset = from_terms(factors.pop(None))
+    return {unknown: from_terms(summands) for unknown, summands in factors.items()}, offset
+
+
+def long_division(lhs: Size, rhs: Size) -> tuple[Size, Size]:
+    """A quotient and a remainder of polynomials. The remainder is 0 if `rhs` divides `lhs`."""
+    divisor, scale = _leading(rhs)
+    quotient: Size = 0
+    rest: Size = 0
+    while lhs != 0:
+        atoms, factor = _leading(lhs)
+        if factor % scale or (others := _without(atoms, divisor)) is None:
+            kept = from_terms([(atoms, factor)])
+            lhs, rest = lhs - kept, rest + kept
+        else:
+            times = from_terms([(others, factor // scale)])
+            lhs, quotient = lhs - times * rhs, quotient + times
+    return quotient, rest
+
+
+def exact_quotient(lhs: Size, rhs: Size) -> "Size | None":
+    quotient, rest = long_division(lhs, rhs)
+    return quotient if rest == 0 else None
+
+
+def solve(equation: Size, name: str) -> "Size | None":
+    """The polynomial that `name` must be for `equation` to be 0, if there is one."""
+    found = as_affine(equation, lambda unknown: unknown.name == name)
+    return exact_quotient(-found[1], *found[0].values()) if found and found[0] else None
+
+
+def parse(text: str, variable_of: Callable[[str], Size]) -> Size:
+    """The inverse of `str`, for variables whose names are identifiers."""
+
+    def read(node: ast.expr) -> Any:
+        match node:
+            case ast.Constant(int(number)):
+                return int(number)
+            case ast.Name(name):
+                return variable_of(name)
+            case ast.UnaryOp(ast.USub(), operand):
+                return -read(operand)
+            case ast.BinOp(lhs, sign, rhs) if type(sign) in _SIGNS:
+                return _SIGNS[type(sign)](read(lhs), read(rhs))
+            case ast.Call(ast.Name(name), [lhs, rhs], []) if name in FUNCTIONS:
+                return FUNCTIONS[name](read(lhs), read(rhs))
+        raise SyntaxError
+
+    try:
+        size: Size = read(ast.parse(text, mode="eval").body)
+    except SyntaxError:
+        remedy = "write it with integers, names, +, -, *, div, mod, min and max"
+        raise Error(f"'{text}' is not a size", remedy=remedy) from None
+    return size
+
+
+_SIGNS: dict[type, Any] = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul}
+
+
+def _leading(size: Size) -> Term:
+    """In an order that products keep, so that a division ends."""
+    return min(terms(size), key=lambda term: (-len(term[0]), [*map(_name, term[0])]))
 
 
 def _split_multiples(size: Size, divisor: Size) -> tuple[Size, Size]:

@@ -158,7 +158,7 @@ def as_size(value: object) -> Size:
 
 
 def as_expression(variable: Variable) -> Expr:
-    return Expr((((variable,), 1),))
+    return symbolic.from_atom(variable)
 
 
 def _block_size(

@@ -1,6 +1,5 @@
 """Operations on the whole arrays of a graph that would be costly, or mean less, on tiles."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,18 +10,26 @@ from tilewright.builder.promotion import promote_dtypes
 from tilewright.builder.values import apply, define, type_of
 from tilewright.core import dtypes, geometry
 from tilewright.core.errors import Error
+from tilewright.core.guards import at_most, equal
+from tilewright.core.indexing import IndexMap, counters
 from tilewright.core.mlir import ir
+from tilewright.core.symbolic import Size, product
 from tilewright.fusion.graphs import Graph, Layout
 from tilewright.ir import tile
-from tilewright.passes.fuse.origins import VIEWS
 
 MAX_SELECTED_PIECES = 4
 
 
-def restride(value: Value, shape: Sequence[int], strides: Sequence[int], offset: int = 0) -> Value:
-    """Lane `i` is lane `offset + sum(i * strides)` of `value`, in row-major order."""
-    source = shapes.strong(value)
-    return apply("tile.restride", [source], sizes=tuple(shape), offset=offset, strides=strides)
+def restride(value: Value, index_map: IndexMap) -> Value:
+    """The elements of `value` that an affine map picks."""
+    assert index_map.strided is not None
+    place = index_map.strided._asdict()
+    return apply("tile.restride", [shapes.strong(value)], sizes=index_map.shape, **place)
+
+
+def unpermute(value: Value, index_map: IndexMap) -> Value:
+    """The elements of a map's source in row-major order, if it permutes them into `value`."""
+    return shapes.transpose(shapes.reshape(value, index_map.shape), index_map.order)
 
 
 def subscript(value: Value, key: object) -> Value:
@@ -50,17 +57,12 @@ def _slice(value: Value, key: tuple[object, ...]) -> Value:
     layout = geometry.Layout.of(value.sizes)
     for step in plan_subscript(key, value.sizes, build.as_size):
         layout = layout.then(step)
-    shape: Any = layout.levels[0]
+    shape = tuple(map(build.extent_of, layout.levels[0]))
     if all(entry is None or entry == slice(None) for entry in key):
         return shapes.reshape(value, shape)
-
-    def number(axis: int | None) -> int:
-        at, _ = layout.locate((tuple(int(a == axis) for a in range(len(shape))),))
-        return int(sum(i * step for i, step in zip(at, tile.row_major(value.shape), strict=True)))
-
-    return restride(
-        value, shape, [number(a) - number(None) for a in range(len(shape))], number(None)
-    )
+    if not (index_map := IndexMap.of(layout, shape, counters(shape))).is_inside():
+        raise Error("an index is out of range")
+    return restride(value, index_map)
 
 
 def index(
@@ -74,7 +76,7 @@ def index(
     places = iter([*range(start), *range(start + len(picked), len(shape))])
     trailing = (1,) * (len(whole) - start)
     indices = []
-    for axis, size in enumerate(value.shape):
+    for axis, size in enumerate(value.sizes):
         if axis in picks:
             pick = _checked(picks[axis], size, wraps=wraps)
             indices.append(shapes.reshape(pick, (*pick.sizes, *trailing)))
@@ -86,7 +88,7 @@ def index(
 def gather(value: Value, picks: Value, axis: int, *, wraps: bool = True) -> Value:
     """As NumPy's `take_along_axis`, on an array that may be longer than `picks` on any axis."""
     indices = [shapes.positions(picks.sizes, a) for a in range(value.ndim)]
-    indices[axis] = _checked(picks, value.shape[axis], wraps=wraps)
+    indices[axis] = _checked(picks, value.sizes[axis], wraps=wraps)
     return take(value, indices)
 
 
@@ -105,52 +107,55 @@ def take(
     return define(load.result, value.dtype, shape)
 
 
-def _checked(picks: Value, size: int, *, wraps: bool) -> Value:
+def _checked(picks: Value, size: Size, *, wraps: bool) -> Value:
     if not picks.dtype.is_integer:
         remedy = "choose with tl.where" if picks.dtype == dtypes.bool_ else None
         raise Error(f"indices must be integers, not {picks.dtype}", remedy=remedy)
     picks = build.cast(picks, dtypes.int64)
-    if (largest := _largest_coordinate(picks.handle)) is not None and largest < size:
+    if (largest := _largest_coordinate(picks.handle)) is not None and at_most(largest + 1, size):
         return picks
-    is_inside = (picks >= (-size if wraps else 0)) & (picks < size)
-    build.require(is_inside, f"an index is out of range for an axis of size {size}")
-    return build.where(picks < 0, picks + size, picks) if wraps else picks
+    length, of_size = build.as_value(size), f" of size {size}" * isinstance(size, int)
+    is_inside = (picks >= (-length if wraps else 0)) & (picks < length)
+    build.require(is_inside, f"an index is out of range for an axis{of_size}")
+    return build.where(picks < 0, picks + length, picks) if wraps else picks
 
 
-def _largest_coordinate(handle: ir.Value) -> int | None:
+def _largest_coordinate(handle: ir.Value) -> "Size | None":
     """Of indices that only count along an axis, and so need no check."""
-    while isinstance(handle.owner, VIEWS):
+    while isinstance(handle.owner, tile.VIEWS):
         handle = handle.owner.source
     return tile.array_shape(handle.type)[0] - 1 if isinstance(handle.owner, tile.IotaOp) else None
 
 
 def concatenate(pieces: Sequence[Value], axis: int) -> Value:
     """A few pieces of one size are chosen by coordinate. Others are written into one array."""
-    if len({(*piece.sizes[:axis], *piece.sizes[axis + 1 :]) for piece in pieces}) > 1:
+    others = [(*piece.shape[:axis], *piece.shape[axis + 1 :]) for piece in pieces]
+    if any(shape != others[0] for shape in others):
         shown = " and ".join(str(list(piece.sizes)) for piece in pieces)
         raise Error(f"cannot concatenate the shapes {shown} along axis {axis}")
     pieces = [piece for piece in pieces if piece.sizes[axis]] or pieces[:1]
-    first, lengths = pieces[0], [piece.shape[axis] for piece in pieces]
-    shape = (*first.shape[:axis], sum(lengths), *first.shape[axis + 1 :])
-    if len(set(lengths)) == 1 and len(pieces) <= MAX_SELECTED_PIECES:
+    first, lengths = pieces[0], [piece.sizes[axis] for piece in pieces]
+    shape = (*first.sizes[:axis], sum(lengths), *first.sizes[axis + 1 :])
+    if len(pieces) <= MAX_SELECTED_PIECES and all(equal(n, lengths[0]) for n in lengths):
         *earlier, result = (shapes.unsqueeze(piece, axis) for piece in pieces)
         numbers = shapes.positions((len(pieces), *first.sizes[axis:]), 0)
         for number, piece in enumerate(earlier):
             result = build.where(numbers == number, piece, result)
         return shapes.reshape(result, shape)
     graph, layout = Graph.current(), Layout.packed(shape, first.dtype)
-    array, start = graph.buffer(layout), 0
+    array = graph.buffer(layout)
+    start: Size = 0
     for piece in pieces:
-        part = layout._replace(shape=piece.shape)
+        part = layout._replace(shape=piece.sizes)
         graph.store(graph.window(array, part, start * layout.strides[axis]), piece)
-        start += piece.shape[axis]
+        start += piece.sizes[axis]
     return graph.load(array)
 
 
 def dot(lhs: Value, rhs: Value, precision: str | None = None) -> Value:
     """In at least 32 bits. The matrices of a batch that share `rhs` count as one tall matrix."""
     if lhs.ndim > 2 and rhs.ndim == 2 and lhs.sizes[-1] == rhs.sizes[0]:
-        tall = shapes.reshape(lhs, (math.prod(lhs.shape[:-1]), lhs.sizes[-1]))
+        tall = shapes.reshape(lhs, (product(lhs.sizes[:-1]), lhs.sizes[-1]))
         return shapes.reshape(dot(tall, rhs, precision), (*lhs.sizes[:-1], rhs.sizes[1]))
     return build.dot(lhs, rhs, None, precision)
 

@@ -8,7 +8,10 @@ from tilewright.builder import Value, shapes
 from tilewright.builder.values import define, type_of
 from tilewright.core.dtypes import DType
 from tilewright.core.errors import Span
+from tilewright.core.guards import Example, Values, values_at
+from tilewright.core.indexing import row_major
 from tilewright.core.mlir import func, ir
+from tilewright.core.symbolic import Size
 from tilewright.ir import tile
 from tilewright.ir.attributes import to_attribute
 
@@ -17,13 +20,18 @@ External = Callable[..., Sequence[Any]]
 
 
 class Layout(NamedTuple):
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
+    """Its sizes and strides are numbers, unless it is of a graph with named sizes."""
+
+    shape: tuple[Any, ...]
+    strides: tuple[Any, ...]
     dtype: DType
 
     @staticmethod
-    def packed(shape: Sequence[int], dtype: DType) -> "Layout":
-        return Layout(tuple(shape), tile.row_major(shape), dtype)
+    def packed(shape: Sequence[Size], dtype: DType) -> "Layout":
+        return Layout(tuple(shape), row_major(shape), dtype)
+
+    def at(self, values: Values) -> "Layout":
+        return Layout(values_at(self.shape, values), values_at(self.strides, values), self.dtype)
 
 
 def _type(layout: Layout | None) -> ir.Type:
@@ -33,7 +41,7 @@ def _type(layout: Layout | None) -> ir.Type:
 
 
 def _attributes(layout: Layout | None) -> dict[str, object]:
-    is_plain = layout is None or layout.strides == tile.row_major(layout.shape)
+    is_plain = layout is None or layout.strides == row_major(layout.shape)
     return {} if layout is None or is_plain else {tile.STRIDES: layout.strides}
 
 
@@ -42,15 +50,21 @@ class Graph(build.Tracer):
 
     is_graph = True
 
-    def __init__(self, name: str, locate: Callable[[], Sequence[Span]]) -> None:
+    def __init__(self, name: str, locate: Callable[[], Sequence[Span]], example: Example) -> None:
         super().__init__(name, locate=locate)
+        self.example = example
         self.externals: dict[str, External] = {}
         self._in_memory: dict[tuple[ir.Value, DType], ir.Value] = {}
 
     def __enter__(self) -> Self:
         super().__enter__()
         self._function.attributes[tile.GRAPH] = to_attribute(None)
+        self._exits.enter_context(self.example.deciding())
         return self
+
+    def _finish(self) -> None:
+        tile.set_example(self._function, self.example)
+        super()._finish()
 
     @staticmethod
     def current() -> "Graph":
@@ -66,12 +80,12 @@ class Graph(build.Tracer):
     def buffer(self, layout: Layout) -> ir.Value:
         return self.emit(tile.BufferOp, [_type(layout)], strides=layout.strides).result
 
-    def window(self, array: ir.Value, layout: Layout, offset: int) -> ir.Value:
+    def window(self, array: ir.Value, layout: Layout, offset: Size) -> ir.Value:
         place: dict[str, Any] = {"shape": layout.shape, "offset": offset, "strides": layout.strides}
         return self.emit(tile.WindowOp, [_type(layout)], [array], **place).result
 
     def load(self, array: ir.Value) -> Value:
-        dtype, shape = array.type.dtype, array.type.levels[0]
+        dtype, shape = array.type.dtype, tile.array_shape(array.type)
         segments = ir.DenseI32ArrayAttr.get([1, 0, 0, 0])
         load = self.emit(
             "tile.load", [type_of(dtype, shape)], [array], operandSegmentSizes=segments
@@ -83,10 +97,10 @@ class Graph(build.Tracer):
         segments = ir.DenseI32ArrayAttr.get([1, 1, 0, 0])
         self.emit("tile.store", [], [array, value.handle], operandSegmentSizes=segments)
 
-    def stored(self, value: Value, strides: Sequence[int] | None = None) -> ir.Value:
+    def stored(self, value: Value, strides: Sequence[Size] | None = None) -> ir.Value:
         """A new array that holds `value`."""
         value = shapes.strong(value)
-        layout = Layout.packed(value.shape, value.dtype)
+        layout = Layout.packed(value.sizes, value.dtype)
         array = self.buffer(layout if strides is None else layout._replace(strides=tuple(strides)))
         self.store(array, value)
         return array

@@ -41,6 +41,12 @@ def signature_of(value: Any) -> tuple[Any, ...]:
     return type(value), array.shape, array.strides, array.dtype, array.device
 
 
+def kind_of(value: Any) -> tuple[Any, ...]:
+    """All that but its sizes and strides."""
+    array = describe(value)
+    return type(value), len(array.shape), array.dtype, array.device
+
+
 @cache
 def quick_signer(kind: type) -> Callable[[Any], tuple[Any, ...]] | None:
     """`signature_of` for the commonest types, which need no `describe`."""

@@ -13,6 +13,7 @@ from tilewright.builder.casts import coerce
 from tilewright.builder.values import apply, define
 from tilewright.core import dtypes
 from tilewright.core.mlir import ir
+from tilewright.core.symbolic import Size
 from tilewright.fusion import arrays
 from tilewright.fusion.graphs import Graph
 from tilewright.ir import rewriting, tile
@@ -90,13 +91,13 @@ class _Picker:
             return build.cast(at[0], dtype)
         if isinstance(op, tile.BroadcastOp):
             sizes = zip(from_attribute(op.axes), tile.array_shape(op.source.type), strict=True)
-            return self.of(op.source, tuple(at[a] if n > 1 else _zero() for a, n in sizes), depth)
+            return self.of(op.source, tuple(at[a] if n != 1 else _zero() for a, n in sizes), depth)
         if isinstance(op, tile.ReshapeOp) and _long(
             source := tile.array_shape(op.source.type)
         ) == _long(shape):
-            kept = iter(index for index, n in zip(at, shape, strict=True) if n > 1)
+            kept = iter(index for index, n in zip(at, shape, strict=True) if n != 1)
             return self.of(
-                op.source, tuple(next(kept) if n > 1 else _zero() for n in source), depth
+                op.source, tuple(next(kept) if n != 1 else _zero() for n in source), depth
             )
         if depth > 0 and rewriting.is_elementwise(op) and len(op.results) == 1 and len(op.operands):
             operands = shapes.broadcast(*(self.of(operand, at, depth) for operand in op.operands))
@@ -108,7 +109,7 @@ class _Picker:
         return build.bitcast(arrays.take(whole, indices), dtype_of(op.tile.type))
 
 
-def _long(shape: Sequence[int]) -> list[int]:
+def _long(shape: Sequence[Size]) -> list[Size]:
     return [size for size in shape if size != 1]
 
 

@@ -1,23 +1,29 @@
 """A fused graph as a list of small steps, which allocate, launch, call and free."""
 
 import contextvars
-from collections.abc import Callable, Iterator
+import copy
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from operator import itemgetter
-from typing import Any, NamedTuple
+from functools import partial
+from operator import itemgetter, methodcaller
+from typing import Any, NamedTuple, Self
 
 from tilewright.backends.cuda.triton import MAX_WORKERS
 from tilewright.compiler.signature import ModuleSource
 from tilewright.compiler.variants import Candidate
 from tilewright.core.arrays import Array
 from tilewright.core.errors import Error
+from tilewright.core.geometry import Shape
+from tilewright.core.guards import Values, value_at
 from tilewright.core.mlir import arith, func, ir
+from tilewright.core.symbolic import Size
 from tilewright.core.tables import insert
 from tilewright.fusion.graphs import External, Graph, Layout
 from tilewright.fusion.libraries import Library
 from tilewright.ir import tile
-from tilewright.ir.attributes import from_attribute, get_attribute
+from tilewright.ir.attributes import get_attribute
 from tilewright.ir.constants import constant_value
 from tilewright.ir.context import mlir_context
 from tilewright.ir.printing import print_ir
@@ -34,6 +40,8 @@ QUICK_CANDIDATES = 4
 """Of a kernel with a dot. For the others of a graph, quick tuning takes the model's pick."""
 
 Slots = list[Any]
+Step = Callable[[Slots], None]
+_CLASSIFIERS = int.bit_length, partial(math.gcd, 16)
 _kernels: dict[tuple[str, bool], Kernel] = {}
 
 
@@ -53,16 +61,44 @@ class Launch(NamedTuple):
         return [stand_in(n, *a) if isinstance(a, tuple) else a for n, a in pairs]
 
 
+class _Operand(NamedTuple):
+    """A number, or what a slot holds, or a window on that."""
+
+    slot: int | None = None
+    number: Any = None
+    window: "tuple[Layout, Size] | None" = None
+    is_whole: bool = True
+
+    def at(self, values: Values) -> Any:
+        """As a `Launch` has it."""
+        if self.window is not None:
+            return self.window[0].at(values), value_at(self.window[1], values)
+        if self.slot is not None:
+            return 1.0
+        return (
+            self.number if isinstance(self.number, float | bool) else value_at(self.number, values)
+        )
+
+
 class Program:
+    """It runs at the sizes of its graph's example, and `at` gives it for others."""
+
     def __init__(self, graph: Graph, library: Library, *, merge: bool = True) -> None:
-        self.launches: list[Launch] = []
-        self._library, self._is_warm = library, library.device is None
-        self._steps: list[tuple[Callable[[Slots], None], list[int]]] = []
-        """Each with the slots to clear after it."""
+        self._library = library
+        self._plan: list[tuple[Callable[[Self], Step], list[int]]] = []
+        """How to make each step for some sizes, and the slots to clear after it."""
+        self._size_classes: set[tuple[int, ...]] = set()
         with mlir_context(graph.module):
             run_passes(graph.module, [Fuse(merge=merge)])
             self.text = print_ir(graph.module, locations=False)
             self._translate(graph)
+        self._bind(graph.example.values)
+
+    def at(self, values: Values) -> Self:
+        """With the same kernels, for values of the named sizes that meet its `guards`."""
+        program = copy.copy(self)
+        program._bind(values)
+        return program
 
     def __call__(self, slots: Slots) -> list[Any]:
         """Takes over `slots`, the arguments, so that each can be freed after its last use."""
@@ -87,6 +123,7 @@ class Program:
     def _translate(self, graph: Graph) -> None:
         functions = {op.name.value: op for op in graph.module.body.operations}
         main, kernels = functions[graph.name], dict[str, Kernel]()
+        self.guards = list(tile.example_of(main).guards)
         arrays = dict(declared_strides(main, functions))
         self._slots = {value: slot for slot, value in enumerate(arrays)}
         self._spare = [None] * (len(arrays) - len(main.arguments))
@@ -96,46 +133,79 @@ class Program:
             if isinstance(array.type, tile.ViewType)
         }
         for op in main.entry_block.operations:
-            match op:
-                case tile.BufferOp():
-                    self._steps.append((self._allocation(op.array), []))
-                case tile.FreeOp():
-                    self._steps[-1][1].append(self._slots[op.array])
-                case func.CallOp() if (name := op.callee.value) in graph.externals:
-                    self._steps.append((self._call(graph.externals[name], op), []))
-                case func.CallOp():
+            if isinstance(op, tile.BufferOp):
+                slot, layout = self._slots[op.array], self._layouts[op.array]
+                self._plan.append((methodcaller("_allocation", slot, layout), []))
+            elif isinstance(op, tile.FreeOp):
+                self._plan[-1][1].append(self._slots[op.array])
+            elif isinstance(op, func.ReturnOp):
+                self._returned = [*map(self._operand, op.operands)]
+            elif isinstance(op, func.CallOp):
+                name, operands = op.callee.value, [*map(self._operand, op.operands)]
+                if name in graph.externals:
+                    results = {
+                        self._slots[value]: self._layouts[value] if _has_window(value) else None
+                        for value in op.results
+                    }
+                    make = methodcaller("_call", graph.externals[name], operands, results)
+                else:
                     kernels[name] = kernels.get(name) or _kernel(functions[name])
-                    self._steps.append((self._launch(kernels[name], op), []))
-                case func.ReturnOp():
-                    self._results = [*map(self._reader, op.operands)]
+                    make = methodcaller("_launch", kernels[name], operands)
+                self._plan.append((make, []))
         del self._slots, self._layouts
 
-    def _reader(self, value: ir.Value) -> Callable[[Slots], Any]:
-        op = value.owner
-        if isinstance(op, arith.ConstantOp):
-            number = constant_value(value)
+    def _operand(self, value: ir.Value) -> _Operand:
+        match op := value.owner:
+            case arith.ConstantOp():
+                return _Operand(number=constant_value(value))
+            case tile.ExtentOp():
+                return _Operand(number=op.symbolic)
+            case tile.WindowOp():
+                (strides, offset), shape = tile.strided_of(op), get_attribute(op, "shape")
+                window = Layout(tile.as_sizes(shape), strides, op.view.type.dtype), offset
+                is_whole = window == (self._layouts[op.array], 0)
+                return _Operand(self._slots[op.array], None, window, is_whole)
+        return _Operand(self._slots[value])
+
+    def _bind(self, values: Values) -> None:
+        self._values = values
+        self.launches: list[Launch] = []
+        self._steps = [(make(self), freed) for make, freed in self._plan]
+        self._results = [*map(self._reader, self._returned)]
+        # Sizes of one class mostly need the same variants of the kernels.
+        self._size_class = tuple(f(n) for n in values.values() for f in _CLASSIFIERS)
+
+    @property
+    def _is_warm(self) -> bool:
+        return self._library.device is None or self._size_class in self._size_classes
+
+    def _reader(self, operand: _Operand) -> Callable[[Slots], Any]:
+        if (slot := operand.slot) is None:
+            number = operand.at(self._values)
             return lambda _: number
-        if not isinstance(op, tile.WindowOp):
-            return itemgetter(self._slots[value])
-        if (window := _window(op)) == (self._layouts[op.array], 0):
-            return itemgetter(self._slots[op.array])
-        view, slot = self._library.viewer(*window), self._slots[op.array]
+        if operand.is_whole:
+            return itemgetter(slot)
+        view = self._library.viewer(*operand.at(self._values))
         return lambda slots: view(slots[slot])
 
-    def _allocation(self, array: ir.Value) -> Callable[[Slots], None]:
-        slot, allocate = self._slots[array], self._library.allocator(self._layouts[array])
+    def _allocation(self, slot: int, layout: Layout) -> Step:
+        allocate = self._library.allocator(layout.at(self._values))
         return lambda slots: slots.__setitem__(slot, allocate())
 
-    def _launch(self, kernel: Kernel, op: func.CallOp) -> Callable[[Slots], None]:
-        readers = [*map(self._reader, op.operands)]
-        self.launches.append(Launch(kernel, tuple(map(_described, op.operands))))
+    def _launch(self, kernel: Kernel, operands: Sequence[_Operand]) -> Step:
+        readers = [*map(self._reader, operands)]
+        self.launches.append(Launch(kernel, tuple(each.at(self._values) for each in operands)))
         return lambda slots: kernel(*[read(slots) for read in readers])
 
-    def _call(self, function: External, op: func.CallOp) -> Callable[[Slots], None]:
-        readers = [*map(self._reader, op.operands)]
-        layouts = [self._layouts[value] if _has_window(value) else None for value in op.results]
-        conformers = [layout and self._library.conformer(layout) for layout in layouts]
-        targets = list(zip(map(self._slots.__getitem__, op.results), conformers, strict=True))
+    def _call(
+        self, function: External, operands: Sequence[_Operand], results: Mapping[int, Layout | None]
+    ) -> Step:
+        """`results` has the slot of each, with the layout that a window on it relies on."""
+        readers = [*map(self._reader, operands)]
+        targets = [
+            (slot, layout and self._library.conformer(layout.at(self._values)))
+            for slot, layout in results.items()
+        ]
 
         def call(slots: Slots) -> None:
             results = function(*[read(slots) for read in readers])
@@ -146,7 +216,7 @@ class Program:
 
     def _compile_ahead(self) -> None:
         """Our passes take turns, while Triton compiles all that they have finished."""
-        self._is_warm = True
+        self._size_classes.add(self._size_class)
         pool = ThreadPoolExecutor(MAX_WORKERS)
         try:
             for candidate in self._candidates(min(MAX_WORKERS, len(set(self.launches)))):
@@ -175,22 +245,10 @@ def _kernel(function: func.FuncOp) -> Kernel:
     return kernel
 
 
-def _layout(array: ir.Value, strides: tuple[int, ...]) -> Layout:
-    layout = Layout.packed(array.type.levels[0], array.type.dtype)
+def _layout(array: ir.Value, strides: Shape) -> Layout:
+    layout = Layout.packed(tile.array_shape(array.type), array.type.dtype)
     return layout._replace(strides=strides or layout.strides)
 
 
 def _has_window(value: ir.Value) -> bool:
     return any(isinstance(use.owner.opview, tile.WindowOp) for use in value.uses)
-
-
-def _window(op: tile.WindowOp) -> tuple[Layout, int]:
-    shape, strides = get_attribute(op, "shape"), from_attribute(op.strides)
-    return Layout(shape, strides, op.view.type.dtype), op.offset.value
-
-
-def _described(operand: ir.Value) -> tuple[Layout, int] | int | float:
-    if isinstance(operand.owner, tile.WindowOp):
-        return _window(operand.owner)
-    number: int | None = constant_value(operand)
-    return 1.0 if number is None else number

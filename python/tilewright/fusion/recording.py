@@ -11,10 +11,13 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Any, NamedTuple
 
-from tilewright.builder import Value
+from tilewright.builder import Value, as_value
 from tilewright.core import places
 from tilewright.core.arrays import unwrap
 from tilewright.core.errors import Error
+from tilewright.core.generalizing import check_settled
+from tilewright.core.guards import Example
+from tilewright.core.lengths import Length
 from tilewright.core.sources import Dependency
 from tilewright.frontend.bodies.dependencies import is_constant
 from tilewright.frontend.bodies.objects import MUTABLE
@@ -38,7 +41,7 @@ class _Output:
 
     def among(self, outputs: Sequence[Any]) -> Any:
         output = unwrap(outputs[self.position])
-        return output.item() if self.is_number and not isinstance(output, float) else output
+        return output.item() if self.is_number and not isinstance(output, int | float) else output
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,10 +108,12 @@ class Recording:
         self._outputs: dict[Value, _Output] = {}
         self._left_behind: list[Value] = []
 
-    def trace(self, run: Callable[..., Any], programs: Programs, *, is_again: bool) -> Trace:
+    def trace(
+        self, run: Callable[..., Any], programs: Programs, example: Example, *, is_again: bool
+    ) -> Trace:
         """`run` takes the graph, and the positional and the keyword arguments."""
         locate = functools.partial(places.of_stack, places.users_frame())
-        with FunctionGraph(self._name, locate, self._before) as self._graph:
+        with FunctionGraph(self._name, locate, example, self._before) as self._graph:
             graph, memo, names = self._graph, dict[int, Any](), map("arg{}".format, count())
 
             def enter(leaf: Any) -> Any:
@@ -130,11 +135,14 @@ class Recording:
             self._find_effects(changed)
             result, changes = self._templates(result, changed)
             graph.finish(list(self._outputs))
+            if not graph.effect:  # Else it serves just this call, and must not run twice.
+                check_settled(example)
         if graph.effect:
             _log.info("%s is traced again at its next call, since %s", self._name, graph.effect)
         library = Library.of([*filter(is_array, self._arguments.inputs), *graph.captured])
         is_again = is_again or bool(changes) or not self._arguments.takes_floats
         program, numbers = programs.of(graph, library, is_again=is_again)
+        example.guards |= dict.fromkeys(program.guards)
         captured = graph.captured, [*map(signature_of, graph.captured)]
         dependencies = [*self._before, *graph.dependencies]
         if graph.refresh:  # It comes last, so it runs only if all the rest holds.
@@ -201,6 +209,8 @@ class Recording:
         return trees.map_tree(self._open, result, memo), changes
 
     def _open(self, leaf: Any, *, is_needed: bool = False) -> Any:
+        if isinstance(leaf, Length):
+            leaf = as_value(leaf)
         if isinstance(leaf, Value):
             if leaf.is_weak and leaf.number is not None and not is_needed:
                 return leaf.number

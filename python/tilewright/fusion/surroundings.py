@@ -6,6 +6,7 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from tilewright.builder import Value
+from tilewright.core.lengths import Length
 from tilewright.core.sources import Dependency
 from tilewright.frontend.bodies.dependencies import Dependencies, home, is_constant
 from tilewright.frontend.bodies.objects import parts, reachable
@@ -116,7 +117,7 @@ def leads_to_traced_values(value: object, skipped: dict[int, Any]) -> bool:
             return held.values, held.offsets, held.lengths
         return () if is_constant(held) or id(held) in skipped else parts(held)
 
-    return any(isinstance(held, Value) for held in reachable([value], step).values())
+    return any(isinstance(held, Value | Length) for held in reachable([value], step).values())
 
 
 def _numpy_base(array: object) -> object:

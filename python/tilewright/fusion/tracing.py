@@ -3,7 +3,9 @@
 import copy
 import sys
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import islice
 from typing import Any, cast
 
 import numpy as np
@@ -11,20 +13,24 @@ import numpy as np
 import tilewright.builder as build
 from tilewright.builder import Value, shapes
 from tilewright.builder.casts import coerce
-from tilewright.core import dtypes
+from tilewright.core import dtypes, guards
 from tilewright.core.errors import Error, Span
+from tilewright.core.guards import Example, Values
+from tilewright.core.indexing import IndexMap
+from tilewright.core.lengths import Length, plain
 from tilewright.core.mlir import ir
 from tilewright.core.overlap import overlap
 from tilewright.core.sources import ArraySpec, Dependency, constant_key
+from tilewright.core.symbolic import Expr, Size, product
 from tilewright.fusion import arrays, foreign
-from tilewright.fusion.aliases import VIEW_OPS, Aliases
+from tilewright.fusion.aliases import Aliases
 from tilewright.fusion.graphs import Graph, Layout
 from tilewright.fusion.inputs import Input, rebind_locals
+from tilewright.fusion.labels import solve_labels
 from tilewright.fusion.libraries import describe, is_array, layout_of
-from tilewright.fusion.lifting import Lifted
-from tilewright.fusion.routes import NotLiftable
+from tilewright.fusion.lifting import Lifted, NotLiftable
 from tilewright.fusion.surroundings import Surroundings
-from tilewright.ir import rewriting
+from tilewright.ir import rewriting, tile
 from tilewright.passes.fuse.updates import UPDATED
 from tilewright.runtime.calls import Call
 from tilewright.runtime.frameworks import loaded, pytorch
@@ -46,9 +52,15 @@ class FunctionGraph(Graph):
     matmul, gather = staticmethod(arrays.matmul), staticmethod(arrays.gather)
 
     def __init__(
-        self, name: str, locate: Callable[[], Sequence[Span]], surroundings: Surroundings
+        self,
+        name: str,
+        locate: Callable[[], Sequence[Span]],
+        example: Example,
+        surroundings: Surroundings,
     ) -> None:
-        super().__init__(name, locate)
+        super().__init__(name, locate, example)
+        self._given = iter(example.inputs)
+        """The shape and then the strides of each array among the arguments."""
         self.arrays, self.surroundings = self, surroundings
         self.captures: list[Input] = []
         """The arrays that the function did not get as arguments. The graph takes them last."""
@@ -62,7 +74,7 @@ class FunctionGraph(Graph):
         self._aliases = Aliases()
         self._inputs: dict[Value, Input] = {}
         self._captured: dict[int, Value] = {}
-        self._lifted: dict[Hashable, Lifted | None] = {}
+        self._lifted: dict[Hashable, tuple[dict[str, Size], Lifted | None]] = {}
         self._overwritten: list[tuple[ir.Value, Sequence[Span]]] = []
 
     @property
@@ -86,12 +98,16 @@ class FunctionGraph(Graph):
             return build.scalar(name, dtypes.float64, weak=True)
         others = (x for x in self.surroundings.objects.values() if isinstance(x, np.ndarray))
         is_shared = type(given) is np.ndarray and any(np.may_share_memory(given, x) for x in others)
-        return self._enter(name, given, may_change=is_shared)
+        layout = layout_of(given)
+        shape, strides = (tuple(islice(self._given, len(layout.shape))) for _ in range(2))
+        layout = Layout(tuple(map(guards.extent, shape)), strides, layout.dtype)
+        return self._enter(name, given, layout, may_change=is_shared)
 
     def capture(self, array: object) -> Value:
         self._settle(id(array))
         if id(array) not in self._captured:
-            value = self._enter(f"captured {len(self.captures)}", array, may_change=True)
+            name = f"captured {len(self.captures)}"
+            value = self._enter(name, array, layout_of(array), may_change=True)
             self.captures.append(self._inputs[value])
             self._captured[id(array)] = value
         return self._captured[id(array)]
@@ -164,11 +180,9 @@ class FunctionGraph(Graph):
         # Other libraries leave an operator to us only if there is no such method.
         return foreign.array_ufunc if self._array_type in (None, np.ndarray) else None
 
-    def derived(
-        self, result: Value, op: object, operands: Sequence[Value], attributes: Mapping[str, Any]
-    ) -> None:
-        if op in VIEW_OPS:
-            self._aliases.add(result, operands[0], op, attributes)
+    def derived(self, result: Value, op: ir.OpView, operands: Sequence[Value]) -> None:
+        if isinstance(op, tile.VIEWS):
+            self._aliases.add(result, operands[0], op)
 
     def subscript(self, value: Value, key: object) -> Value:
         result = arrays.subscript(value, key)
@@ -192,7 +206,8 @@ class FunctionGraph(Graph):
         """A call of a kernel. Its ops join the graph, or else it stays a launch of its own."""
         passed = Passed.of(args, kwargs)
         passed = passed.replaced([self._as_argument(value) for value in passed.values])
-        call = kernel._call(passed.replaced([*map(_stand_in, passed.values)]))
+        stand_ins = passed.replaced([*map(_stand_in, passed.values)])
+        call = _call_at(kernel, stand_ins, self.example.values)
         self.dependencies |= dict.fromkeys(call.traced.dependencies)
         slots = [argument.slot for argument in call.binding.arguments]
         if any(isinstance(v, Value) and slot not in slots for slot, v in enumerate(passed.values)):
@@ -204,8 +219,8 @@ class FunctionGraph(Graph):
             checked if slot is None else passed.values[slot]
             for slot, checked in zip(slots, call.arguments, strict=True)
         ]
-        lifted = self._lift(call) if kernel._choices == Choices() else None
-        outputs = lifted(arguments) if lifted else self._launch_apart(kernel, passed, call)
+        sizes, lifted = self._lift(kernel, stand_ins, call)
+        outputs = lifted(arguments) if lifted else self._launch_apart(kernel, passed, call, sizes)
         for index, value in outputs.items():
             if slots[index] is None:
                 arguments[index] = copy.copy(value)
@@ -215,13 +230,12 @@ class FunctionGraph(Graph):
 
     def update(self, target: Value, contents: Value) -> Value:
         """An augmented assignment, which keeps the array's shape and type."""
-        if contents.sizes != target.sizes or contents.dtype.is_float > target.dtype.is_float:
+        if contents.shape != target.shape or contents.dtype.is_float > target.dtype.is_float:
             raise Error(f"{target} cannot be updated in place with {contents}", remedy=_REBIND)
         self._overwrite(target, contents.to(target.dtype))
         return target
 
-    def _enter(self, name: str, array: Any, *, may_change: bool) -> Value:
-        layout = layout_of(array)
+    def _enter(self, name: str, array: Any, layout: Layout, *, may_change: bool) -> Value:
         value = self.load(argument := self.argument(name, layout))
         self._inputs[value] = Input(array, argument, may_change=may_change)
         self._aliases.strides[value] = layout.strides
@@ -248,15 +262,29 @@ class FunctionGraph(Graph):
             return value.number if value.is_weak and value.number is not None else value
         return self.capture(value) if is_array(value) else value
 
-    def _lift(self, call: Call) -> Lifted | None:
-        if (key := (call.traced, *call.sizes.items())) not in self._lifted:
-            try:
-                self._lifted[key] = Lifted(call.traced.inlined.text, call.sizes)
-            except NotLiftable:
-                self._lifted[key] = None
+    def _lift(
+        self, kernel: Kernel, stand_ins: Passed, call: Call
+    ) -> tuple[dict[str, Size], Lifted | None]:
+        """The kernel's sizes, and its ops if they can join the graph."""
+        given, text = _given_sizes(stand_ins, call), call.traced.inlined.text
+        may_join = kernel._choices == Choices()
+        if (
+            key := (call.traced, may_join, *call.sizes.items(), *given.items())
+        ) not in self._lifted:
+            sizes = solve_labels(text, given, call.sizes)
+            lifted = _lifted(text, sizes) if may_join else None
+            if sizes != call.sizes:
+                if may_join and not lifted and _lifted(text, call.sizes):
+                    guards.pinned(sum(sizes.values()))  # Rather fuse again than fuse less.
+                check = partial(_calls_alike, kernel, stand_ins, call.traced, sizes)
+                self.example.checks.append(check)
+            self._lifted[key] = sizes, lifted
         return self._lifted[key]
 
-    def _launch_apart(self, kernel: Kernel, passed: Passed, call: Call) -> dict[int, Value]:
+    def _launch_apart(
+        self, kernel: Kernel, passed: Passed, call: Call, sizes: Mapping[str, Size]
+    ) -> dict[int, Value]:
+        passed = passed.replaced([int(v) if isinstance(v, Length) else v for v in passed.values])
         slots = [argument.slot for argument in call.binding.arguments]
         written = {slots[index]: index for index in call.written if slots[index] is not None}
         traced = {slot: v for slot, v in enumerate(passed.values) if isinstance(v, Value)}
@@ -271,7 +299,10 @@ class FunctionGraph(Graph):
         constants = [None if slot in traced else v for slot, v in enumerate(passed.values)]
         kept = tuple(map(indices.index, made))
         run = _Launch(kernel, passed.replaced(constants), are_floats, kept)
-        layouts = [Layout.packed(call.arrays[i].shape, call.arrays[i].dtype) for i in made]
+        layouts = [
+            Layout.packed([guards.extent(sizes.get(n, n)) for n in result.shape], result.dtype)
+            for result in map(call.kernel.signature.parameters.__getitem__, made)
+        ]
         operands = [places[value] for value in traced.values()]
         outputs = dict(
             zip(made, self.call(call.kernel.signature.name, run, operands, layouts), strict=True)
@@ -284,7 +315,7 @@ class FunctionGraph(Graph):
     def _readable(self, value: Value) -> ir.Value:
         if not value.is_weak:
             return self.in_memory(value)
-        is_argument = isinstance(value.handle.owner, ir.Block)
+        is_argument = isinstance(value.handle.owner, ir.Block | tile.ExtentOp)
         return value.handle if is_argument else self.stored(value.to(value.dtype))
 
     def _writable(self, value: Value) -> ir.Value:
@@ -298,7 +329,9 @@ class FunctionGraph(Graph):
         ):
             self._overwritten.append((value.handle, self.locate()))
             return given.argument
-        return self.stored(arrays.restride(value, *Layout.packed(value.shape, value.dtype)[:2]))
+        return self.stored(
+            arrays.restride(value, IndexMap.restriding(value.sizes, product(value.sizes)))
+        )
 
     def _overwrite(self, target: Value, contents: Value) -> None:
         base = self._aliases.base_of(target)
@@ -346,10 +379,58 @@ def _share_memory(array: Any, tensor: Any, are_aliases: Aliasing) -> bool:
 def _stand_in(value: Any) -> Any:
     """What a kernel's front end sees of an argument."""
     if not isinstance(value, Value):
-        return value
+        return plain(value) if isinstance(value, Length) else value
     if value.is_weak and not value.dtype.is_float:
         raise Error("a kernel's integers and bools cannot depend on a fused function's floats")
-    return 1.0 if value.is_weak else ArraySpec(value.shape, value.dtype)
+    return 1.0 if value.is_weak else ArraySpec(value.sizes, value.dtype)
+
+
+def _lifted(text: str, sizes: Mapping[str, Size]) -> Lifted | None:
+    try:
+        return Lifted(text, sizes)
+    except NotLiftable:
+        return None
+
+
+def _call_at(kernel: Kernel, stand_ins: Passed, values: Values) -> Call:
+    def concrete(value: Any) -> Any:
+        if isinstance(value, ArraySpec):
+            return replace(value, shape=guards.values_at(value.shape, values))
+        return guards.value_at(value, values) if isinstance(value, Expr) else value
+
+    return kernel._call(stand_ins.replaced([*map(concrete, stand_ins.values)]))
+
+
+def _given_sizes(stand_ins: Passed, call: Call) -> dict[str, Size]:
+    """The labels and integers of a kernel that a call gives values itself."""
+    given = {name: n for name, n in stand_ins.kwargs.items() if isinstance(n, int | Expr)}
+    pairs = zip(call.kernel.signature.parameters, call.binding.arguments, strict=True)
+    slots = {argument.slot for argument in call.binding.arguments}
+    for parameter, argument in pairs:
+        value = None if argument.slot is None else stand_ins.values[argument.slot]
+        if isinstance(value, ArraySpec):
+            labelled = zip(parameter.shape or (), value.shape, strict=False)
+        else:
+            labelled = zip([parameter.name] * (parameter.name in call.sizes), [value], strict=False)
+        for label, size in labelled if value is not None else ():
+            guards.equal(size, label if isinstance(label, int) else given.setdefault(label, size))
+    names = [*[""] * len(stand_ins.args), *stand_ins.keywords]
+    for slot, value in enumerate(stand_ins.values):
+        if isinstance(value, Expr) and slot not in slots and names[slot] not in call.sizes:
+            guards.pinned(value)  # It is a constant of the kernel's trace.
+    return {name: size for name, size in given.items() if name in call.sizes}
+
+
+def _calls_alike(
+    kernel: Kernel, stand_ins: Passed, traced: object, sizes: Mapping[str, Size], values: Values
+) -> bool:
+    """Whether the kernel's front end comes to the predicted `sizes` and to `traced`."""
+    try:
+        call = _call_at(kernel, stand_ins, values)
+    except Error:
+        return False  # Tracing again raises it in its place.
+    predicted = dict(zip(sizes, guards.values_at(sizes.values(), values), strict=True))
+    return call.sizes == predicted and call.traced is traced
 
 
 def _is_only_loaded_whole(array: ir.Value) -> bool:

@@ -7,17 +7,24 @@ from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 from tilewright.core.sources import ArraySpec, constant_key
-from tilewright.fusion.libraries import is_array, quick_signer, signature_of
+from tilewright.fusion.libraries import is_array, kind_of, quick_signer, signature_of
 from tilewright.runtime.unpacking import as_jagged, is_jagged
 
 
 class Flattened:
     """The arguments of one call."""
 
-    __slots__ = ("_positions", "containers", "inputs", "key", "takes_floats")
+    __slots__ = ("_positions", "_signs_sizes", "containers", "inputs", "key", "takes_floats")
 
-    def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any], takes_floats: bool) -> None:
-        self.takes_floats = takes_floats
+    def __init__(
+        self,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        takes_floats: bool,
+        signs_sizes: bool = True,
+    ) -> None:
+        """Unless it `signs_sizes`, its key leaves out the sizes and strides of arrays."""
+        self.takes_floats, self._signs_sizes = takes_floats, signs_sizes
         self.inputs: list[Any] = []
         """The run-time values. An array that is passed twice is there once."""
         self.containers: dict[int, Any] = {}
@@ -56,7 +63,7 @@ class Flattened:
                 return "again", self._positions[id(leaf)]
             self._positions[id(leaf)] = len(self.inputs)
         self.inputs.append(leaf)
-        return sign(leaf)
+        return sign(leaf) if self._signs_sizes or sign is type else kind_of(leaf)
 
 
 def has_identity(leaf: object) -> bool:

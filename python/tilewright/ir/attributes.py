@@ -4,10 +4,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tilewright.core.mlir import ir
+from tilewright.core.symbolic import Expr
 
 
 def to_attribute(value: object) -> ir.Attribute:
-    """`None` becomes `unit`, an int an i64, a sequence an array and a mapping a dictionary."""
+    """`None` becomes `unit`, an int an i64, a symbolic size a string, and a sequence an array."""
     match value:
         case None:
             return ir.UnitAttr.get()
@@ -17,8 +18,8 @@ def to_attribute(value: object) -> ir.Attribute:
             return ir.IntegerAttr.get(ir.IntegerType.get_signless(64), value)
         case float():
             return ir.FloatAttr.get(ir.F64Type.get(), value)
-        case str():
-            return ir.StringAttr.get(value)
+        case str() | Expr():
+            return ir.StringAttr.get(str(value))
         case ir.Attribute():
             return value
         case Mapping():

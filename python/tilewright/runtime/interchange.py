@@ -12,8 +12,8 @@ from tilewright.compiler.invocations import Pool
 from tilewright.core.arrays import DLPACK_DTYPES, Array, MetaSpec
 from tilewright.core.dtypes import BY_NAME, DType, as_dtype, uint8
 from tilewright.core.errors import Error
+from tilewright.core.indexing import row_major
 from tilewright.core.sources import ArraySpec
-from tilewright.ir.tile import row_major
 from tilewright.runtime.frameworks import jax, pytorch
 
 _HOST_MEMORY, _DEVICE_MEMORY = (1, 3), (2, 13)

@@ -1,6 +1,5 @@
 """The `tile` dialect: views, tiles and launches."""
 
-from tilewright.core.arrays import row_major
 from tilewright.ir import upstream  # noqa: F401  (It registers the rules of the other dialects.)
 from tilewright.ir.tile.compute import (
     COMBINERS,
@@ -31,12 +30,20 @@ from tilewright.ir.tile.dialect import (
 from tilewright.ir.tile.folds import FoldOp
 from tilewright.ir.tile.graph import (
     GRAPH,
+    REGROUPINGS,
     STRIDES,
+    VIEWS,
     BufferOp,
+    ExtentOp,
     FreeOp,
     RestrideOp,
     WindowOp,
     array_shape,
+    as_sizes,
+    example_of,
+    index_map,
+    set_example,
+    strided_of,
 )
 from tilewright.ir.tile.host import (
     AddressOp,
@@ -112,8 +119,10 @@ __all__ = [
     "GRAPH",
     "MASKED",
     "REFUTED",
+    "REGROUPINGS",
     "SMALL_INDICES",
     "STRIDES",
+    "VIEWS",
     "AccessOp",
     "AddressOp",
     "AllocOp",
@@ -138,6 +147,7 @@ __all__ = [
     "DescriptorType",
     "DotOp",
     "ExpandViewOp",
+    "ExtentOp",
     "FillOp",
     "FlattenViewOp",
     "FoldOp",
@@ -187,12 +197,16 @@ __all__ = [
     "argument_attributes",
     "array_number",
     "array_shape",
+    "as_sizes",
     "declared_layout",
+    "example_of",
+    "index_map",
     "is_array",
     "kernels",
     "only_kernel",
     "remove_argument_attribute",
-    "row_major",
     "set_argument_attribute",
+    "set_example",
+    "strided_of",
     "target_of",
 ]

@@ -1,33 +1,92 @@
 """Ops of graphs, which `tile-fuse` cuts into kernels.
 
 A graph is a function with the attribute `tile.graph`. It has one block, and its tiles are whole
-arrays of static shape, with `"0"` for an empty axis. Its arguments, and the results of its calls,
-are row-major unless they have `tile.strides`. All stores to an array come before its loads.
+arrays. Its arguments, and the results of its calls, are row-major unless they have `tile.strides`.
+All stores to an array come before its loads.
+
+A size, a stride or an offset is an integer, or a string such as `"4*n + 1"` over the graph's named
+sizes. An empty axis is `"0"`. `tile.sizes = {n = 100}` gives each name an example value of at least
+2. The graph is right for all values that meet its `tile.guards`, such as `["n - 64 >= 0"]`.
 """
 
-import math
+from typing import Any
 
-from tilewright.core.mlir import ir
-from tilewright.ir.attributes import from_attribute
+from tilewright.core import guards
+from tilewright.core.geometry import Shape
+from tilewright.core.guards import Example, Guard
+from tilewright.core.indexing import IndexMap, Strided, reach
+from tilewright.core.mlir import func, ir
+from tilewright.core.symbolic import Size, product
+from tilewright.ir import interface
+from tilewright.ir.attributes import from_attribute, get_attribute, to_attribute
+from tilewright.ir.caching import by_type
 from tilewright.ir.declare import Operand, Pure, Result, Writes, expect
 from tilewright.ir.interface import Axes, Effect
-from tilewright.ir.tile.dialect import ScalarOp, expect_view
-from tilewright.ir.tile.shapes import ShapeOp
-from tilewright.ir.types import shape_of
+from tilewright.ir.locations import error_at
+from tilewright.ir.tile.dialect import ScalarOp, ViewType, expect_view
+from tilewright.ir.tile.shapes import BroadcastOp, ReshapeOp, ShapeOp, TransposeOp
+from tilewright.ir.types import integer, shape_of
 
 GRAPH = "tile.graph"
 STRIDES = "tile.strides"
+_SIZES = "tile.sizes"
+_GUARDS = "tile.guards"
 
 
-def array_shape(type: ir.Type) -> tuple[int, ...]:
-    """The shape of a graph's value."""
-    return tuple(0 if isinstance(extent, str) else extent for extent in shape_of(type))
+@by_type
+def array_shape(type: ir.Type) -> Shape:
+    """The shape of a graph's value, or of its array."""
+    return as_sizes(type.levels[0] if isinstance(type, ViewType) else shape_of(type))
 
 
-def _integers(attribute: ir.Attribute, rank: int) -> tuple[int, ...]:
-    numbers: tuple[int, ...] = from_attribute(attribute)
-    expect([*map(type, numbers)] == [int] * rank, f"needs {rank} integers in {attribute}")
-    return numbers
+def as_sizes(spelled: Any) -> Shape:
+    expect({*map(type, spelled)} <= {int, str}, f"needs integers or strings in {list(spelled)}")
+    return tuple(map(guards.parse, spelled))
+
+
+def example_of(graph: func.FuncOp) -> Example:
+    values, texts = get_attribute(graph, _SIZES, {}), get_attribute(graph, _GUARDS, ())
+    if not isinstance(values, dict) or not all(
+        type(value) is int and value >= guards.LEAST for value in values.values()
+    ):
+        raise error_at(graph, f"{_SIZES} needs an integer of at least 2 for each name")
+    if not isinstance(texts, tuple) or {*map(type, texts)} - {str}:
+        raise error_at(graph, f"{_GUARDS} needs a list of strings")
+    return Example(values, guards=map(Guard.parse, texts))
+
+
+def set_example(graph: func.FuncOp, example: Example) -> None:
+    if example.values:
+        graph.attributes[_SIZES] = to_attribute(example.values)
+        graph.attributes[_GUARDS] = to_attribute([*map(str, example.guards)])
+
+
+def strided_of(op: ir.OpView) -> Strided:
+    """The `strides` and the `offset` of a restride, a buffer or a window."""
+    (offset,) = as_sizes([get_attribute(op, "offset", 0)])
+    return Strided(as_sizes(from_attribute(op.strides)), offset)
+
+
+def _expect_rank(sizes: Shape, rank: int) -> None:
+    expect(len(sizes) == rank, f"needs {rank} integers in {list(sizes)}")
+
+
+class ExtentOp(ScalarOp, name="extent", traits=[Pure], overhang="ignored"):
+    """The value of a size of a graph.
+
+    %count = "tile.extent"() {size = "4*n"} : () -> i64
+    """
+
+    value: Result
+    size: ir.StringAttr
+
+    @property
+    def symbolic(self) -> Size:
+        return guards.parse(self.size.value)
+
+    def check(self) -> None:
+        expect(self.value.type == integer(64), "gives an i64")
+        guards.parse(self.size.value)
 
 
 class RestrideOp(ShapeOp, name="restride"):
@@ -38,19 +97,35 @@ class RestrideOp(ShapeOp, name="restride"):
         %odd = "tile.restride"(%x) {offset = 1, strides = [2]} : (tensor<8xf32>) -> tensor<4xf32>
     """
 
-    offset: ir.IntegerAttr
+    offset: ir.IntegerAttr | ir.StringAttr
     strides: ir.ArrayAttr
 
     indexing = Axes.unrelated
     evaluate = vjp = None
 
     def check_shapes(self, source: tuple[object, ...], result: tuple[object, ...]) -> None:
-        shape, lanes = array_shape(self.tile.type), math.prod(array_shape(self.source.type))
-        reaches = [
-            (n - 1) * s for n, s in zip(shape, _integers(self.strides, len(shape)), strict=True)
-        ]
-        low, high = (self.offset.value + sum(pick(r, 0) for r in reaches) for pick in (min, max))
-        expect(0 in shape or 0 <= low <= high < lanes, "reaches outside its source")
+        shape, elements = array_shape(self.tile.type), product(array_shape(self.source.type))
+        strides, offset = strided = strided_of(self)
+        _expect_rank(strides, len(shape))
+        if 0 not in shape and {*map(type, (*shape, *strides, offset, elements))} == {int}:
+            least, most = reach(shape, strided)
+            is_inside = guards.at_most(0, least) and guards.at_most(most + 1, elements)
+            expect(is_inside, "reaches outside its source")
+
+
+REGROUPINGS = (ReshapeOp, RestrideOp)
+VIEWS = (BroadcastOp, TransposeOp, *REGROUPINGS)
+"""The ops of a graph that only pick elements, by an index map."""
+
+
+def index_map(op: ir.OpView) -> IndexMap:
+    """Of one of `VIEWS`. That of a regrouping leads into its flattened source."""
+    shape, source = array_shape(op.result.type), array_shape(op.source.type)
+    if isinstance(op, REGROUPINGS):
+        strided = strided_of(op) if isinstance(op, RestrideOp) else None
+        return IndexMap.restriding(shape, product(source), strided)
+    places = interface.axes(op).places()
+    return IndexMap.following(shape, source, [*map(places.get, range(len(source)))])
 
 
 class BufferOp(ScalarOp, name="buffer", traits=[Writes], overhang="ignored"):
@@ -64,9 +139,8 @@ class BufferOp(ScalarOp, name="buffer", traits=[Writes], overhang="ignored"):
 
     def check(self) -> None:
         expect_view(self.array.type)
-        shape, *others = self.array.type.levels
-        expect(not others and str not in map(type, shape), "needs one level of static sizes")
-        _integers(self.strides, len(shape))
+        expect(len(self.array.type.levels) == 1, "needs one level of sizes")
+        _expect_rank(strided_of(self).strides, len(array_shape(self.array.type)))
 
 
 class WindowOp(ScalarOp, name="window", traits=[Pure], overhang="ignored"):
@@ -78,7 +152,7 @@ class WindowOp(ScalarOp, name="window", traits=[Pure], overhang="ignored"):
     view: Result
     array: Operand
     shape: ir.ArrayAttr
-    offset: ir.IntegerAttr
+    offset: ir.IntegerAttr | ir.StringAttr
     strides: ir.ArrayAttr
 
     def check(self) -> None:
@@ -86,8 +160,8 @@ class WindowOp(ScalarOp, name="window", traits=[Pure], overhang="ignored"):
         expect_view(self.view.type)
         expect(self.array.type.dtype == self.view.type.dtype, "must keep the element type")
         expect(not isinstance(self.array.owner, WindowOp), "needs an array, not a window on one")
-        for attribute in (self.shape, self.strides):
-            _integers(attribute, len(self.view.type.levels[0]))
+        for sizes in (as_sizes(from_attribute(self.shape)), strided_of(self).strides):
+            _expect_rank(sizes, len(self.view.type.levels[0]))
 
 
 class FreeOp(ScalarOp, name="free", traits=[Writes], overhang="ignored"):

@@ -10,7 +10,7 @@ from tilewright.passes.fuse.groups import Group, Place
 from tilewright.passes.fuse.kernels import KernelWriter
 from tilewright.passes.fuse.origins import find_origins
 from tilewright.passes.fuse.partition import Partition
-from tilewright.passes.fuse.reading import array_ops, find_places
+from tilewright.passes.fuse.reading import Functions, array_ops, find_places
 from tilewright.passes.fuse.updates import postpone, too_early
 
 
@@ -20,6 +20,7 @@ class Fuse(Pass, name="tile-fuse"):
     Views become the strides of a kernel's arguments. Elementwise ops share a kernel with the
     reductions of one row length, or with one dot, or with two dots and the softmax between them.
     Equal kernels are made once. Each array is allocated as late and freed as early as it can be.
+    What it relies on about named sizes is added to the graph's guards.
     """
 
     merge: bool = True
@@ -30,21 +31,27 @@ class Fuse(Pass, name="tile-fuse"):
         functions = {op.name.value: op for op in body.operations if isinstance(op, func.FuncOp)}
         kernels = Kernels(functions)
         for graph in [op for op in tile.kernels(module) if tile.GRAPH in op.attributes]:
-            postponed: set[ir.Value] = set()
-            while True:
-                places = find_places(graph, functions)
-                ops = array_ops(list(graph.entry_block.operations), places)
-                groups = self._partition(graph, ops, places)
-                if not (early := set(too_early(graph, groups, places)) - postponed):
-                    break
-                postpone(graph, early, postponed)
-                postponed |= early
-            for group in groups:
-                with rewriting.before(ops[group.position]):
-                    if not make_alias(group):
-                        kernels.call(KernelWriter(group, places), graph)
-            erase_array_ops(graph)
-            shorten_lives(graph)
+            example = tile.example_of(graph)
+            with example.deciding():
+                self._fuse(graph, functions, kernels)
+            tile.set_example(graph, example)
+
+    def _fuse(self, graph: func.FuncOp, functions: Functions, kernels: Kernels) -> None:
+        postponed: set[ir.Value] = set()
+        while True:
+            places = find_places(graph, functions)
+            ops = array_ops(list(graph.entry_block.operations), places)
+            groups = self._partition(graph, ops, places)
+            if not (early := set(too_early(graph, groups, places)) - postponed):
+                break
+            postpone(graph, early, postponed)
+            postponed |= early
+        for group in groups:
+            with rewriting.before(ops[group.position]):
+                if not make_alias(group):
+                    kernels.call(KernelWriter(group, places), graph)
+        erase_array_ops(graph)
+        shorten_lives(graph)
 
     def _partition(
         self, graph: func.FuncOp, ops: Mapping[int, ir.OpView], places: Mapping[ir.Value, Place]

@@ -3,7 +3,9 @@
 from collections import Counter
 from collections.abc import Iterable
 
+from tilewright.core.indexing import row_major
 from tilewright.core.mlir import arith, func, ir
+from tilewright.core.symbolic import Expr, Size
 from tilewright.ir import rewriting, tile
 from tilewright.ir.attributes import to_attribute
 from tilewright.ir.constants import constant
@@ -12,7 +14,7 @@ from tilewright.ir.locations import error_at
 from tilewright.ir.types import integer
 from tilewright.passes.fuse.groups import Group
 from tilewright.passes.fuse.kernels import KernelWriter, Window
-from tilewright.passes.fuse.origins import VIEWS
+from tilewright.passes.fuse.positions import factors_of
 from tilewright.passes.fuse.reading import ON_HOST
 from tilewright.passes.fuse.updates import is_updated
 
@@ -43,14 +45,16 @@ class Kernels:
         create("func.call", [], operands, callee=ir.FlatSymbolRefAttr.get(self._names[text]))
 
 
-def _operand(argument: Window | int | ir.Value, type: ir.Type) -> ir.Value:
+def _operand(argument: "Window | Size | ir.Value", type: ir.Type) -> ir.Value:
     if isinstance(argument, int):
         return constant(integer(64), argument)
+    if isinstance(argument, Expr):
+        return create(tile.ExtentOp, [integer(64)], size=argument).result
     if not isinstance(argument, Window):
         return argument
     memory, shape, offset, strides = argument
     if memory.array is None:
-        packed = tile.row_major(memory.type.levels[0])
+        packed = row_major(tile.array_shape(memory.type))
         memory.array = create(tile.BufferOp, [memory.type], strides=packed).result
     layout = {"shape": shape, "offset": memory.start + offset, "strides": strides}
     return create(tile.WindowOp, [type], [memory.array], **layout).result
@@ -60,15 +64,16 @@ def make_alias(group: Group) -> bool:
     """If all that a group does is copy a stretch of memory to a temporary, use the original."""
     loads = [step.access for step in group.steps if step.access]
     is_copy = all(
-        s.access or (s.operands and isinstance(s.result.value.owner, VIEWS)) for s in group.steps
+        s.access or (s.operands and isinstance(s.result.value.owner, tile.VIEWS))
+        for s in group.steps
     )
     if group.check or not is_copy or len(loads) != 1 or len(group.stores) != 1:
         return False
     (source, read), (target, written) = loads[0], group.stores[0][1]
-    is_same = read.current.terms == written.current.terms
-    if target.array is not None or is_updated(source.array) or not is_same:
+    factors, offset = factors_of(read)
+    if target.array is not None or is_updated(source.array) or factors != factors_of(written)[0]:
         return False
-    target.type, target.array, target.start = source.type, source.array, source.start + read.offset
+    target.type, target.array, target.start = source.type, source.array, source.start + offset
     return True
 
 
@@ -78,7 +83,7 @@ def erase_array_ops(graph: func.FuncOp) -> None:
             continue
         if not any(map(rewriting.is_used, op.results)):
             op.erase()
-        elif not isinstance(op, tile.WindowOp | arith.ConstantOp):
+        elif not isinstance(op, tile.WindowOp | tile.ExtentOp | arith.ConstantOp):
             raise error_at(op, "a graph can pass on only arrays, constants and its own arguments")
 
 

@@ -1,23 +1,25 @@
 """A kernel in the making, and what it can take on without repeating work or losing parallelism."""
 
-import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from tilewright.core.geometry import Shape
+from tilewright.core.guards import at_most, estimate
+from tilewright.core.indexing import Strided, row_major
 from tilewright.core.mlir import ir
+from tilewright.core.symbolic import Size, product
 from tilewright.ir import tile
 from tilewright.ir.types import dtype_of
-from tilewright.passes.fuse.indices import (
+from tilewright.passes.fuse.origins import Reduction
+from tilewright.passes.fuse.positions import (
     Axis,
     Index,
-    Linear,
     axes_of,
-    combine,
+    counting,
     current,
     is_one_to_one,
     volume,
 )
-from tilewright.passes.fuse.origins import Reduction
 
 MAX_WEIGHT = 192
 """Of one kernel. An op weighs 1, and more for each further array that it may bring in."""
@@ -37,28 +39,28 @@ class Memory:
 
     type: ir.Type
     array: ir.Value = None
-    start: int = 0
+    start: Size = 0
 
 
 class Access(NamedTuple):
     memory: Memory
-    address: Linear
+    address: Size
 
 
 class Place(NamedTuple):
     """Where the elements of a value lie."""
 
     memory: Memory
-    strides: tuple[int, ...]
-    offset: int = 0
+    strided: Strided
 
     @staticmethod
     def new(value: ir.Value) -> "Place":
         shape = tile.array_shape(value.type)
-        return Place(Memory(tile.ViewType.of(dtype_of(value.type), [shape])), tile.row_major(shape))
+        memory = Memory(tile.ViewType.of(dtype_of(value.type), [shape]))
+        return Place(memory, Strided(row_major(shape)))
 
     def access(self, at: Index) -> Access:
-        return Access(self.memory, combine(at, self.strides, self.offset))
+        return Access(self.memory, self.strided(at))
 
 
 class Element(NamedTuple):
@@ -77,9 +79,25 @@ class Step(NamedTuple):
 
     result: Element
     operands: tuple[Element, ...] = ()
-    along: Linear = Linear()
+    along: Size = 0
     """What a reduction, a scan or a dot runs along."""
     access: Access | None = None
+
+
+@dataclass(frozen=True)
+class Room:
+    """True if the rows of a reduction alone give enough programs. To ask may take guards."""
+
+    rows: Size
+    length: Size
+    is_along_rows: bool
+
+    def __bool__(self) -> bool:
+        if self.is_along_rows and (
+            at_most(self.length, SHORT_ROW) or at_most(ENOUGH_ROWS, self.rows)
+        ):
+            return True
+        return at_most(self.rows * self.length, SMALL_ARRAY)
 
 
 @dataclass(eq=False)
@@ -96,15 +114,14 @@ class Group:
     is_scanned: bool = False
     rows: Index | None = None
     """All its reductions give one value for each of these, from one for each of `along`."""
-    along: Linear = field(default_factory=Linear)
-    has_room: bool = False
-    """Whether the rows alone give enough programs."""
+    along: Size = 0
+    room: Room | None = None
 
     @staticmethod
-    def over(shape: tuple[int, ...], strides: tuple[int, ...], position: int) -> "Group":
+    def over(shape: Shape, strides: Shape, position: int) -> "Group":
         """The group of an op whose result will lie in memory with `strides`."""
-        axes = [Axis(n, (-abs(strides[a]), a)) for a, n in enumerate(shape)]
-        return Group(position, tuple(Linear.counting([a] if a.size > 1 else []) for a in axes))
+        axes = [Axis(n, (-abs(estimate(strides[a])), a)) for a, n in enumerate(shape)]
+        return Group(position, tuple(0 if axis.size == 1 else axis.position for axis in axes))
 
     @property
     def axes(self) -> frozenset[Axis]:
@@ -137,13 +154,13 @@ class Group:
             return True
         if self.is_attention and axes <= self._rows_and_along:
             return True
-        return is_cheap and volume(self.axes - axes) <= MAX_REPEATED
+        return is_cheap and at_most(volume(self.axes - axes), MAX_REPEATED)
 
     def takes_dot(self, op: tile.DotOp, at: Index) -> bool:
         if not self.is_attention:
             return self._is_elementwise and axes_of(*at) == self.axes
-        is_shallow = tile.array_shape(op.lhs.type)[-1] <= ONE_TILE
-        return len(self.dots) == 1 and is_shallow and axes_of(*at) == self._rows_and_along
+        gives_scores = len(self.dots) == 1 and axes_of(*at) == self._rows_and_along
+        return gives_scores and at_most(tile.array_shape(op.lhs.type)[-1], ONE_TILE)
 
     def takes_scan(self, at: Index) -> bool:
         return self._is_elementwise and axes_of(*at) == self.axes
@@ -153,24 +170,25 @@ class Group:
 
         If its result is broadcast, it runs along those same axes, and so is computed only once.
         """
-        axes, length = axes_of(*at), math.prod(reduction.sizes)
+        axes, length = axes_of(*at), product(reduction.sizes)
         if self.rows is not None:
             return axes == axes_of(*self.rows) and length == volume(axes_of(self.along))
-        is_long = length > SHORT_ROW and volume(axes) < ENOUGH_ROWS
-        has_room = volume(axes) * length <= SMALL_ARRAY or (reduction.is_along_rows and not is_long)
-        spread = self.axes - axes
-        if not self._is_elementwise or (spread and not (has_room and volume(spread) == length)):
+        spread, room = self.axes - axes, Room(volume(axes), length, reduction.is_along_rows)
+        if not self._is_elementwise or (spread and not (volume(spread) == length and room)):
             return False
         fresh = Axis(length, (1,) if reduction.is_along_rows else (-(2**63),))
-        self.rows, self.has_room = at, has_room
-        self.along = Linear.counting(spread or [fresh] * (length != 1))
+        self.rows, self.room = at, room
+        self.along = counting(spread or [fresh] * (length != 1))
         return True
 
     def takes_store(self, element: Element) -> bool:
-        axes, allowed = axes_of(*element.at), [self.axes]
-        if self.rows is not None and not self.dots:
-            allowed += [axes_of(*self.rows), *[self._rows_and_along] * self.has_room]
-        return axes in allowed and is_one_to_one(element.at, tile.array_shape(element.value.type))
+        axes = axes_of(*element.at)
+        is_allowed = axes == self.axes
+        if not is_allowed and self.rows is not None and not self.dots:
+            is_allowed = axes == axes_of(*self.rows) or (
+                axes == self._rows_and_along and bool(self.room)
+            )
+        return is_allowed and is_one_to_one(element.at, tile.array_shape(element.value.type))
 
     @property
     def _is_elementwise(self) -> bool:

@@ -1,6 +1,7 @@
 """A group as a whole-axis kernel, which sees each array through a window with the kernel's axes."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import reduce
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -9,24 +10,26 @@ from tilewright.builder import shapes
 from tilewright.builder.values import Value, apply, define, type_of
 from tilewright.core import dtypes, symbolic
 from tilewright.core.errors import Span
+from tilewright.core.geometry import Shape
+from tilewright.core.guards import at_most
 from tilewright.core.mlir import arith, ir
+from tilewright.core.symbolic import Size
 from tilewright.ir import tile
 from tilewright.ir.attributes import get_attribute
 from tilewright.ir.constants import constant_value
 from tilewright.ir.locations import to_spans
 from tilewright.ir.types import dtype_of
 from tilewright.passes.fuse.groups import Access, Element, Group, Memory, Place, Step
-from tilewright.passes.fuse.indices import Axis, Linear, axes_of, in_order
-from tilewright.passes.fuse.origins import VIEWS
+from tilewright.passes.fuse.positions import Axis, axes_of, factors_of, in_order, now
 
 _NAMES = {"addf": "sum", "addi": "sum", "maximumf": "max", "minimumf": "min"}
 
 
 class Window(NamedTuple):
     memory: Memory
-    shape: tuple[int, ...]
-    offset: int
-    strides: tuple[int, ...]
+    shape: Shape
+    offset: Size
+    strides: Shape
 
 
 class Tile(NamedTuple):
@@ -45,8 +48,8 @@ class Axes:
             if step.access or isinstance(step.result.value.owner, tile.IotaOp):
                 forms += [step.access.address] if step.access else step.result.at
         roles = [axes_of(form) for dot in group.dots for form in dot.result.at]
-        roles += [axes_of(step.along) for step in group.steps if step.along.terms]
-        factors = [dict(form.current.terms) for form in forms]
+        roles += [axes_of(step.along) for step in group.steps if step.along != 0]
+        factors = [factors_of(form)[0] for form in forms]
         self.sizes = {axis: axis.size for axis in in_order(group.axes.union(*roles))}
         for outer, inner in pairwise(list(self.sizes)):
             if all((outer in role) == (inner in role) for role in roles) and all(
@@ -60,14 +63,17 @@ class Axes:
         for dot in group.dots:
             *batch, rows, columns = dot.result.at
             in_grid.update(self.of(*batch))
-            for side in (rows, columns):
-                in_grid.update(sorted(self.of(side), key=self.sizes.__getitem__)[:-1])
+            for side in filter(None, map(self.of, (rows, columns))):
+                in_grid.update({*side} - {reduce(self._longer, side)})
         self.grid = in_order(in_grid)
 
-    def of(self, *forms: Linear) -> list[Axis]:
+    def _longer(self, first: Axis, second: Axis) -> Axis:
+        return second if at_most(self.sizes[first], self.sizes[second]) else first
+
+    def of(self, *forms: Size) -> list[Axis]:
         return in_order(axes_of(*forms) & self.sizes.keys())
 
-    def whole(self, *forms: Linear) -> list[Axis]:
+    def whole(self, *forms: Size) -> list[Axis]:
         """Those that tiles span."""
         return [axis for axis in self.of(*forms) if axis not in self.grid]
 
@@ -77,7 +83,7 @@ class KernelWriter:
 
     def __init__(self, group: Group, places: Mapping[ir.Value, Place]) -> None:
         self.axes, self.places = Axes(group), places
-        self.arguments: list[Window | int | ir.Value] = []
+        self.arguments: list[Window | Size | ir.Value] = []
         self._tiles: dict[Element, Tile] = {}
         self._parameters: dict[Any, Any] = {}
         self._loads: dict[Access, Tile] = {}
@@ -101,17 +107,17 @@ class KernelWriter:
             ("out", [access for _, access in group.stores]),
         ):
             for number, access in enumerate(dict.fromkeys(map(_current, accesses))):
-                axes, factors = self.axes.of(access.address), dict(access.address.terms)
+                axes, (factors, offset) = self.axes.of(access.address), factors_of(access.address)
                 shape, strides = (tuple(of[a] for a in axes) for of in (self.axes.sizes, factors))
-                window = Window(access.memory, shape, access.address.offset, strides)
+                window = Window(access.memory, shape, offset, strides)
                 self._array(access, f"{kind}{number}", window, map(self.axes.variables.get, axes))
                 sized.update(axes)
         for step in steps:
             value, name = step.result.value, f"arg{len(self.arguments)}"
             if step.access is None and isinstance(value.owner, tile.LoadOp) and step.operands:
                 view = value.owner.array
-                memory, strides, offset = self.places[view]
-                window = Window(memory, view.type.levels[0], offset, strides)
+                memory, (strides, offset) = self.places[view]
+                window = Window(memory, tile.array_shape(view.type), offset, strides)
                 self._array(view, name, window, [None] * len(strides))
             elif isinstance(value.owner, ir.Block) and not (
                 step.access or value in self._parameters
@@ -140,7 +146,7 @@ class KernelWriter:
 
     def _run(self, step: Step) -> None:
         value = step.result.value
-        if step.access is None and step.operands and isinstance(value.owner, VIEWS):
+        if step.access is None and step.operands and isinstance(value.owner, tile.VIEWS):
             found = self._tile(step.operands[0])
         else:
             self._locate(value)
@@ -166,6 +172,8 @@ class KernelWriter:
                 return Tile(self._parameters[value])
             case arith.ConstantOp():
                 return Tile(Value(dtype, number=constant_value(value)))
+            case tile.ExtentOp():
+                return Tile(self._integer(op.symbolic))
             case tile.IotaOp():
                 return self._coordinate(at[0], dtype)
             case tile.DotOp():
@@ -188,15 +196,26 @@ class KernelWriter:
             result = apply(op.name, [result], dtype, self._sizes(axes), **attributes)
         return Tile(result, tuple(axes))
 
-    def _coordinate(self, form: Linear, dtype: dtypes.DType) -> Tile:
-        axes, factors = self.axes.whole(form), dict(form.current.terms)
-        total = build.cast(form.offset, dtypes.int64)
+    def _coordinate(self, form: Size, dtype: dtypes.DType) -> Tile:
+        axes, (factors, offset) = self.axes.whole(form), factors_of(form)
+        total = self._integer(offset)
         for axis in self.axes.of(form):
             if (at := self._position.get(axis)) is None:
                 at = shapes.iota(self.axes.variables[axis])
                 at = shapes.spread(at, [axes.index(axis)], self._sizes(axes))
-            total = total + at * factors[axis]
+            total = total + at * self._integer(factors[axis], is_weak=True)
         return Tile(build.cast(total, dtype), tuple(axes))
+
+    def _integer(self, size: Size, *, is_weak: bool = False) -> Value:
+        """A size of the graph. Unless it is a number or that of an axis, it is an argument."""
+        own = (self.axes.variables[axis] for axis, n in self.axes.sizes.items() if n == size)
+        found = size if isinstance(size, int) else next(own, None)
+        if found is not None:
+            return build.as_value(found) if is_weak else build.cast(found, dtypes.int64)
+        if size not in self._parameters:
+            self._parameters[size] = build.scalar(f"arg{len(self.arguments)}", dtypes.int64)
+            self.arguments.append(size)
+        return build.as_value(self._parameters[size])
 
     def _dot(self, step: Step) -> Tile:
         (lhs, rhs, start), depth = step.operands, self.axes.whole(step.along)
@@ -223,7 +242,7 @@ class KernelWriter:
         value = shapes.transpose(value, [*map(own.index, wanted)]) if len(own) > 1 else value
         return shapes.spread(value, [*map(axes.index, wanted)], self._sizes(axes))
 
-    def _sizes(self, axes: Sequence[Axis]) -> tuple[symbolic.Size, ...]:
+    def _sizes(self, axes: Sequence[Axis]) -> Shape:
         return tuple(self.axes.variables[axis] for axis in axes)
 
     def _locate(self, value: ir.Value) -> None:
@@ -231,7 +250,7 @@ class KernelWriter:
 
 
 def _current(access: Access) -> Access:
-    return Access(access.memory, access.address.current)
+    return Access(access.memory, now(access.address))
 
 
 def _name(steps: Sequence[Step]) -> str:

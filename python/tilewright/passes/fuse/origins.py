@@ -5,13 +5,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import islice
 
+from tilewright.core.geometry import Shape
+from tilewright.core.guards import estimate
 from tilewright.core.mlir import arith, ir
+from tilewright.core.symbolic import Size, product
 from tilewright.ir import rewriting, tile
-from tilewright.ir.attributes import from_attribute
 from tilewright.ir.interface import SLOW, rules
 from tilewright.ir.types import dtype_of
 
-VIEWS = (tile.BroadcastOp, tile.TransposeOp, tile.ReshapeOp, tile.RestrideOp)
 WIDENINGS = (arith.ExtFOp, arith.ExtSIOp, arith.ExtUIOp)
 MAX_FREE_OPS = 24
 MAX_CHEAP_OPS = 6
@@ -25,7 +26,7 @@ class Origin:
     """The bytes that those read."""
     anchor: ir.OpView | None = None
     """The dot or reduction that nothing needs but through this value."""
-    peak: int | None = None
+    peak: "Size | None" = None
     """The length of the last maximum on the way here, if no dot came after it."""
 
     @property
@@ -56,12 +57,12 @@ class Reduction:
         return Reduction(source, tuple(axes))
 
     @property
-    def sizes(self) -> list[int]:
-        return [tile.array_shape(self.source.type)[axis] for axis in self.axes]
+    def sizes(self) -> Shape:
+        return tuple(tile.array_shape(self.source.type)[axis] for axis in self.axes)
 
     @property
     def is_along_rows(self) -> bool:
-        return math.prod(tile.array_shape(self.source.type)[self.axes[-1] + 1 :]) == 1
+        return product(tile.array_shape(self.source.type)[self.axes[-1] + 1 :]) == 1
 
 
 def is_plain_load(op: ir.OpView) -> bool:
@@ -70,12 +71,7 @@ def is_plain_load(op: ir.OpView) -> bool:
 
 def keeps_order(op: ir.OpView | ir.Block) -> bool:
     """Whether `op` gives the lanes of its source in the same row-major order."""
-    is_view = isinstance(op, tile.ReshapeOp | tile.BroadcastOp)
-    if isinstance(op, tile.RestrideOp):
-        shape = tile.array_shape(op.result.type)
-        axes = zip(shape, from_attribute(op.strides), tile.row_major(shape), strict=True)
-        is_view = all(size == 1 or stride == packed for size, stride, packed in axes)
-    return is_view and _lanes(op.source) == _lanes(op.result)
+    return isinstance(op, (*tile.REGROUPINGS, tile.BroadcastOp)) and tile.index_map(op).keeps_order
 
 
 def tile_operands(op: ir.OpView) -> list[ir.Value]:
@@ -96,13 +92,13 @@ def _origin(op: ir.OpView, operands: dict[ir.Value, Origin]) -> Origin:
         case tile.LoadOp():
             return Origin(0 if is_plain_load(op) else math.inf, _bytes(op.result))
         case tile.ReduceOp() if op.combiner.value == "maximumf":
-            peak = math.prod(Reduction.ending_in(op).sizes)
+            peak = product(Reduction.ending_in(op).sizes)
         case tile.DotOp() | tile.ScanOp():
             peak = None
     if isinstance(op, tile.DotOp | tile.CombinerOp):
         return Origin(math.inf, math.inf, op, peak)
-    is_slow = rules(op).cost >= SLOW and _lanes(op.result) > 1
-    own = math.inf if is_slow else bool(operands) and not isinstance(op, VIEWS)
+    is_slow = rules(op).cost >= SLOW and _lanes(op.result) not in (0, 1)
+    own = math.inf if is_slow else bool(operands) and not isinstance(op, tile.VIEWS)
     origin = Origin(
         own + sum(origin.ops for origin in operands.values()),
         sum(origin.traffic for origin in operands.values()),
@@ -126,9 +122,9 @@ def _has_one_user(value: ir.Value) -> bool:
     )
 
 
-def _lanes(value: ir.Value) -> int:
-    return math.prod(tile.array_shape(value.type))
+def _lanes(value: ir.Value) -> Size:
+    return product(tile.array_shape(value.type))
 
 
 def _bytes(value: ir.Value) -> int:
-    return _lanes(value) * dtype_of(value.type).itemsize
+    return estimate(_lanes(value)) * dtype_of(value.type).itemsize

@@ -9,9 +9,11 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from tilewright.core.geometry import Shape
+from tilewright.core.guards import at_most
+from tilewright.core.indexing import row_major
 from tilewright.core.mlir import ir
 from tilewright.ir import tile
-from tilewright.ir.attributes import from_attribute
 from tilewright.passes.fuse.groups import (
     ARRAY_WEIGHT,
     MAX_WEIGHT,
@@ -22,26 +24,23 @@ from tilewright.passes.fuse.groups import (
     Place,
     Step,
 )
-from tilewright.passes.fuse.indices import (
-    Axis,
-    Index,
-    Linear,
-    axes_of,
-    combine,
-    current,
-    in_order,
-    is_one_to_one,
-    unravel,
-    volume,
-)
 from tilewright.passes.fuse.origins import (
-    VIEWS,
     WIDENINGS,
     Origin,
     Reduction,
     is_plain_load,
     keeps_order,
     tile_operands,
+)
+from tilewright.passes.fuse.positions import (
+    Axis,
+    Index,
+    axes_of,
+    current,
+    in_order,
+    is_one_to_one,
+    unravel,
+    volume,
 )
 from tilewright.passes.fuse.updates import is_updated
 
@@ -63,7 +62,7 @@ class Partition:
         self._homes: dict[ir.Value, list[Place]] = defaultdict(list)
         self._deadlines: dict[ir.Value, int] = {}
         self._has_updates = any(map(is_updated, places))
-        self._latest: dict[tuple[int, ...], Group] = {}
+        self._latest: dict[Shape, Group] = {}
         """For each shape, the group that was last started to store a value of it."""
 
     def visit(self, op: ir.OpView, position: int) -> None:
@@ -72,7 +71,7 @@ class Partition:
         elif not isinstance(op, tile.AssertOp):
             self._assign(op, op.result, position)
         elif 0 not in (shape := tile.array_shape(op.condition.type)):
-            group = self._start(shape, tile.row_major(shape), position)
+            group = self._start(shape, row_major(shape), position)
             group.check = Element(op.condition, group.at), op
             self._demands[op.condition].append(Demand(group, group.at))
 
@@ -83,7 +82,7 @@ class Partition:
         self._homes[value] += [place] * (place not in self._homes[value])
         self._deadlines[value] = min(deadline, self._deadlines.get(value, deadline))
 
-    def _start(self, shape: tuple[int, ...], strides: tuple[int, ...], position: int) -> Group:
+    def _start(self, shape: Shape, strides: Shape, position: int) -> Group:
         self.groups.append(Group.over(shape, strides, position))
         return self.groups[-1]
 
@@ -113,7 +112,7 @@ class Partition:
                 host.group.weight += ARRAY_WEIGHT
         homes = homes or [Place.new(value)]
         if host is None:
-            group = self._latest[shape] = self._start(shape, homes[0].strides, position)
+            group = self._latest[shape] = self._start(shape, homes[0].strided.strides, position)
             host = Demand(group, group.at)
             has_joined = self._join(op, value, *host)
             assert has_joined, "a new group takes any op"
@@ -122,7 +121,7 @@ class Partition:
             group.steps.append(Step(Element(value, at), access=homes[0].access(at)))
 
     def _is_repeatable(self, op: ir.OpView | None, value: ir.Value) -> bool:
-        is_view = op is None or isinstance(op, VIEWS) or is_plain_load(op)
+        is_view = op is None or isinstance(op, tile.VIEWS) or is_plain_load(op)
         return is_view or (
             self.merges and (isinstance(op, WIDENINGS) or self.origins[value].is_free)
         )
@@ -154,7 +153,7 @@ class Partition:
         group.steps.append(step)
         for operand in step.operands:
             self._demands[operand.value].append(Demand(group, operand.at))
-        if step.operands and not isinstance(op, VIEWS):
+        if step.operands and not isinstance(op, tile.VIEWS):
             arrays = {v for v, _ in step.operands if not self.origins[v].is_free}
             group.weight += 1 + ARRAY_WEIGHT * max(len(arrays) - 1, 0)
         return True
@@ -166,14 +165,10 @@ class Partition:
                 return Step(result)
             case tile.LoadOp() if is_plain_load(op):
                 return Step(result, access=self.places[op.array].access(at))
-            case tile.BroadcastOp():
-                sizes = zip(from_attribute(op.axes), tile.array_shape(op.source.type), strict=True)
-                source = tuple(at[a] if n != 1 else Linear() for a, n in sizes)
-            case tile.TransposeOp():
-                order = from_attribute(op.order)
-                source = tuple(at[order.index(axis)] for axis in range(len(at)))
-            case tile.ReshapeOp() | tile.RestrideOp():
+            case _ if isinstance(op, tile.REGROUPINGS):
                 return self._regrouped(op, result, group)
+            case _ if isinstance(op, tile.VIEWS):
+                return Step(result, (Element(op.source, tile.index_map(op)(at)),))
             case tile.ReduceOp():
                 return _reduction(op, result, group)
             case tile.ScanOp():
@@ -185,24 +180,19 @@ class Partition:
                     Element(v, at if tile.array_shape(v.type) else ()) for v in tile_operands(op)
                 )
                 return Step(result, tuple(operands))
-        return Step(result, (Element(op.source, source),))
 
     def _regrouped(self, op: ir.OpView, result: Element, group: Group) -> Step:
-        if isinstance(op, tile.RestrideOp):
-            flat = combine(result.at, from_attribute(op.strides), op.offset.value)
-        else:
-            flat = combine(result.at, tile.row_major(tile.array_shape(op.result.type)))
-        source = op.source
+        (flat,), source = tile.index_map(op)(result.at), op.source
         while keeps_order(source.owner):
             source = source.owner.source
         shape = tile.array_shape(source.type)
         if (at := unravel(flat, shape)) is not None:
             return Step(result, (Element(source, at),))
-        # No split makes the coordinates linear, but the address in row-major memory is.
-        packed = [home for home in self._homes[source] if home.strides == tile.row_major(shape)]
+        # No split makes the coordinates affine, but the address in row-major memory is.
+        packed = [home for home in self._homes[source] if home.strided.strides == row_major(shape)]
         home = packed[0] if packed else Place.new(source)
         self._give_home(source, home, group.position)
-        return Step(result, access=Access(home.memory, combine((flat,), (1,), home.offset)))
+        return Step(result, access=Access(home.memory, flat + home.strided.offset))
 
     def _dot(self, op: tile.DotOp, result: Element, group: Group) -> Step | None:
         *batch, rows, columns = result.at
@@ -214,12 +204,12 @@ class Partition:
         # The depth goes between the two sides, so that no operand has to be transposed.
         last = [in_order(side)[-1].rank if side else (-(2**63),) for side in sides]
         rank = (*(min(last) if sides[1] else last[0]), 2**32 - len(group.dots))
-        depth = Linear(((Axis(tile.array_shape(op.lhs.type)[-1], rank, is_locked=True), 1),))
+        depth = Axis(tile.array_shape(op.lhs.type)[-1], rank, is_locked=True).position
         lhs, rhs = Element(op.lhs, (*batch, rows, depth)), Element(op.rhs, (*batch, depth, columns))
         step = Step(result, (lhs, rhs, Element(op.accumulator, result.at)), depth)
         for operand, own, others in ((rhs, columns, sides[0]), (lhs, rows, sides[1])):
             is_softmax = self.origins[operand.value].peak == volume(axes_of(depth))
-            if is_softmax and volume(others) <= ONE_TILE and not group.dots:
+            if is_softmax and not group.dots and at_most(volume(others), ONE_TILE):
                 group.rows, group.along = (*batch, own), depth
         group.dots.append(step)
         return step
@@ -241,7 +231,7 @@ def _scan(op: tile.ScanOp, result: Element, group: Group) -> Step | None:
     axis, at = op.axis.value, result.at
     along, others = at[axis], axes_of(*at[:axis], *at[axis + 1 :])
     is_whole = is_one_to_one((along,), tile.array_shape(op.tile.type)[axis : axis + 1])
-    if not is_whole or len(along.terms) > 1 or others & axes_of(along):
+    if not is_whole or len(axes_of(along)) > 1 or others & axes_of(along):
         return None
     for scanned in axes_of(along):
         scanned.is_locked = True

@@ -2,21 +2,31 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import zip_longest
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
+from tilewright.core import guards, symbolic
+from tilewright.core.geometry import Shape
+from tilewright.core.indexing import Strided, row_major
 from tilewright.core.mlir import func, ir
 from tilewright.ir import rewriting, tile
-from tilewright.ir.attributes import from_attribute, get_attribute
+from tilewright.ir.attributes import get_attribute
 from tilewright.ir.locations import error_at
 from tilewright.ir.types import shape_of
 from tilewright.passes.fuse.groups import Memory, Place
-from tilewright.passes.fuse.origins import VIEWS
 from tilewright.passes.fuse.updates import is_updated
 
 Functions: TypeAlias = Mapping[str, ir.OpView]
 
 ON_HOST = (tile.BufferOp, func.CallOp, func.ReturnOp)
-_FUSIBLE = (*VIEWS, tile.IotaOp, tile.LoadOp, tile.DotOp, tile.CombinerOp, tile.AssertOp)
+_FUSIBLE = (
+    *tile.VIEWS,
+    tile.IotaOp,
+    tile.ExtentOp,
+    tile.LoadOp,
+    tile.DotOp,
+    tile.CombinerOp,
+    tile.AssertOp,
+)
 
 
 def array_ops(ops: Sequence[ir.OpView], places: Mapping[ir.Value, Place]) -> dict[int, ir.OpView]:
@@ -47,30 +57,30 @@ def find_places(graph: func.FuncOp, functions: Functions) -> dict[ir.Value, Plac
         if shape_of(array.type):
             raise error_at(graph, "a graph takes arrays and scalars, not tiles")
         if isinstance(array.type, tile.ViewType):
-            shape: Any = array.type.levels[0]
-            if {*map(type, (*shape, *strides))} - {int} or len(strides) not in (0, len(shape)):
-                raise error_at(graph, "an array of a graph needs a static size and stride per axis")
-            places[array] = Place(Memory(array.type, array), strides or tile.row_major(shape))
+            shape = tile.array_shape(array.type)
+            names = set().union(*map(symbolic.variables, (*shape, *strides)))
+            if unknown := sorted(names - guards.current().values.keys()):
+                raise error_at(graph, f"tile.sizes needs an example value for '{unknown[0]}'")
+            if len(strides) not in (0, len(shape)):
+                raise error_at(graph, "an array of a graph needs one stride per axis")
+            places[array] = Place(Memory(array.type, array), Strided(strides or row_major(shape)))
     for op in rewriting.walk(graph, tile.WindowOp):
-        strides = from_attribute(op.strides)
-        places[op.view] = Place(places[op.array].memory, strides, op.offset.value)
+        places[op.view] = Place(places[op.array].memory, tile.strided_of(op))
     return places
 
 
-def declared_strides(
-    graph: func.FuncOp, functions: Functions
-) -> Iterator[tuple[ir.Value, tuple[int, ...]]]:
+def declared_strides(graph: func.FuncOp, functions: Functions) -> Iterator[tuple[ir.Value, Shape]]:
     """A graph's arguments, buffers and results of calls. Row-major ones may have no strides."""
     yield from _with_strides(graph.arguments, graph, "arg_attrs")
     for op in graph.entry_block.operations:
         if isinstance(op, tile.BufferOp):
-            yield op.array, from_attribute(op.strides)
+            yield op.array, tile.strided_of(op).strides
         elif isinstance(op, func.CallOp):
             yield from _with_strides(op.results, functions[op.callee.value], "res_attrs")
 
 
 def _with_strides(
     values: Sequence[ir.Value], function: ir.OpView, name: str
-) -> Iterator[tuple[ir.Value, tuple[int, ...]]]:
+) -> Iterator[tuple[ir.Value, Shape]]:
     for value, attributes in zip_longest(values, get_attribute(function, name, ())):
-        yield value, (attributes or {}).get(tile.STRIDES, ())
+        yield value, tile.as_sizes((attributes or {}).get(tile.STRIDES, ()))

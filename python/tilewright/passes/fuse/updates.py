@@ -6,11 +6,14 @@ a buffer, which is copied at the end.
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
+from tilewright.core.guards import at_most
+from tilewright.core.indexing import row_major
 from tilewright.core.mlir import func, ir
+from tilewright.core.symbolic import Size
 from tilewright.ir import rewriting, tile
 from tilewright.ir.declare import create
 from tilewright.passes.fuse.groups import SHORT_ROW, Group, Memory, Place
-from tilewright.passes.fuse.indices import Linear, axes_of, volume
+from tilewright.passes.fuse.positions import axes_of, now, volume
 
 UPDATED = "tile.updated"
 """Marks an argument that the graph stores to, once and as a whole."""
@@ -26,7 +29,7 @@ def too_early(
 ) -> list[ir.Value]:
     """The arguments of each group that would overwrite something that is still to be read."""
     writers = {
-        memory: (group, address.current)
+        memory: (group, now(address))
         for group in groups
         for _, (memory, address) in group.stores
         if is_updated(memory.array)
@@ -54,7 +57,7 @@ def postpone(graph: func.FuncOp, arguments: Collection[ir.Value], earlier: set[i
     stores = [op for op in rewriting.walk(graph, tile.StoreOp) if is_updated(op.array)]
     for store in (op for op in stores if op.array in arguments):
         with rewriting.before(store):
-            strides = tile.row_major(store.array.type.levels[0])
+            strides = row_major(tile.array_shape(store.array.type))
             buffer = create(tile.BufferOp, [store.array.type], strides=strides).result
             store.operation.clone().operands[0] = buffer
         with ir.InsertionPoint(end), store.location:
@@ -67,16 +70,16 @@ def postpone(graph: func.FuncOp, arguments: Collection[ir.Value], earlier: set[i
 
 def _loads(
     group: Group, places: Mapping[ir.Value, Place]
-) -> Iterator[tuple[Memory, Linear | None]]:
+) -> Iterator[tuple[Memory, "Size | None"]]:
     """What the graph's own loads read in `group`. A gather has no one address."""
     for step in group.steps:
         if isinstance(op := step.result.value.owner, tile.LoadOp):
             memory = places[op.array].memory
             if step.access is None or step.access.memory is memory:
-                yield memory, step.access and step.access.address.current
+                yield memory, step.access and now(step.access.address)
 
 
 def _reads_before_writing(group: Group) -> bool:
     """A row that does not fit a tile is read again for each store."""
-    is_short = not group.is_scanned and volume(axes_of(group.along)) <= SHORT_ROW
-    return len(group.stores) == 1 or is_short
+    length = volume(axes_of(group.along))
+    return len(group.stores) == 1 or (not group.is_scanned and at_most(length, SHORT_ROW))

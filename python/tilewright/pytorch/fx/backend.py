@@ -11,6 +11,8 @@ import torch
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 
+from tilewright.core.generalizing import Generalizations
+from tilewright.core.guards import Example
 from tilewright.core.reporting import for_the_user
 from tilewright.core.tables import insert
 from tilewright.fusion.programs import Program
@@ -18,6 +20,7 @@ from tilewright.pytorch.fx.decompositions import decompositions
 from tilewright.pytorch.fx.lowering import Lowering, NotLowered, has_rule
 from tilewright.pytorch.fx.options import accept
 from tilewright.pytorch.fx.recovery import lower_what_can_be
+from tilewright.pytorch.fx.sizes import example_of, numbers_in
 from tilewright.pytorch.fx.strides import correct_strides
 
 MAX_REPORTS = 256
@@ -27,7 +30,7 @@ _log = logging.getLogger("tilewright")
 
 @dataclass(frozen=True)
 class Report:
-    """What became of one graph, for one set of sizes."""
+    """What became of one graph, for the sizes that its guards admit."""
 
     name: str
     """Either "forward", "backward" or "inference"."""
@@ -84,7 +87,7 @@ def _compile_backward(graph: torch.fx.GraphModule, example_inputs: Sequence[Any]
 
 
 class _Compiled:
-    """A graph of ATen ops. It is lowered when it meets new sizes, and its kernels are reused."""
+    """A graph of ATen ops. It is lowered once for its dynamic sizes, and again if a guard fails."""
 
     _boxed_call = True
     """Asks for the arguments in a list, which the program empties as it goes."""
@@ -92,12 +95,13 @@ class _Compiled:
     def __init__(self, name: str, graph: torch.fx.GraphModule, _: Sequence[Any]) -> None:
         self._name, self._graph = name, graph
         self._runners: dict[Hashable, Callable[[list[Any]], Any]] = {}
+        self._lowerings: dict[Hashable, Generalizations[Lowering]] = {}
 
     def __call__(self, arguments: list[Any]) -> Any:
         key = tuple(map(_signature, arguments))
         with for_the_user():
             if (run := self._runners.get(key)) is None:
-                run = insert(self._runners, key, self._lower(arguments))
+                run = insert(self._runners, key, self._runner(arguments))
             return run(arguments)
 
     def boxed(self) -> Callable[[list[Any]], Any]:
@@ -109,11 +113,14 @@ class _Compiled:
         call._boxed_call = True  # type: ignore[attr-defined]
         return call
 
-    def _lower(self, arguments: Sequence[Any]) -> Callable[[list[Any]], Any]:
-        lower = partial(Lowering, self._name, self._graph, arguments)
-        ops = dict.fromkeys(node.target for node in self._graph.graph.nodes)
+    def _runner(self, arguments: Sequence[Any]) -> Callable[[list[Any]], Any]:
+        key = tuple(len(numbers_in(value)) or _signature(value) for value in arguments)
+        lowerings = self._lowerings.get(key) or insert(self._lowerings, key, Generalizations())
+        if found := lowerings.find([n for value in arguments for n in numbers_in(value)]):
+            return Lowering.runner(*found)
+        example = example_of(self._graph, arguments)
         try:
-            lowering = lower_what_can_be(lower, [*filter(has_rule, ops)])
+            lowering = lowerings.add(self._name, example, partial(self._lower, arguments))
         except NotLowered as error:
             _report(Report(self._name, 0, 0, {("the whole graph", str(error)): 1}))
             return lambda arguments: self._graph(*arguments)
@@ -121,7 +128,14 @@ class _Compiled:
         kernels = {launch.kernel for launch in program.launches}
         in_pytorch = dict(Counter(lowering.in_pytorch))
         _report(Report(self._name, len(program.launches), len(kernels), in_pytorch, program))
-        return lowering.runner()
+        return lowering.runner(lowering.values)
+
+    def _lower(self, arguments: Sequence[Any], example: Example) -> Lowering:
+        lower = partial(Lowering, self._name, self._graph, arguments, example)
+        if example.values:  # What fails with named sizes may still work with plain ones.
+            return lower({})
+        ops = dict.fromkeys(node.target for node in self._graph.graph.nodes)
+        return lower_what_can_be(lower, [*filter(has_rule, ops)])
 
 
 def _report(report: Report) -> None:

@@ -4,23 +4,29 @@ import operator
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import torch
-from torch._subclasses import FakeTensorMode
 from torch.fx import Node
 from torch.utils import _pytree as trees
 
-from tilewright.builder import Value, shapes
-from tilewright.core import dtypes
+from tilewright.builder import Value, as_value, shapes
+from tilewright.core import dtypes, guards
 from tilewright.core.errors import Error, Span
+from tilewright.core.generalizing import check_settled
+from tilewright.core.guards import Example, Values
+from tilewright.core.indexing import IndexMap, Strided, row_major
+from tilewright.core.lengths import Length
 from tilewright.core.limits import MAX_RANK
 from tilewright.core.mlir import ir
+from tilewright.core.symbolic import product
 from tilewright.fusion import arrays
 from tilewright.fusion.graphs import Graph, Layout
 from tilewright.fusion.libraries import Torch
 from tilewright.fusion.programs import Program
 from tilewright.pytorch.fx.rules import RESHAPES, RULES, VIEWS, Result, aten, casts
+from tilewright.pytorch.fx.sizes import SYMBOLIC, Fakes, numbers_in
 
 OUR_FAULT = "a fault in Tilewright"
 """Starts the reason for an op that has a rule, and that should not have been left to PyTorch."""
@@ -63,41 +69,44 @@ class Lowering:
         name: str,
         module: torch.fx.GraphModule,
         arguments: Sequence[Any],
+        example: Example,
         refused: Mapping[Any, str],
     ) -> None:
         """`refused` has ops to leave to PyTorch though they have a rule, and the reasons."""
-        self._refused = refused
+        self._refused, self.values = refused, example.values
         self.in_pytorch: list[tuple[str, str]] = []
         """Each op that runs there, and why."""
         devices = [value.device for value in arguments if isinstance(value, torch.Tensor)]
         self._device = next((d for d in devices if d.type == "cuda"), torch.device("cpu"))
-        self._fakes = FakeTensorMode(allow_non_fake_inputs=True)
+        self._fakes = Fakes(example)
         self._known: dict[Node, Any] = {}
         self._taken = [n for n, value in enumerate(arguments) if not isinstance(value, int | float)]
         self._constants: list[Any] = []
         self._spans: Sequence[Span] = ()
-        pending = iter(arguments)
-        with Graph(name, lambda: self._spans) as self._graph, torch.no_grad():
+        pending, sizes = iter(arguments), iter(example.inputs)
+        with Graph(name, lambda: self._spans, example) as self._graph, torch.no_grad():
             for node in module.graph.nodes:
                 self._spans = _place(node)
                 if node.op == "placeholder":
-                    self._known[node] = self._argument(node, next(pending))
+                    given = next(pending)
+                    own = [*islice(sizes, len(numbers_in(given)))]
+                    self._known[node] = self._argument(node, given, own)
                 elif node.op == "get_attr":
                     self._known[node] = self._constant(node, module)
                 elif node.op == "output":
                     self._finish(torch.fx.map_arg(node.args[0], self._known.__getitem__))
                 else:
                     self._known[node] = self._apply(node)
+            self._fakes.adopt_guards()
+            check_settled(example)
         self.program = Program(self._graph, Torch(self._device))
+        example.guards |= dict.fromkeys(self.program.guards)
         self.program.compile()
+        del self._graph, self._fakes, self._known  # It is kept for as long as its guards may hold.
 
-    def runner(self) -> Callable[[list[Any]], Any]:
-        program, taken, constants, outputs = (
-            self.program,
-            self._taken,
-            self._constants,
-            self._outputs,
-        )
+    def runner(self, values: Values) -> Callable[[list[Any]], Any]:
+        program, taken = self.program.at(values), self._taken
+        constants, outputs = self._constants, self._outputs
 
         def run(arguments: list[Any]) -> list[Any]:
             slots = [arguments[position] for position in taken] + constants
@@ -107,15 +116,15 @@ class Lowering:
 
         return run
 
-    def _argument(self, node: Node, given: Any) -> Any:
+    def _argument(self, node: Node, given: Any, sizes: Sequence[Any]) -> Any:
+        """`sizes` stand for its `numbers_in`."""
         if isinstance(given, int | float):
-            return given
+            return self._fakes.integer(*sizes) if sizes else given
         fake = given
         if isinstance(given, torch.Tensor):
             if given.layout is not torch.strided or given.is_conj() or given.is_neg():
                 raise NotLowered(f"its argument {node.name} is not a plain dense tensor")
-            with self._fakes:
-                fake = _like(given, given.stride())
+            fake = self._fakes.empty(sizes[: given.ndim], sizes[given.ndim :], given)
         tensor = _Tensor(fake, self._layout(fake))
         tensor.array = self._graph.argument(node.name, tensor.layout)
         return tensor
@@ -125,9 +134,10 @@ class Lowering:
         if not isinstance(constant, torch.Tensor):
             return constant
         self._constants.append(constant)
-        return self._argument(node, constant)
+        return self._argument(node, constant, numbers_in(constant))
 
     def _finish(self, outputs: Sequence[Any]) -> None:
+        outputs = [*map(self._passed, outputs)]
         self._graph.results = [self._array(x) for x in outputs if isinstance(x, _Tensor)]
         self._outputs = [_Tensor if isinstance(x, _Tensor) else x for x in outputs]
 
@@ -137,7 +147,7 @@ class Lowering:
             return operator.getitem(*given[0])
         fakes = _map(lambda tensor: tensor.fake, given)
         try:
-            with self._fakes:
+            with self._fakes.running():
                 fake = op(*fakes[0], **fakes[1])
                 if op in _KEEP_STRIDES and _is_broadcast(fake):
                     fake = fake.contiguous()
@@ -174,6 +184,7 @@ class Lowering:
             self._view(op, given, _tensors(results))
             return
         (args, kwargs), first = _map(self._value, given), _tensors(results)[:1]
+        args, kwargs = trees.tree_map_only(SYMBOLIC, self._fakes.number, (args, kwargs))
         layout = first[0].layout if first else None
         result = layout and Result(layout.shape, layout.dtype, self._device)
         values = RULES[op](result, *args, **kwargs)
@@ -192,16 +203,19 @@ class Lowering:
         for tensor in results:
             tensor.base = source.base or source
         if op in RESHAPES:
-            results[0].value = shapes.reshape(value, tuple(results[0].fake.shape))
+            results[0].value = shapes.reshape(value, self._fakes.sizes(results[0].fake.shape))
             return
-        with self._fakes:
-            views = op(
-                _like(source.fake, Layout.packed(value.shape, value.dtype).strides), *args, **kwargs
-            )
+        packed = self._fakes.empty(value.sizes, row_major(value.sizes), source.fake)
+        with self._fakes.running():
+            views = op(packed, *args, **kwargs)
         for tensor, view in zip(results, trees.tree_leaves(views), strict=True):
-            tensor.value = arrays.restride(value, view.shape, view.stride(), view.storage_offset())
+            shape = tuple(map(guards.extent, self._fakes.sizes(view.shape)))
+            offset, *strides = self._fakes.sizes([view.storage_offset(), *view.stride()])
+            picks = IndexMap.restriding(shape, product(value.sizes), Strided((*strides,), offset))
+            tensor.value = arrays.restride(value, picks)
 
     def _call(self, op: Any, given: Any, results: Any) -> None:
+        given = trees.tree_map_only(SYMBOLIC, self._passed, given)
         operands, made = _tensors(given), trees.tree_leaves(results)
         kept = [position for position, leaf in enumerate(made) if isinstance(leaf, _Tensor)]
         bind, is_single = _binder(given), isinstance(results, _Tensor)
@@ -219,6 +233,13 @@ class Lowering:
         for position, array in zip(kept, arrays, strict=True):
             made[position].array = array
 
+    def _passed(self, value: Any) -> Any:
+        """As a call or the graph's caller gets it. A symbolic integer is a run-time value."""
+        number = self._fakes.number(value)
+        if not isinstance(number, Length):
+            return number
+        return _Tensor(None, None, array=as_value(number).handle)
+
     def _value(self, tensor: _Tensor) -> Value:
         if tensor.value is None:
             tensor.value = self._graph.load(tensor.array)
@@ -227,10 +248,11 @@ class Lowering:
     def _array(self, tensor: _Tensor) -> ir.Value:
         """In memory, with the strides and the aliasing that PyTorch would give it."""
         if tensor.base is not None and tensor.layout is not None:
-            offset = tensor.fake.storage_offset() - tensor.base.fake.storage_offset()
-            return self._graph.window(self._array(tensor.base), tensor.layout, offset)
+            own, base = self._fakes.sizes([t.fake.storage_offset() for t in (tensor, tensor.base)])
+            return self._graph.window(self._array(tensor.base), tensor.layout, own - base)
         if tensor.array is None:
-            tensor.array = self._graph.stored(self._value(tensor), tensor.fake.stride())
+            strides = self._fakes.sizes(tensor.fake.stride())
+            tensor.array = self._graph.stored(self._value(tensor), strides)
         return tensor.array
 
     def _layout(self, fake: Any) -> Layout | None:
@@ -240,11 +262,8 @@ class Lowering:
         is_plain = fake.ndim <= MAX_RANK // 2 and not (fake.is_neg() or fake.is_conj())
         if dtype is None or fake.device != self._device or not is_plain:
             return None
-        return Layout(tuple(fake.shape), fake.stride(), dtype)
-
-
-def _like(tensor: Any, strides: Sequence[int]) -> Any:
-    return torch.empty_strided(tensor.shape, strides, dtype=tensor.dtype, device=tensor.device)
+        shape, strides = self._fakes.sizes(fake.shape), self._fakes.sizes(fake.stride())
+        return Layout(tuple(map(guards.extent, shape)), strides, dtype)
 
 
 def _is_broadcast(tensor: Any) -> bool:

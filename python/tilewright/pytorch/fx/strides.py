@@ -14,7 +14,7 @@ from torch._decomp import core_aten_decompositions
 from torch.utils import _pytree as trees
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from tilewright.ir.tile import row_major
+from tilewright.core.indexing import row_major
 from tilewright.pytorch.fx import eager
 from tilewright.pytorch.fx.rules import RESHAPES, RULES, aten
 

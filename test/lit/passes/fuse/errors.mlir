@@ -8,7 +8,7 @@ func.func @unknown() attributes {tile.graph} {
 
 // -----
 
-// expected-error @+1 {{needs a static size and stride per axis}}
+// expected-error @+1 {{tile.sizes needs an example value for 'n'}}
 func.func @dynamic(%x: !tile.view<f32, [["n"]]>) attributes {tile.graph} {
   return
 }

@@ -14,6 +14,7 @@ from tilewright.builder.promotion import check_fits
 from tilewright.core.dtypes import as_dtype
 from tilewright.core.errors import Error
 from tilewright.core.functions import FUNCTIONS
+from tilewright.core.lengths import Length
 from tilewright.pytorch.fx.rules.table import Result, aten, rule, scaled
 
 
@@ -94,8 +95,10 @@ def _test(op: Any, _: Result, *operands: Value) -> Any:
 def _compare(relation: str, result: Result, x: Value, y: Any) -> Value:
     def stand_in(operand: Any) -> Any:
         if not isinstance(operand, Value):
-            return operand
-        return torch.empty(operand.shape, dtype=getattr(torch, operand.dtype.name), device="meta")
+            return 0 if isinstance(operand, Length) else operand
+        return torch.empty(
+            [1] * operand.ndim, dtype=getattr(torch, operand.dtype.name), device="meta"
+        )
 
     common = result._replace(dtype=as_dtype(torch.result_type(stand_in(x), stand_in(y))))
     return build.compare(relation, common.operand(x), common.operand(y))

@@ -82,7 +82,8 @@ def _replace_slice(
 ) -> Value:
     if step != 1:
         raise Error("its slice has a step")
-    start = slice(start, stop).indices(x.shape[axis])[0]
+    start = start or 0
+    start = max(start + x.shape[axis], 0) if start < 0 else min(start, x.shape[axis])
     before, after = slice(start), slice(start + part.shape[axis], None)
     pieces = [_along(axis, x, before), result.cast(part), _along(axis, x, after)]
     return arrays.concatenate(pieces, axis % x.ndim)

@@ -19,7 +19,7 @@ Rule = TypeVar("Rule", bound=Callable[..., Any])
 
 
 class Result(NamedTuple):
-    shape: tuple[int, ...]
+    shape: tuple[Any, ...]
     dtype: DType
     device: Any
 
