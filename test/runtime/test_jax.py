@@ -63,3 +63,16 @@ def test_a_deleted_array_is_refused(jax, twice):
     (x := jax.numpy.ones(8)).delete()
     with pytest.raises(tw.Error, match="deleted"):
         twice(x)
+
+
+@pytest.mark.parametrize("is_fused", [False, True])
+def test_arguments_and_results_can_be_donated(jax, twice, is_fused):
+    function = tw.fuse(lambda x: x + x) if is_fused else twice
+    step, x = jax.jit(lambda x: x + 1, donate_argnums=0), jax.numpy.ones(64)
+    for expected in (3, 7, 15):
+        result = function(x)
+        addresses = [array.unsafe_buffer_pointer() for array in (x, result)]
+        stepped = step(x), step(result)
+        assert [array.unsafe_buffer_pointer() for array in stepped] == addresses
+        x = stepped[1]
+        assert x.tolist() == [expected] * 64

@@ -114,7 +114,8 @@ def test_no_plan_serves_a_tensor_without_memory(torch, device):
     part = whole[4:]
     square(part, out)
     whole.untyped_storage().resize_(0)
-    for tensor in (part, torch._efficientzerotensor(8, device=device)[4:]):
+    far = torch._efficientzerotensor(2**32 + 4, device=device)[-4:]
+    for tensor in (part, torch._efficientzerotensor(8, device=device)[4:], far):
         with pytest.raises(tw.Error, match="no memory"):
             square(tensor, out)
     assert out.tolist() == [9] * 4

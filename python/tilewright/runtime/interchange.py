@@ -196,7 +196,9 @@ def _export(value: Any, stream: int) -> Array:
         raise _unreadable(value, error) from error
     array = _from_dlpack(value, capsule)
     read_only = array.read_only or _is_immutable(value)
-    return array.replace(stream=None, export=capsule, read_only=read_only)
+    # JAX cannot donate an array while a capsule of it lives, and the array holds the memory anyway.
+    export = None if jax.is_array(value) else capsule
+    return array.replace(stream=None, export=export, read_only=read_only)
 
 
 def _is_immutable(value: Any) -> bool:

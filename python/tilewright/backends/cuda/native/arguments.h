@@ -22,7 +22,7 @@ struct Name {
   operator PyObject *() { return object ? object : object = PyUnicode_InternFromString(text); }
 };
 Name EXCHANGE{"__dlpack_c_exchange_api__"}, RECORD{"record"}, REQUIRES_GRAD{"requires_grad"},
-    MASKS{"_masks"}, PLANS{"_plans"}, MISS{"_miss"};
+    MASKS{"_masks"}, PLANS{"_plans"}, MISS{"_miss"}, STORAGE_OFFSET{"storage_offset"};
 
 PyTypeObject *array_type, *numpy_integer, *numpy_floating;
 PyObject *missing;

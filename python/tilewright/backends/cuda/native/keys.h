@@ -35,9 +35,7 @@ void append_value(Key &key, const Argument &value, int depth = 0) {
 void append_array(Key &key, Argument &argument) {
   const DLTensor &array = argument.array;
   int64_t address = intptr_t(array.data), itemsize = (array.dtype >> 8 & 0xff) / 8;
-  // A view of a tensor with no storage has its offset for an address. No GPU's memory is so low.
-  bool is_low = address >> 32 == 0;
-  int64_t flags = (address & 15) | !address << 4 | is_low << 5 | argument.read_only << 6;
+  int64_t flags = (address & 15) | !address << 4 | argument.read_only << 5;
   key.push_back(argument.type);
   key.push_back(int64_t(array.rank) << 32 | array.device_type << 16 | uint16_t(array.device));
   key.push_back(flags << 32 | array.dtype);

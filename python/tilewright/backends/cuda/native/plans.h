@@ -79,6 +79,16 @@ bool holds(const Dependency &dependency) {
   return (now ? now : missing) == value;
 }
 
+// A view of a tensor with no storage has its offset for an address. Only a low one needs the call.
+bool has_storage(const Argument &tensor) {
+  int64_t address = intptr_t(tensor.array.data), itemsize = (tensor.array.dtype >> 8 & 0xff) / 8;
+  if (address >> 40 || !address) return true;  // The key tells a null address from the others.
+  Ref offset(PyObject_CallMethodNoArgs(tensor.object, STORAGE_OFFSET));
+  int64_t elements = offset ? PyLong_AsLongLong(offset.get()) : -1;
+  if (elements < 0) PyErr_Clear();
+  return elements >= 0 && elements * itemsize != address;
+}
+
 bool passes_guards(const Steps &steps, const Frame &frame) {
   for (const Dependency &dependency : steps.dependencies)
     if (!holds(dependency)) return false;
@@ -91,6 +101,7 @@ bool passes_guards(const Steps &steps, const Frame &frame) {
     PyObject *tensor = frame.arguments[slot].object;
     wants_gradient = wants_gradient || !is_false(PyObject_GetAttr(tensor, REQUIRES_GRAD));
     if (!is_false(PyObject_Vectorcall(steps.is_neg, &tensor, 1, nullptr))) return false;
+    if (!has_storage(frame.arguments[slot])) return false;
   }
   return !wants_gradient || is_false(PyObject_CallNoArgs(steps.is_grad_enabled));
 }
