@@ -209,6 +209,8 @@ def _run(trace: Trace, arguments: Flattened) -> list[Any]:
     _check(inputs, trace.written)
     if trace.written:
         pytorch.mark_written(inputs[index] for index in trace.written)
+    for index, upload in trace.uploads.items():
+        inputs[index] = upload(inputs[index])
     return trace.program(inputs)
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 import tilewright.builder as build
 from tilewright.builder import Value, shapes
 from tilewright.builder.arranging import expand_key, plan_subscript
@@ -34,10 +36,7 @@ def unpermute(value: Value, index_map: IndexMap) -> Value:
 
 def subscript(value: Value, key: object) -> Value:
     """`value[key]`, as in NumPy, except that the indices cannot be masks."""
-    entries: list[Any] = [
-        build.as_value(entry) if hasattr(entry, "__dlpack__") else entry
-        for entry in expand_key(key, value.ndim)
-    ]
+    entries = expand_key(key, value.ndim)
     picks = {n: e for n, e in enumerate(entries) if isinstance(e, Value) and e.number is None}
     if not picks:
         return _slice(value, tuple(entries))
@@ -47,6 +46,28 @@ def subscript(value: Value, key: object) -> Value:
     places = [n for n, entry in enumerate(written) if not (entry is ... or _is_range(entry))]
     # An ellipsis parts the indices around it, even if it stands for no axis.
     return index(sliced, picks, are_apart=places[-1] - places[0] >= len(places))
+
+
+def traced_key(key: object) -> tuple[Any, ...]:
+    """The entries of a subscript, with a value for each array or list of indices."""
+
+    def traced(entry: Any) -> Any:
+        if isinstance(entry, list | tuple | range):
+            entry = _listed(entry)
+        return build.as_value(entry) if hasattr(entry, "__dlpack__") else entry
+
+    return tuple(map(traced, key if isinstance(key, tuple) else (key,)))
+
+
+def _listed(indices: Sequence[Any]) -> Any:
+    try:
+        array = np.array(indices) if indices else np.empty(0, np.int64)
+        if array.dtype.kind in "biu":
+            return array
+    except (Error, ValueError):
+        pass
+    remedy = "make an array of the indices"
+    raise Error("a list of indices must be a regular one of Python's integers", remedy=remedy)
 
 
 def _is_range(entry: object) -> bool:

@@ -1,5 +1,6 @@
 """Describing, making and re-viewing the arrays of a call, in their own library."""
 
+import ctypes
 import sys
 from collections.abc import Callable, Sequence
 from functools import cache, partial
@@ -8,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from tilewright.backends.cuda.driver import Device, Stream
 from tilewright.core.arrays import Array
 from tilewright.core.errors import Error
 from tilewright.core.sources import ArraySpec
@@ -96,6 +98,20 @@ class Library:
 
         return view
 
+    def upload(self, value: Any) -> Any:
+        """A copy of an array of the host on this library's GPU, with the same strides."""
+        array = describe(value)
+        offsets, span = array.offsets, array.span
+        memory = self.allocator(Layout.packed((len(offsets),), array.dtype))()
+        target = describe(memory)
+        with Device.get(self.device).current():
+            if (stream := Stream(target.stream or 0)).is_capturing():
+                message = "a CUDA graph cannot capture the copy of an array from the host"
+                raise Error(message, remedy="pass the indices as an array on the GPU")
+            if span:
+                stream.write(target.address, ctypes.string_at(span.start, len(span)))
+        return self.viewer(layout_of(array), -offsets.start)(memory)
+
     def conformer(self, layout: Layout) -> Callable[[Any], Any]:
         """Makes sure that an array from elsewhere has `layout`. Those of kernels always do."""
         return lambda array: array
@@ -111,11 +127,14 @@ class Torch(Library):
         return partial(self._torch.empty_strided, layout.shape, layout.strides, **options)
 
     def viewer(self, layout: Layout, offset: int) -> Callable[[Any], Any]:
+        backwards = super().viewer(layout, offset)  # No tensor has negative strides.
         if min(layout.strides, default=0) < 0:
-            return super().viewer(layout, offset)
+            return backwards
         # Unlike `as_strided`, this leaves autograd out of it, and so takes a third of the time.
         reinterpret, (shape, strides, _) = self._torch._C._dynamo.guards._reinterpret_tensor, layout
-        return lambda base: reinterpret(base, shape, strides, offset)
+        return lambda base: (
+            backwards(base) if type(base) is Array else reinterpret(base, shape, strides, offset)
+        )
 
     def conformer(self, layout: Layout) -> Callable[[Any], Any]:
         allocate, shape, strides = self.allocator(layout), layout.shape, layout.strides

@@ -23,7 +23,7 @@ from tilewright.frontend.bodies.dependencies import is_constant
 from tilewright.frontend.bodies.objects import MUTABLE
 from tilewright.fusion import effects, trees
 from tilewright.fusion.inputs import is_unwatched
-from tilewright.fusion.libraries import Library, is_array, signature_of
+from tilewright.fusion.libraries import Library, describe, is_array, signature_of
 from tilewright.fusion.programs import Program
 from tilewright.fusion.reuse import Programs
 from tilewright.fusion.surroundings import Surroundings, leads_to_traced_values
@@ -68,6 +68,8 @@ class Trace(NamedTuple):
     numbers: Sequence[Any]
     """What the program takes last."""
     written: set[int]
+    uploads: dict[int, Callable[[Any], Any]]
+    """By position, what takes an input from the host to the GPU of the others."""
     dependencies: Sequence[Dependency]
     is_reusable: bool
 
@@ -137,9 +139,10 @@ class Recording:
             graph.finish(list(self._outputs))
             if not graph.effect:  # Else it serves just this call, and must not run twice.
                 check_settled(example)
+            portable = graph.portable()
         if graph.effect:
             _log.info("%s is traced again at its next call, since %s", self._name, graph.effect)
-        library = Library.of([*filter(is_array, self._arguments.inputs), *graph.captured])
+        library, uploads = _placed([*self._arguments.inputs, *graph.captured], portable)
         is_again = is_again or bool(changes) or not self._arguments.takes_floats
         program, numbers = programs.of(graph, library, is_again=is_again)
         example.guards |= dict.fromkeys(program.guards)
@@ -154,6 +157,7 @@ class Recording:
             *captured,
             numbers,
             graph.written,
+            uploads,
             dependencies,
             not graph.effect,
         )
@@ -222,6 +226,16 @@ class Recording:
         if can_change and not is_constant(leaf) and not self._before.holds_memory_of(leaf):
             self._graph.note_effect(f"it makes a new {type(leaf).__name__} for its caller")
         return leaf
+
+
+def _placed(inputs: Sequence[Any], portable: set[int]) -> tuple[Library, dict[int, Any]]:
+    """The library of a call, and its `uploads`."""
+    arrays = {n: value for n, value in enumerate(inputs) if is_array(value)}
+    guests = [n for n in portable if describe(arrays[n]).device is None]
+    library = Library.of([value for n, value in arrays.items() if n not in guests])
+    if library.device is None:
+        return Library.of(list(arrays.values())), {}
+    return library, dict.fromkeys(guests, library.upload)
 
 
 def _objects_in(tree: object) -> list[object]:

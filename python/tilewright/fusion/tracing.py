@@ -75,6 +75,7 @@ class FunctionGraph(Graph):
         self._inputs: dict[Value, Input] = {}
         self._captured: dict[int, Value] = {}
         self._lifted: dict[Hashable, tuple[dict[str, Size], Lifted | None]] = {}
+        self._indices: list[ir.Value] = []
         self._overwritten: list[tuple[ir.Value, Sequence[Span]]] = []
 
     @property
@@ -91,6 +92,23 @@ class FunctionGraph(Graph):
     def written(self) -> set[int]:
         """The positions of the graph's arguments that it changes."""
         return {given.argument.arg_number for given in self._inputs.values() if given.is_written}
+
+    def portable(self) -> set[int]:
+        """The positions of the arguments that may be on the host, while others are on a GPU.
+
+        As in PyTorch, those are what indices are made of, and tensors of rank 0.
+        """
+        sources, pending = set[ir.Value](), list(self._indices)
+        while pending:
+            if (value := pending.pop()) not in sources:
+                sources.add(value)
+                pending += getattr(value.owner, "operands", ())
+        return {
+            given.argument.arg_number
+            for value, given in self._inputs.items()
+            if (given.argument in sources or not value.ndim)
+            and not (given.is_written or given.argument in self.results)
+        }
 
     def input(self, name: str, given: Any) -> Value:
         """An argument, which is an array or a float."""
@@ -185,8 +203,8 @@ class FunctionGraph(Graph):
             self._aliases.add(result, operands[0], op)
 
     def subscript(self, value: Value, key: object) -> Value:
-        result = arrays.subscript(value, key)
-        entries = key if isinstance(key, tuple) else (key,)
+        result = arrays.subscript(value, entries := arrays.traced_key(key))
+        self._indices += [e.handle for e in entries if isinstance(e, Value) and not e.is_weak]
         is_scalar = not result.ndim and not any(entry is ... for entry in entries)
         return copy.copy(result) if is_scalar and self._array_type is np.ndarray else result
 
@@ -195,7 +213,7 @@ class FunctionGraph(Graph):
 
     def assign(self, target: Value, key: object, contents: object) -> None:
         """`target[key] = contents`."""
-        view = arrays.subscript(target, key)
+        view = arrays.subscript(target, arrays.traced_key(key))
         if self._aliases.base_of(view) is not self._aliases.base_of(target) or target.is_weak:
             remedy = "choose with tl.where, or use ein.set_at"
             raise Error("only integers and slices can index an assignment", remedy=remedy)

@@ -40,6 +40,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "cuMemFreeAsync": (_P, _P),
     "cuMemcpyDtoDAsync_v2": (_P, _P, c_size_t, _P),
     "cuMemcpyDtoHAsync_v2": (_P, _P, c_size_t, _P),
+    "cuMemcpyHtoDAsync_v2": (_P, _P, c_size_t, _P),
     "cuMemsetD8Async": (_P, c_ubyte, c_size_t, _P),
     "cuStreamIsCapturing": (_P, _P),
     "cuStreamSynchronize": (_P,),
@@ -258,6 +259,10 @@ class Stream:
         call("cuMemcpyDtoHAsync_v2", buffer, source.start, len(source), self.handle)
         self.synchronize()
         return buffer.raw
+
+    def write(self, destination: int, data: bytes) -> None:
+        call("cuMemcpyHtoDAsync_v2", destination, data, len(data), self.handle)
+        self.synchronize()
 
     def clear(self, addresses: range) -> None:
         call("cuMemsetD8Async", addresses.start, 0, len(addresses), self.handle)
