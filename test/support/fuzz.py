@@ -17,13 +17,14 @@ from support import workers
 from support.backends import Gpu, Interpreter
 from support.bodies import Body
 from support.programs import Case
+from support.spellings import Spelling
 
 PATIENCE = 60
 """Seconds for one program, after which it counts as a hang."""
 
 
 def random_case(seed):
-    return (Body if seed % 7 == 6 else Case).random(seed)
+    return {5: Spelling, 6: Body}.get(seed % 7, Case).random(seed)
 
 
 def failure(case, backend):

@@ -11,7 +11,7 @@ from support.arrays import clone
 from tilewright.backends.cuda.backend import Cuda
 from tilewright.backends.interpreter import Program
 from tilewright.backends.interpreter.backend import Interpreter
-from tilewright.compiler.compiler import Compiler
+from tilewright.compiler.compiler import Compiler, Options
 from tilewright.compiler.launches import GuardFailed
 from tilewright.compiler.specialization import Specialization
 from tilewright.core.dtypes import as_dtype
@@ -56,6 +56,18 @@ def stages(text, reparses=True):
                 module = ir.Module.parse(text) if reparses else module
                 found.append((stage.name, Program(module)))
     return found
+
+
+def passes_over(axis, kernel, *arguments):
+    """How many loops walk a whole axis, without the time that a cubin takes."""
+    text, _ = kernel._specialize(*arguments)
+    with mlir_context():
+        remarks = Compiler(Interpreter(Cuda()), Options(until="tile-tiling")).lower(
+            ir.Module.parse(text)
+        )
+    return sum(
+        int(r.message.split()[3]) for r in remarks if r.message.startswith(f"axis {axis} takes ")
+    )
 
 
 def check_every_pass(text, arguments, reparses=True):

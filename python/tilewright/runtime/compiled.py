@@ -1,6 +1,8 @@
 """What `kernel.compile` gives."""
 
+from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import astuple
 from functools import cached_property
 from typing import Any
 
@@ -8,14 +10,15 @@ from tilewright.backends.cuda.code import CudaCode
 from tilewright.compiler.variants import Variant
 from tilewright.core.errors import Error
 from tilewright.core.timings import Timings
+from tilewright.passes.remarks import Remark
 from tilewright.tuning.choices import as_options
 
 
 class CompiledKernel:
     """One variant of a kernel. With several grids, the figures are those of the most demanding."""
 
-    def __init__(self, variant: Variant) -> None:
-        self._variant = variant
+    def __init__(self, variant: Variant, sizes: Mapping[str, int]) -> None:
+        self._variant, self._sizes = variant, sizes
         self._binaries = list(CudaCode.of(variant.build()).binaries.values())
 
     def __repr__(self) -> str:
@@ -72,6 +75,33 @@ class CompiledKernel:
         """The IR in order: the source, then after each pass, then ttir, ttgir, llir and ptx."""
         names = self._binaries[0].stages if self._binaries else ()
         return self._variant.stages() | {name: self._device_stage(name) for name in names}
+
+    @cached_property
+    def remarks(self) -> tuple[Remark, ...]:
+        """What the compiler did and why, for the sizes that were given."""
+        remarks = self._variant.compilation.remarks
+        needs_lengths = any(remark.repeats for remark in remarks)
+        lengths = self._variant.kernel.profile.lengths(self._sizes) if needs_lengths else {}
+        found = [remark.for_lengths(lengths) for remark in remarks]
+        if self.spills:
+            message = f"each thread spills {self.spills} bytes: the tiles outgrow its registers"
+            found.append(Remark("ptxas", message, remarks[0].spans[-1:] if remarks else ()))
+        return tuple(dict.fromkeys(filter(None, found)))
+
+    def explain(self) -> str:
+        """The config, the resources and the remarks, under the lines that they are about."""
+        spills = f"{self.spills} bytes of spills" if self.spills else "no spills"
+        lines = [
+            f"{self._variant.kernel.signature.name} for {self.target}: {self.config}",
+            f"{self.registers} registers, {spills}, {self.shared_memory} bytes of shared memory",
+        ]
+        places = defaultdict(list)
+        for remark in self.remarks:
+            places[remark.spans[:1]].append(f"  - {remark.message}")
+        for spans in sorted(places, key=lambda spans: [astuple(span)[:3] for span in spans]):
+            header = [line for span in spans for line in (str(span), *span.excerpt())]
+            lines += ["", *header, *places[spans]]
+        return "\n".join(lines)
 
     def _device_stage(self, name: str) -> str:
         return "\n".join(binary.stages[name] for binary in self._binaries)

@@ -106,7 +106,7 @@ class Kernel(_launcher.Launcher):
         with for_the_user():
             call = self._example(Passed.of(args, kwargs))
             tuner = tuner_for(call, self._choices, target)
-            return CompiledKernel(tuner.pick(Candidate.compile).variant)
+            return CompiledKernel(tuner.pick(Candidate.compile).variant, call.sizes)
 
     def export(
         self,

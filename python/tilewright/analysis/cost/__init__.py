@@ -10,6 +10,7 @@ from tilewright.analysis.cost.model import LAUNCH
 from tilewright.analysis.cost.search import MAX_CONFIGS, Search, Space
 from tilewright.analysis.cost.workload import Workload
 from tilewright.analysis.symbols import Symbols
+from tilewright.core import symbolic
 from tilewright.core.errors import Error
 from tilewright.core.mlir import func
 from tilewright.core.targets import Target
@@ -69,6 +70,13 @@ class Profile:
             if is_valid and again.cycles.min() <= best + LAUNCH:
                 return list(dict.fromkeys([shared, *configs]))
         return configs
+
+    def lengths(self, sizes: Mapping[str, int]) -> dict[str, int]:
+        """Of the whole axes, given `sizes` as for `configs`. A jagged axis has its mean."""
+        known = {name: size for label, size in sizes.items() for name in (label, f"${label}")}
+        axes = self._space.axes
+        found = {a: symbolic.substitute(axes[a].expected_size, known) for a in axes}
+        return {label: size for label, size in found.items() if isinstance(size, int)}
 
     def complete(self, pinned: Config, target: Target) -> Config:
         """`pinned`, with what it leaves open chosen for large sizes, which need no split."""

@@ -16,6 +16,13 @@ from tilewright.passes.folding.signs import Signs
 from tilewright.passes.folding.softmax import Softmax
 from tilewright.passes.folding.ties import fold_ties
 from tilewright.passes.programs import separate_host
+from tilewright.passes.remarks import name_of, remark
+
+_METHODS = {
+    Weighted: "as an online softmax",
+    Tied: "by starting again at each new extremum",
+    Centered: "by moving its sums to the mean so far",
+}
 
 
 class FormFolds(Pass, name="tile-form-folds"):
@@ -24,21 +31,38 @@ class FormFolds(Pass, name="tile-form-folds"):
     Axes that the kernel's `tile.config` lets fit one tile stay as they are written.
     """
 
+    def _has_work(self, module: ir.Operation) -> bool:
+        kinds = tile.ReduceOp, tile.DotOp, tile.ReduceWithOp, tile.FoldOp
+        return any(map(ended_axis, (op for k in kinds for op in ir.get_ops_of_type(module, k))))
+
     def run_on_kernel(self, kernel: func.FuncOp) -> None:
-        _allow_reciprocals(kernel)
-        if not Passes(kernel).dependents:
+        hoped = Passes(kernel)
+        _allow_reciprocals(kernel, hoped)
+        if not (hoped.dependents or hoped.later):
             return
         axes, config = whole_axes(kernel, symbols := Symbols(kernel)), tile.Config.of(kernel)
-        streamed = {
-            a for a, axis in axes.items() if axis.is_streamed(config) and not axis.why_whole
-        }
+        streamed = {a for a in axes if axes[a].is_streamed(config) and not axes[a].why_whole}
         if not streamed:
             return
         has_gaps, signs = has_overhang_of_its_own(kernel, symbols), Signs(kernel)
         separate_host(kernel)
         for program in programs_of(kernel):
-            _fold(Passes(program, streamed, signs), signs, has_gaps)
+            _explain(passes := Passes(program, streamed, signs), streamed)
+            _fold(passes, signs, has_gaps)
         rewriting.remove_dead_code(kernel)
+
+
+def _explain(passes: Passes, streamed: set[str]) -> None:
+    for found in passes.dependents:
+        op = found.reduction.op
+        shares = f"this {name_of(op)} shares an earlier pass over {ended_axis(op)}"
+        remark(op, f"{shares}, {_METHODS[type(found)]}")
+    for op, label, count, why in passes.later:
+        if label in streamed:
+            waits = f"this {name_of(op)} needs an earlier result"
+            remark(op, f"{waits}, so it takes pass {count} over {label}")
+            if why and isinstance(why.op, ir.OpView):
+                remark(why.op, f"this {name_of(why.op)} keeps two passes apart: {why.reason}")
 
 
 def _fold(passes: Passes, signs: Signs, has_gaps: bool) -> None:
@@ -75,15 +99,13 @@ def _size(label: str, user: ir.OpView) -> ir.Value:
     return next(op.size for op in declarations if op.label.value == label)
 
 
-def _allow_reciprocals(kernel: func.FuncOp) -> None:
+def _allow_reciprocals(kernel: func.FuncOp, passes: Passes) -> None:
     """Mark each division by the sum of a softmax, which is at least 1 and so has a reciprocal."""
-    if not (divisions := rewriting.walk(kernel, arith.DivFOp)):
-        return
     totals = {
         found.reduction.op.result
-        for found in Passes(kernel).dependents
-        if isinstance(found, Weighted) and found.peaks_at_one and not found.product
+        for found in passes.dependents
+        if isinstance(found, Weighted) and found.peaks_at_one and found.slope and not found.product
     }
-    for op in divisions:
+    for op in rewriting.walk(kernel, arith.DivFOp) if totals else ():
         if unmoved(op.rhs) in totals:
             fastmath.allow(op, "arcp")

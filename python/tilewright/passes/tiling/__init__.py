@@ -20,6 +20,7 @@ from tilewright.ir.constants import constant
 from tilewright.ir.locations import error_at
 from tilewright.passes.base import Pass
 from tilewright.passes.programs import separate_host
+from tilewright.passes.remarks import remark
 from tilewright.passes.tiling.cutting import Cutter
 from tilewright.passes.tiling.splitting import split
 from tilewright.passes.tiling.spreading import spread_rows
@@ -69,6 +70,7 @@ class Tiling(Pass, name="tile-tiling"):
         for op in rewriting.walk(kernel, tile.BlockSizeOp):
             with rewriting.before(op):
                 rewriting.replace(op, [constant(op.size.type, config.tiles[op.label.value])])
+        named = [label for label, axis in axes.items() if not axis.is_fixed]
         separate_host(kernel)
         for op in rewriting.walk(kernel, tile.FoldOp)[::-1]:
             if op.label.value not in streamed:
@@ -81,7 +83,11 @@ class Tiling(Pass, name="tile-tiling"):
             rewriting.remove_dead_code(kernel)
         turns = spread_rows(kernel, axes, tiles, config.resident)
         cutter = Cutter(kernel, axes, tiles, config, must_turn)
-        Tiler(cutter, share, turns).tile_block(kernel.entry_block, {})
+        declared = {op.label.value: op.location for op in rewriting.walk(kernel, tile.AxisOp)}
+        (tiler := Tiler(cutter, share, turns)).tile_block(kernel.entry_block, {})
+        for label in named:
+            remark(declared[label], f"axis {label} {_role(label, tiler)}")
+        cutter.ledger.report()
         rewriting.erase(cutter.obsolete)
         rewriting.remove_dead_code(kernel)
         kernel.attributes["tile.config"] = config.to_attribute()
@@ -107,6 +113,19 @@ class Tiling(Pass, name="tile-tiling"):
             whole = [label for label in axes if must_fit(axes[label]) and label not in resident]
             return dataclasses.replace(config, resident=(*resident, *whole))
         return Profile.of(kernel).complete(pinned, tile.target_of(kernel))
+
+
+def _role(label: str, tiler: Tiler) -> str:
+    cutter, loops = tiler.cutter, tiler.streamer.loops[label]
+    size, why_whole = cutter.tiles[label], cutter.axes[label].why_whole
+    if label in cutter.parallel:
+        return f"is spread over the grid, in tiles of {size}"
+    if label not in cutter.streamed:
+        return f"fits one tile of {size}" + (f", as it must: {why_whole[0]}" if why_whole else "")
+    role = f"takes {loops} pass{'es' * (loops != 1)}, in tiles of {size}"
+    if tiler.share and tiler.share.label == label:
+        return f"{role}, split among {tiler.share.count} programs"
+    return role
 
 
 def _tile_size(axis: Axis, config: tile.Config, may_overhang: bool) -> int:

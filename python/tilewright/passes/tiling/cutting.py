@@ -16,6 +16,7 @@ from tilewright.ir.declare import create
 from tilewright.ir.locations import error_at
 from tilewright.ir.types import Extent, shape_of, with_shape
 from tilewright.passes.emitter import Emitter, Memo
+from tilewright.passes.tiling.repeats import Ledger
 
 Values = list[ir.Value]
 
@@ -42,6 +43,7 @@ class Cutter:
         self.sizes: dict[str, Size] = {}
         """Of the axes that are declared so far."""
         self.obsolete: list[ir.OpView] = []
+        self.ledger = Ledger(rewriting.walk(kernel), tiles, self.streamed)
         self._memo: Memo = {}
         makers = rewriting.walk(kernel, tile.IotaOp | tile.BroadcastOp | tile.FillOp)
         self._to_cut = {op.tile: made for op in makers if (made := self._axes_to_cut(op))}
@@ -63,6 +65,7 @@ class Cutter:
 
     def retile(self, op: ir.OpView, original: ir.OpView, at: Mapping[str, Size]) -> Values:
         """Make `op` work on tiles, and give what now stands for its results."""
+        self.ledger.note(original, at)
         for result, whole in zip(op.results, original.results, strict=True):
             self.retype(result, self.shapes[whole], op)
         match op:

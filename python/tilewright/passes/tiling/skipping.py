@@ -29,8 +29,8 @@ def idle_inputs(op: ir.OpView) -> list[Idle]:
 
 def skip_idle_turns(
     loop: scf.ForOp, members: Sequence[Sequence[Idle]], cutter: Cutter, axis: str
-) -> None:
-    """Narrow `loop` to the turns in which some member gets anything but its identity."""
+) -> bool:
+    """Narrow `loop` to the turns in which some member gets anything but its identity, if it can."""
     symbols = cutter.symbols
     start, stop = symbols.size(loop.lowerBound), symbols.size(loop.upperBound)
     starts, stops = [], []
@@ -47,6 +47,7 @@ def skip_idle_turns(
         end = symbolic.maximum(end, first + 1)
     for position, bound in enumerate((first, end)):
         loop.operands[position] = cutter.emitter(loop).scalar(bound)
+    return (first, end) != (start, stop)
 
 
 def _tests_to_pass(value: ir.Value, identity: float) -> Iterator[tuple[arith.CmpIOp, bool]]:

@@ -1,5 +1,6 @@
 """Loops over streamed axes, and the copies of waiting ops inside them."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -12,6 +13,7 @@ from tilewright.core.symbolic import Size
 from tilewright.ir import building, rewriting, tile
 from tilewright.ir.building import apply, broadcast
 from tilewright.ir.types import element_of, integer, shape_of, with_element
+from tilewright.passes.remarks import remark
 from tilewright.passes.tiling.cutting import Cutter, Values
 from tilewright.passes.tiling.skipping import idle_inputs, skip_idle_turns
 
@@ -52,7 +54,8 @@ class Streamer:
         self.cutter = cutter
         self.shares: dict[str, tuple[Size, int]] = {}
         """For an axis that programs share: this program's number, and how many there are."""
-        self._walked: set[str] = set()
+        self.loops = Counter[str]()
+        """How many walk each axis."""
 
     def perform(self, op: ir.OpView, scope: Scope) -> None:
         """Emit an op that has an effect, for every tile."""
@@ -61,7 +64,7 @@ class Streamer:
             is_free = isinstance(op, tile.StoreOp) and keeps_elements_in_lanes(
                 self.cutter.symbols, op
             )
-            with self._loop(pending[0], scope, is_free and pending[0] in self._walked) as inner:
+            with self._loop(pending[0], scope, is_free and pending[0] in self.loops) as inner:
                 self.perform(op, inner)
         else:
             self._clone(op, [self._value(operand, scope) for operand in op.operands], scope)
@@ -79,7 +82,8 @@ class Streamer:
                     [(self._value(value, inner), number) for value, number in idle_inputs(op)]
                     for op in members
                 ]
-                skip_idle_turns(inner.loop, idle, self.cutter, axis)
+                if skip_idle_turns(inner.loop, idle, self.cutter, axis):
+                    remark(members[0], f"the loop leaves out the tiles of {axis} that are masked")
             start, stop = map(self.cutter.symbols.size, list(inner.loop.operands)[:2])
         results = []
         for op, own in zip(members, variables, strict=True):
@@ -190,7 +194,7 @@ class Streamer:
         turn = cutter.symbols.size(loop.induction_variable)
         scanned = cutter.axes[axis].is_reversed
         at = count - 1 - turn if (backwards if scanned is None else scanned) else turn
-        self._walked.add(axis)
+        self.loops[axis] += 1
         inner = Scope(rewriting.terminator(loop.body), {**scope.positions, axis: at}, axis, scope)
         scope.anchor = loop
         yield inner

@@ -7,6 +7,7 @@ from tilewright.ir import rewriting, tile
 from tilewright.ir.types import integer, shape_of, with_element
 from tilewright.passes.base import Pass, expect_masked
 from tilewright.passes.emitter import Emitter, Memo
+from tilewright.passes.remarks import name_of, remark
 from tilewright.passes.views import bulk
 
 
@@ -28,18 +29,35 @@ class LowerViews(Pass, name="tile-lower-views"):
         )
         ops = rewriting.walk(kernel, tile.AccessOp | tile.SizeOp)
         ops = [op for op in ops if isinstance(op.operands[0].type, tile.ViewType)]
-        candidates = bulk.candidates(kernel, Symbols(kernel), wanted)
-        for op in ops:
+        obstacles = bulk.obstacles(kernel, Symbols(kernel), wanted)
+        # An op's hash changes with its operands, which lowering an earlier one may replace.
+        wishes = [(op in obstacles, obstacles.get(op)) for op in ops]
+        if not obstacles:
+            remark(kernel, "no TMA: no load goes straight into a dot")
+        for op, (is_wanted, obstacle) in zip(ops, wishes, strict=True):
             if isinstance(op, tile.AccessOp):
                 emit = Emitter(symbols, memo, op, shape_of(op.tile.type))
                 access = symbols.access(op)
-                if not (op in candidates and bulk.lower(op, access, emit)):
+                if not (is_wanted and _lower_to_tma(op, access, emit, obstacle)):
                     _lower_to_pointer(op, access, emit)
                 obsolete.append(op)
             elif not isinstance(op.view.owner, ir.Block):
                 rewriting.replace(op, [Emitter(symbols, memo, op).scalar(symbols.size(op.size))])
         rewriting.erase(obsolete)
         rewriting.remove_dead_code(kernel)
+
+
+def _lower_to_tma(op: tile.AccessOp, access: Access, emit: Emitter, obstacle: str | None) -> bool:
+    what = f"this {name_of(op)}"
+    try:
+        if obstacle:
+            raise bulk.Unfit(obstacle)
+        bulk.lower(op, access, emit)
+    except bulk.Unfit as reason:
+        remark(op, f"{what} does not use TMA: {reason}")
+        return False
+    remark(op, f"{what} uses TMA")
+    return True
 
 
 def _lower_to_pointer(op: tile.AccessOp, access: Access, emit: Emitter) -> None:

@@ -23,11 +23,21 @@ from tilewright.passes.emitter import Emitter
 MIN_EDGE, MAX_EDGE = 8, 256
 
 
-def candidates(kernel: func.FuncOp, symbols: Symbols, wanted: bool | None) -> list[tile.AccessOp]:
-    """The accesses to try. Bulk copies are asynchronous, so their arrays must need no order."""
-    is_possible = tile.target_of(kernel).has_bulk_copies and tile.SMALL_INDICES in kernel.attributes
-    found = []
-    for grid in rewriting.walk(kernel, tile.GridOp) if is_possible and wanted is not False else ():
+class Unfit(Exception):  # noqa: N818  (It is a finding, not a fault.)
+    """Why TMA does not make an access."""
+
+
+def obstacles(
+    kernel: func.FuncOp, symbols: Symbols, wanted: bool | None
+) -> dict[tile.AccessOp, str | None]:
+    """The accesses at which TMA is wanted or would pay, each with what rules it out beforehand."""
+    target, found = tile.target_of(kernel), {}
+    everywhere = _first_failed(
+        (wanted is not False, "the config turns it off"),
+        (target.has_bulk_copies, f"{target.name} has none"),
+        (tile.SMALL_INDICES in kernel.attributes, "the sizes need 64-bit indices"),
+    )
+    for grid in rewriting.walk(kernel, tile.GridOp):
         ops = rewriting.walk(grid, tile.AccessOp)
         ops = [op for op in ops if isinstance(op.array.type, tile.ViewType)]
         uses = Counter(map(accesses.array_of, ops))
@@ -41,21 +51,30 @@ def candidates(kernel: func.FuncOp, symbols: Symbols, wanted: bool | None) -> li
                 is_safe = is_alone and accesses.keeps_elements_in_lanes(symbols, op)
                 # Triton would stage a bare accumulator before it frees the buffers of its loop.
                 pays = has_dot and not isinstance(op.tile.owner, scf.ForOp)
-            if is_safe and (wanted or pays):
-                found.append(op)
+            if wanted or pays:
+                unsafe = "it is asynchronous, and the accesses to this array must keep their order"
+                found[op] = everywhere or _first_failed((is_safe, unsafe))
     return found
 
 
-def lower(op: tile.AccessOp, access: Access, emit: Emitter) -> bool:
-    """Emit a bulk copy for `op`, if one can do exactly what it does."""
+def _first_failed(*conditions: tuple[object, str]) -> str | None:
+    return next((reason for holds, reason in conditions if not holds), None)
+
+
+def _require(*conditions: tuple[object, str]) -> None:
+    if reason := _first_failed(*conditions):
+        raise Unfit(reason)
+
+
+def lower(op: tile.AccessOp, access: Access, emit: Emitter) -> None:
+    """Emit a bulk copy for `op`. Raises `Unfit` unless one can do exactly what it does."""
+    _require_plain(op, emit)
     walked = _walked_axes(access, emit)
-    if walked is None or not _is_plain(op, emit):
-        return False
     order = _box_order(access, walked, emit.shape)
     corner = [emit.symbols.split(at)[0] for at in access.coordinates]
     checks = _checks_left(access, emit)
-    if order is None or checks is None or not _is_aligned(op, access, corner, order[-1], emit):
-        return False
+    is_aligned = _is_aligned(op, access, corner, order[-1], emit)
+    _require((is_aligned, f"the tile's rows may not start and end at {VECTOR_BYTES} bytes"))
     if op.mask is not None:
         checks.append(emit.compact(op.mask))
     box = [emit.shape[walked[axis]] if axis in walked else 1 for axis in order]
@@ -74,32 +93,35 @@ def lower(op: tile.AccessOp, access: Access, emit: Emitter) -> bool:
             value = _reshaped(op.tile, [emit.shape[axis] for axis in sorted(lanes)])
             value = _transposed(value, [*map(sorted(lanes).index, lanes)])
             create(tile.BulkStoreOp, [], [descriptor, value, *coordinates])
-    return True
 
 
-def _is_plain(op: tile.AccessOp, emit: Emitter) -> bool:
+def _require_plain(op: tile.AccessOp, emit: Emitter) -> None:
     other = op.other if isinstance(op, tile.LoadOp) else None
-    return (
-        not op.indices
-        and element_of(op.tile.type) != integer(1)
-        and not accesses.has_hint(op)
-        and (other is None or repr(constant_value(other)) in ("0", "0.0"))
-        and (op.mask is None or not emit.compact(op.mask).axes)
+    _require(
+        (not op.indices, "it is indexed by a tile"),
+        (element_of(op.tile.type) != integer(1), "it holds bools"),
+        (not accesses.has_hint(op), "it has a cache hint"),
+        (
+            other is None or repr(constant_value(other)) in ("0", "0.0"),
+            "it fills with other than 0",
+        ),
+        (op.mask is None or not emit.compact(op.mask).axes, "it has a mask of its own"),
     )
 
 
-def _walked_axes(access: Access, emit: Emitter) -> dict[int, int] | None:
-    """The tile's axis for each axis of the array that it walks, if the tile is a box."""
+def _walked_axes(access: Access, emit: Emitter) -> dict[int, int]:
+    """The tile's axis for each axis of the array that it walks. The tile must be a box."""
     lanes = {emit.symbols.lane(a, size): a for a, size in enumerate(emit.shape) if size > 1}
     moves = [emit.symbols.split(at)[1] for at in access.coordinates]
-    if len(lanes) < 2 or Counter(move for move in moves if move != 0) != Counter(lanes.keys()):
-        return None
+    is_box = Counter(move for move in moves if move != 0) == Counter(lanes.keys())
+    _require(
+        (len(lanes) > 1, "the tile is a single row"),
+        (is_box, "the tile is no box of neighbouring elements"),
+    )
     return {axis: lanes[move] for axis, move in enumerate(moves) if move != 0}
 
 
-def _box_order(
-    access: Access, walked: dict[int, int], shape: tuple[int, ...]
-) -> tuple[int, ...] | None:
+def _box_order(access: Access, walked: dict[int, int], shape: tuple[int, ...]) -> tuple[int, ...]:
     """The array's axes, with those that the tile walks last and the contiguous one at the end."""
     facts, itemsize = tile.ArrayFacts.of(access.array), access.array.type.dtype.itemsize
     axes = range(len(access.coordinates))
@@ -107,19 +129,23 @@ def _box_order(
         sorted(axes, key=lambda a: (a in walked, facts.strides[a] == 1, walked.get(a, a)))
     )
     *outer, inner = order
-    is_legal = (
-        len(order) <= MAX_BULK_RANK
-        and facts.alignment % VECTOR_BYTES == 0
-        and facts.strides[inner] == 1
-        and all(facts.stride_multiples[axis] * itemsize % VECTOR_BYTES == 0 for axis in outer)
-        and all(MIN_EDGE <= shape[axis] <= MAX_EDGE for axis in walked.values())
-        and shape[walked[inner]] * itemsize >= VECTOR_BYTES
+    steps = (facts.stride_multiples[axis] * itemsize for axis in outer)
+    is_aligned = all(bytes % VECTOR_BYTES == 0 for bytes in (facts.alignment, *steps))
+    _require(
+        (len(order) <= MAX_BULK_RANK, f"the array has more than {MAX_BULK_RANK} axes"),
+        (facts.strides[inner] == 1, "the tile walks no axis whose stride is 1"),
+        (is_aligned, f"the array's address or a stride is no multiple of {VECTOR_BYTES} bytes"),
+        (
+            all(MIN_EDGE <= shape[axis] <= MAX_EDGE for axis in walked.values()),
+            f"an edge of the tile is not from {MIN_EDGE} to {MAX_EDGE} long",
+        ),
+        (shape[walked[inner]] * itemsize >= VECTOR_BYTES, "the tile's rows are too short"),
     )
-    return order if is_legal else None
+    return order
 
 
-def _checks_left(access: Access, emit: Emitter) -> list[Lanes] | None:
-    """The scalar checks that remain, if the array's own bounds cover all the others."""
+def _checks_left(access: Access, emit: Emitter) -> list[Lanes]:
+    """The scalar checks that remain. The array's own bounds must cover all the others."""
     symbols, checks = emit.symbols, []
     edges = list(zip(access.coordinates, access.layout.source_shape, strict=True))
 
@@ -133,8 +159,7 @@ def _checks_left(access: Access, emit: Emitter) -> list[Lanes] | None:
     for bound in access.bounds:
         if is_covered(bound):
             continue
-        if symbols.axes(bound.index):
-            return None
+        _require((not symbols.axes(bound.index), "its view ends before the array does"))
         checks += emit.inside(bound)
     return checks
 
