@@ -153,6 +153,21 @@ def test_ops_in_a_fused_function(example, backend, rng):
     np.testing.assert_allclose(variance, x.var(1), rtol=1e-4)
 
 
+def test_a_fused_op_may_slice_and_leaves_its_operand_alone(backend, rng):
+    class Steps(AxisOp):
+        def expand(self, x):
+            x += 1
+            return x[1:] / x[:-1]
+
+    function = tw.fuse(lambda x: (Steps()(x, axis=0), Steps()(x[0])))
+    for shape in ((5, 3, 4), (7, 1, 6)):
+        x = rows(rng, *shape)
+        columns, first = backend.call(function, given := x.copy())
+        np.testing.assert_allclose(columns, (x[1:] + 1) / (x[:-1] + 1), rtol=1e-6)
+        np.testing.assert_allclose(first, (x[0, :, 1:] + 1) / (x[0, :, :-1] + 1), rtol=1e-6)
+        np.testing.assert_array_equal(given, x)
+
+
 def test_the_source_shows_the_op_and_stands_alone(example, rng, tmp_path):
     @tw.kernel("m [n] -> m")
     def kernel(x):
@@ -260,7 +275,7 @@ MISTAKES = {
     "vjp gives 2 values for 1": lambda: with_members(
         Rounded, vjp=lambda self, dy, y, x: (dy, dy)
     )(),
-    "computes 1 where its `evaluate` gives 2": lambda: with_members(Rounded, evaluate=np.ceil)(),
+    "computes 1.0 where its `evaluate` gives 2": lambda: with_members(Rounded, evaluate=np.ceil)(),
     "evaluate failed: TypeError": lambda: with_members(Rounded, evaluate=lambda self: 0)(),
     "evaluate gives results of shapes": lambda: with_members(Rounded, evaluate=lambda self, x: 1)(),
     "reduce each run": lambda: stepping(lambda self, total, x: total + x),

@@ -3,6 +3,7 @@
 import dataclasses
 import difflib
 from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Self, dataclass_transform
@@ -89,7 +90,8 @@ class Op:
         """The members do not see the first `batch` axes, which so are sure to be parallel."""
         tracer, fields = build.current(), self._fields()
         if tracer.is_graph:  # `tile-fuse` may put the ops of one expansion in several kernels.
-            return self._batched(self._compute, batch, *operands)
+            # As with tiles, neither `+=` in a member nor a write to a result reaches an operand.
+            return [*map(copy, self._batched(self._compute, batch, *map(copy, operands)))]
         body = Region(partial(self._batched, self._compute, batch), operands)
         regions = [body]
         if hasattr(self, "vjp"):

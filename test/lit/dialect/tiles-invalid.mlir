@@ -244,3 +244,29 @@ func.func @stray_yield(%a: f32) {
   // expected-error @+1 {{must end a combiner's body}}
   "tile.yield"(%a) {operandSegmentSizes = array<i32: 1, 0, 0, 0, 0, 0, 0, 0>} : (f32) -> ()
 }
+
+// -----
+
+func.func @custom_batch(%x: tensor<4xf32>) {
+  // expected-error @+1 {{needs 2 leading axes that all values share}}
+  %y = "tile.custom"(%x) ({
+  ^bb0(%a: tensor<4xf32>):
+    %square = arith.mulf %a, %a : tensor<4xf32>
+    "tile.yield"(%square) {operandSegmentSizes = array<i32: 1, 0, 0, 0, 0, 0, 0, 0>} : (tensor<4xf32>) -> ()
+  }, {}) {kind = "Square", batch = 2, operandSegmentSizes = array<i32: 1, 0, 0, 0, 0, 0, 0, 0>, resultSegmentSizes = array<i32: 1, 0, 0, 0, 0, 0, 0, 0>}
+      : (tensor<4xf32>) -> tensor<4xf32>
+  return
+}
+
+// -----
+
+func.func @custom_body(%x: tensor<4xf32>) {
+  // expected-error @+1 {{needs `body` to take tensor<4xf32>}}
+  %y = "tile.custom"(%x) ({
+  ^bb0(%a: f32):
+    %square = arith.mulf %a, %a : f32
+    "tile.yield"(%square) {operandSegmentSizes = array<i32: 1, 0, 0, 0, 0, 0, 0, 0>} : (f32) -> ()
+  }, {}) {kind = "Square", batch = 1, operandSegmentSizes = array<i32: 1, 0, 0, 0, 0, 0, 0, 0>, resultSegmentSizes = array<i32: 1, 0, 0, 0, 0, 0, 0, 0>}
+      : (tensor<4xf32>) -> tensor<4xf32>
+  return
+}

@@ -75,3 +75,29 @@ func.func @debugging(%x: tensor<8xi32>, %ok: i1) {
   "tile.assert"(%ok) {message = "not ok"} : (i1) -> ()
   return
 }
+
+// CHECK-LABEL: func.func @regions
+func.func @regions(%x: tensor<4xf32>, %zero: f32, %row: tensor<?xf32, ["n"]>) {
+  // CHECK: "tile.custom"
+  // CHECK: batch = 1 : i64, kind = "Square"
+  %y = "tile.custom"(%x) ({
+  ^bb0(%a: tensor<4xf32>):
+    %square = arith.mulf %a, %a : tensor<4xf32>
+    "tile.yield"(%square) {operandSegmentSizes = array<i32: 1, 0, 0, 0, 0, 0, 0, 0>} : (tensor<4xf32>) -> ()
+  }, {}) {kind = "Square", batch = 1, operandSegmentSizes = array<i32: 1, 0, 0, 0, 0, 0, 0, 0>, resultSegmentSizes = array<i32: 1, 0, 0, 0, 0, 0, 0, 0>}
+      : (tensor<4xf32>) -> tensor<4xf32>
+  // CHECK: "tile.fold"
+  // CHECK: label = "n"
+  %sum = "tile.fold"(%zero, %row) ({
+  ^bb0(%total: f32, %run: tensor<?xf32, ["n"]>):
+    %part = "tile.reduce"(%run) {combiner = "addf", axis = 0} : (tensor<?xf32, ["n"]>) -> f32
+    %next = arith.addf %total, %part : f32
+    "tile.yield"(%next) {operandSegmentSizes = array<i32: 1, 0, 0, 0, 0, 0, 0, 0>} : (f32) -> ()
+  }, {
+  ^bb0(%totals: tensor<?xf32, ["n"]>):
+    %all = "tile.reduce"(%totals) {combiner = "addf", axis = 0} : (tensor<?xf32, ["n"]>) -> f32
+    "tile.yield"(%all) {operandSegmentSizes = array<i32: 1, 0, 0, 0, 0, 0, 0, 0>} : (f32) -> ()
+  }) {label = "n", operandSegmentSizes = array<i32: 1, 1, 0, 0, 0, 0, 0, 0>, resultSegmentSizes = array<i32: 1, 0, 0, 0, 0, 0, 0, 0>}
+      : (f32, tensor<?xf32, ["n"]>) -> f32
+  return
+}

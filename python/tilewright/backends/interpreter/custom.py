@@ -79,5 +79,5 @@ def _compare(name: str, found: Any, wanted: Any, tolerance: float) -> None:
         scale = np.abs(wanted[np.isfinite(wanted)]).max(initial=1)
         agrees = np.isclose(found, wanted, tolerance, tolerance * scale, equal_nan=True)
     if not agrees.all():
-        message = f"{name} computes {found[~agrees][0]:g} where its `evaluate` gives "
-        raise Error(message + f"{wanted[~agrees][0]:g}", remedy="mend the one that is wrong")
+        message = f"{name} computes {found[~agrees][0]} where its `evaluate` gives "
+        raise Error(message + f"{wanted[~agrees][0]}", remedy="mend the one that is wrong")

@@ -12,6 +12,7 @@ from tilewright import builder as build
 from tilewright.builder import Value, shapes
 from tilewright.builder.values import Sizes
 from tilewright.core.errors import Span
+from tilewright.core.indexing import row_major
 from tilewright.core.mlir import ir, scf
 from tilewright.ir import tile
 from tilewright.ir.attributes import to_attribute
@@ -109,7 +110,9 @@ class Batch:
         elif _passes_values_on(op):
             if self._axes_of(list(op.operands)[: len(op.operands) - len(_joins(op))]):
                 raise Unbatchable  # The turns of a loop differ from one position to the next.
-        elif isinstance(op.parent.opview, tile.CustomCombinerOp) or batched(op, 1) is None:
+        elif isinstance(op.parent.opview, tile.CustomCombinerOp) or (
+            batched(op, 1) is None and not isinstance(op, tile.RestrideOp)
+        ):
             raise Unbatchable
 
     def _rewrite(self, op: ir.OpView) -> None:
@@ -124,7 +127,10 @@ class Batch:
             op.operands[position] = self._lifted(op.operands[position], own)
         for name, value in (batched(op, len(axes)) or {}).items():
             op.attributes[name] = to_attribute(value)
-        if isinstance(op, tile.DotOp):
+        if isinstance(op, tile.RestrideOp):  # Its strides depend on the sizes of the new axes.
+            outer = row_major(tile.array_shape(op.source.type))[: len(axes)]
+            op.attributes["strides"] = to_attribute([*outer, *op.strides])
+        elif isinstance(op, tile.DotOp):
             self._axes[_stack_rows(op)] = axes
 
     def _lifted(self, value: ir.Value, axes: frozenset[int]) -> ir.Value:
