@@ -148,7 +148,7 @@ def _writes(op: ir.OpView) -> bool:
 def _can_repeat(op: ir.OpView, symbols: Symbols) -> bool:
     """Whether several programs may run `op`, and its overhang follows from the sizes alone."""
     makes_overhang = any(_makes_overhang(inner, symbols) for inner in (op, *walk(op)))
-    return (is_removable(op) or is_host_op(op)) and not makes_overhang
+    return (is_removable(op) or runs_on_host(op)) and not makes_overhang
 
 
 def has_overhang_of_its_own(kernel: func.FuncOp, symbols: Symbols) -> bool:
@@ -207,16 +207,11 @@ def is_launch_invariant(value: ir.Value, kernel: func.FuncOp) -> bool:
         if isinstance(owner, ir.Block):
             if owner.owner != kernel:
                 return False
-        elif not is_host_op(owner) or not is_on_host(owner.results[0]):
+        elif not runs_on_host(owner) or not is_on_host(owner.results[0]):
             return False
         else:
             pending += owner.operands
     return True
-
-
-def is_host_op(op: ir.OpView) -> bool:
-    """Whether the host can run `op`, given its operands."""
-    return runs_on_host(op)
 
 
 def _restrict(axes: dict[str, Axis], program: ir.OpView, symbols: Symbols) -> None:

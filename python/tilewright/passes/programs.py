@@ -1,8 +1,8 @@
 """Telling what the host computes from what its programs do."""
 
-from tilewright.analysis.axes import is_host_op
 from tilewright.core.mlir import func
 from tilewright.ir import rewriting, tile
+from tilewright.ir.interface import runs_on_host
 from tilewright.ir.locations import error_at
 from tilewright.ir.types import shape_of
 
@@ -14,7 +14,7 @@ def separate_host(kernel: func.FuncOp) -> None:
         with rewriting.before(end), kernel.location:
             grid = tile.GridOp.over([])
         for op in ops:
-            if not (is_host_op(op) and all(map(rewriting.is_on_host, op.operands))):
+            if not (runs_on_host(op) and all(map(rewriting.is_on_host, op.operands))):
                 grid.program.append(op)
     for op in rewriting.walk(kernel):
         is_device_op = isinstance(op, tile.AccessOp) or any(map(shape_of, op.results.types))
