@@ -8,7 +8,7 @@ from tilewright.analysis.accesses import can_move, written_arguments
 from tilewright.analysis.dependents import Centered, Dependent, Rules, Sign, Weighted
 from tilewright.analysis.reductions import ended_axis, is_in_fold
 from tilewright.analysis.separation import Link, Opaque, Separation, unmoved
-from tilewright.core.mlir import func, ir
+from tilewright.core.mlir import arith, func, ir
 from tilewright.ir import tile
 from tilewright.ir.constants import constant_value
 from tilewright.ir.rewriting import ancestors, inputs_of, next_op, sources_of, walk
@@ -35,10 +35,17 @@ def is_known_on_host(value: ir.Value) -> bool:
 
 
 def likely_sign(scale: Link) -> int | None:
-    """A factor that the host knows is taken to be positive."""
+    """A scalar that the kernel is given is taken to be positive."""
     if (number := constant_value(scale.other)) is not None:
         return int(math.copysign(1, number)) if 0 < abs(number) < math.inf else None
-    return 1 if is_known_on_host(unmoved(scale.other)) else None
+    if not is_known_on_host(factor := unmoved(scale.other)):
+        return None
+    negations = [
+        value
+        for value in sources_of([factor])
+        if isinstance(value.owner, arith.NegFOp) or (constant_value(value) or 0) < 0
+    ]
+    return -1 if len(negations) % 2 else 1
 
 
 class Passes:

@@ -2,7 +2,7 @@
 
 import math
 
-from tilewright.analysis.passes import is_known_on_host
+from tilewright.analysis.passes import likely_sign
 from tilewright.analysis.separation import Link, unmoved
 from tilewright.core.mlir import func, ir
 from tilewright.ir import rewriting, tile
@@ -16,6 +16,8 @@ LEAST, GREATEST = 1e-10, 1e10
 MAX_FACTORS = 3
 """A product of so many factors between those bounds is far from both ends of an f32."""
 
+_WORDS = {1: "positive", -1: "negative"}
+
 
 class Signs:
     def __init__(self, kernel: func.FuncOp) -> None:
@@ -27,17 +29,18 @@ class Signs:
         if (number := constant_value(scale.other)) is not None:
             return int(math.copysign(1, number)) if LEAST < abs(number) < GREATEST else None
         if (factor := unmoved(scale.other)) not in self._known:
-            self._known[factor] = self._guard(factor, scale.op, f"scale {len(self._known)}")
+            self._known[factor] = self._guard(factor, scale, f"scale {len(self._known)}")
         return self._known[factor]
 
-    def _guard(self, factor: ir.Value, user: ir.OpView, name: str) -> int | None:
-        claims = {f"{name} is positive": 1, f"{name} is negative": -1}
+    def _guard(self, factor: ir.Value, scale: Link, name: str) -> int | None:
+        if (likely := likely_sign(scale)) is None:
+            return None
+        claims = {f"{name} is {_WORDS[sign]}": sign for sign in (likely, -likely)}
         refuted = get_attribute(self._kernel, tile.REFUTED, ())
         claim = next((claim for claim in claims if claim not in refuted), None)
-        may_guard = tile.SMALL_INDICES in self._kernel.attributes
-        if claim is None or not may_guard or not is_known_on_host(factor):
+        if claim is None or tile.SMALL_INDICES not in self._kernel.attributes:
             return None
-        *_, grid, _ = rewriting.ancestors(user)
+        *_, grid, _ = rewriting.ancestors(scale.op)
         needed = {v for v in rewriting.sources_of([factor]) if not rewriting.is_on_host(v)}
         copies: dict[ir.Value, ir.Value] = {}
         with rewriting.before(grid):
