@@ -2,6 +2,7 @@
 
 import ast
 import functools
+import graphlib
 import re
 import subprocess
 import sys
@@ -63,6 +64,12 @@ def test_a_stage_imports_only_those_below_it(stage):
             if part not in (*STAGES, *reached):
                 reached.add(part)
                 pending.append(part)
+
+
+def test_no_modules_import_each_other():
+    """A module may use the package that it is part of, which Python has imported before it."""
+    graph = {m: [o for o in imported(m) if not f"{m}.".startswith(f"{o}.")] for m in MODULES}
+    graphlib.TopologicalSorter(graph).prepare()
 
 
 def test_every_folder_is_a_stage_or_a_library():

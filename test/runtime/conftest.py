@@ -3,7 +3,7 @@ import pytest
 import tilewright as tw
 from support import mock_cuda
 from tilewright.compiler import variants
-from tilewright.runtime import interchange
+from tilewright.runtime import protocols
 from tilewright.tuning import records
 
 
@@ -24,8 +24,8 @@ def mock_library(tmp_path_factory):
 @pytest.fixture
 def mock(mock_library, monkeypatch):
     """The mock driver. While it is there, PyTorch's CPU tensors count as being on its GPU."""
-    monkeypatch.setattr(interchange, "_HOST_MEMORY", ())
-    monkeypatch.setattr(interchange, "_DEVICE_MEMORY", (1, 2))
+    monkeypatch.setattr(protocols, "_HOST_MEMORY", ())
+    monkeypatch.setattr(protocols, "_DEVICE_MEMORY", (1, 2))
     driver = mock_cuda.install(mock_library, monkeypatch.setattr)
     yield driver
     if driver.faults:

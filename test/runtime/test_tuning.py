@@ -225,6 +225,24 @@ def test_files_of_version_1_still_apply(mock):
     np.testing.assert_array_equal(out, a @ b)
 
 
+def test_a_loaded_result_that_no_longer_applies_is_reported(mock, monkeypatch, tmp_path):
+    tuned_increment()(ones())
+    tw.tuning.save(file := tmp_path / "tuned.json")
+    saved = json.loads(file.read_text())
+    monkeypatch.setattr(records, "_tuned", {})
+    for changes, message in [
+        ({"key": "of another kernel"}, "increment: a loaded tuning result .* does not apply"),
+        ({"config": {"tiles": {"gone": 8}}}, "no longer applies: this kernel has no tile 'gone'"),
+        ({"config": {"tiles": {"gone": 8}}}, "no longer applies"),  # No cached choice hides it.
+    ]:
+        file.write_text(json.dumps(saved | {"results": [saved["results"][0] | changes]}))
+        tw.tuning.load(file)
+        with pytest.warns(RuntimeWarning, match=message) as caught:
+            tuned_increment("off")(x := ones())
+        assert (x.host == 2).all()
+        assert [warning.filename for warning in caught] == [__file__]
+
+
 def document(**changes):
     result = {"name": "k", "card": "c", "sizes": {}, "level": "full", "trials": [], "key": "0"}
     entries = [{**result, "config": {}, **changes}]

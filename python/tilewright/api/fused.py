@@ -31,6 +31,7 @@ from tilewright.fusion.recording import Recording, Trace
 from tilewright.fusion.reuse import Programs
 from tilewright.fusion.tracing import FunctionGraph
 from tilewright.fusion.trees import Flattened
+from tilewright.runtime import interchange
 from tilewright.runtime.frameworks import pytorch
 from tilewright.runtime.naming import pickled_name
 
@@ -208,7 +209,7 @@ def _run(trace: Trace, arguments: Flattened) -> list[Any]:
     inputs = [*arguments.inputs, *trace.captured, *trace.numbers]
     _check(inputs, trace.written)
     if trace.written:
-        pytorch.mark_written(inputs[index] for index in trace.written)
+        interchange.mark_written([inputs[index] for index in trace.written])
     for index, upload in trace.uploads.items():
         inputs[index] = upload(inputs[index])
     return trace.program(inputs)

@@ -16,7 +16,8 @@ from tilewright.core.sources import Argument, Binding, JaggedSpec, Trace
 from tilewright.ir import tile
 from tilewright.ir.attributes import get_attribute
 from tilewright.ir.context import mlir_context
-from tilewright.ir.types import Extent, dtype_of
+from tilewright.ir.locations import error_at
+from tilewright.ir.types import Extent
 
 Number: TypeAlias = bool | int | float
 
@@ -32,11 +33,16 @@ class Parameter:
     def of(cls, argument: ir.BlockArgument) -> Self:
         attributes, index = tile.argument_attributes(argument), argument.arg_number
         name = attributes.get("tile.name", f"arg{index}")
-        if isinstance(argument.type, tile.ViewType):
-            sizes = enumerate(argument.type.levels[0])
+        kernel, type = argument.owner.owner, argument.type
+        if not isinstance(name, str):
+            raise error_at(kernel, f"a tile.name must be a string, not {name}")
+        if isinstance(type, tile.ViewType) and len(type.levels) == 1:
+            sizes = enumerate(type.levels[0])
             shape = tuple(f"{index}:{axis}" if size == "?" else size for axis, size in sizes)
-            return cls(name, argument.type.dtype, shape)
-        dtype = dtype_of(argument.type)
+            return cls(name, type.dtype, shape)
+        if (dtype := dtypes.BY_SPELLING.get(str(type))) is None:
+            remedy = "its arguments are scalars, and views of one level"
+            raise error_at(kernel, f"a kernel cannot take a {type}", remedy)
         is_unsigned = attributes.get("tile.unsigned", False) is not False
         return cls(name, dtypes.BY_NAME[f"u{dtype}"] if is_unsigned else dtype, None)
 
@@ -89,6 +95,8 @@ class Signature:
     @classmethod
     def of(cls, module: ir.Module) -> Self:
         kernel = tile.only_kernel(module)
+        if kernel.type.results:
+            raise error_at(kernel, "a kernel's function returns nothing", "store to an argument")
         return cls(get_attribute(kernel, "sym_name"), tuple(map(Parameter.of, kernel.arguments)))
 
     def check(self, values: Sequence[object]) -> tuple[list[Any], dict[str, int]]:

@@ -19,12 +19,70 @@ MAX_BULK_RANK = 5
 
 
 @dataclass(frozen=True)
+class Hardware:
+    """What the cost model knows of a GPU."""
+
+    # What one multiprocessor holds, and the most registers of a thread.
+    registers: int
+    threads: int
+    programs: int
+    thread_registers: int
+
+    # In cycles.
+    launch: int
+    next_launch: int
+    """Of a launch that follows another."""
+    program_start: int
+    iteration: int
+    load_latency: int
+    """While the GPU is busy."""
+    reduction_latency: int
+
+    # For each cycle and multiprocessor.
+    dram_bytes: float
+    l2_bytes: float
+    lone_l2_bytes: float
+    """While other multiprocessors are idle."""
+    store_bytes: float
+    shared_bytes: float
+    alus: int
+    tensor_flops: int
+
+    cache: int
+    """How many bytes may be read before L2 loses the first of them."""
+
+
+H100 = Hardware(
+    registers=2**16,
+    threads=2048,
+    programs=32,
+    thread_registers=255,
+    launch=5000,
+    next_launch=4000,
+    program_start=130,
+    iteration=80,
+    load_latency=1050,
+    reduction_latency=150,
+    dram_bytes=12.5,
+    l2_bytes=52,
+    lone_l2_bytes=76,
+    store_bytes=24,
+    shared_bytes=128,
+    alus=128,
+    tensor_flops=4096,
+    cache=24 * 2**20,
+)
+
+
+@dataclass(frozen=True)
 class Target:
     capability: int
     shared_memory: int
     """The most bytes that one program may use."""
     multiprocessors: int
     """Of a typical card. It guides choices; a launch asks the device."""
+    hardware: Hardware = H100
+    """No other has been measured."""
 
     @property
     def name(self) -> str:

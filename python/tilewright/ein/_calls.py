@@ -38,9 +38,9 @@ Function: TypeAlias = Callable[..., Any]
 class LibraryKernel(WholeAxisKernel):
     """One that a user never holds, and so cannot give a backward."""
 
-    def _run_in_pytorch(self, passed: Passed) -> Any:
+    def _offer_to_frameworks(self, passed: Passed) -> Any:
         try:
-            return super()._run_in_pytorch(passed)
+            return super()._offer_to_frameworks(passed)
         except Error as error:
             raise reworded(error, "this operation") from None
 
@@ -89,7 +89,7 @@ def cached(
         if not are_plain(arrays, keywords):
             arrays, keywords = pytorch.uncompiled(prepared)(name, description, arrays, keywords)
         if pytorch.is_compiling() and not graph:
-            from tilewright.ein._dynamo import call
+            from tilewright.pytorch.ein import call
 
             return call(number, description, arrays, keywords)
         try:

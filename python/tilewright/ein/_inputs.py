@@ -10,7 +10,6 @@ import numpy as np
 from tilewright.core.dtypes import as_dtype
 from tilewright.core.errors import Error
 from tilewright.core.reporting import for_the_user
-from tilewright.core.sources import ArraySpec
 from tilewright.ein._shapes import input_shapes
 from tilewright.frontend.notation.parameters import RESERVED
 from tilewright.frontend.notation.syntax import parse
@@ -90,7 +89,7 @@ def _moved(array: np.ndarray[Any, Any], like: Any) -> Any:
     if not pytorch.is_tensor(like):
         return like.__array_namespace__().asarray(array)
     # `torch.from_numpy` takes neither bf16, nor a reversed or a read-only array.
-    spec = ArraySpec(array.shape, as_dtype(array.dtype))
-    tensor = pytorch.allocator(spec, loaded.torch.empty(0, device="cpu"))()
+    dtype = getattr(loaded.torch, as_dtype(array.dtype).name)
+    tensor = loaded.torch.empty(array.shape, dtype=dtype, device="cpu")
     interchange.read_array(tensor).numpy()[...] = array
     return tensor.to(like.device)

@@ -7,12 +7,13 @@ from typing import Any
 
 from tilewright.core.sources import Argument
 from tilewright.ein._numbers import CheckedProgram
+from tilewright.frontend.notation.dense import check_brackets
 from tilewright.frontend.notation.operands import Piece, Seen
 from tilewright.frontend.notation.parameters import Matched
 from tilewright.frontend.notation.plans import MIN_DOT_ROWS, Keyword
 from tilewright.frontend.notation.program import Program
 from tilewright.frontend.notation.solving import Shapes, Solution, size_of, solve
-from tilewright.frontend.notation.source import NotationSource, check_brackets
+from tilewright.frontend.notation.source import NotationSource
 from tilewright.frontend.notation.syntax import (
     Axis,
     Expression,

@@ -7,9 +7,8 @@ from typing import Any
 
 from tilewright import ein
 from tilewright.core.errors import Error
-from tilewright.jagged._calls import expect_jagged, operator, public
-from tilewright.jagged._conversions import clear_gaps, to_padded
-from tilewright.jagged._gradients import differentiable
+from tilewright.jagged._calls import differentiable, expect_jagged, operator, public
+from tilewright.jagged._reductions import gradient_of
 from tilewright.runtime.jagged import Jagged
 
 Shape = tuple[int | None, ...]
@@ -104,26 +103,6 @@ def matmul(a: Any, b: Any) -> Any:
         ]
 
     return differentiable(lambda a, b: ein.dot(f"{lhs}, {rhs} -> {product}", a, b), backward, a, b)
-
-
-def gradient_of(operand: Any, whole: Jagged, incoming: Any) -> Any:
-    """Sum `whole` over what `operand` was broadcast along. Values of no row get a gradient of 0."""
-    if not isinstance(operand, Jagged):
-        shape = (1,) * (whole.ndim - operand.ndim) + tuple(operand.shape)
-        if shape[whole.dim] != 1:
-            return to_padded(whole, shape[whole.dim]).sum_to_size(operand.shape)
-        from tilewright.jagged._reductions import sum
-
-        return sum(whole).unsqueeze(whole.dim).sum_to_size(operand.shape)
-    shape = [whole._total if size is None else size for size in operand.shape[1:]]
-    whole = whole._like(whole.values.sum_to_size(shape), whole.dim)
-    has_its_rows = whole.offsets is operand.offsets and whole.lengths is operand.lengths
-    is_fresh = not isinstance(incoming, Jagged) or not whole.values.is_set_to(incoming.values)
-    if has_its_rows and is_fresh and whole._total == operand._total:
-        clear_gaps(whole)
-        return whole
-    zeros = operand._like(whole.values.new_zeros(operand.values.shape), operand.dim)
-    return ein.id("b... -> b...", whole, out=zeros)
 
 
 def _apply(operation: Callable[..., Any], *operands: Any) -> Any:

@@ -17,6 +17,9 @@ from tilewright.runtime.jagged import OPERATIONS, Jagged
 from tilewright.runtime.kernel import Kernel
 from tilewright.runtime.unpacking import as_jagged
 
+Backward = Callable[..., Sequence[Callable[[], Any]]]
+"""Takes the result's gradient, the result and the operands. Gives a thunk for each operand."""
+
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
 
@@ -42,6 +45,14 @@ def public(function: Callable[_P, _R]) -> Callable[_P, _R]:
         return result
 
     return call
+
+
+def differentiable(forward: Callable[..., Any], backward: Backward, *operands: Any) -> Any:
+    if any(pytorch.wants_gradient(x.values if isinstance(x, Jagged) else x) for x in operands):
+        from tilewright.pytorch.jagged import call
+
+        return call(forward, backward, operands)
+    return forward(*operands)
 
 
 def operator(function: Callable[_P, _R]) -> Callable[_P, _R]:

@@ -15,8 +15,15 @@ from tilewright.core.errors import Error
 from tilewright.core.sources import ArraySpec, JaggedSpec
 from tilewright.core.symbolic import Size
 from tilewright.fusion import padding as fused
-from tilewright.jagged._calls import as_count, declare, expect_jagged, public, sizes, written
-from tilewright.jagged._gradients import differentiable
+from tilewright.jagged._calls import (
+    as_count,
+    declare,
+    differentiable,
+    expect_jagged,
+    public,
+    sizes,
+    written,
+)
 from tilewright.runtime.frameworks import pytorch
 from tilewright.runtime.jagged import Jagged, check_indices, check_rows, is_on_host, to_host
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import tilewright.language as tl
 from tilewright import builder as build
+from tilewright import ein
 from tilewright.api.notation import kernel
 from tilewright.builder import Value, View
 from tilewright.builder.arguments import scratch
@@ -16,10 +17,8 @@ from tilewright.core.dtypes import DType
 from tilewright.core.errors import Error
 from tilewright.core.sources import ArraySpec, JaggedSpec
 from tilewright.core.symbolic import Size
-from tilewright.jagged._arithmetic import gradient_of
-from tilewright.jagged._calls import declare, expect_jagged, public, sizes, written
-from tilewright.jagged._conversions import unpadded
-from tilewright.jagged._gradients import differentiable
+from tilewright.jagged._calls import declare, differentiable, expect_jagged, public, sizes, written
+from tilewright.jagged._conversions import clear_gaps, to_padded, unpadded
 from tilewright.runtime.jagged import Jagged
 
 SHORTEST_PIECE = 1024
@@ -72,6 +71,24 @@ def softmax(x: Any) -> Any:
         ]
 
     return differentiable(lambda x: x._like(_softmax(x), x.dim), backward, expect_jagged(x))
+
+
+def gradient_of(operand: Any, whole: Jagged, incoming: Any) -> Any:
+    """Sum `whole` over what `operand` was broadcast along. Values of no row get a gradient of 0."""
+    if not isinstance(operand, Jagged):
+        shape = (1,) * (whole.ndim - operand.ndim) + tuple(operand.shape)
+        if shape[whole.dim] != 1:
+            return to_padded(whole, shape[whole.dim]).sum_to_size(operand.shape)
+        return sum(whole).unsqueeze(whole.dim).sum_to_size(operand.shape)
+    shape = [whole._total if size is None else size for size in operand.shape[1:]]
+    whole = whole._like(whole.values.sum_to_size(shape), whole.dim)
+    has_its_rows = whole.offsets is operand.offsets and whole.lengths is operand.lengths
+    is_fresh = not isinstance(incoming, Jagged) or not whole.values.is_set_to(incoming.values)
+    if has_its_rows and is_fresh and whole._total == operand._total:
+        clear_gaps(whole)
+        return whole
+    zeros = operand._like(whole.values.new_zeros(operand.values.shape), operand.dim)
+    return ein.id("b... -> b...", whole, out=zeros)
 
 
 @cache

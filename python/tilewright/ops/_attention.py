@@ -19,7 +19,7 @@ from tilewright.ops._common import (
     seeds,
     wide,
 )
-from tilewright.ops._mistakes import explain
+from tilewright.ops._mistakes import explained
 from tilewright.ops._reductions import sum
 
 Chance: TypeAlias = float | None
@@ -159,6 +159,7 @@ def _(grad: Array, _: Array, *inputs: Array, result: Any, p: Chance, **options: 
     return to_q, *(sum(x, -3, dtype=k.dtype) if is_grouped else x for x in by_head), to_mask, None
 
 
+@explained
 def scaled_dot_product_attention(
     query: Array,
     key: Array,
@@ -174,33 +175,29 @@ def scaled_dot_product_attention(
 
     A mask of bools keeps the keys where it is true. With `is_causal`, query i sees keys 0 to i.
     """
-    try:
-        check_fraction(dropout_p, "dropout_p")
-        if min(query.ndim, key.ndim, value.ndim) < 2 + enable_gqa:
-            raise tw.Error(f"query, key and value need at least {2 + enable_gqa} axes")
-        query, key, value = narrowed(query, key, value)
-        scale = max(query.shape[-1], 1) ** -0.5 if scale is None else float(scale)
-        if not query.shape[:-2] == key.shape[:-2] == value.shape[:-2]:
-            query, key, value = _with_one_batch(query, key, value, rank=2 + enable_gqa)
-        shape = query.shape[:-1]
-        mask = attn_mask
-        if mask is not None:
-            mask = expanded(mask, (*shape, key.shape[-2]), "attn_mask")
-        if shape[:-1] == key.shape[:-2]:
-            return _attend(query, key, value, mask, scale, is_causal, dropout_p)
+    check_fraction(dropout_p, "dropout_p")
+    if min(query.ndim, key.ndim, value.ndim) < 2 + enable_gqa:
+        raise tw.Error(f"query, key and value need at least {2 + enable_gqa} axes")
+    query, key, value = narrowed(query, key, value)
+    scale = max(query.shape[-1], 1) ** -0.5 if scale is None else float(scale)
+    if not query.shape[:-2] == key.shape[:-2] == value.shape[:-2]:
+        query, key, value = _with_one_batch(query, key, value, rank=2 + enable_gqa)
+    shape = query.shape[:-1]
+    mask = attn_mask
+    if mask is not None:
+        mask = expanded(mask, (*shape, key.shape[-2]), "attn_mask")
+    if shape[:-1] == key.shape[:-2]:
+        return _attend(query, key, value, mask, scale, is_causal, dropout_p)
 
-        heads, key_heads = query.shape[-3], key.shape[-3]
-        if not key_heads or heads % key_heads:
-            raise tw.Error(f"{heads} heads of queries cannot share {key_heads} heads of keys")
-        # The single queries of a group can be the rows of one tile, which reads the keys once.
-        rows = () if shape[-1] == 1 and not is_causal else shape[-1:]
-        groups = *shape[:-2], key_heads, heads // key_heads, *rows
-        query, mask = (x if x is None else x.reshape(*groups, x.shape[-1]) for x in (query, mask))
-        result = _attend(query, key, value, mask, scale, is_causal, dropout_p)
-        return result.reshape(*shape, value.shape[-1])
-    except Exception as error:
-        explain(error, scaled_dot_product_attention, locals())
-        raise
+    heads, key_heads = query.shape[-3], key.shape[-3]
+    if not key_heads or heads % key_heads:
+        raise tw.Error(f"{heads} heads of queries cannot share {key_heads} heads of keys")
+    # The single queries of a group can be the rows of one tile, which reads the keys once.
+    rows = () if shape[-1] == 1 and not is_causal else shape[-1:]
+    groups = *shape[:-2], key_heads, heads // key_heads, *rows
+    query, mask = (x if x is None else x.reshape(*groups, x.shape[-1]) for x in (query, mask))
+    result = _attend(query, key, value, mask, scale, is_causal, dropout_p)
+    return result.reshape(*shape, value.shape[-1])
 
 
 def _attend(q: Array, k: Array, v: Array, mask: Array, scale: float, causal: bool, p: float) -> Any:

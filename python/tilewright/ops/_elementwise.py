@@ -21,7 +21,7 @@ from tilewright.ops._common import (
     wide,
     wide_beside,
 )
-from tilewright.ops._mistakes import explain
+from tilewright.ops._mistakes import explained
 from tilewright.ops._outputs import kernel_with_out
 
 
@@ -63,23 +63,17 @@ def _activate_backward(grad: Tile, x: Tile, *, kind: str) -> Tile:
 activate.backward(lambda grad, x, *, kind: _activate_backward(grad, x, kind=kind))
 
 
+@explained
 def silu(input: Array, inplace: bool = False) -> Array:
     """`input * sigmoid(input)`."""
-    try:
-        return activate(input, kind="silu", out=input if inplace else None)
-    except Exception as error:
-        explain(error, silu, locals())
-        raise
+    return activate(input, kind="silu", out=input if inplace else None)
 
 
+@explained
 def gelu(input: Array, approximate: str = "none") -> Array:
     """`input` times the normal distribution function of `input`."""
-    try:
-        check_choice(approximate, ("none", "tanh"), "approximate")
-        return activate(input, kind="gelu" if approximate == "none" else "gelu_tanh")
-    except Exception as error:
-        explain(error, gelu, locals())
-        raise
+    check_choice(approximate, ("none", "tanh"), "approximate")
+    return activate(input, kind="gelu" if approximate == "none" else "gelu_tanh")
 
 
 @tw.kernel("..., ... -> ...")
@@ -98,13 +92,10 @@ def _swiglu_backward(grad: Tile, gate: Tile, up: Tile) -> tuple[Tile, Tile]:
 _swiglu.backward(lambda grad, gate, up: _swiglu_backward(grad, gate, up))
 
 
+@explained
 def swiglu(gate: Array, up: Array) -> Array:
     """`silu(gate) * up`, for arrays of one shape."""
-    try:
-        return _swiglu(gate, up)
-    except Exception as error:
-        explain(error, swiglu, locals())
-        raise
+    return _swiglu(gate, up)
 
 
 def _plus(x: Tile, y: Tile, *, alpha: float | None) -> Tile:
@@ -148,23 +139,20 @@ def _unwidened(x: Array, y: Array) -> Any:
     return None if is_bool or kept.is_floating_point() != number.is_floating_point() else kept.dtype
 
 
+@explained
 def add(input: Array, other: Array | float, *, alpha: float = 1, out: Array = None) -> Array:
     """`input + alpha * other`, with broadcasting. `other` may be a number."""
-    try:
-        if not hasattr(other, "shape"):
-            return _add_number(input, other, alpha=unless_one(alpha), out=out)
-        dtype = None
-        if other.shape != input.shape:
-            if isinstance(other, np.generic):  # It has a shape, but must not widen `input`.
-                return add(input, other.item(), alpha=alpha, out=out)
-            if out is None and not (input.shape and other.shape):
-                dtype = _unwidened(input, other)
-            shape = common_shape(input.shape, other.shape)
-            input, other = expanded(input, shape, "input"), expanded(other, shape, "other")
-        return _add(input, other, alpha=unless_one(alpha), out=out, out_dtype=dtype)
-    except Exception as error:
-        explain(error, add, locals())
-        raise
+    if not hasattr(other, "shape"):
+        return _add_number(input, other, alpha=unless_one(alpha), out=out)
+    dtype = None
+    if other.shape != input.shape:
+        if isinstance(other, np.generic):  # It has a shape, but must not widen `input`.
+            return add(input, other.item(), alpha=alpha, out=out)
+        if out is None and not (input.shape and other.shape):
+            dtype = _unwidened(input, other)
+        shape = common_shape(input.shape, other.shape)
+        input, other = expanded(input, shape, "input"), expanded(other, shape, "other")
+    return _add(input, other, alpha=unless_one(alpha), out=out, out_dtype=dtype)
 
 
 def _rotate(x: Tile, cos: Tile, sin: Tile, *, interleaved: bool, back: bool) -> Tile:
@@ -188,23 +176,20 @@ def _rotation(point: str) -> tw.Kernel:
 _rotate_halves, _rotate_pairs = _rotation("([2] d)"), _rotation("(d [2])")
 
 
+@explained
 def rotary_embedding(input: Array, cos: Array, sin: Array, interleaved: bool = False) -> Array:
     """Rotate element i of the last axis with element i + d, or 2 i with 2 i + 1 if `interleaved`.
 
     That axis has size 2 d. `cos` and `sin` broadcast to the shape of `input` with d in its place.
     """
-    try:
-        if not input.ndim or input.shape[-1] % 2:
-            raise tw.Error(
-                f"the last axis of input must be even, but its shape is {tuple(input.shape)}"
-            )
-        shape = *input.shape[:-1], input.shape[-1] // 2
-        cos, sin = expanded(cos, shape, "cos"), expanded(sin, shape, "sin")
-        kernel = _rotate_pairs if interleaved else _rotate_halves
-        return kernel(input, cos, sin, interleaved=bool(interleaved), back=False)
-    except Exception as error:
-        explain(error, rotary_embedding, locals())
-        raise
+    if not input.ndim or input.shape[-1] % 2:
+        raise tw.Error(
+            f"the last axis of input must be even, but its shape is {tuple(input.shape)}"
+        )
+    shape = *input.shape[:-1], input.shape[-1] // 2
+    cos, sin = expanded(cos, shape, "cos"), expanded(sin, shape, "sin")
+    kernel = _rotate_pairs if interleaved else _rotate_halves
+    return kernel(input, cos, sin, interleaved=bool(interleaved), back=False)
 
 
 @tw.kernel("[n...], -> [n...]")
@@ -216,6 +201,7 @@ def _dropout(x: Tile, seed: Tile, *, p: float) -> Tile:
 _dropout.backward(lambda grad, x, seed, *, p: _dropout(grad, seed, p=p))
 
 
+@explained
 def dropout(
     input: Array,
     p: float = 0.5,
@@ -228,14 +214,10 @@ def dropout(
 
     Without `seed`, one is drawn from PyTorch's generator for a tensor, and else from the system.
     """
-    try:
-        check_fraction(p, "p")
-        if not training or p == 0:
-            if not hasattr(input, "ndim"):
-                raise tw.Error("input must be an array")
-            return input
-        key = seeds(input) if seed is None else seed
-        return _dropout(input, key, p=float(p), out=input if inplace else None)
-    except Exception as error:
-        explain(error, dropout, locals())
-        raise
+    check_fraction(p, "p")
+    if not training or p == 0:
+        if not hasattr(input, "ndim"):
+            raise tw.Error("input must be an array")
+        return input
+    key = seeds(input) if seed is None else seed
+    return _dropout(input, key, p=float(p), out=input if inplace else None)

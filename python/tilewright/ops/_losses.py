@@ -14,7 +14,7 @@ from tilewright.ops._common import (
     expanded,
     wide,
 )
-from tilewright.ops._mistakes import explain
+from tilewright.ops._mistakes import explained
 
 
 def _at(values: Tile, target: Tile) -> Tile:
@@ -153,6 +153,7 @@ def _copy(x: Tile) -> Tile:
 _copy.backward(lambda grad: grad)
 
 
+@explained
 def cross_entropy(
     input: Array,
     target: Array,
@@ -167,24 +168,20 @@ def cross_entropy(
 
     The classes are axis 1, or the only one.
     """
-    try:
-        check_choice(reduction, ("none", "mean", "sum"), "reduction")
-        check_fraction(label_smoothing, "label_smoothing")
-        if size_average is not None or reduce is not None:
-            reduction = "none" if reduce is False else "sum" if size_average is False else "mean"
-        options = {"d": tuple(input.shape[2:]), "smoothing": label_smoothing or None}
-        if target.shape == input.shape:
-            losses, shares = _soft_losses(input, target, weight, **options), None
-        elif target.ndim == input.ndim - 1:
-            losses, shares, *_ = _losses(input, target, weight, ignored=ignore_index, **options)
-        else:
-            raise tw.Error("target must have the shape of input, or that shape without the classes")
-        dtype = result_type("nll_loss", input, otherwise=input.dtype)
-        if reduction == "none":
-            return _copy(losses, out_dtype=dtype)
-        if reduction == "mean" and shares is None:
-            return _mean(losses, out_dtype=dtype)
-        return _total(losses, shares if reduction == "mean" else None, out_dtype=dtype)
-    except Exception as error:
-        explain(error, cross_entropy, locals())
-        raise
+    check_choice(reduction, ("none", "mean", "sum"), "reduction")
+    check_fraction(label_smoothing, "label_smoothing")
+    if size_average is not None or reduce is not None:
+        reduction = "none" if reduce is False else "sum" if size_average is False else "mean"
+    options = {"d": tuple(input.shape[2:]), "smoothing": label_smoothing or None}
+    if target.shape == input.shape:
+        losses, shares = _soft_losses(input, target, weight, **options), None
+    elif target.ndim == input.ndim - 1:
+        losses, shares, *_ = _losses(input, target, weight, ignored=ignore_index, **options)
+    else:
+        raise tw.Error("target must have the shape of input, or that shape without the classes")
+    dtype = result_type("nll_loss", input, otherwise=input.dtype)
+    if reduction == "none":
+        return _copy(losses, out_dtype=dtype)
+    if reduction == "mean" and shares is None:
+        return _mean(losses, out_dtype=dtype)
+    return _total(losses, shares if reduction == "mean" else None, out_dtype=dtype)

@@ -1,8 +1,9 @@
 """Saying what was wrong with a call. An op asks once it has failed, so good calls pay nothing."""
 
+import functools
 import inspect
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -13,8 +14,37 @@ from tilewright.ein._calls import reworded
 from tilewright.ops._common import Array
 from tilewright.runtime.unpacking import is_jagged
 
+_Op = TypeVar("_Op", bound=Callable[..., Any])
 
-def explain(error: Exception, op: Callable[..., Any], arguments: Mapping[str, Any]) -> None:
+_WRAPPER = """
+def wrapper({parameters}):
+    try:
+        return _op({arguments})
+    except Exception as _error:
+        _explain(_error, _op, locals())
+        raise
+"""
+"""It has the op's own parameters. `*args` would add over twice as much to each call,
+and `torch.compile` would count the recompilations of all ops against one code object."""
+
+
+def explained(op: _Op) -> _Op:
+    """Once `op` has failed, check its arguments against its annotations."""
+    code = op.__code__
+    names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    first, keywords = names[: code.co_argcount], names[code.co_argcount :]
+    text = _WRAPPER.format(
+        parameters=", ".join([*first, "*", *keywords] if keywords else first),
+        arguments=", ".join([*first, *(f"{name}={name}" for name in keywords)]),
+    )
+    scope: dict[str, Any] = {"__name__": __name__, "_op": op, "_explain": _explain}
+    exec(compile(text, f"{__file__} ({op.__name__})", "exec"), scope)
+    wrapper = scope["wrapper"]
+    wrapper.__defaults__, wrapper.__kwdefaults__ = op.__defaults__, op.__kwdefaults__
+    return cast(_Op, functools.wraps(op)(wrapper))
+
+
+def _explain(error: Exception, op: Callable[..., Any], arguments: Mapping[str, Any]) -> None:
     """Raise a `tw.Error` at the user's line, unless `error` is no fault of theirs."""
     with for_the_user():
         for name, parameter in inspect.signature(op).parameters.items():

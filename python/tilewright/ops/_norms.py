@@ -7,7 +7,7 @@ import tilewright as tw
 import tilewright.language as tl
 from tilewright.ops._autocast import widened
 from tilewright.ops._common import Array, Tile, check_floats, integers, wide
-from tilewright.ops._mistakes import explain
+from tilewright.ops._mistakes import explained
 
 
 def _statistics(x: Tile, eps: float | None, centred: bool) -> tuple[Tile, Tile]:
@@ -58,6 +58,7 @@ def _as_shape(shape: int | Sequence[int]) -> tuple[int, ...]:
     return tuple(shape) if isinstance(shape, tuple) else integers(shape, "normalized_shape")
 
 
+@explained
 def layer_norm(
     input: Array,
     normalized_shape: int | Sequence[int],
@@ -66,14 +67,11 @@ def layer_norm(
     eps: float = 1e-5,
 ) -> Array:
     """Give the last axes a mean of 0 and a variance of 1, then scale and shift them."""
-    try:
-        input = widened("layer_norm", input)
-        return _norm(input, weight, bias, n=_as_shape(normalized_shape), eps=eps, centred=True)
-    except Exception as error:
-        explain(error, layer_norm, locals())
-        raise
+    input = widened("layer_norm", input)
+    return _norm(input, weight, bias, n=_as_shape(normalized_shape), eps=eps, centred=True)
 
 
+@explained
 def rms_norm(
     input: Array,
     normalized_shape: int | Sequence[int],
@@ -81,9 +79,5 @@ def rms_norm(
     eps: float | None = None,
 ) -> Array:
     """Give the last axes a mean square of 1, then scale them."""
-    try:
-        input = widened("rms_norm", input)
-        return _norm(input, weight, None, n=_as_shape(normalized_shape), eps=eps, centred=False)
-    except Exception as error:
-        explain(error, rms_norm, locals())
-        raise
+    input = widened("rms_norm", input)
+    return _norm(input, weight, None, n=_as_shape(normalized_shape), eps=eps, centred=False)

@@ -18,7 +18,7 @@ from tilewright.ops._common import (
     wide_beside,
 )
 from tilewright.ops._elementwise import ACTIVATIONS, activate, scaled, unless_one
-from tilewright.ops._mistakes import explain
+from tilewright.ops._mistakes import explained
 from tilewright.ops._outputs import kernel_with_out
 from tilewright.ops._reductions import sum
 
@@ -37,26 +37,20 @@ def _product_gradients(grad: Array, a: Array, b: Array, *, alpha: float | None =
     )
 
 
+@explained
 def mm(input: Array, mat2: Array, *, out: Array = None) -> Array:
     """The product of two matrices."""
-    try:
-        check_rank(input, (2,), "input")
-        input, mat2 = narrowed(input, mat2) if out is None else (input, mat2)
-        return _matmul(input, mat2, out=out)
-    except Exception as error:
-        explain(error, mm, locals())
-        raise
+    check_rank(input, (2,), "input")
+    input, mat2 = narrowed(input, mat2) if out is None else (input, mat2)
+    return _matmul(input, mat2, out=out)
 
 
+@explained
 def bmm(input: Array, mat2: Array, *, out: Array = None) -> Array:
     """The products of two batches of matrices."""
-    try:
-        check_rank(input, (3,), "input")
-        input, mat2 = narrowed(input, mat2) if out is None else (input, mat2)
-        return _matmul(input, mat2, out=out)
-    except Exception as error:
-        explain(error, bmm, locals())
-        raise
+    check_rank(input, (3,), "input")
+    input, mat2 = narrowed(input, mat2) if out is None else (input, mat2)
+    return _matmul(input, mat2, out=out)
 
 
 @kernel_with_out("m [k], [k] n, m n -> m n")
@@ -74,21 +68,18 @@ def _(grad: Array, a: Array, b: Array, *, alpha: float | None, beta: float | Non
     return *_product_gradients(grad, a, b, alpha=alpha), scaled(grad, beta)
 
 
+@explained
 def addmm(
     input: Array, mat1: Array, mat2: Array, *, beta: float = 1, alpha: float = 1, out: Array = None
 ) -> Array:
     """`beta * input + alpha * mat1 @ mat2`. With a `beta` of 0, `input` is not read."""
-    try:
-        check_rank(mat1, (2,), "mat1")
-        check_rank(mat2, (2,), "mat2")
-        if out is None:
-            mat1, mat2, input = narrowed(mat1, mat2, input)
-        input = expanded(input, (mat1.shape[0], mat2.shape[1]), "input")
-        factors = {"alpha": unless_one(alpha), "beta": unless_one(beta)}
-        return _addmm(mat1, mat2, None if beta == 0 else input, **factors, out=out)
-    except Exception as error:
-        explain(error, addmm, locals())
-        raise
+    check_rank(mat1, (2,), "mat1")
+    check_rank(mat2, (2,), "mat2")
+    if out is None:
+        mat1, mat2, input = narrowed(mat1, mat2, input)
+    input = expanded(input, (mat1.shape[0], mat2.shape[1]), "input")
+    factors = {"alpha": unless_one(alpha), "beta": unless_one(beta)}
+    return _addmm(mat1, mat2, None if beta == 0 else input, **factors, out=out)
 
 
 @tw.kernel("m [k], n [k], n -> m n")
@@ -110,28 +101,25 @@ def _(grad: Array, x: Array, weight: Array, bias: Array) -> Any:
     )
 
 
+@explained
 def linear(
     input: Array, weight: Array, bias: Array = None, *, activation: str | None = None
 ) -> Array:
     """`input @ weight.T + bias`, and then "relu", "silu", "gelu" or "gelu_tanh"."""
-    try:
-        check_choice(activation, (None, *ACTIVATIONS), "activation")
-        if not input.ndim:
-            raise tw.Error("input must have at least one axis")
-        input, weight, bias = narrowed(input, weight, bias)
-        if bias is not None and bias.shape != weight.shape[:1]:
-            bias = expanded(bias, weight.shape[:1], "bias")
-        if input.ndim != 2:
-            rows = input.reshape(math.prod(input.shape[:-1]), input.shape[-1])
-            result = linear(rows, weight, bias, activation=activation)
-            return result.reshape(*input.shape[:-1], result.shape[1])
-        if activation and wants_gradient(input, weight, bias):
-            # The backward pass needs the activation's input, and storing it beats a second product.
-            return activate(linear(input, weight, bias), kind=activation)
-        return _linear(input, weight, bias, activation=activation)
-    except Exception as error:
-        explain(error, linear, locals())
-        raise
+    check_choice(activation, (None, *ACTIVATIONS), "activation")
+    if not input.ndim:
+        raise tw.Error("input must have at least one axis")
+    input, weight, bias = narrowed(input, weight, bias)
+    if bias is not None and bias.shape != weight.shape[:1]:
+        bias = expanded(bias, weight.shape[:1], "bias")
+    if input.ndim != 2:
+        rows = input.reshape(math.prod(input.shape[:-1]), input.shape[-1])
+        result = linear(rows, weight, bias, activation=activation)
+        return result.reshape(*input.shape[:-1], result.shape[1])
+    if activation and wants_gradient(input, weight, bias):
+        # The backward pass needs the activation's input, and storing it beats a second product.
+        return activate(linear(input, weight, bias), kind=activation)
+    return _linear(input, weight, bias, activation=activation)
 
 
 @kernel_with_out("m [k], [k] n, m, n, n -> m n")
@@ -140,6 +128,7 @@ def _scaled_mm(a: Tile, b: Tile, scale_a: Tile, scale_b: Tile, bias: Tile) -> Ti
     return product if bias is None else product + bias
 
 
+@explained
 def scaled_mm(
     input: Array,
     mat2: Array,
@@ -153,13 +142,9 @@ def scaled_mm(
 
     The scales have one element, or the shapes (m, 1) and (1, n).
     """
-    try:
-        check_rank(input, (2,), "input")
-        check_rank(mat2, (2,), "mat2")
-        by_row = expanded(scale_a, (input.shape[0], 1), "scale_a")[:, 0]
-        by_column = expanded(scale_b, (1, mat2.shape[1]), "scale_b")[0]
-        dtype = input.dtype if out_dtype is None else out_dtype
-        return _scaled_mm(input, mat2, by_row, by_column, bias, out_dtype=dtype)
-    except Exception as error:
-        explain(error, scaled_mm, locals())
-        raise
+    check_rank(input, (2,), "input")
+    check_rank(mat2, (2,), "mat2")
+    by_row = expanded(scale_a, (input.shape[0], 1), "scale_a")[:, 0]
+    by_column = expanded(scale_b, (1, mat2.shape[1]), "scale_b")[0]
+    dtype = input.dtype if out_dtype is None else out_dtype
+    return _scaled_mm(input, mat2, by_row, by_column, bias, out_dtype=dtype)

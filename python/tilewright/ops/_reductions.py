@@ -16,7 +16,7 @@ from tilewright.ops._common import (
     permuted,
     wide,
 )
-from tilewright.ops._mistakes import explain
+from tilewright.ops._mistakes import explained
 
 
 def _as_asked(x: Tile, dtype: Any) -> Tile:
@@ -38,6 +38,7 @@ def _(grad: Array, x: Array) -> Array:
     return expanded(grad[(..., *[None] * (x.ndim - grad.ndim))], x.shape, "the gradient")
 
 
+@explained
 def sum(
     input: Array,
     dim: int | Sequence[int] | None = None,
@@ -46,22 +47,18 @@ def sum(
     dtype: Any = None,
 ) -> Array:
     """The sum over some axes, or by default over all. Integers and bools give int64."""
-    try:
-        dims = integers(() if dim is None else dim, "dim") or range(input.ndim)
-        axes = sorted(axis_of(input, each) for each in dims)
-        if len(set(axes)) < len(axes):
-            raise tw.Error(f"dim names an axis twice: {dim}")
-        kept = [axis for axis in range(input.ndim) if axis not in axes]
-        moved = permuted(input, [*kept, *axes[: input.ndim]])
-        sizes = tuple(input.shape[axis] for axis in kept)
-        dtype = result_type("sum", input) if dtype is None else dtype
-        result = _sum(moved, a=sizes, dtype=dtype, out_dtype=dtype)
-        if keepdim:
-            return result.reshape([n if axis in kept else 1 for axis, n in enumerate(input.shape)])
-        return result
-    except Exception as error:
-        explain(error, sum, locals())
-        raise
+    dims = integers(() if dim is None else dim, "dim") or range(input.ndim)
+    axes = sorted(axis_of(input, each) for each in dims)
+    if len(set(axes)) < len(axes):
+        raise tw.Error(f"dim names an axis twice: {dim}")
+    kept = [axis for axis in range(input.ndim) if axis not in axes]
+    moved = permuted(input, [*kept, *axes[: input.ndim]])
+    sizes = tuple(input.shape[axis] for axis in kept)
+    dtype = result_type("sum", input) if dtype is None else dtype
+    result = _sum(moved, a=sizes, dtype=dtype, out_dtype=dtype)
+    if keepdim:
+        return result.reshape([n if axis in kept else 1 for axis, n in enumerate(input.shape)])
+    return result
 
 
 @tw.kernel("a... [n] b... -> a... [n] b...")
@@ -101,21 +98,15 @@ def _along(kernel: tw.Kernel, x: Array, dim: int, dtype: Any) -> Array:
     return kernel(x, b=tuple(x.shape[axis + 1 :]), dtype=dtype, out_dtype=dtype)
 
 
+@explained
 def softmax(input: Array, dim: int, dtype: Any = None) -> Array:
     """`exp(input)` over its sum along `dim`."""
-    try:
-        dtype = result_type("softmax.int", input) if dtype is None else dtype
-        return _along(_softmax, input, dim, dtype)
-    except Exception as error:
-        explain(error, softmax, locals())
-        raise
+    dtype = result_type("softmax.int", input) if dtype is None else dtype
+    return _along(_softmax, input, dim, dtype)
 
 
+@explained
 def log_softmax(input: Array, dim: int, dtype: Any = None) -> Array:
     """The logarithm of `softmax`, without its underflow."""
-    try:
-        dtype = result_type("log_softmax.int", input) if dtype is None else dtype
-        return _along(_log_softmax, input, dim, dtype)
-    except Exception as error:
-        explain(error, log_softmax, locals())
-        raise
+    dtype = result_type("log_softmax.int", input) if dtype is None else dtype
+    return _along(_log_softmax, input, dim, dtype)

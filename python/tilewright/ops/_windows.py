@@ -8,7 +8,7 @@ import tilewright as tw
 import tilewright.language as tl
 from tilewright.ops._autocast import narrowed
 from tilewright.ops._common import Array, Tile, check_choice, check_rank, empty, integers
-from tilewright.ops._mistakes import explain
+from tilewright.ops._mistakes import explained
 
 Pair: TypeAlias = int | Sequence[int]
 
@@ -150,6 +150,7 @@ def _geometry(
     return sizes, symbols
 
 
+@explained
 def conv2d(
     input: Array,
     weight: Array,
@@ -160,30 +161,26 @@ def conv2d(
     groups: int = 1,
 ) -> Array:
     """The cross-correlation of (N, C, H, W) images with (K, C / groups, R, S) filters."""
-    try:
-        check_rank(input, (3, 4), "input")
-        check_rank(weight, (4,), "weight")
-        if input.ndim == 3:
-            return conv2d(input[None], weight, bias, stride, padding, dilation, groups)[0]
-        if isinstance(padding, str):
-            check_choice(padding, ("valid", "same"), "padding")
-        filters, channels = weight.shape[:2]
-        if groups < 1 or filters % groups or input.shape[1] != groups * channels:
-            shapes = f"{input.shape[1]} channels and weights of shape {tuple(weight.shape)}"
-            raise tw.Error(f"{shapes} do not make {groups} groups")
-        if bias is not None and bias.shape != (filters,):
-            raise tw.Error(f"bias must have shape {(filters,)}, not {tuple(bias.shape)}")
-        sizes, symbols = _geometry(input, weight.shape[2:], stride, padding, dilation, ceil=False)
-        input, weight, bias = narrowed(input, weight, bias)
-        out = empty(input, (input.shape[0], filters, *sizes))
-        if bias is None:
-            _conv2d(input, weight, out, filters=filters // groups, **symbols)
-        else:
-            _conv2d_with_bias(input, weight, out, bias, filters=filters // groups, **symbols)
-        return out
-    except Exception as error:
-        explain(error, conv2d, locals())
-        raise
+    check_rank(input, (3, 4), "input")
+    check_rank(weight, (4,), "weight")
+    if input.ndim == 3:
+        return conv2d(input[None], weight, bias, stride, padding, dilation, groups)[0]
+    if isinstance(padding, str):
+        check_choice(padding, ("valid", "same"), "padding")
+    filters, channels = weight.shape[:2]
+    if groups < 1 or filters % groups or input.shape[1] != groups * channels:
+        shapes = f"{input.shape[1]} channels and weights of shape {tuple(weight.shape)}"
+        raise tw.Error(f"{shapes} do not make {groups} groups")
+    if bias is not None and bias.shape != (filters,):
+        raise tw.Error(f"bias must have shape {(filters,)}, not {tuple(bias.shape)}")
+    sizes, symbols = _geometry(input, weight.shape[2:], stride, padding, dilation, ceil=False)
+    input, weight, bias = narrowed(input, weight, bias)
+    out = empty(input, (input.shape[0], filters, *sizes))
+    if bias is None:
+        _conv2d(input, weight, out, filters=filters // groups, **symbols)
+    else:
+        _conv2d_with_bias(input, weight, out, bias, filters=filters // groups, **symbols)
+    return out
 
 
 def _pool(
@@ -209,6 +206,7 @@ def _pool(
     return out
 
 
+@explained
 def max_pool2d(
     input: Array,
     kernel_size: Pair,
@@ -219,15 +217,12 @@ def max_pool2d(
     return_indices: bool = False,
 ) -> Array:
     """The maximum of each window of (N, C, H, W) images, and on request its place, `y W + x`."""
-    try:
-        arguments = input, kernel_size, stride, padding, dilation, ceil_mode
-        largest = _pool(_max_pool2d, *arguments)
-        return (largest, _pool(_max_positions, *arguments)) if return_indices else largest
-    except Exception as error:
-        explain(error, max_pool2d, locals())
-        raise
+    arguments = input, kernel_size, stride, padding, dilation, ceil_mode
+    largest = _pool(_max_pool2d, *arguments)
+    return (largest, _pool(_max_positions, *arguments)) if return_indices else largest
 
 
+@explained
 def avg_pool2d(
     input: Array,
     kernel_size: Pair,
@@ -238,12 +233,8 @@ def avg_pool2d(
     divisor_override: int | None = None,
 ) -> Array:
     """The mean of each window of (N, C, H, W) images."""
-    try:
-        if divisor_override == 0:
-            raise tw.Error("divisor_override cannot be 0")
-        margin = _pair(padding, "padding", 0) if count_include_pad else (0, 0)
-        options = divisor_override, margin
-        return _pool(_avg_pool2d, input, kernel_size, stride, padding, 1, ceil_mode, *options)
-    except Exception as error:
-        explain(error, avg_pool2d, locals())
-        raise
+    if divisor_override == 0:
+        raise tw.Error("divisor_override cannot be 0")
+    margin = _pair(padding, "padding", 0) if count_include_pad else (0, 0)
+    options = divisor_override, margin
+    return _pool(_avg_pool2d, input, kernel_size, stride, padding, 1, ceil_mode, *options)

@@ -1,4 +1,4 @@
-"""An operation under `torch.compile`, which must not read the code that makes its kernel."""
+"""An `ein` operation under `torch.compile`, which must not read the code that makes it."""
 
 from collections.abc import Mapping
 from typing import Any

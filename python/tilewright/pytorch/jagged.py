@@ -1,23 +1,18 @@
 """Gradients under PyTorch, which sees only the values of a jagged array."""
 
 from collections.abc import Callable, Sequence
-from functools import cache
 from typing import Any
+
+import torch
 
 from tilewright.core.errors import Error
 from tilewright.runtime.frameworks import pytorch
 from tilewright.runtime.jagged import Jagged
 
-Backward = Callable[..., Sequence[Callable[[], Any]]]
-"""Takes the result's gradient, the result and the operands. Gives a thunk for each operand."""
 
-
-def differentiable(forward: Callable[..., Any], backward: Backward, *operands: Any) -> Any:
-    values = [*map(_values, operands)]
-    if not any(map(pytorch.wants_gradient, values)):
-        return forward(*operands)
+def call(forward: Callable[..., Any], backward: Callable[..., Any], operands: Sequence[Any]) -> Any:
     rows: list[Any] = []
-    result = _function().apply((forward, backward, operands, rows), *values)
+    result = _Operation.apply((forward, backward, operands, rows), *map(_values, operands))
     return _joined(rows[-1], result)
 
 
@@ -38,35 +33,25 @@ def _joined(rest: Any, tensor: Any) -> Any:
     return tensor if rest is None else rest
 
 
-@cache
-def _function() -> Any:
-    import torch
+class _Operation(torch.autograd.Function):  # type: ignore[misc]
+    @staticmethod
+    def forward(context: Any, step: Any, *values: Any) -> Any:
+        forward, context.backward_function, operands, rows = step
+        result = forward(*operands)
+        rows += map(_without_tensor, (*operands, result))
+        context.rows = rows
+        tensors = [v if pytorch.is_tensor(v) else None for v in (*values, _values(result))]
+        # The offsets are saved only so that autograd notices if they change.
+        offsets = [v for row in rows if isinstance(row, Jagged) for v in (row.offsets, row.lengths)]
+        context.save_for_backward(*tensors, *offsets)
+        return _values(result)
 
-    class Operation(torch.autograd.Function):  # type: ignore[misc]
-        @staticmethod
-        def forward(context: Any, call: Any, *values: Any) -> Any:
-            forward, context.backward_function, operands, rows = call
-            result = forward(*operands)
-            rows += map(_without_tensor, (*operands, result))
-            context.rows = rows
-            tensors = [v if pytorch.is_tensor(v) else None for v in (*values, _values(result))]
-            # The offsets are saved only so that autograd notices if they change.
-            offsets = [
-                v for row in rows if isinstance(row, Jagged) for v in (row.offsets, row.lengths)
-            ]
-            context.save_for_backward(*tensors, *offsets)
-            return _values(result)
-
-        @staticmethod
-        def backward(context: Any, gradient: Any) -> tuple[Any, ...]:
-            if torch.is_grad_enabled():
-                message = "jagged operations have no second gradients"
-                raise Error(message, remedy="leave out create_graph=True")
-            *operands, result = map(_joined, context.rows, context.saved_tensors)
-            thunks = context.backward_function(
-                _joined(context.rows[-1], gradient), result, *operands
-            )
-            needed = zip(thunks, context.needs_input_grad[1:], strict=True)
-            return None, *(_values(thunk()) if is_needed else None for thunk, is_needed in needed)
-
-    return Operation
+    @staticmethod
+    def backward(context: Any, gradient: Any) -> tuple[Any, ...]:
+        if torch.is_grad_enabled():
+            message = "jagged operations have no second gradients"
+            raise Error(message, remedy="leave out create_graph=True")
+        *operands, result = map(_joined, context.rows, context.saved_tensors)
+        thunks = context.backward_function(_joined(context.rows[-1], gradient), result, *operands)
+        needed = zip(thunks, context.needs_input_grad[1:], strict=True)
+        return None, *(_values(thunk()) if is_needed else None for thunk, is_needed in needed)

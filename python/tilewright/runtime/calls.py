@@ -52,7 +52,8 @@ class Call(Invocation):
 
     @property
     def pool(self) -> Pool | None:
-        return interchange.pool(self.leader)
+        like = self.leader
+        return interchange.framework_of(like.owner).pool(like) if like else None
 
     def put(self, index: int, array: Array) -> None:
         self.arguments[index] = normalize(array.replace(stream=self.stream))

@@ -26,7 +26,7 @@ from tilewright.core.targets import DEFAULT_TARGET, as_target
 from tilewright.ir.context import mlir_context
 from tilewright.ir.printing import print_ir
 from tilewright.ir.tile import Config
-from tilewright.runtime import export, handles, interchange, unpacking
+from tilewright.runtime import export, handles, interchange, protocols, unpacking
 from tilewright.runtime.calls import Call
 from tilewright.runtime.compiled import CompiledKernel
 from tilewright.runtime.frameworks import pytorch
@@ -153,12 +153,8 @@ class Kernel(_launcher.Launcher):
             return pytorch.uncompiled(Kernel._run)(self, Passed.of(args, kwargs))
 
     def _run(self, passed: Passed) -> Any:
-        if any(map(pytorch.wants_gradient, passed.values)):
-            return self._run_in_pytorch(passed)
-        if any(map(pytorch.is_symbolic, passed.values)):
-            if values := interchange.without_meta_tensors(passed.values):
-                return passed.replaced(values).to(self)
-            return self._run_in_pytorch(passed)
+        if (result := self._offer_to_frameworks(passed)) is not NotImplemented:
+            return result
         values, stream = interchange.read_arrays(passed.values)
         if foreign := _foreign_arrays(passed.values, values, stream):
             return self._run_foreign(passed, foreign, stream)
@@ -171,12 +167,12 @@ class Kernel(_launcher.Launcher):
             self._interpret(call)
         elif candidate := self._launch(call, Device.get(call.device)):
             self._remember(call, candidate, passed)
-        pytorch.mark_written(array.owner for array in call.written.values())
+        interchange.mark_written([array.owner for array in call.written.values()])
         return call.binding.select({i: array.owner for i, array in call.arrays.items()})
 
     def _call(self, passed: Passed) -> Call:
         passed, _ = unpacking.spread(passed)
-        given = interchange.without_meta_tensors(passed.values) or passed.values
+        given = pytorch.without_meta_tensors(passed.values) or passed.values
         values, stream = interchange.read_arrays(given)
         return self._checked(passed.replaced(values), stream)
 
@@ -197,14 +193,12 @@ class Kernel(_launcher.Launcher):
                 error.remedy = "here `target=` names the GPU: pass yours by position, or rename it"
             raise
 
-    def _run_in_pytorch(self, passed: Passed) -> Any:
-        """Both ways call the kernel again: without gradients, or later and with data."""
-        from tilewright.pytorch import gradients, operators, outline
-
-        call = outline.Outline.of(self._traces, passed)
-        if any(map(pytorch.wants_gradient, passed.values)):
-            return gradients.call(self, self._backward, call)
-        return operators.call(self, self._traces, call)
+    def _offer_to_frameworks(self, passed: Passed) -> Any:
+        """What the first of them to intercept the call gives, or else `NotImplemented`."""
+        for framework in interchange.FRAMEWORKS:
+            if (result := framework.intercept(self, passed)) is not NotImplemented:
+                return result
+        return NotImplemented
 
     def _run_foreign(self, passed: Passed, foreign: Mapping[int, Array], stream: int) -> Any:
         """Call again with descriptions that the native launcher can read, all on `stream`."""
@@ -289,7 +283,7 @@ def _foreign_arrays(passed: Sequence[Any], values: Sequence[Any], stream: int) -
         slot: array
         for slot, array in arrays.items()
         if array.stream != stream
-        or not (passed[slot] is array or interchange.has_exchange_api(passed[slot]))
+        or not (passed[slot] is array or protocols.has_exchange_api(passed[slot]))
     }
 
 

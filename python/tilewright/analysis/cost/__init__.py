@@ -6,7 +6,6 @@ from itertools import islice
 from typing import Self
 
 from tilewright.analysis.axes import programs_of, splittable_axis, whole_axes
-from tilewright.analysis.cost.model import LAUNCH
 from tilewright.analysis.cost.search import MAX_CONFIGS, Search, Space
 from tilewright.analysis.cost.workload import Workload
 from tilewright.analysis.symbols import Symbols
@@ -55,8 +54,8 @@ class Profile:
         strides = strides or {}
         search = Search(self._space, sizes, strides, target, pinned)
         configs = list(dict.fromkeys(islice(search.configs(), MAX_CONFIGS)))
-        best = search.cycles.min()
-        if best > 3 * LAUNCH or len(configs) == 1:
+        best, launch = search.cycles.min(), target.hardware.launch
+        if best > 3 * launch or len(configs) == 1:
             return configs
         # Small launches share a config where that costs little, so that few variants compile.
         usual = {a: [n if n % 8 else SHARED_SIZES[0] for n in own] for a, own in strides.items()}
@@ -67,7 +66,7 @@ class Profile:
             shared = replace(shared, even=pinned.even, realign=())
             again = Search(self._space, sizes, strides, target, shared.for_any_sizes())
             is_valid = set(shared.resident) <= set(next(again.configs()).resident)
-            if is_valid and again.cycles.min() <= best + LAUNCH:
+            if is_valid and again.cycles.min() <= best + launch:
                 return list(dict.fromkeys([shared, *configs]))
         return configs
 

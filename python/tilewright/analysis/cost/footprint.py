@@ -18,10 +18,6 @@ from tilewright.ir.types import Extent
 
 Column: TypeAlias = Any
 
-REGISTERS = 2**16
-MAX_THREAD_REGISTERS = 255
-MAX_THREADS = 2048
-MAX_PROGRAMS = 32
 SECTOR_BYTES = 32
 LINE_BYTES = 128
 LAST_RAGGED_TILE = 0.75
@@ -75,7 +71,7 @@ def _rows_start_on(boundary: int, move: Transfer, strides: Mapping[int, Sequence
 class Footprint:
     def __init__(self, work: Workload, problem: Problem, candidates: Candidates) -> None:
         self.work, self.problem, self.candidates = work, problem, candidates
-        self.threads = 32 * candidates.warps
+        self.gpu, self.threads = problem.target.hardware, 32 * candidates.warps
         self._padded = {label: power_of_two_above(candidates.tiles[label]) for label in work.labels}
         self._counts = {
             label: np.maximum(np.ceil(problem.sizes[label] / candidates.tiles[label]), 1)
@@ -91,7 +87,7 @@ class Footprint:
 
     @cached_property
     def _register_limit(self) -> Column:
-        return np.minimum(REGISTERS // self.threads, MAX_THREAD_REGISTERS)
+        return np.minimum(self.gpu.registers // self.threads, self.gpu.thread_registers)
 
     @cached_property
     def _registers(self) -> Column:
@@ -131,11 +127,12 @@ class Footprint:
     @cached_property
     def _occupancy(self) -> Column:
         limits = (
-            REGISTERS // (np.minimum(self._registers, self._register_limit) * self.threads),
-            MAX_THREADS // self.threads,
+            self.gpu.registers
+            // (np.minimum(self._registers, self._register_limit) * self.threads),
+            self.gpu.threads // self.threads,
             self.problem.target.shared_memory // self._shared_bytes,
         )
-        return np.clip(-most(-limit for limit in limits), 1, MAX_PROGRAMS)
+        return np.clip(-most(-limit for limit in limits), 1, self.gpu.programs)
 
     def _operand_bytes(self, dot: Product) -> Column:
         batch, rows, columns, depth = (self._lanes([extent]) for extent in dot.shape)

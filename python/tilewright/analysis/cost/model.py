@@ -1,6 +1,7 @@
 """How many cycles a launch takes, for a whole table of candidates at once.
 
-The constants are fitted to an H100. They only have to rank, since the tuner times the best few.
+Its constants, and those of `Hardware`, are fitted to an H100. They only have to rank, since the
+tuner times the best few.
 """
 
 import math
@@ -12,29 +13,10 @@ from tilewright.analysis.cost.footprint import Column, Footprint, most
 from tilewright.analysis.cost.workload import Product, Site, Transfer
 from tilewright.core.targets import VECTOR_BYTES
 
-LAUNCH = 5000
-NEXT_LAUNCH = 4000
-LATENCY = 1050
-"""Of a load, under load."""
-REDUCTION_LATENCY = 150
-PROGRAM_START = 130
-TURN = 80
-DRAM_BYTES = 12.5
-"""For each cycle and multiprocessor, as are the rates that follow."""
-L2_BYTES = 52
-LONE_L2_BYTES = 76
-"""While other multiprocessors are idle."""
-STORE_BYTES = 24
-SHARED_BYTES = 128
-LANES = 128
-TENSOR_FLOPS = 4096
-
 LONGEST_ROW = 4
 """Over the mean."""
 ROW_SEARCH = 150
 """Instructions with which a program finds its row."""
-
-CACHE = 24 * 2**20
 
 
 def _slowest(*cycles: Column) -> Column:
@@ -59,21 +41,21 @@ class Estimate(Footprint):
         waves = np.ceil(in_turn / together)
         busy = _slowest(
             self._tensor_cycles + self._instruction_cycles / 2 + self._storing_cycles / 2,
-            self._traffic / LONE_L2_BYTES,
+            self._traffic / self.gpu.lone_l2_bytes,
             self._instruction_cycles,
-            PROGRAM_START,
+            self.gpu.program_start,
         )
         # A persistent program loads its next tile while it finishes the last.
-        starts = LATENCY * np.where(persistent, 1, 3 * waves - 2)
+        starts = self.gpu.load_latency * np.where(persistent, 1, 3 * waves - 2)
         spilling = np.maximum(self._registers / self._register_limit, 1) ** 6
-        total = LAUNCH + _slowest(
+        total = self.gpu.launch + _slowest(
             spilling * in_turn * busy,
             spilling * (waves * self._lone_cycles + starts),
-            programs * self._traffic / (L2_BYTES * target.multiprocessors),
+            programs * self._traffic / (self.gpu.l2_bytes * target.multiprocessors),
             self._dram_cycles(programs, together * target.multiprocessors),
         )
         # The card fills and drains more evenly with short programs, which also compile sooner.
-        total += np.minimum(self._lone_cycles, 4 * LATENCY) / 4 + 4 * self._registers
+        total += np.minimum(self._lone_cycles, 4 * self.gpu.load_latency) / 4 + 4 * self._registers
         # The longest row may be among the last to start.
         total += LONGEST_ROW / 2 * self._lone_cycles * bool(self._ragged - self.problem.parallel)
         total += self._repacking_cycles
@@ -84,18 +66,20 @@ class Estimate(Footprint):
 
     @cached_property
     def _repacking_cycles(self) -> Column:
-        rate = DRAM_BYTES * self.problem.target.multiprocessors
+        rate = self.gpu.dram_bytes * self.problem.target.multiprocessors
 
         def copying(move: Transfer) -> Column:
             elements = math.prod(1.0 * self.problem.value(size) for size in move.operand or ())
-            return NEXT_LAUNCH + 2.2 * elements * move.itemsize / rate
+            return self.gpu.next_launch + 2.2 * elements * move.itemsize / rate
 
         return sum(self.is_repacked(move) * copying(move) for move in self.work.transfers)
 
     def _joining_cycles(self, programs: Column) -> Column:
         shapes = [shape for axis, shape in self.work.endings if axis == self.problem.splittable]
         moved = programs * sum(8 * self._lanes(shape) for shape in shapes)
-        return NEXT_LAUNCH + moved / (DRAM_BYTES * self.problem.target.multiprocessors)
+        return self.gpu.next_launch + moved / (
+            self.gpu.dram_bytes * self.problem.target.multiprocessors
+        )
 
     @cached_property
     def _tensor_cycles(self) -> Column:
@@ -107,10 +91,10 @@ class Estimate(Footprint):
         flops, warps = 2.0 * batch * rows * columns * depth, self.candidates.warps
         if not dot.on_tensor_cores:
             shared = 4 * np.sqrt(self.threads) * self._operand_bytes(dot) / 32
-            return _slowest(flops / (2 * LANES), shared / SHARED_BYTES)
+            return _slowest(flops / (2 * self.gpu.alus), shared / self.gpu.shared_bytes)
         has_groups = self.problem.target.capability >= 90
         by_groups = has_groups & (rows >= 64) & (warps >= 4) & (batch == 1)
-        rate = TENSOR_FLOPS * 2 / dot.itemsize * np.where(by_groups, 1, 0.5)
+        rate = self.gpu.tensor_flops * 2 / dot.itemsize * np.where(by_groups, 1, 0.5)
         # Each group of four warps reads the right operand again for each 64 rows.
         across = np.maximum(warps * 16 / rows, 1)
         shared = (rows * across + columns * np.maximum(rows / 64, 1)) * depth * dot.itemsize
@@ -119,7 +103,10 @@ class Estimate(Footprint):
         if len(self.work.products) > 1:
             # Triton keeps the rows of chained dots in their warps, so spare warps repeat work.
             idle = idle * np.where(by_groups, across, 1)
-        return _slowest(flops / rate * idle, batch * shared / SHARED_BYTES) + TURN
+        return (
+            _slowest(flops / rate * idle, batch * shared / self.gpu.shared_bytes)
+            + self.gpu.iteration
+        )
 
     def _dram_cycles(self, programs: Column, at_once: Column) -> Column:
         total: Column = 0
@@ -127,10 +114,12 @@ class Estimate(Footprint):
             elements = math.prod(1.0 * self.problem.value(size) for size in move.source_shape)
             distinct = elements * move.itemsize * self._waste(move)
             # A later pass finds its data in the cache, unless too much came in between.
-            evicted = np.minimum(np.minimum(programs, at_once) * self._moved_bytes(move) / CACHE, 1)
+            evicted = np.minimum(
+                np.minimum(programs, at_once) * self._moved_bytes(move) / self.gpu.cache, 1
+            )
             again = 1 + (self._passes(move) - 1) * evicted
             total += np.minimum(programs * self._moved_bytes(move), distinct) * again
-        return total / (DRAM_BYTES * self.problem.target.multiprocessors)
+        return total / (self.gpu.dram_bytes * self.problem.target.multiprocessors)
 
     @cached_property
     def _instruction_cycles(self) -> Column:
@@ -152,7 +141,7 @@ class Estimate(Footprint):
             width = np.minimum(np.minimum(each_thread(move), self._run(move)), widest)
             cost = 12 * self._turns(move) * each_thread(move) / width
             instructions += np.where(self._is_prefetched(move), 0, cost)
-        return instructions * self.threads / LANES
+        return instructions * self.threads / self.gpu.alus
 
     @cached_property
     def _lone_cycles(self) -> Column:
@@ -167,23 +156,32 @@ class Estimate(Footprint):
         issuing = self._instruction_cycles * (1 + 4 / self.candidates.warps)
         # Tensor cores idle while a partial sum is added, unless another program has work for them.
         issuing += sum(
-            self._turns(d) * LATENCY / 3 for d in self.work.products if d.has_partial_sums
+            self._turns(d) * self.gpu.load_latency / 3
+            for d in self.work.products
+            if d.has_partial_sums
         )
-        working = self._tensor_cycles + issuing + REDUCTION_LATENCY * meetings
+        working = self._tensor_cycles + issuing + self.gpu.reduction_latency * meetings
         loading = {m: self._moved_bytes(m) * self._passes(m) * self._straddling(m) for m in loads}
-        waiting = {m: LATENCY * self._turns(m) * self._passes(m) for m in loads}
+        waiting = {m: self.gpu.load_latency * self._turns(m) * self._passes(m) for m in loads}
 
         def of(amounts: dict[Transfer, Column], prefetched: bool) -> list[Column]:
             return [np.where(self._is_prefetched(m) == prefetched, amounts[m], 0) for m in loads]
 
-        flowing = _slowest(working, sum(of(loading, True)) / LONE_L2_BYTES)
+        flowing = _slowest(working, sum(of(loading, True)) / self.gpu.lone_l2_bytes)
         # A buffer is filled, and then read, before it can be filled again.
         ahead = self.candidates.stages - (1 if len(self.work.products) < 2 else 0.5)
         refilling = (most(of(waiting, True)) + flowing) / np.maximum(ahead, 1)
-        stalled = most(of(waiting, False)) + sum(of(loading, False)) / LONE_L2_BYTES
-        stalled += LATENCY * bool(self._ragged) * (1 + bool(self._ragged & self.problem.parallel))
+        stalled = most(of(waiting, False)) + sum(of(loading, False)) / self.gpu.lone_l2_bytes
+        stalled += (
+            self.gpu.load_latency
+            * bool(self._ragged)
+            * (1 + bool(self._ragged & self.problem.parallel))
+        )
         return np.maximum(flowing, refilling) + stalled + self._storing_cycles
 
     @cached_property
     def _storing_cycles(self) -> Column:
-        return sum(self._moved_bytes(m) for m in self.work.transfers if m.is_write) / STORE_BYTES
+        return (
+            sum(self._moved_bytes(m) for m in self.work.transfers if m.is_write)
+            / self.gpu.store_bytes
+        )

@@ -1,7 +1,7 @@
 """One call of an arranged kernel, and its trace."""
 
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 from tilewright import builder as build
 from tilewright.builder import SizeMismatch, View
@@ -15,13 +15,23 @@ from tilewright.core.symbols import BlockSize, Symbol, as_expression
 from tilewright.frontend import bodies
 from tilewright.frontend.arranged.contraction import contracted_extents
 from tilewright.frontend.arranged.effects import check_writes_one_of
-from tilewright.frontend.arranged.parameters import Arranged, Input
+from tilewright.frontend.arranged.parameters import Arranged, Input, Parameters
 from tilewright.frontend.arranged.programs import Program
 from tilewright.frontend.arranged.sizing import Sizing, check_bounds
 from tilewright.frontend.arranged.tensor import Move, is_symbol
 
-if TYPE_CHECKING:
-    from tilewright.frontend.arranged.source import ArrangedSource
+
+class Application:
+    """A function, and the views that it is applied to."""
+
+    def __init__(
+        self, application: Callable[..., object], views: Sequence[object], name: str | None
+    ) -> None:
+        definition = bodies.definition_behind(application, "the application")
+        self.name = definition.name if name is None else name
+        self.application, self.place = application, definition.span(definition.node)
+        self.tree = definition.node
+        self.parameters = Parameters(self.name, application, views)
 
 
 class Call(bodies.Conventions):
@@ -30,7 +40,7 @@ class Call(bodies.Conventions):
     assignments_store = True
 
     def __init__(
-        self, source: "ArrangedSource", values: Mapping[Input, Any], keywords: Mapping[str, Any]
+        self, source: Application, values: Mapping[Input, Any], keywords: Mapping[str, Any]
     ) -> None:
         self.source, self.keywords = source, keywords
         self.constants = {i: value for i, value in values.items() if i.tensor.constexpr}

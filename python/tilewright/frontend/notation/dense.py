@@ -1,4 +1,4 @@
-"""An expression and a body, as the source of a kernel."""
+"""An expression and a body, as the source of a kernel on arrays that are not jagged."""
 
 import math
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
@@ -10,9 +10,9 @@ import numpy as np
 from tilewright.core import dtypes
 from tilewright.core.dtypes import DType
 from tilewright.core.errors import Error
-from tilewright.core.sources import Argument, ArraySpec, Binding, JaggedSpec, Trace, constant_key
+from tilewright.core.sources import Argument, ArraySpec, Binding, Trace, constant_key
 from tilewright.frontend import bodies
-from tilewright.frontend.notation import jagged_programs, operands, plans
+from tilewright.frontend.notation import operands, plans
 from tilewright.frontend.notation.operands import MAX_PIECES, Operand, Piece, Seen
 from tilewright.frontend.notation.parameters import Matched, Parameters, number_dtype
 from tilewright.frontend.notation.plans import Keyword, Plan, Round
@@ -30,7 +30,7 @@ class _Traced:
     dtypes: Mapping[str, DType]
 
 
-class NotationSource:
+class DenseSource:
     """The type of a result follows from the body, so binding a call traces it."""
 
     program = Program
@@ -65,8 +65,6 @@ class NotationSource:
                     raise left_out(expression, axis)
 
     def bind(self, args: Sequence[Argument], kwargs: Mapping[str, Argument]) -> Binding:
-        if any(isinstance(argument.value, JaggedSpec) for argument in (*args, *kwargs.values())):
-            return jagged_programs.bind(self, args, kwargs)
         plan = self.plan(args, kwargs)
         return self.binding(plan, self.traced(plan, self.program))
 

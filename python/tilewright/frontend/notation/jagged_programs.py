@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from itertools import groupby
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from tilewright import builder as build
 from tilewright.builder import View, jagged_axes
@@ -16,6 +16,7 @@ from tilewright.core.mlir import ir
 from tilewright.core.sources import Argument, ArraySpec, Binding, JaggedSpec
 from tilewright.core.symbolic import Size
 from tilewright.frontend.notation.batching import walk
+from tilewright.frontend.notation.dense import DenseSource
 from tilewright.frontend.notation.operands import Operand
 from tilewright.frontend.notation.plans import Plan, Round
 from tilewright.frontend.notation.program import Program, left_out
@@ -24,9 +25,6 @@ from tilewright.frontend.notation.syntax import Axis, Expression, Term, axes_of
 from tilewright.ir import tile
 from tilewright.ir.declare import create
 from tilewright.ir.types import element_of, integer, shape_of, with_shape
-
-if TYPE_CHECKING:
-    from tilewright.frontend.notation.source import NotationSource
 
 PLANNED_LENGTH = 1024
 """Stands for a ragged size while a call is planned. No trace depends on it."""
@@ -50,9 +48,7 @@ class Form(NamedTuple):
     """By operand. A result that the kernel allocates has the rows of the first with its axis."""
 
 
-def bind(
-    source: "NotationSource", args: Sequence[Argument], kwargs: Mapping[str, Argument]
-) -> Binding:
+def bind(source: DenseSource, args: Sequence[Argument], kwargs: Mapping[str, Argument]) -> Binding:
     expression, call = source.expression, source.parameters.match(args, kwargs)
     passed = source.operands_of(call)
     shapes = {

@@ -1,17 +1,23 @@
 """What the runtime owes to PyTorch's tensors.
 
-This module never imports PyTorch, and only finds it. The others here do, and are imported late.
+This module never imports PyTorch, and only finds it. What needs more is in `tilewright.pytorch`.
 """
 
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 from tilewright.backends.cuda.driver import forked_error
+from tilewright.compiler.invocations import Pool
+from tilewright.core.arrays import Array, MetaSpec
+from tilewright.core.dtypes import as_dtype, uint8
 from tilewright.core.errors import Error
 from tilewright.core.sources import ArraySpec, Dependency
+from tilewright.runtime import protocols
 from tilewright.runtime.frameworks import loaded
+from tilewright.runtime.frameworks.base import Framework
+from tilewright.runtime.passed import Passed
 
 _UNWRAPPING = {
     "to_local": "pass its .to_local() for this rank's shard, or its .full_tensor()",
@@ -24,6 +30,48 @@ _hidden: dict[Callable[..., Any], Callable[..., Any]] = {}
 
 class NoBackwardError(Error):
     """A tensor requires a gradient, and the kernel has no backward."""
+
+
+class PyTorch(Framework):
+    leads_the_stream = True
+
+    def owns(self, value: object) -> bool:
+        return is_tensor(value)
+
+    def intercept(self, kernel: Any, passed: Passed) -> Any:
+        """Both ways call the kernel again: without gradients, or later and with data."""
+        if any(map(wants_gradient, passed.values)):
+            from tilewright.pytorch import gradients, outline
+
+            return gradients.call(
+                kernel, kernel._backward, outline.Outline.of(kernel._traces, passed)
+            )
+        if not any(map(is_symbolic, passed.values)):
+            return NotImplemented
+        if values := without_meta_tensors(passed.values):
+            return passed.replaced(values).to(kernel)
+        from tilewright.pytorch import operators, outline
+
+        return operators.call(kernel, kernel._traces, outline.Outline.of(kernel._traces, passed))
+
+    def read(self, value: Any) -> Any:
+        check_plain(value)
+        return super().read(value)
+
+    def allocator(self, spec: ArraySpec, like: Array) -> Callable[[], Any]:
+        dtype = getattr(loaded.torch, spec.dtype.name)
+        return partial(loaded.torch.empty, spec.shape, dtype=dtype, device=like.owner.device)
+
+    def pool(self, like: Array) -> Pool:
+        def allocator(size: int) -> Callable[[], Any]:
+            return self.allocator(ArraySpec((size,), uint8), like)
+
+        return Pool(allocator, loaded.torch.OutOfMemoryError)
+
+    def mark_written(self, values: Sequence[Any]) -> None:
+        """Bump their versions, so that autograd knows if it saved what is now overwritten."""
+        if tensors := tuple(filter(is_tensor, values)):
+            loaded.torch.autograd.graph.increment_version(tensors)
 
 
 def is_tensor(value: object) -> bool:
@@ -43,6 +91,17 @@ def is_symbolic(value: Any) -> bool:
     return is_tensor(value) and (
         value.is_meta or loaded.torch._subclasses.fake_tensor.is_fake(value)
     )
+
+
+def without_meta_tensors(values: Sequence[Any]) -> list[Any] | None:
+    """`values` with a spec for each meta tensor, if they have both those and other arrays."""
+    others = [value for value in values if not is_meta(value)]
+    if len(others) == len(values) or not any(map(protocols.is_array, others)):
+        return None
+    return [
+        MetaSpec.of(tuple(map(int, v.shape)), as_dtype(v.dtype)) if is_meta(v) else v
+        for v in values
+    ]
 
 
 def is_recorded(value: Any) -> bool:
@@ -114,12 +173,6 @@ def wants_gradient(value: Any) -> bool:
     return is_tensor(value) and bool(value.requires_grad and loaded.torch.is_grad_enabled())
 
 
-def mark_written(values: Iterable[object]) -> None:
-    """Bump the versions of tensors, so that autograd knows if it saved what is now overwritten."""
-    if tensors := tuple(filter(is_tensor, values)):
-        loaded.torch.autograd.graph.increment_version(tensors)
-
-
 def native_hooks() -> tuple[Any, Any, Any]:
     """The functions under `check_plain`, `wants_gradient` and `mark_written`, for the launcher."""
     torch = loaded.torch
@@ -135,13 +188,3 @@ def no_transforms() -> list[Dependency]:
         Dependency.on("item", vars(torch.fx._symbolic_trace), "_is_fx_tracing_flag"),
         Dependency("call", is_untraced, None, True),
     ]
-
-
-def allocator(spec: ArraySpec, like: Any) -> Callable[[], Any]:
-    dtype = getattr(loaded.torch, spec.dtype.name)
-    return partial(loaded.torch.empty, spec.shape, dtype=dtype, device=like.device)
-
-
-def memory_errors() -> tuple[type[Exception], ...]:
-    """What an allocation raises if a device has no room."""
-    return MemoryError, getattr(loaded.torch, "OutOfMemoryError", MemoryError)
