@@ -17,12 +17,14 @@ from tilewright.runtime.unpacking import is_jagged
 _Op = TypeVar("_Op", bound=Callable[..., Any])
 
 _WRAPPER = """
-def wrapper({parameters}):
-    try:
-        return _op({arguments})
-    except Exception as _error:
-        _explain(_error, _op, locals())
-        raise
+def wrap(_op):
+    def wrapper({parameters}):
+        try:
+            return _op({arguments})
+        except Exception as _error:
+            _explain(_error, _op, locals())
+            raise
+    return wrapper
 """
 """It has the op's own parameters. `*args` would add over twice as much to each call,
 and `torch.compile` would count the recompilations of all ops against one code object."""
@@ -37,9 +39,9 @@ def explained(op: _Op) -> _Op:
         parameters=", ".join([*first, "*", *keywords] if keywords else first),
         arguments=", ".join([*first, *(f"{name}={name}" for name in keywords)]),
     )
-    scope: dict[str, Any] = {"__name__": __name__, "_op": op, "_explain": _explain}
-    exec(compile(text, f"{__file__} ({op.__name__})", "exec"), scope)
-    wrapper = scope["wrapper"]
+    defined: dict[str, Any] = {}
+    exec(compile(text, f"{__file__} ({op.__name__})", "exec"), globals(), defined)
+    wrapper = defined["wrap"](op)
     wrapper.__defaults__, wrapper.__kwdefaults__ = op.__defaults__, op.__kwdefaults__
     return cast(_Op, functools.wraps(op)(wrapper))
 
