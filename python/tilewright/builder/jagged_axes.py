@@ -95,6 +95,12 @@ class Rows:
         message = f"'{self.offsets.array.name}' must rise from row to row, within the values"
         require(is_sound | (row < 0) | (row >= count), message)
 
+    def clear_gaps(self, values: View, axis: int) -> None:
+        """Have the kernel write 0 to those of the argument `values` that are in no row."""
+        vectors = [v.array.handle.arg_number for v in (self.offsets, self.lengths) if v is not None]
+        gaps = tile.Gaps(axis, *vectors).to_attribute()
+        current().mark_argument(values.array.handle, tile.GAPS, gaps)
+
     def name_length(self, name: str, row: Any, length: Size) -> Size:
         """Make `name` the length of `row`, and the label of a whole axis that long."""
         tracer = current()

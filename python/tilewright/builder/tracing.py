@@ -221,6 +221,9 @@ class Tracer:
         self._on_host.add(argument := self._function.arguments[-1])
         return argument
 
+    def mark_argument(self, argument: ir.Value, name: str, attribute: object) -> None:
+        self._arguments[argument.arg_number][name] = attribute
+
     def expect_ops(self, ahead: int) -> None:
         if self.op_count + ahead > MAX_OPS:
             message = f"the kernel has more than {MAX_OPS:,} ops"

@@ -13,6 +13,7 @@ from tilewright.passes.base import Pass
 from tilewright.passes.canonicalize import Canonicalize
 from tilewright.passes.expand import Expand
 from tilewright.passes.folding import FormFolds
+from tilewright.passes.gaps import ClearGaps
 from tilewright.passes.guards import GuardSizes
 from tilewright.passes.inline import Inline
 from tilewright.passes.manager import step_name
@@ -45,6 +46,7 @@ PIPELINE: tuple[Step | Point, ...] = (
     Canonicalize(),
     FormFolds(),
     Tiling(),
+    ClearGaps(),
     Point.AFTER_TILING,
     MaskPadding(),
     Repack(),

@@ -25,6 +25,12 @@ def apply(name: str, *operands: ir.Value) -> ir.Value:
     return emit(name, operands[0].type, *operands)
 
 
+def arithmetic(name: str, lhs: ir.Value, rhs: ir.Value | int) -> ir.Value:
+    """A binary op of `arith`. `rhs` is broadcast to the shape of `lhs`."""
+    other = filled(lhs, rhs) if isinstance(rhs, int) else broadcast(rhs, lhs)
+    return apply(f"arith.{name}", lhs, other)
+
+
 def select(condition: ir.Value, if_true: ir.Value, if_false: ir.Value) -> ir.Value:
     return emit("arith.select", if_true.type, condition, if_true, if_false)
 

@@ -208,6 +208,7 @@ def _softmax(spec: JaggedSpec) -> None:
         raise Error(f"softmax takes floats, not {dtype}")
     x, wide = declare("x", spec), _types(dtype, "sum")[0]
     out, pieces = build.array("out", x.values.sizes, dtype), _Pieces(x, spec.dim - 1)
+    x.rows.clear_gaps(out, spec.dim - 1)
     peaks, sums = pieces.partials("peaks", wide), pieces.partials("sums", wide)
 
     def finish(piece: _Piece, peak: Value, total: Value) -> None:

@@ -212,6 +212,7 @@ def _copy_rows(spec: JaggedSpec, picks: ArraySpec, offsets: ArraySpec) -> None:
     total, shape = symbolic.variable("total"), sizes(x.values.ndim - 1)
     new = Rows.declare("out", (offsets.dtype, None), None, total)
     out = build.array("out", [*shape[:axis], total, *shape[axis:]], spec.values.dtype)
+    new.clear_gaps(out, axis)
     with build.grid([new.count]) as (row,):
         place, source = new.at(row), x.rows.at(_wrapped(jagged_axes.read(rows, row), x.rows))
         length = new.name_length("n", row, place.length)

@@ -54,6 +54,7 @@ class Program:
         self._parameters = [parameter_of(argument) for argument in kernel.arguments]
         stores = {array_of(op): to_spans(op.location) for op in walk(kernel, tile.StoreOp)}
         self._stores = {n: spans for n, spans in stores.items() if n < len(self._parameters)}
+        self._with_gaps = [a.arg_number for a in kernel.arguments if tile.Gaps.of(a)]
         self.planning_scalars = frozenset(
             argument.arg_number
             for argument, parameter in zip(kernel.arguments, self._parameters, strict=True)
@@ -79,6 +80,8 @@ class Program:
         observers = [*observers, checker] if checker else observers
         with np.errstate(all="ignore"):
             values = [p.bind(value, labels, observers) for p, value in self._pair(arguments)]
+            for index in self._with_gaps:
+                arguments[index][...] = 0
             self._execute(values, multiprocessors=PRETEND_MULTIPROCESSORS, positions=positions)
         if checker:
             for index, spans in self._stores.items():

@@ -38,6 +38,8 @@ class Cut(NamedTuple):
     owner: str
     """The first operand that has these very offsets. The kernel takes them only once."""
     indices: jagged_axes.Indices
+    is_new: bool = False
+    """Whether the kernel allocates it."""
 
 
 class Form(NamedTuple):
@@ -166,7 +168,7 @@ def _with_results(
             message = f"'{name}' has a ragged axis, so it must be jagged"
             raise expression.error(message, *marked, remedy="pad it with jagged.to_padded")
         for dim, axis in found:
-            cuts[name] = leaders[str(axis)]._replace(dim=dim)
+            cuts[name] = leaders[str(axis)]._replace(dim=dim, is_new=True)
     return form._replace(cuts=tuple(cuts.items()))
 
 
@@ -228,7 +230,7 @@ class RaggedProgram(Program):
             name: rows.at(self._row) for name, rows in self.rows.items()
         }
         leaders: dict[str, str] = {}
-        for name, (axis, _, owner, _) in self.cuts.items():
+        for name, (axis, _, owner, *_) in self.cuts.items():
             if axis not in leaders:
                 leaders[axis] = owner
                 self.rows[owner].name_length(axis, self._row, self._places[owner].length)
@@ -267,7 +269,9 @@ class RaggedProgram(Program):
                 labels.append(self.rows[cut.owner].total if cut else None)
             else:
                 labels.append(size if isinstance(node, Axis) or isinstance(size, int) else None)
-        self.arrays[operand.name] = build.array(operand.name, labels, dtype)
+        self.arrays[operand.name] = array = build.array(operand.name, labels, dtype)
+        if cut and cut.is_new:
+            self.rows[cut.owner].clear_gaps(array, cut.dim - 1)
 
     def _check_sizes(self, operand: Operand) -> None:
         """Of the axes that are not ragged."""

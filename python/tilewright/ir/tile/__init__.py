@@ -63,11 +63,13 @@ from tilewright.ir.tile.host import (
     is_array,
 )
 from tilewright.ir.tile.kernel import (
+    GAPS,
     MASKED,
     REFUTED,
     SMALL_INDICES,
     ArrayFacts,
     Config,
+    Gaps,
     argument_attributes,
     kernels,
     only_kernel,
@@ -116,6 +118,7 @@ from tilewright.ir.tile.views import (
 __all__ = [
     "COMBINERS",
     "DOT_PRECISIONS",
+    "GAPS",
     "GRAPH",
     "MASKED",
     "REFUTED",
@@ -152,6 +155,7 @@ __all__ = [
     "FlattenViewOp",
     "FoldOp",
     "FreeOp",
+    "Gaps",
     "GatherOp",
     "GridOp",
     "IndexViewOp",

@@ -2,7 +2,8 @@
 
 A kernel is a public `func.func` whose arguments are arrays (views of one level) and scalars.
 Private functions are its helpers. A front end gives each argument a `tile.name`, and an unsigned
-scalar `tile.unsigned`. Specialising for a launch adds the rest, all of which is optional:
+scalar `tile.unsigned`. A jagged result has `tile.gaps`, which are `Gaps`. Specialising for a launch
+adds the rest, all of which is optional:
 
 | where | attribute | meaning |
 | --- | --- | --- |
@@ -26,10 +27,12 @@ from tilewright.core.mlir import func, ir
 from tilewright.core.targets import DEFAULT_TARGET, WARPS, Target, as_target
 from tilewright.ir.attributes import from_attribute, get_attribute, to_attribute
 from tilewright.ir.locations import error_at
+from tilewright.ir.tile.dialect import ViewType
 
 SMALL_INDICES = "tile.small_indices"
 REFUTED = "tile.refuted"
 MASKED = "tile.masked"
+GAPS = "tile.gaps"
 
 
 class _Record:
@@ -112,6 +115,33 @@ class ArrayFacts(_Record):
             and all(isinstance(s, int) or s in (None, "packed") for s in self.strides)
             and self.strides[-1:] != ("packed",)
         )
+
+
+@dataclass(frozen=True)
+class Gaps(_Record):
+    """The kernel leaves 0 in this array outside the rows that cut its `axis`."""
+
+    axis: int = 0
+    offsets: int = 0
+    """The position of that argument."""
+    lengths: int | None = None
+
+    @classmethod
+    def of(cls, argument: ir.Value) -> "Gaps | None":
+        if (entries := argument_attributes(argument).get(GAPS)) is None:
+            return None
+        function = argument.owner.owner
+        gaps = cls._parse(function, GAPS, entries)
+        arrays = {a.arg_number: a.type for a in function.arguments if isinstance(a.type, ViewType)}
+        ranks = {n: len(type.levels[0]) for n, type in arrays.items()}
+        vectors = {n for n, type in arrays.items() if ranks[n] == 1 and type.dtype.kind == "int"}
+        has_axis = gaps.axis < ranks.get(argument.arg_number, 0)
+        if not (has_axis and {gaps.offsets, gaps.lengths} - {None} <= vectors):
+            raise error_at(function, f"{GAPS} needs an axis of its array, and vectors of integers")
+        return gaps
+
+    def is_valid(self) -> bool:
+        return all(type(n) is int and n >= 0 for n in (self.axis, self.offsets, self.lengths or 0))
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from collections.abc import Collection, Mapping
 from tilewright.analysis.axes import Axis, labels_of
 from tilewright.core.mlir import func, ir, scf
 from tilewright.ir import building, rewriting, tile
+from tilewright.ir.building import arithmetic
 from tilewright.ir.declare import create
 from tilewright.ir.rewriting import emit
 from tilewright.ir.types import integer, scalar_type, tile_type, with_element
@@ -39,20 +40,22 @@ def spread_rows(
 def _spread(op: tile.RaggedOp, length: ir.Value, size: int) -> ir.Value:
     grid, position, rows = op.parent.opview, op.row, op.rows
     with rewriting.before(grid):
-        programs = _apply("addi", _apply("floordivsi", op.total, size), rows)
-        grid.operands[position.arg_number] = _apply("muli", programs, _apply("minsi", rows, 1))
+        programs = arithmetic("addi", arithmetic("floordivsi", op.total, size), rows)
+        grid.operands[position.arg_number] = arithmetic(
+            "muli", programs, arithmetic("minsi", rows, 1)
+        )
     uses = [(use.owner, use.operand_number) for use in position.uses]
     ops = list(grid.program.operations)
     _check_every_row(op)
     with ir.InsertionPoint.at_block_begin(grid.program), op.location:
         row = _search(op, position, size)
-        first = _apply("muli", _first_program(op, row, size), _apply("minsi", row, 1))
-        turn = _apply("maxsi", _apply("subi", position, first), 0)
-        turn = _apply("minsi", turn, _apply("floordivsi", op.total, size))
+        first = arithmetic("muli", _first_program(op, row, size), arithmetic("minsi", row, 1))
+        turn = arithmetic("maxsi", arithmetic("subi", position, first), 0)
+        turn = arithmetic("minsi", turn, arithmetic("floordivsi", op.total, size))
     for user, number in uses:
         user.operands[number] = row
     with rewriting.before(op):
-        busy = scf.IfOp(building.compare("slt", _apply("muli", turn, size), length))
+        busy = scf.IfOp(building.compare("slt", arithmetic("muli", turn, size), length))
     rewriting.move_ops(ops[ops.index(op) + 1 :], busy.then_block)
     with ir.InsertionPoint(busy.then_block), op.location:
         scf.YieldOp([])
@@ -70,7 +73,7 @@ def _check_every_row(op: tile.RaggedOp) -> None:
     checks = [check for check in prelude if isinstance(check, tile.AssertOp)]
     needed = rewriting.sources_of(check.condition for check in checks)
     with ir.InsertionPoint.at_block_begin(program), op.location:
-        copies = {op.row: _apply("minsi", op.row, _apply("subi", op.rows, 1))}
+        copies = {op.row: arithmetic("minsi", op.row, arithmetic("subi", op.rows, 1))}
         for source in (source for source in prelude if not needed.isdisjoint(source.results)):
             copy = building.clone(source, {})
             for user in (copy, *rewriting.walk(copy)):
@@ -92,18 +95,20 @@ def _search(op: tile.RaggedOp, program: ir.Value, size: int) -> ir.Value:
         scf.ConditionOp(is_open, list(head.arguments))
     with ir.InsertionPoint(body):
         low, span = body.arguments
-        step = _apply("shrsi", _apply("addi", span, WAYS - 1), WAYS.bit_length() - 1)
+        step = arithmetic("shrsi", arithmetic("addi", span, WAYS - 1), WAYS.bit_length() - 1)
         lanes = create(tile.IotaOp, [tile_type([WAYS], i64)]).result
-        probes = _apply("addi", _apply("muli", _apply("addi", lanes, 1), step), low)
+        probes = arithmetic("addi", arithmetic("muli", arithmetic("addi", lanes, 1), step), low)
         is_row = building.compare("slt", probes, building.broadcast(op.rows, probes))
         firsts = _first_program(op, probes, size)
         is_passed = building.compare("sle", firsts, building.broadcast(program, probes))
         votes = emit(
-            "arith.extui", tile_type([WAYS], integer(32)), _apply("andi", is_row, is_passed)
+            "arith.extui", tile_type([WAYS], integer(32)), arithmetic("andi", is_row, is_passed)
         )
         passed = emit("arith.extsi", i64, building.reduce("addi", votes, 0))
-        scf.YieldOp([_apply("addi", low, _apply("muli", passed, step)), step])
-    return _apply("maxsi", _apply("minsi", loop.results[0], _apply("subi", op.rows, 1)), 0)
+        scf.YieldOp([arithmetic("addi", low, arithmetic("muli", passed, step)), step])
+    return arithmetic(
+        "maxsi", arithmetic("minsi", loop.results[0], arithmetic("subi", op.rows, 1)), 0
+    )
 
 
 def _first_program(op: tile.RaggedOp, row: ir.Value, size: int) -> ir.Value:
@@ -113,10 +118,5 @@ def _first_program(op: tile.RaggedOp, row: ir.Value, size: int) -> ir.Value:
     # A row that does not exist starts at 0, and leaves the program no overhang to carry.
     start = create(tile.FillOp, [type], [start, building.filled(type, 0)]).result
     start = start if type == row.type else emit("arith.extsi", row.type, start)
-    start = _apply("minsi", _apply("maxsi", start, 0), op.total)
-    return _apply("addi", _apply("floordivsi", start, size), row)
-
-
-def _apply(name: str, lhs: ir.Value, rhs: ir.Value | int) -> ir.Value:
-    other = building.filled(lhs, rhs) if isinstance(rhs, int) else building.broadcast(rhs, lhs)
-    return building.apply(f"arith.{name}", lhs, other)
+    start = arithmetic("minsi", arithmetic("maxsi", start, 0), op.total)
+    return arithmetic("addi", arithmetic("floordivsi", start, size), row)
