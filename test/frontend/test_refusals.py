@@ -1,8 +1,10 @@
 """What would silently do nothing or the wrong thing, and the remedies for others' habits."""
 
 import contextvars
+import datetime
 import random
 import time
+import uuid
 
 import numpy as np
 import pytest
@@ -194,6 +196,29 @@ def test_another_librarys_spelling_gets_ours(habit, remedy):
 def test_a_number_that_would_be_drawn_only_once_is_refused(source):
     with pytest.raises(tw.Error, match="would run only once"):
         tw.kernel("n -> n")(lambda x: x + source())(np.zeros(1))
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda: np.random.default_rng().random(),
+        lambda: np.random.default_rng(seed=None).random(),
+        lambda: np.random.Generator(np.random.PCG64()).random(),
+        lambda: np.random.RandomState().rand(),
+        lambda: random.Random().random(),
+        lambda: datetime.datetime.now().microsecond,
+        lambda: uuid.uuid4().int % 2,
+    ],
+)
+def test_a_generator_with_no_seed_is_refused(draw):
+    with pytest.raises(tw.Error, match="would run only once"):
+        tw.kernel("n -> n")(lambda x: x + draw())(np.zeros(1))
+
+
+def test_a_draw_of_pytorch_is_refused():
+    torch = pytest.importorskip("torch")
+    with pytest.raises(tw.Error, match="would run only once"):
+        tw.kernel("n -> n")(lambda x: x + torch.randn(1).item())(np.zeros(1))
 
 
 def test_a_body_may_seed_its_own_generator_and_read_a_context_variable():

@@ -480,3 +480,14 @@ def test_a_question_that_would_get_the_wrong_answer_is_refused(array, function, 
     with pytest.raises(tw.Error, match=message) as caught:
         tw.fuse(function)(array([1]), 0.5)
     assert caught.value.spans[0].file == __file__
+
+
+def test_a_float_shows_its_value_in_a_text():
+    def label(x, scale):
+        return x * scale, f"{scale} {scale:.2f} {[scale]} {scale!s} {x.shape[0]:02}"
+
+    fused = tw.fuse(label)
+    for size, scale in enumerate((0.5, 3.0, 0.5, 0.25), 2):
+        assert fused(np.ones(size), scale)[1] == label(np.ones(size), scale)[1]
+    with pytest.raises(tw.Error, match="format it after the call"):
+        tw.fuse(lambda x, scale: f"{scale * 2}")(np.ones(2), 0.5)

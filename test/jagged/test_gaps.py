@@ -51,7 +51,11 @@ def filled(like, value):
 
 @pytest.mark.parametrize("rows", ROWS)
 def test_in_a_kernel(backend, rows):
-    result = run(backend, tw.kernel("b n d -> b d n")(lambda x: tl.trans(x) + 1).configure(n=32, d=16), ones(rows))
+    result = run(
+        backend,
+        tw.kernel("b n d -> b d n")(lambda x: tl.trans(x) + 1).configure(n=32, d=16),
+        ones(rows),
+    )
     np.testing.assert_array_equal(result.values, filled(ones(rows, 2), lambda _: 2))
 
 

@@ -267,7 +267,13 @@ class Value(Operand):
             raise Error("a tile cannot be changed in place", remedy="make a new one with tl.where")
         rules.assign(self, key, value)
 
+    def __format__(self, spec: str) -> str:
+        number = rules.shown(self) if (rules := array_rules()) else None
+        return object.__format__(self, spec) if number is None else format(number, spec)
+
     def __repr__(self) -> str:
+        if (rules := array_rules()) and (number := rules.shown(self)) is not None:
+            return repr(number)
         if (known := self.symbolic if self.number is None else self.number) is not None:
             return str(known)
         return f"{self.dtype}{list(self.sizes) if self.sizes else ''}"

@@ -75,6 +75,7 @@ class FunctionGraph(Graph):
         self._inputs: dict[Value, Input] = {}
         self._captured: dict[int, Value] = {}
         self._lifted: dict[Hashable, tuple[dict[str, Size], Lifted | None]] = {}
+        self._floats: dict[Value, float] = {}
         self._indices: list[ir.Value] = []
         self._overwritten: list[tuple[ir.Value, Sequence[Span]]] = []
 
@@ -113,7 +114,8 @@ class FunctionGraph(Graph):
     def input(self, name: str, given: Any) -> Value:
         """An argument, which is an array or a float."""
         if isinstance(given, float):
-            return build.scalar(name, dtypes.float64, weak=True)
+            self._floats[number := build.scalar(name, dtypes.float64, weak=True)] = given
+            return number
         others = (x for x in self.surroundings.objects.values() if isinstance(x, np.ndarray))
         is_shared = type(given) is np.ndarray and any(np.may_share_memory(given, x) for x in others)
         layout = layout_of(given)
@@ -184,6 +186,18 @@ class FunctionGraph(Graph):
         if foreign.is_users(sys._getframe(2)):
             message = "a dict or a set cannot look up a number that is known only at run time"
             raise Error(message, remedy="look it up before the call, and pass what you find")
+
+    def shown(self, value: Value) -> float | None:
+        """The number to put in the user's text in place of `value`, if it stands for one."""
+        if not (value.is_weak and foreign.is_users(sys._getframe(2))):
+            return None
+        if value.number is not None:
+            return value.number
+        if value not in self._floats:
+            message = "a number that the function computes is known only at run time"
+            raise Error(message, remedy="return it, and format it after the call")
+        self.note_effect("it puts a float in a text")
+        return self._floats[value]
 
     def _stands_for(self, value: Value) -> type:
         if value.is_weak:

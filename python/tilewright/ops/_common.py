@@ -65,6 +65,32 @@ def permuted(x: Array, order: Sequence[int]) -> Array:
     return x.permute(order) if hasattr(x, "permute") else x.transpose(order)
 
 
+def elementwise(kernel: tw.Kernel, *arrays: Array, **options: Any) -> Array:
+    """Call `kernel`. As in PyTorch, a new tensor has its axes in memory as the operands do."""
+    places = None if options.get("out") is not None else _places_in_memory(arrays)
+    if places is None:
+        return kernel(*arrays, **options)
+    order = [places.index(place) for place in range(len(places))]
+    moved = [permuted(x, order) if hasattr(x, "shape") else x for x in arrays]
+    return permuted(kernel(*moved, **options), places)
+
+
+def _places_in_memory(arrays: Sequence[Array]) -> list[int] | None:
+    """Of the axes of the first tensor that is not broadcast, unless it is row-major."""
+    for x in arrays:
+        if not hasattr(x, "new_empty") or x.is_nested or x.is_contiguous():
+            return None
+        if any(getattr(other, "shape", x.shape) != x.shape for other in arrays):
+            return None  # The kernel reports that.
+        steps, axes = x.stride(), range(x.ndim)
+        if all(steps[a] != 0 or x.shape[a] == 1 for a in axes):  # Symbols cannot be sorted.
+            return [
+                len([b for b in axes if steps[b] > steps[a] or (b < a and steps[b] == steps[a])])
+                for a in axes
+            ]
+    return None
+
+
 def empty(like: Array, shape: Sequence[int], dtype: str | None = None) -> Array:
     if hasattr(like, "new_empty"):
         return like.new_empty(shape, dtype=dtype and getattr(pytorch(), dtype))

@@ -15,6 +15,7 @@ from tilewright.ops._common import (
     check_floats,
     check_fraction,
     common_shape,
+    elementwise,
     expanded,
     pytorch,
     seeds,
@@ -66,14 +67,15 @@ activate.backward(lambda grad, x, *, kind: _activate_backward(grad, x, kind=kind
 @explained
 def silu(input: Array, inplace: bool = False) -> Array:
     """`input * sigmoid(input)`."""
-    return activate(input, kind="silu", out=input if inplace else None)
+    return elementwise(activate, input, kind="silu", out=input if inplace else None)
 
 
 @explained
 def gelu(input: Array, approximate: str = "none") -> Array:
     """`input` times the normal distribution function of `input`."""
     check_choice(approximate, ("none", "tanh"), "approximate")
-    return activate(input, kind="gelu" if approximate == "none" else "gelu_tanh")
+    kind = "gelu" if approximate == "none" else "gelu_tanh"
+    return elementwise(activate, input, kind=kind)
 
 
 @tw.kernel("..., ... -> ...")
@@ -95,7 +97,7 @@ _swiglu.backward(lambda grad, gate, up: _swiglu_backward(grad, gate, up))
 @explained
 def swiglu(gate: Array, up: Array) -> Array:
     """`silu(gate) * up`, for arrays of one shape."""
-    return _swiglu(gate, up)
+    return elementwise(_swiglu, gate, up)
 
 
 def _plus(x: Tile, y: Tile, *, alpha: float | None) -> Tile:
@@ -143,7 +145,7 @@ def _unwidened(x: Array, y: Array) -> Any:
 def add(input: Array, other: Array | float, *, alpha: float = 1, out: Array = None) -> Array:
     """`input + alpha * other`, with broadcasting. `other` may be a number."""
     if not hasattr(other, "shape"):
-        return _add_number(input, other, alpha=unless_one(alpha), out=out)
+        return elementwise(_add_number, input, other, alpha=unless_one(alpha), out=out)
     dtype = None
     if other.shape != input.shape:
         if isinstance(other, np.generic):  # It has a shape, but must not widen `input`.
@@ -152,7 +154,7 @@ def add(input: Array, other: Array | float, *, alpha: float = 1, out: Array = No
             dtype = _unwidened(input, other)
         shape = common_shape(input.shape, other.shape)
         input, other = expanded(input, shape, "input"), expanded(other, shape, "other")
-    return _add(input, other, alpha=unless_one(alpha), out=out, out_dtype=dtype)
+    return elementwise(_add, input, other, alpha=unless_one(alpha), out=out, out_dtype=dtype)
 
 
 def _rotate(x: Tile, cos: Tile, sin: Tile, *, interleaved: bool, back: bool) -> Tile:
@@ -220,4 +222,7 @@ def dropout(
             raise tw.Error("input must be an array")
         return input
     key = seeds(input) if seed is None else seed
-    return _dropout(input, key, p=float(p), out=input if inplace else None)
+    out = input if inplace else None
+    if out is None and hasattr(input, "new_empty") and not input.is_contiguous():
+        out = pytorch().empty_like(input)  # In its layout. Moving axes would change the draws.
+    return _dropout(input, key, p=float(p), out=out)

@@ -24,6 +24,8 @@ def _as_asked(x: Tile, dtype: Any) -> Tile:
     if dtype is None:
         return x
     cast = x.to(dtype)
+    if x.dtype.is_float and cast.dtype.is_integer and cast.dtype.bits < 32:
+        return x.to(tw.int64).to(dtype)  # PyTorch wraps, where our cast saturates.
     return x if x.dtype.is_float and cast.dtype.is_float and cast.dtype != tw.float64 else cast
 
 

@@ -66,6 +66,14 @@ def _is_users(namespace: type | ModuleType) -> bool:
     return _package_of(namespace) not in _LIBRARIES and not is_ours(namespace)
 
 
+_GENERATORS = {"Random", "SystemRandom", "default_rng", "RandomState", "SeedSequence"}
+_GENERATORS |= {"MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64"}
+"""With no seed, these take one from the system."""
+
+_VOLATILE = {"torch": ("rand", "normal", "bernoulli", "multinomial"), "uuid": ("uuid1", "uuid4")}
+"""By package, how the names of other functions that draw numbers begin."""
+
+
 class Dependencies:
     """Reads the world outside a kernel, and remembers what it saw."""
 
@@ -92,14 +100,21 @@ class Dependencies:
             file = str(getattr(sys.modules.get(home(code)), "__file__", ""))
         return "-packages" in file and _package_of(code) != _package_of(self.body)
 
-    def is_volatile(self, function: object) -> bool:
-        """Whether it reads a clock, or draws from a generator that the body has not made."""
+    def is_volatile(self, function: object, arguments: tuple[object, ...]) -> bool:
+        """Whether it reads a clock, or draws from a generator that the body has not seeded."""
+        name = str(getattr(function, "__name__", ""))
+        package = str(getattr(function, "__module__", "")).partition(".")[0]
+        if name in _GENERATORS and package in ("random", "numpy"):
+            return all(argument is None for argument in arguments)
+        if name.startswith(_VOLATILE.get(package, ())):
+            return all(self.is_outside(a) for a in arguments if type(a).__name__ == "Generator")
         if (owner := getattr(function, "__self__", None)) is None:
             return False
         if home(owner) == "random" or home(owner).startswith("numpy.random."):
             is_global = any(owner is held for held in vars(sys.modules[home(owner)]).values())
             return is_global or self.is_outside(owner)
-        return owner is time or function is os.urandom
+        is_date = home(owner) == "datetime" and name in ("now", "utcnow", "today")
+        return is_date or owner is time or function is os.urandom
 
     def read_global(self, function: FunctionType, name: str) -> Any:
         """The global or builtin `name`, or `MISSING`."""

@@ -164,7 +164,7 @@ class Evaluator(Evaluation):
             with suppress(AttributeError):
                 self.dependencies.read_attribute(*args[:2])
             return function(*args)
-        if self.dependencies.is_volatile(function):
+        if self.dependencies.is_volatile(function, (*args, *kwargs.values())):
             raise Error(
                 f"`{function.__name__}` would run only once, while the kernel is compiled",
                 remedy="pass its result as an argument; `tl.rand` draws numbers in a kernel",
