@@ -80,10 +80,18 @@ def test_options_and_closures_are_in_every_key(mock, wrap):
 
         return Local()
 
+    class ByHand(Pass):
+        def __init__(self, name):
+            self.replacement = name
+
+        def run_on_kernel(self, kernel):
+            replace_additions(kernel, self.replacement)
+
     kernel = adding().configure(tuning="quick")
-    steps = [Replace(), Replace(by="arith.subf"), *map(closing_over, ["arith.mulf", "arith.subf"])]
+    makers = closing_over, ByHand, lambda name: Replace(by=name)
+    steps = [make(name) for make in makers for name in ("arith.mulf", "arith.subf")]
     kernels = [kernel.configure(passes={"after-tiling": [step]}) for step in steps]
-    assert [result(each, wrap) for each in (kernel, *kernels, kernel)] == [8, 15, 2, 15, 2, 8]
+    assert [result(each, wrap) for each in (kernel, *kernels, kernel)] == [8, *[15, 2] * 3, 8]
 
 
 def test_an_equal_pass_finds_the_cache_and_its_remarks(mock, lowerings):
@@ -97,7 +105,9 @@ def test_an_equal_pass_finds_the_cache_and_its_remarks(mock, lowerings):
 
 def test_the_key_follows_the_code_from_process_to_process(tmp_path):
     script = """if True:
-        import math, helper
+        import math, sys
+        sys.path.append(sys.argv[1])
+        import helper
         from tilewright.compiler.fingerprints import fingerprint
         from tilewright.passes import Pass, ir
         class Mine(Pass):
@@ -113,7 +123,7 @@ def test_the_key_follows_the_code_from_process_to_process(tmp_path):
     (tmp_path / "helper.py").write_text("TABLE = {'a': 2}\ndef factor(): return TABLE['a']")
     first, second = (
         subprocess.check_output(
-            [sys.executable, "-c", script], cwd=tmp_path, env=os.environ | {"PYTHONHASHSEED": seed}
+            [sys.executable, "-c", script, tmp_path], env=os.environ | {"PYTHONHASHSEED": seed}
         ).split()
         for seed in "12"
     )
