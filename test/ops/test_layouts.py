@@ -35,6 +35,8 @@ def test_also_under_torch_compile():
     x = torch.linspace(-2, 2, 120).reshape(2, 3, 4, 5).permute(0, 3, 1, 2)
     compiled = torch.compile(ops.silu, backend="aot_eager", fullgraph=True, dynamic=True)
     torch.testing.assert_close(compiled(x), F.silu(x), check_stride=True)
+
+
 @pytest.mark.parametrize("dtype", ["uint8", "int8", "int16"])
 def test_a_sum_in_narrow_integers_wraps_each_float(dtype):
     x, dtype = torch.tensor([[-3.5, 1], [300.5, 2], [40000, -1]]), getattr(torch, dtype)

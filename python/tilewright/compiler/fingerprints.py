@@ -73,8 +73,9 @@ class _Reader:
         return [os.urandom(16)]
 
     def _is_library(self, module: str) -> bool:
-        file = getattr(sys.modules.get(package := _package(module)), "__file__", None) or ""
-        return _is_given(package) or (package not in self._own and "-packages/" in file)
+        folders = getattr(found := sys.modules.get(package := _package(module)), "__path__", ())
+        place = getattr(found, "__file__", None) or next(iter(folders), "")
+        return _is_given(package) or (package not in self._own and "-packages/" in place)
 
 
 def _contents(value: Any) -> Collection[Any] | None:
@@ -148,7 +149,7 @@ def _package(module: str) -> str:
 
 def _is_given(package: str) -> bool:
     """Whether a key covers it anyway."""
-    return package == "tilewright" or package in sys.stdlib_module_names
+    return package in ("tilewright", "torch_mlir") or package in sys.stdlib_module_names
 
 
 def _version(module: str) -> str:
