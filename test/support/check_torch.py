@@ -29,6 +29,7 @@ def parse_options():
     add("--samples", type=int, default=16, help="how many of each op, at most")
     add("--seed", type=int, default=0, help="chooses the samples and their order")
     add("--compile", action="store_true", help="on the CPU, also compile each kernel to a cubin")
+    add("--dynamic", action="store_true", help="compile with dynamic shapes")
     add("--verbose", action="store_true", help="print what became of every sample")
     return parser.parse_args()
 

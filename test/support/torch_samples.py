@@ -61,7 +61,7 @@ def check(name, number, options):
     if case is None:
         return None
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-        outcome, details = _judge(case, name not in UNINITIALISED, options.compile)
+        outcome, details = _judge(case, name not in UNINITIALISED, options)
     return outcome, f"sample {number}, {case.description}{details}"
 
 
@@ -179,7 +179,7 @@ def _generators():
     return torch.cat(states)
 
 
-def _judge(case, has_values, compiles):
+def _judge(case, has_values, options):
     before = _generators()
     try:
         expected = _run(case.function, case.tensors)
@@ -190,7 +190,10 @@ def _judge(case, has_values, compiles):
     def fault(backend):
         torch.compiler.reset()
         try:
-            found = _run(torch.compile(case.function, backend=backend), case.tensors)
+            function = torch.compile(
+                case.function, backend=backend, dynamic=options.dynamic or None
+            )
+            found = _run(function, case.tensors)
             _compare(found, expected, case, has_values and not is_random)
         except Exception as error:
             return error
@@ -199,7 +202,7 @@ def _judge(case, has_values, compiles):
     earlier = {id(report): report for report in pytorch.reports()}
     error = fault("tilewright")
     reports = [report for report in pytorch.reports() if id(report) not in earlier]
-    error = error or (_compile(reports) if compiles else None)
+    error = error or (_compile(reports) if options.compile else None)
     shown = "".join(f"\n{report}" for report in reports)
     if error is not None:
         if not is_spoiled() and _symptom(fault("aot_eager")) == _symptom(error):

@@ -12,8 +12,8 @@ import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import lru_cache
-from typing import NamedTuple, TypeAlias
+from functools import lru_cache, wraps
+from typing import NamedTuple, ParamSpec, TypeAlias, TypeVar
 
 from tilewright.core import symbolic
 from tilewright.core.errors import Error
@@ -21,6 +21,9 @@ from tilewright.core.symbolic import Expr, Interval, Size, Variable
 
 Values: TypeAlias = Mapping[str, int]
 """Of the named sizes, in one call."""
+
+_Arguments = ParamSpec("_Arguments")
+_Found = TypeVar("_Found")
 
 LEAST = 2
 _RELATIONS = {">=": operator.ge, "==": operator.eq, "!=": operator.ne}
@@ -139,6 +142,20 @@ def current() -> Example:
     return _current.get() or Example()
 
 
+def attempt(function: Callable[_Arguments, _Found | None]) -> Callable[_Arguments, _Found | None]:
+    """For a search whose caller copes with `None` at any sizes, so that a miss needs no guards."""
+
+    @wraps(function)
+    def search(*args: _Arguments.args, **options: _Arguments.kwargs) -> _Found | None:
+        example = current()
+        before = example.guards.copy()
+        if (found := function(*args, **options)) is None:
+            example.guards = before
+        return found
+
+    return search
+
+
 def estimate(size: Size) -> int:
     """Its value in the example, with no guard. This is for choices that are right either way."""
     return size if isinstance(size, int) else value_at(size, current().values)
@@ -183,7 +200,7 @@ def divide(lhs: Size, rhs: Size) -> tuple[Size, Size]:
 
 
 def resolved(size: Size) -> Size:
-    """`size` with its minima and maxima decided, and divided only by constants."""
+    """`size` with its minima and maxima decided, and its quotients where they are polynomials."""
     if all(isinstance(atom, Variable) for atom in symbolic.atoms_in(size)):
         return size
     result: Size = symbolic.evaluate(size, symbolic.from_atom, _RESOLVING)
@@ -201,12 +218,18 @@ def _resolving(name: str) -> Callable[[Size, Size], Size]:
         if is_size(lhs) and is_size(rhs):
             if name in ("min", "max"):
                 return lhs if at_most(lhs, rhs) == (name == "min") else rhs
-            if isinstance(rhs, Expr) and at_most(1, rhs):
+            # Otherwise the quotient has no limit, and a guard would hold for few sizes.
+            is_settled = rhs != 0 and _degree(symbolic.long_division(lhs, rhs)[1]) < _degree(rhs)
+            if is_settled and at_most(1, rhs):
                 return divide(lhs, rhs)[name == "mod"]
         result: Size = symbolic.FUNCTIONS[name](lhs, rhs)
         return result
 
     return function
+
+
+def _degree(size: Size) -> int:
+    return max(len(atoms) for atoms, _ in symbolic.terms(size))
 
 
 _RESOLVING = {name: _resolving(name) for name in symbolic.FUNCTIONS}

@@ -75,6 +75,11 @@ class Length:
     __mod__, __rmod__ = _operator("mod", _division(1))
     __truediv__, __rtruediv__ = _operator("truediv")
     __pow__, __rpow__ = _operator("pow")
+    __and__, __rand__ = _operator("and_")
+    __or__, __ror__ = _operator("or_")
+    __xor__, __rxor__ = _operator("xor")
+    __lshift__, __rlshift__ = _operator("lshift")
+    __rshift__, __rrshift__ = _operator("rshift")
     __le__, __ge__ = _operator("le", guards.at_most)
     __lt__, __gt__ = _operator("lt", lambda lhs, rhs: guards.at_most(lhs + 1, rhs))
     __eq__, _ = _operator("eq", guards.equal)
@@ -84,6 +89,15 @@ class Length:
 
     def __divmod__(self, other: Any) -> Any:
         return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> Any:
+        return other // self, other % self
+
+    def __pos__(self) -> Any:
+        return self
+
+    def __invert__(self) -> Any:
+        return -1 - self
 
     def __neg__(self) -> Any:
         return self * -1

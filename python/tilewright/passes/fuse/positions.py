@@ -77,6 +77,7 @@ def volume(axes: Iterable[Axis]) -> Size:
     return product(axis.size for axis in axes)
 
 
+@guards.attempt
 def unravel(flat: Size, shape: Shape) -> Index | None:
     """The row-major coordinates of `flat`, if splitting axes can keep them affine."""
     if 0 in shape or not shape:

@@ -1,0 +1,57 @@
+"""`torch.compile(dynamic=True)`: a graph is lowered and fused once for all its sizes."""
+
+import pytest
+import torch
+import torch.nn.functional as F  # noqa: N812
+
+from support.torch_backend import compiled, fresh_device
+from tilewright import pytorch
+
+
+@pytest.fixture
+def device(backend):
+    return fresh_device(backend)
+
+
+def reports_since(earlier):
+    return [r for r in pytorch.reports() if not any(r is other for other in earlier)]
+
+
+def attention(x):
+    batch, length, _ = x.shape
+    q, k, v = x.view(batch, length, 3, 2, 2).permute(2, 0, 3, 1, 4)
+    mixed = F.scaled_dot_product_attention(q, k, v, is_causal=True)
+    return mixed.transpose(1, 2).reshape(batch, length, 4)
+
+
+def shifts(x):
+    padded = F.pad(x, (0, 0, 2, 1))
+    return torch.cat([padded[:, 3:] - x.flip(1), x.var(1, keepdim=True)], 1), x.shape[1] + 1
+
+
+def sorts(x):
+    values = (x * torch.arange(x.shape[1], device=x.device)[:, None]).sort(1).values
+    return values.roll(x.shape[1] // 2, 1).mT[:, 1:] + 1, values[:, 1:]
+
+
+@pytest.mark.parametrize("function", [attention, shifts, sorts])
+def test_one_fusion_serves_every_length(device, function):
+    dynamic, earlier = compiled(function, dynamic=True), pytorch.reports()
+    for shape in ((3, 7, 12), (2, 9, 12), (4, 33, 12), (5, 5, 12)):
+        x = torch.randn(shape, device=device)
+        torch.testing.assert_close(dynamic(x), function(x), check_stride=True)
+    (report,) = reports_since(earlier)
+    assert report.launches
+
+
+def test_the_backward_graph_is_fused_once_too(device):
+    def function(x):
+        return (x.reshape(-1, x.shape[0]) * 2).softmax(-1).mean(0)
+
+    dynamic, earlier = compiled(function, dynamic=True), pytorch.reports()
+    for shape in ((4, 6), (5, 7), (9, 2), (1, 3), (3, 0)):
+        x = torch.randn(shape, device=device, requires_grad=True)
+        results = [(y := f(x), *torch.autograd.grad(y[0], x)) for f in (dynamic, function)]
+        torch.testing.assert_close(*results, equal_nan=True)
+        if shape == (9, 2):
+            assert [report.name for report in reports_since(earlier)] == ["forward", "backward"]
