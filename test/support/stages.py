@@ -58,9 +58,9 @@ def stages(text, reparses=True):
     return found
 
 
-def passes_over(axis, kernel, *arguments):
+def passes_over(axis, kernel, /, *args, **kwargs):
     """How many loops walk a whole axis, without the time that a cubin takes."""
-    text, _ = kernel._specialize(*arguments)
+    text, _ = kernel._specialize(*args, **kwargs)
     with mlir_context():
         remarks = Compiler(Interpreter(Cuda()), Options(until="tile-tiling")).lower(
             ir.Module.parse(text)

@@ -95,7 +95,7 @@ class Passes:
     def _check_reach(self, extremum: ir.OpView, early: list[ir.Value], user: ir.OpView) -> None:
         """What the pass needs has to move up to the extremum."""
         needed, op = sources_of(early), extremum
-        while (op := next_op(op)) != user:
+        while (op := next_op(op)) is not None and op != user:
             is_stuck = not needed.isdisjoint(op.results) and not can_move(op, self._written)
             if is_stuck or isinstance(op, tile.AxisOp):
                 raise Opaque(op, "it cannot move up to the maximum")

@@ -2,34 +2,26 @@
 
 from tilewright.core.mlir import ir
 from tilewright.ir import tile
-from tilewright.ir.rewriting import ancestors, is_elementwise, walk
-from tilewright.ir.types import shape_of
+from tilewright.ir.interface import Kind, extents, rules
+from tilewright.ir.rewriting import ancestors
 
 
 def ended_axis(op: ir.OpView) -> str | None:
     """The whole axis that a loop could accumulate `op` over."""
-    match op:
-        case tile.ReduceOp():
-            extent = shape_of(op.source.type)[op.axis.value]
-        case tile.ReduceWithOp() if has_plain_body(op):
-            extent = shape_of(op.operands[0].type)[op.axis.value]
-        case tile.DotOp():
-            extent = shape_of(op.lhs.type)[-1]
-        case tile.FoldOp():
-            extent = op.label.value
-        case _:
-            return None
-    return extent if isinstance(extent, str) else None
+    return _streamed_axis(op, Kind.REDUCED)
 
 
 def scanned_axis(op: ir.OpView) -> str | None:
-    extent = shape_of(op.tile.type)[op.axis.value] if isinstance(op, tile.ScanOp) else None
-    return extent if isinstance(extent, str) else None
+    return _streamed_axis(op, Kind.SCANNED)
 
 
-def has_plain_body(op: tile.CustomCombinerOp) -> bool:
-    """Whether the combiner would work on tiles as it does on scalars."""
-    return all(is_elementwise(inner) or isinstance(inner, tile.YieldOp) for inner in walk(op))
+def _streamed_axis(op: ir.OpView, kind: Kind) -> str | None:
+    if (stream := rules(op).stream) is None:
+        return None
+    match extents(op, kind):
+        case [str() as label] if stream(op):
+            return label
+    return None
 
 
 def is_in_fold(op: ir.OpView) -> bool:

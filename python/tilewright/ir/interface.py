@@ -10,6 +10,7 @@ from enum import Enum, Flag, auto
 from functools import reduce
 from itertools import count, islice
 from operator import or_
+from types import MappingProxyType
 from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
 from tilewright.core.mlir import ir
@@ -77,6 +78,20 @@ class Axes(NamedTuple):
         return [axis for axis, n in loops if n is not None and self.kinds[n] is kind]
 
 
+class Stream(NamedTuple):
+    """How a loop, or several programs, get the results of an op from runs of the axis it combines.
+
+    The op runs on each run, and `combiner` joins what it gives.
+    """
+
+    combiner: "str | ir.Region | None"
+    """A key of `COMBINERS`, or a region of elementwise ops. A `tile.fold` has its own way."""
+    total: int | None = None
+    """The operand that the op itself adds to its result, and so can take the total so far."""
+    idle: Mapping[int, float] = MappingProxyType({})
+    """By operand, a number that makes a run change nothing if the operand holds only that."""
+
+
 class Effect(Flag):
     NONE = 0
     READ = auto()
@@ -119,6 +134,8 @@ class Rules:
     """Whether a zero of its one operand stays zero."""
     cost: int = 0
     """Instructions for each element. The cost model counts dots and accesses in other units."""
+    stream: Callable[[Any], Stream | None] | None = None
+    """Without one, an axis that it reduces or scans has to fit one tile."""
     evaluate: Callable[[Any], Compute] | None = None
     """`None` if it needs more than its operands. Then the interpreter has a rule for it."""
     vjp: Callable[..., Any] | None = None

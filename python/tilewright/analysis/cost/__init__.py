@@ -12,6 +12,7 @@ from tilewright.analysis.symbols import Symbols
 from tilewright.core import symbolic
 from tilewright.core.errors import Error
 from tilewright.core.mlir import func
+from tilewright.core.symbolic import Size
 from tilewright.core.targets import Target
 from tilewright.ir import tile
 from tilewright.ir.rewriting import walk
@@ -72,7 +73,9 @@ class Profile:
 
     def lengths(self, sizes: Mapping[str, int]) -> dict[str, int]:
         """Of the whole axes, given `sizes` as for `configs`. A jagged axis has its mean."""
-        known = {name: size for label, size in sizes.items() for name in (label, f"${label}")}
+        known: dict[str, Size] = {
+            name: size for label, size in sizes.items() for name in (label, f"${label}")
+        }
         axes = self._space.axes
         found = {a: symbolic.substitute(axes[a].expected_size, known) for a in axes}
         return {label: size for label, size in found.items() if isinstance(size, int)}

@@ -19,7 +19,7 @@ from tilewright.ir.declare import (
     Writes,
     expect,
 )
-from tilewright.ir.interface import SLOW, Axes, Compute, Effect, Kind
+from tilewright.ir.interface import SLOW, Axes, Compute, Effect, Kind, Stream, rules
 from tilewright.ir.numerics import (
     float_function,
     matrix_product,
@@ -134,6 +134,10 @@ class DotOp(TileOp, name="dot", traits=[Pure], overhang="own"):
     def batched(self, count: int) -> Mapping[str, object] | None:
         return {} if len(shape_of(self.tile.type)) + count <= 3 else None
 
+    def stream(self) -> Stream:
+        add = "addf" if dtype_of(self.tile.type).is_float else "addi"
+        return Stream(add, total=2, idle={0: 0, 1: 0})
+
     def evaluate(self) -> Compute:
         types = numpy_type(self.lhs.type), numpy_type(self.tile.type)
         return matrix_product(*types, uses_tf32=get_attribute(self, "precision") == "tf32")
@@ -177,6 +181,9 @@ class CombinerOp(TileOp, traits=[Pure], overhang="spreads"):
 
     def batched(self, count: int) -> Mapping[str, object]:
         return {"axis": self.axis.value + count}
+
+    def stream(self) -> Stream:
+        return Stream(self.combiner.value, idle={0: self.identity})
 
     def evaluate(self) -> Compute:
         row, dtype = COMBINERS[self.combiner.value], numpy_type(self.source.type)
@@ -309,12 +316,18 @@ class ReduceWithOp(CustomCombinerOp, name="reduce_with"):
     def indexing(self) -> Axes:
         return Axes.aligned(self, {self.axis.value: Kind.REDUCED})
 
+    def stream(self) -> Stream | None:
+        """The body must work on tiles as it does on scalars."""
+        *ops, _ = self.body.blocks[0].operations
+        return Stream(self.body) if all(rules(op).is_elementwise for op in ops) else None
+
 
 class ScanWithOp(CustomCombinerOp, name="scan_with"):
     """Scan several tiles together with an associative `body`. It takes `reverse` as `scan` does."""
 
     EXAMPLES = (_ADDITION + " {axis = 1} : (i32[m, n]) -> i32[m, n]",)
     COST = SLOW
+    stream = None
 
     def indexing(self) -> Axes:
         return Axes.aligned(self, {self.axis.value: Kind.SCANNED})

@@ -41,6 +41,7 @@ class CustomOp(MixedOp, name="custom", traits=[Pure], overhang="own"):
         }, {}) {kind = "Waves", batch = 1} : (f64[m, n]) -> f64[m, n]""",
     )
     COST = 0
+    stream = None
     evaluate, effects = None, inner_effects
 
     def indexing(self) -> Axes:

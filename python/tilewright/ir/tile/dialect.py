@@ -23,9 +23,9 @@ _EFFECTS = {
     Writes: Effect.WRITE | Effect.OUTPUT,
     ReadsAndWrites: Effect.ANY,
 }
-_METHODS = ("indexing", "effects", "batched", "evaluate", "vjp", "expand")
+_METHODS = ("indexing", "effects", "batched", "stream", "evaluate", "vjp", "expand")
 _CONSTANTS = ("overhang", "is_elementwise", "runs_on_host", "keeps_zero", "cost", "examples")
-_REQUIRED = ("indexing", "evaluate", "vjp", "COST")
+_REQUIRED = ("indexing", "stream", "evaluate", "vjp", "COST")
 """No default for these is both safe and useful."""
 
 
@@ -69,7 +69,7 @@ class MachineOp(TileOp):
     """It has to do with memory or with the launch, and computes nothing that NumPy could."""
 
     COST = 0
-    evaluate = vjp = None
+    stream = evaluate = vjp = None
 
 
 class ScalarOp(MachineOp):
@@ -85,6 +85,7 @@ class AlignedOp(TileOp):
     """Its tiles have one shape, and it treats each position alone."""
 
     indexing = Axes.aligned
+    stream = None
 
     def batched(self, count: int) -> Mapping[str, object] | None:
         return {}

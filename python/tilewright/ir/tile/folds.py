@@ -3,8 +3,9 @@
 from collections.abc import Mapping, Sequence
 
 from tilewright.core.mlir import ir
+from tilewright.ir.attributes import get_attribute
 from tilewright.ir.declare import Pure, expect
-from tilewright.ir.interface import Axes, Effect, IndexMap, Kind, effects
+from tilewright.ir.interface import Axes, Effect, IndexMap, Kind, Stream, effects
 from tilewright.ir.tile.compute import MixedOp, YieldOp
 from tilewright.ir.tile.dialect import expect_tiles
 from tilewright.ir.tile.shapes import IotaOp
@@ -79,6 +80,10 @@ class FoldOp(MixedOp, name="fold", traits=[Pure], overhang="own"):
 
     def batched(self, count: int) -> Mapping[str, object]:
         return {}
+
+    def stream(self) -> Stream:
+        idle = get_attribute(self, "idle")
+        return Stream(None, idle={} if idle is None else {len(self.results): idle})
 
     def vjp(self, *terms: object) -> ir.Region:
         """The whole axis is also a run."""

@@ -20,6 +20,7 @@ class IotaOp(TileOp, name="iota", traits=[Pure], overhang="ignored"):
 
     EXAMPLES = (": () -> i64[n]",)
     COST = 0
+    stream = None
     indexing, evaluate, vjp = Axes.aligned, None, is_constant
 
     def check(self) -> None:
@@ -33,6 +34,7 @@ class ShapeOp(TileOp, traits=[Pure], overhang="own"):
     source: Operand
 
     COST = 0
+    stream = None
 
     @remembered
     def check(self) -> None:

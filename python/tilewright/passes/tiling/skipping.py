@@ -8,23 +8,11 @@ from tilewright.analysis.counters import threshold
 from tilewright.core import symbolic
 from tilewright.core.mlir import arith, ir, scf
 from tilewright.ir import tile
-from tilewright.ir.attributes import get_attribute
 from tilewright.ir.constants import constant_value
 from tilewright.passes.tiling.cutting import Cutter
 
 Idle: TypeAlias = tuple[ir.Value, float]
 """An input of a reduction, and the number at which its elements change nothing."""
-
-
-def idle_inputs(op: ir.OpView) -> list[Idle]:
-    match op:
-        case tile.DotOp():
-            return [(op.lhs, 0), (op.rhs, 0)]
-        case tile.ReduceOp():
-            return [(op.source, op.identity)]
-        case tile.FoldOp() if "idle" in op.attributes:
-            return [(op.inputs[0], get_attribute(op, "idle"))]
-    return []
 
 
 def skip_idle_turns(

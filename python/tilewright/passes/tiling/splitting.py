@@ -1,6 +1,5 @@
 """Sharing a long reduction among programs. A second grid joins their parts, in a fixed order."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -9,7 +8,6 @@ from tilewright.analysis.reductions import ended_axis
 from tilewright.core import geometry, symbolic
 from tilewright.core.mlir import func, ir
 from tilewright.ir import building, rewriting, tile
-from tilewright.ir.attributes import to_attribute
 from tilewright.ir.building import apply, broadcast, filled
 from tilewright.ir.constants import constant
 from tilewright.ir.declare import create
@@ -65,12 +63,12 @@ def split(
     for op in members:
         twin, stacked = twins[op.results[0]].owner, [parts[result] for result in op.results]
         with rewriting.before(twin):
-            if isinstance(op, tile.ReduceWithOp):
+            if isinstance(op.stream().combiner, ir.Region):
                 stacked = _without_empty_parts(stacked, sizes[label], tiles[label])
             rewriting.replace(twin, _merge(twin, stacked))
-        if isinstance(op, tile.DotOp):
+        if (total := op.stream().total) is not None:
             with rewriting.before(op):
-                op.operands[2] = building.filled(op.tile, 0)
+                op.operands[total] = filled(op.result, 0)
     whole = math.prod(tiles[a] for a in labels_of(parts) if not axes[a].is_parallel)
     _relabel(second, sizes, max(JOINED_LANES // whole >> (count - 1).bit_length(), 1), axes, tiles)
     return Share(label, first.program.arguments[len(first.operands) - 1], count)
@@ -89,15 +87,15 @@ def _indexed(scratch: ir.Value, grid: tile.GridOp) -> ir.Value:
 
 def _merge(op: ir.OpView, parts: list[ir.Value]) -> Sequence[ir.Value]:
     """The results of `op`, from those of its `parts`, which are stacked along the first axis."""
-    match op:
-        case tile.FoldOp():
-            return _merge_states(op, parts)
-        case tile.DotOp():
-            add = "addf" if dtype_of(op.tile.type).is_float else "addi"
-            return [apply(f"arith.{add}", op.accumulator, building.reduce(add, parts[0], 0))]
-    again = building.clone(op, dict(enumerate(parts)))
-    again.attributes["axis"] = to_attribute(0)
-    return list(again.results)
+    combiner, total, _ = op.stream()
+    if combiner is None:
+        return _merge_states(op, parts)
+    if isinstance(combiner, ir.Region):
+        joined = create(tile.ReduceWithOp, op.results.types, parts, axis=0)
+        combiner.blocks[0].append_to(joined.body)  # The op itself is about to go.
+        return list(joined.results)
+    merged = building.reduce(combiner, parts[0], 0)
+    return [merged if total is None else apply(f"arith.{combiner}", op.operands[total], merged)]
 
 
 def _merge_states(op: tile.FoldOp, parts: list[ir.Value]) -> Sequence[ir.Value]:

@@ -12,10 +12,10 @@ from tilewright.core.mlir import ir, scf
 from tilewright.core.symbolic import Size
 from tilewright.ir import building, rewriting, tile
 from tilewright.ir.building import apply, broadcast
-from tilewright.ir.types import element_of, integer, shape_of, with_element
+from tilewright.ir.types import dtype_of, element_of, integer, shape_of, with_element
 from tilewright.passes.remarks import remark
 from tilewright.passes.tiling.cutting import Cutter, Values
-from tilewright.passes.tiling.skipping import idle_inputs, skip_idle_turns
+from tilewright.passes.tiling.skipping import skip_idle_turns
 
 
 @dataclass
@@ -74,12 +74,12 @@ class Streamer:
         axis = ended_axis(members[0])
         assert axis is not None
         # Elements that meet only after the loop are cheaper, unless registers are scarce.
-        by_lanes = not any(isinstance(op, tile.DotOp | tile.FoldOp) for op in members)
+        by_lanes = not any(map(_has_inits, members))
         with self._loop(axis, scope) as inner:
             variables = [self._accumulate(op, inner, scope, by_lanes) for op in members]
             if self.cutter.axes[axis].is_reversed is None:
                 idle = [
-                    [(self._value(value, inner), number) for value, number in idle_inputs(op)]
+                    [(self._value(op.operands[at], inner), n) for at, n in op.stream().idle.items()]
                     for op in members
                 ]
                 if skip_idle_turns(inner.loop, idle, self.cutter, axis):
@@ -90,8 +90,7 @@ class Streamer:
             values = [inner.results[variable] for variable in own]
             if by_lanes and isinstance(op, tile.ReduceOp):
                 values = self._clone(op, values, scope)
-            has_inits = isinstance(op, tile.DotOp | tile.FoldOp)
-            if not (has_inits or self.cutter.symbols.proves(start + 1, stop)):
+            if not (_has_inits(op) or self.cutter.symbols.proves(start + 1, stop)):
                 # With no turn, nothing would have told the identity where the other axes end.
                 shape = self.cutter.shapes[op.results[0]]
                 values = [
@@ -102,23 +101,26 @@ class Streamer:
 
     def _accumulate(self, op: ir.OpView, inner: Scope, outer: Scope, by_lanes: bool) -> Values:
         """Add to the loop the variables that hold the state of `op`."""
-        match op:
-            case tile.ReduceWithOp():
-                return self._accumulate_with(op, inner, outer)
-            case tile.FoldOp():
-                states = [inner.carry(self._value(init, outer)) for init in op.inits]
-                nexts = self._step(op, states, inner)
-            case tile.DotOp():
-                states = [inner.carry(self._value(op.accumulator, outer))]
-                factors = [self._value(op.lhs, inner), self._value(op.rhs, inner)]
-                nexts = self._clone(op, factors + states, inner)
-            case _:
-                like = op.source if by_lanes else op.tile
-                states = [inner.carry(self._filled(like, op.identity, outer))]
-                tiles = [self._value(op.source, inner)]
-                parts = tiles if by_lanes else self._clone(op, tiles, inner)
-                with inner.building(op):
-                    nexts = [apply(f"arith.{op.combiner.value}", *states, *parts)]
+        combiner, total, _ = op.stream()
+        if isinstance(combiner, ir.Region):
+            return self._accumulate_with(op, combiner, inner, outer)
+        if combiner is None:
+            states = [inner.carry(self._value(init, outer)) for init in op.inits]
+            nexts = self._step(op, states, inner)
+        elif total is not None:
+            states = [inner.carry(self._value(op.operands[total], outer))]
+            operands = enumerate(op.operands)
+            tiles = [states[0] if at == total else self._value(v, inner) for at, v in operands]
+            nexts = self._clone(op, tiles, inner)
+        else:
+            is_deferred = by_lanes and isinstance(op, tile.ReduceOp)
+            like = op.source if is_deferred else op.result
+            identity = tile.COMBINERS[combiner].identity(dtype_of(like.type))
+            states = [inner.carry(self._filled(like, identity, outer))]
+            tiles = [self._value(operand, inner) for operand in op.operands]
+            parts = tiles if is_deferred else self._clone(op, tiles, inner)
+            with inner.building(op):
+                nexts = [apply(f"arith.{combiner}", *states, *parts)]
         inner.nexts.update(zip(states, nexts, strict=True))
         return states
 
@@ -138,13 +140,15 @@ class Streamer:
             tiles.update(zip(copy.results, retiled, strict=True))
         return [tiles.get(value, value) for value in nexts]
 
-    def _accumulate_with(self, op: tile.ReduceWithOp, inner: Scope, outer: Scope) -> Values:
+    def _accumulate_with(
+        self, op: ir.OpView, combiner: ir.Region, inner: Scope, outer: Scope
+    ) -> Values:
         """With no identity to start from, a flag says which lanes have begun."""
         parts = self._clone(op, [self._value(operand, inner) for operand in op.operands], inner)
         totals = [inner.carry(self._filled(result, 0, outer)) for result in op.results]
         begun = inner.carry(self._filled(op.results[0], 0, outer, integer(1)))
-        *body, end = op.body.blocks[0].operations
-        tiles = dict(zip(op.body.blocks[0].arguments, totals + parts, strict=True))
+        *body, end = combiner.blocks[0].operations
+        tiles = dict(zip(combiner.blocks[0].arguments, totals + parts, strict=True))
 
         def as_tile(value: ir.Value) -> ir.Value:
             return tiles[value] if value in tiles else broadcast(value, begun)
@@ -248,6 +252,11 @@ class Streamer:
         return emit.spread(
             emit.constant(element_of(like.type) if element is None else element, number)
         )
+
+
+def _has_inits(op: ir.OpView) -> bool:
+    """Whether its operands say what the loop starts from."""
+    return isinstance(op, tile.FoldOp) or op.stream().total is not None
 
 
 def _nested(ops: Sequence[ir.OpView]) -> list[ir.OpView]:
