@@ -1,5 +1,6 @@
 """Sharing a long reduction among programs. A second grid joins their parts, in a fixed order."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
