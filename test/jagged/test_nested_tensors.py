@@ -151,6 +151,7 @@ def test_the_backend_fuses_the_two_aten_ops(device):
 
 
 @torch.no_grad()
+@pytest.mark.filterwarnings("error:Dynamo does not know how to trace")
 def test_a_compiled_function_sees_each_new_jagged_array(device):
     function = torch.compile(lambda x: ein.sum("b [n] d", x + x) * 2, backend="eager")
     for x in (packed(device, 2), packed(device, 2)):

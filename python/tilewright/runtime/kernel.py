@@ -145,7 +145,7 @@ class Kernel(_launcher.Launcher):
     def _miss(self, /, *args: Any, **kwargs: Any) -> Any:
         """A call for which the native launcher has no plan, or whose plan's guards fail."""
         if any(map(unpacking.is_jagged, (*args, *kwargs.values()))):
-            return unpacking.call(self, args, kwargs)
+            return pytorch.uncompiled(unpacking.call)(self, args, kwargs)
         for value in (*args, *kwargs.values()):
             if hasattr(type(value), "__tilewright_call__"):  # It stands for arrays.
                 return value.__tilewright_call__(self, args, kwargs)
