@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from tilewright.analysis.accesses import array_of, is_write, touch_same_lanes
-from tilewright.analysis.passes import count_passes
+from tilewright.analysis.passes import Passes
 from tilewright.analysis.reductions import ended_axis, is_in_fold, scanned_axis
 from tilewright.analysis.symbols import Symbols
 from tilewright.core import symbolic
@@ -114,8 +114,11 @@ def _can_spread(op: tile.RaggedOp, kernel: func.FuncOp) -> bool:
     )
 
 
-def splittable_axis(kernel: func.FuncOp, axes: dict[str, Axis]) -> str | None:
-    """The axis that programs can share: its one pass comes before all that the kernel writes."""
+def splittable_axis(kernel: func.FuncOp, axes: dict[str, Axis], *, will_fold: bool) -> str | None:
+    """The axis that programs can share: its one pass comes before all that the kernel writes.
+
+    With `will_fold`, the passes are those that `tile-form-folds` is expected to leave.
+    """
     program, *others = programs_of(kernel)
     ops = list(program.regions[0].blocks[0].operations)
     writes = [op for op in walk(program) if _writes(op)]
@@ -123,7 +126,7 @@ def splittable_axis(kernel: func.FuncOp, axes: dict[str, Axis]) -> str | None:
     if others or not all(is_launch_invariant(size, kernel) for size in declared.values()):
         return None
     symbols = Symbols(kernel)
-    for label, passes in count_passes(program).items():
+    for label, passes in Passes(program, None if will_fold else ()).counts.items():
         members = [op for op in walk(program) if ended_axis(op) == label and not is_in_fold(op)]
         kept = labels_of(result for op in members for result in op.results)
         if passes > 1 or not members or any(op not in ops for op in members):

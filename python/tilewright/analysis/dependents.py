@@ -10,7 +10,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import takewhile
+from itertools import islice, takewhile
 from typing import TypeAlias
 
 from tilewright.analysis.reductions import ended_axis
@@ -143,26 +143,40 @@ class Rules:
         bottom = [reduction, *product][-1].input.owner
         if (found := _exponential(bottom)) is None:
             raise Opaque(bottom, "it is no factor of the sum, and no exponential")
-        exponential, base = found
-        line = list(self.facts.line(exponential.input, self.label))
-        values = [exponential.input, *(link.input for link in line)]
+        line = list(self.facts.line(power := found[0].input, self.label))
+        values = [power, *(link.input for link in line)]
         shifts = sources_of(link.other for link in line if link.is_offset)
         meetings = [
             (values.index(value), meets, extremum)
             for extremum in self._extrema(shifts, reduction.op)
-            for meets, value in enumerate(self._values(extremum))
-            if value in values
+            for meets, value in islice(self._shared(extremum, values), 1)
         ]
-        if not meetings:
-            raise Opaque(bottom, "its argument is not a multiple of `x - max(x)` plus a constant")
-        length, meets, extremum = min(meetings, key=lambda meeting: meeting[:2])
-        exponent, shared = line[:length], extremum_line(self.facts, extremum)[:meets]
+        failure = Opaque(bottom, "its argument is not a multiple of `x - max(x)` plus a constant")
+        for length, meets, extremum in sorted(meetings, key=lambda meeting: meeting[:2]):
+            exponent = line[:length]
+            try:
+                return self._checked(reduction, extremum, product, found, exponent, meets)
+            except Opaque as opaque:
+                failure = opaque
+        raise failure
+
+    def _checked(
+        self,
+        reduction: Link,
+        extremum: tile.ReduceOp,
+        product: Sequence[Link],
+        power: tuple[Link, float],
+        exponent: Sequence[Link],
+        meets: int,
+    ) -> Weighted:
+        exponential, base = power
+        shared = extremum_line(self.facts, extremum)[:meets]
         late = [link for link in product if self._is_late(link.other, extremum)]
         offsets = [link for link in exponent if link.is_offset]
         peaks_at_one = len(offsets) == 1 and _is_gap(offsets[0], extremum)
         slope = self._slope(exponent, shared, extremum, base)
         if slope != 1 and not (peaks_at_one and slope is None):
-            raise Opaque(bottom, "it is not known to be largest at the maximum")
+            raise Opaque(exponential.op, "it is not known to be largest at the maximum")
         weighted = Weighted(
             reduction, extremum, product, late, exponential, base, exponent, meets, slope,
             peaks_at_one,
@@ -256,8 +270,12 @@ class Rules:
         block = user.operation.block
         return [r for r in self._reductions(values) if direction(r) and r.operation.block == block]
 
-    def _values(self, extremum: tile.ReduceOp) -> list[ir.Value]:
-        return [extremum.source, *(link.input for link in extremum_line(self.facts, extremum))]
+    def _shared(
+        self, extremum: tile.ReduceOp, values: Sequence[ir.Value]
+    ) -> Iterator[tuple[int, ir.Value]]:
+        """The places down the extremum's line that hold one of `values`."""
+        own = [extremum.source, *(link.input for link in extremum_line(self.facts, extremum))]
+        return ((at, value) for at, value in enumerate(own) if value in values)
 
     def _is_late(self, value: ir.Value | None, extremum: tile.ReduceOp) -> bool:
         level = self.facts.depth(extremum.source, self.label)

@@ -49,7 +49,7 @@ def likely_sign(scale: Link) -> int | None:
 
 
 class Passes:
-    """If `streamed` is given, no other axis has a loop."""
+    """As they will be once folds are formed along `streamed`, which by default is every axis."""
 
     def __init__(
         self,
@@ -74,7 +74,7 @@ class Passes:
             self.facts.note(op, waits)
 
     def _reduce(self, op: ir.OpView, label: str, waits: dict[str, int]) -> None:
-        if not waits.get(label) or label not in (self._streamed or [label]):
+        if not waits.get(label) or (self._streamed is not None and label not in self._streamed):
             return self._walk(op, label, waits, None)
         try:
             found = Rules(self.facts, label, self._sign_of).dependent(op)
@@ -110,7 +110,3 @@ class Passes:
     @cached_property
     def _written(self) -> set[int]:
         return written_arguments([self._program, *ancestors(self._program)][-1])
-
-
-def count_passes(program: ir.OpView) -> dict[str, int]:
-    return Passes(program).counts

@@ -35,7 +35,9 @@ class Profile:
         block_sizes = {op.label.value: op.choices for op in walk(kernel, tile.BlockSizeOp)}
         programs = [Workload.of(kernel, program, symbols) for program in programs_of(kernel)]
         axes = whole_axes(kernel, symbols)
-        return cls(Space(axes, block_sizes, programs, splittable_axis(kernel, axes)))
+        return cls(
+            Space(axes, block_sizes, programs, splittable_axis(kernel, axes, will_fold=True))
+        )
 
     def configs(
         self,

@@ -8,7 +8,7 @@ from typing import Self
 from tilewright.analysis.accesses import feeds_dot, is_write
 from tilewright.analysis.axes import labels_of
 from tilewright.analysis.operands import is_box, operand_view
-from tilewright.analysis.passes import count_passes
+from tilewright.analysis.passes import Passes
 from tilewright.analysis.reductions import ended_axis
 from tilewright.analysis.symbols import Symbols
 from tilewright.core import symbolic
@@ -101,7 +101,7 @@ class Workload:
             tuple(products),
             tuple(arithmetic.items()),
             tuple(reductions),
-            count_passes(program),
+            Passes(program).counts,
             tuple((a, shape_of(op.results[0].type)) for op in ops if (a := ended_axis(op))),
         )
 

@@ -60,7 +60,8 @@ class Tiling(Pass, name="tile-tiling"):
             raise error_at(call, "tile-tiling cannot see through a call", "run tile-inline first")
         axes = whole_axes(kernel, symbols := Symbols(kernel))
         config = self._complete(kernel, axes)
-        shared = splittable_axis(kernel, axes) if (config.splits or 1) > 1 else None
+        is_split = (config.splits or 1) > 1
+        shared = splittable_axis(kernel, axes, will_fold=False) if is_split else None
         streamed = {label for label in axes if axes[label].is_streamed(config)}
         # A loop with no turns would leave no overhang in its results.
         must_turn = streamed and streamed & axes_that_pass_overhang_on(kernel, symbols)

@@ -3,6 +3,11 @@
 // RUN: tile-opt %s --tile-form-folds --tile-tiling='tiles=n:64 splits=1' | FileCheck %s --implicit-check-not=scf.for
 // RUN: tile-opt %s --tile-form-folds --tile-tiling='tiles=n:64 splits=4' | FileCheck %s --check-prefix=SPLIT
 
+// Without its fold, a softmax takes two passes, and programs cannot share those.
+// RUN: tile-opt %s --tile-tiling='tiles=n:64 splits=4' | FileCheck %s --check-prefix=UNFOLDED
+// UNFOLDED-LABEL: func.func @running_rescale
+// UNFOLDED-NOT:     "tile.alloc"
+
 !vector = !tile.view<f32, [["n"]]>
 !cell = !tile.view<f32, [[]]>
 !whole = tensor<?xf32, ["n"]>
