@@ -1,6 +1,6 @@
 """`kernel.compile`, which needs no GPU, and the checks that every call gets."""
 
-import time
+import threading
 import traceback
 
 import numpy as np
@@ -65,7 +65,7 @@ def test_a_masked_array_is_refused():
 
 def test_the_timings_include_tracing(mock):
     def slow(x):
-        time.sleep(0.25)
+        threading.Event().wait(0.25)
         return x
 
     def application(x):

@@ -110,7 +110,8 @@ def test_facts_are_written_once_and_only_where_they_say_something(mock, x):
 
 def test_passes_run_by_hand_keep_the_stage_true(mock, x, tmp_path, capfd):
     stages, file = softmax.compile(x).stages, tmp_path / "stage.mlir"
-    file.write_text(stages["tile-tiling"])
+    names = list(stages)
+    file.write_text(stages[names[names.index("tile-mask-padding") - 1]])
     assert tile_opt([str(file), "--tile-mask-padding"]) == 0
     again = tw.from_ir(capfd.readouterr().out).compile(x, x.copy())
     assert again.stages["convert-tile-to-triton"] == stages["convert-tile-to-triton"]

@@ -62,8 +62,8 @@ def test_the_stages_show_where_passes_ran(mock):
     passes = {point: [Replace()] for point in POINTS} | {"before-backend": ["cse"]}
     compiled = adding().configure(passes=passes).compile(*[tw.spec(8, "float32")] * 2)
     names = list(compiled.stages)
-    followed = [names[names.index(name) - 1] for name in ("Replace", "Replace #2")]
-    assert followed == ["tile-inline", "tile-tiling"]
+    order = ["tile-inline", "Replace", "tile-tiling", "Replace #2", "tile-mask-padding"]
+    assert [name for name in names if name in order] == order
     assert names[names.index("cse") + 1] == "convert-tile-to-triton"
     assert "arith.mulf" in compiled.stages["Replace"]
     assert "Replace" in compiled.timings.summary(100)
