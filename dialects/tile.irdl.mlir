@@ -262,6 +262,48 @@ module {
       %18 = irdl.region
       irdl.regions(step: %17, merge: %18)
     }
+    irdl.operation @load {
+      %0 = irdl.any
+      %1 = irdl.any
+      %2 = irdl.any
+      %3 = irdl.any
+      irdl.operands(array: %0, indices: variadic %1, mask: optional %2, other: optional %3)
+      %4 = irdl.any
+      irdl.results(tile: %4)
+    }
+    irdl.operation @store {
+      %0 = irdl.any
+      %1 = irdl.any
+      %2 = irdl.any
+      %3 = irdl.any
+      irdl.operands(array: %0, tile: %1, indices: variadic %2, mask: optional %3)
+    }
+    irdl.operation @atomic {
+      %0 = irdl.any
+      %1 = irdl.any
+      %2 = irdl.any
+      %3 = irdl.any
+      %4 = irdl.any
+      irdl.operands(array: %0, tile: %1, indices: variadic %2, mask: optional %3, compare: optional %4)
+      %5 = irdl.base "#builtin.string" 
+      irdl.attributes {"kind" = %5}
+      %6 = irdl.any
+      irdl.results(previous: %6)
+    }
+    irdl.operation @bulk_load {
+      %0 = irdl.any
+      %1 = irdl.is i32 
+      irdl.operands(descriptor: %0, corner: variadic %1)
+      %2 = irdl.any
+      irdl.results(tile: %2)
+    }
+    irdl.operation @bulk_store {
+      %0 = irdl.any
+      %1 = irdl.any
+      %2 = irdl.is i32 
+      irdl.operands(descriptor: %0, tile: %1, corner: variadic %2)
+    }
+    irdl.operation @barrier 
     irdl.operation @extent {
       %0 = irdl.base "#builtin.string" 
       irdl.attributes {"size" = %0}
@@ -392,48 +434,6 @@ module {
       %4 = irdl.base "#builtin.integer" 
       irdl.attributes {"kernel" = %2, "warps" = %3, "stages" = %4}
     }
-    irdl.operation @load {
-      %0 = irdl.any
-      %1 = irdl.any
-      %2 = irdl.any
-      %3 = irdl.any
-      irdl.operands(array: %0, indices: variadic %1, mask: optional %2, other: optional %3)
-      %4 = irdl.any
-      irdl.results(tile: %4)
-    }
-    irdl.operation @store {
-      %0 = irdl.any
-      %1 = irdl.any
-      %2 = irdl.any
-      %3 = irdl.any
-      irdl.operands(array: %0, tile: %1, indices: variadic %2, mask: optional %3)
-    }
-    irdl.operation @atomic {
-      %0 = irdl.any
-      %1 = irdl.any
-      %2 = irdl.any
-      %3 = irdl.any
-      %4 = irdl.any
-      irdl.operands(array: %0, tile: %1, indices: variadic %2, mask: optional %3, compare: optional %4)
-      %5 = irdl.base "#builtin.string" 
-      irdl.attributes {"kind" = %5}
-      %6 = irdl.any
-      irdl.results(previous: %6)
-    }
-    irdl.operation @bulk_load {
-      %0 = irdl.any
-      %1 = irdl.is i32 
-      irdl.operands(descriptor: %0, corner: variadic %1)
-      %2 = irdl.any
-      irdl.results(tile: %2)
-    }
-    irdl.operation @bulk_store {
-      %0 = irdl.any
-      %1 = irdl.any
-      %2 = irdl.is i32 
-      irdl.operands(descriptor: %0, tile: %1, corner: variadic %2)
-    }
-    irdl.operation @barrier 
     irdl.operation @tile {
       %0 = irdl.any
       %1 = irdl.is i64 

@@ -12,8 +12,8 @@ import tilewright as tw
 from support import torch_models
 from support.torch_backend import check, compiled, fresh_device, left_to_pytorch
 from tilewright import pytorch
-from tilewright.fusion import programs
 from tilewright.pytorch.fx.rules import RULES, aten
+from tilewright.runtime import programs
 
 EXACT = {"rtol": 0, "atol": 0}
 

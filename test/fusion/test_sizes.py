@@ -1,5 +1,6 @@
 """Graphs with named sizes: they are fused once, and are right wherever their guards hold."""
 
+import copy
 import logging
 import math
 
@@ -126,6 +127,7 @@ USES = {
     "a loop": lambda n: sum(range(n)),
     "a root": lambda n: math.sqrt(n) + n**-0.5 + 1 / n,
     "NumPy": lambda n: float(np.arange(n).sum() + np.log(n)),
+    "a copy": lambda n: copy.deepcopy(n) + copy.copy(n),
     "a type test": lambda n: 3 if isinstance(n, int) else 4,
     "an exact type": lambda n: 3 if type(n) is int else 4,
     "bits": lambda n: (n & 6) + (n >> 1) + (1 << n) + n.bit_length() + ~n,

@@ -8,7 +8,7 @@ import pytest
 
 import tilewright as tw
 import tilewright.language as tl
-from tilewright.fusion import programs
+from tilewright.runtime import programs
 from tilewright.runtime.kernel import Kernel
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 import tilewright.language as tl
 from support.stages import check_every_pass
-from tilewright.fusion.libraries import Library
+from tilewright.runtime.libraries import Library
 
 
 def launches(function, *args, **kwargs):

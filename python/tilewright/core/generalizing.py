@@ -81,12 +81,11 @@ def _refined(example: Example) -> Example | None:
 def _solve(equation: Size, old: Mapping[str, int], new: dict[str, int]) -> Mapping[str, Size]:
     """Replacements that help to make `equation` 0. A name that is used again gets a `new` value."""
     for atom in symbolic.atoms_in(equation):
-        if isinstance(atom, Application) and isinstance(atom.rhs, int) and atom.rhs > 1:
-            names = sorted(symbolic.variables(atom.lhs), key=lambda n: (old[n] % atom.rhs, n))
-            times, rest = divmod(old[names[0]], atom.rhs)
-            if times >= LEAST:
-                new[names[0]] = times
-                return {names[0]: named(names[0]) * atom.rhs + rest}
+        if isinstance(atom, Application) and isinstance(divisor := atom.rhs, int) and divisor > 1:
+            rest, name = min((old[name] % divisor, name) for name in symbolic.variables(atom.lhs))
+            if old[name] // divisor >= LEAST:
+                new[name] = old[name] // divisor
+                return {name: named(name) * divisor + rest}
     names = sorted(symbolic.variables(equation), key=lambda name: (-old[name], name))
     for name in names:
         if (solution := symbolic.solve(equation, name)) is not None:
@@ -98,5 +97,5 @@ def _substituted(
     example: Example, replacements: Mapping[str, Size], new: Mapping[str, int]
 ) -> Example:
     values = {name: value for name, value in example.values.items() if name not in replacements}
-    inputs = [symbolic.substitute(size, dict(replacements)) for size in example.inputs]
+    inputs = [symbolic.substitute(size, replacements) for size in example.inputs]
     return Example(values | dict(new), inputs)

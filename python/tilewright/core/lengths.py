@@ -38,7 +38,7 @@ def _division(part: int) -> Callable[[Size, Size], "Size | None"]:
     return divide
 
 
-def _pinning(function: Callable[..., Any]) -> Any:
+def _pinning(function: Any) -> Any:
     return lambda length, *args, **options: function(operator.index(length), *args, **options)
 
 
@@ -62,6 +62,10 @@ class Length:
         """`isinstance` takes it for an `int`, except in the code that tells the two apart."""
         asker = str(sys._getframe(1).f_globals.get("__name__"))
         return Length if asker.startswith(_COMPILER) else int
+
+    def __reduce__(self) -> Any:
+        """A copy would leave its guards in a copy of the example."""
+        return int, (int(self),)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(int, name):

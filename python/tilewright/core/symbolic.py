@@ -8,7 +8,7 @@ Divisors are sizes: they are never negative, and zero divides as one does.
 import ast
 import math
 import operator
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, TypeAlias
@@ -252,7 +252,7 @@ def evaluate(
     return sum(math.prod(map(atom_value, atoms), start=factor) for atoms, factor in terms(size))
 
 
-def substitute(size: Size, replacements: dict[str, Size]) -> Size:
+def substitute(size: Size, replacements: Mapping[str, Size]) -> Size:
     if not isinstance(size, Expr):
         return size
     result: Size = evaluate(

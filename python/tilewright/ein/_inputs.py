@@ -13,9 +13,9 @@ from tilewright.core.reporting import for_the_user
 from tilewright.ein._shapes import input_shapes
 from tilewright.frontend.notation.parameters import RESERVED
 from tilewright.frontend.notation.syntax import parse
-from tilewright.fusion.libraries import is_array
 from tilewright.runtime import interchange
 from tilewright.runtime.frameworks import loaded, pytorch
+from tilewright.runtime.libraries import is_array
 
 
 def are_plain(arrays: Sequence[Any], keywords: Mapping[str, Any]) -> bool:

@@ -14,7 +14,7 @@ from tilewright.core import dtypes, geometry, symbolic
 from tilewright.core.errors import Error
 from tilewright.core.sources import ArraySpec, JaggedSpec
 from tilewright.core.symbolic import Size
-from tilewright.fusion import padding as fused
+from tilewright.frontend.graphs import padding as fused
 from tilewright.jagged._calls import (
     as_count,
     declare,

@@ -23,12 +23,16 @@ from tilewright.ir.caching import by_type
 from tilewright.ir.declare import Operand, Pure, Result, Writes, expect
 from tilewright.ir.interface import Axes, Effect
 from tilewright.ir.locations import error_at
+from tilewright.ir.tile.compute import AssertOp, CombinerOp, DotOp
 from tilewright.ir.tile.dialect import ScalarOp, ViewType, expect_view
-from tilewright.ir.tile.shapes import BroadcastOp, ReshapeOp, ShapeOp, TransposeOp
+from tilewright.ir.tile.memory import LoadOp
+from tilewright.ir.tile.shapes import BroadcastOp, IotaOp, ReshapeOp, ShapeOp, TransposeOp
 from tilewright.ir.types import integer, shape_of
 
 GRAPH = "tile.graph"
 STRIDES = "tile.strides"
+UPDATED = "tile.updated"
+"""Marks an argument that the graph stores to, once and as a whole."""
 _SIZES = "tile.sizes"
 _GUARDS = "tile.guards"
 
@@ -74,7 +78,9 @@ def _expect_rank(sizes: Shape, rank: int) -> None:
 class ExtentOp(ScalarOp, name="extent", traits=[Pure], overhang="ignored"):
     """The value of a size of a graph.
 
-    %count = "tile.extent"() {size = "4*n"} : () -> i64
+    It may be any expression in the graph's named sizes.
+
+        %count = "tile.extent"() {size = "4*n"} : () -> i64
     """
 
     value: Result
@@ -116,6 +122,13 @@ class RestrideOp(ShapeOp, name="restride"):
 REGROUPINGS = (ReshapeOp, RestrideOp)
 VIEWS = (BroadcastOp, TransposeOp, *REGROUPINGS)
 """The ops of a graph that only pick elements, by an index map."""
+
+_FUSIBLE = (*VIEWS, IotaOp, ExtentOp, LoadOp, DotOp, CombinerOp, AssertOp)
+
+
+def is_fusible(op: ir.OpView) -> bool:
+    """Whether a graph can compute with it."""
+    return isinstance(op, _FUSIBLE) or (interface.rules(op).is_elementwise and len(op.results) == 1)
 
 
 def index_map(op: ir.OpView) -> IndexMap:

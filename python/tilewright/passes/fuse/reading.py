@@ -18,15 +18,6 @@ from tilewright.passes.fuse.updates import is_updated
 Functions: TypeAlias = Mapping[str, ir.OpView]
 
 ON_HOST = (tile.BufferOp, func.CallOp, func.ReturnOp)
-_FUSIBLE = (
-    *tile.VIEWS,
-    tile.IotaOp,
-    tile.ExtentOp,
-    tile.LoadOp,
-    tile.DotOp,
-    tile.CombinerOp,
-    tile.AssertOp,
-)
 
 
 def array_ops(ops: Sequence[ir.OpView], places: Mapping[ir.Value, Place]) -> dict[int, ir.OpView]:
@@ -41,13 +32,9 @@ def array_ops(ops: Sequence[ir.OpView], places: Mapping[ir.Value, Place]) -> dic
                 raise error_at(op, "a graph stores only to its own buffers, before it loads them")
         elif isinstance(op, tile.LoadOp):
             loaded.add(places[op.array].memory)
-        elif not is_fusible(op):
+        elif not tile.is_fusible(op):
             raise error_at(op, f"this needs {op.name}, which cannot be fused", "do it in a kernel")
     return found
-
-
-def is_fusible(op: ir.OpView) -> bool:
-    return isinstance(op, _FUSIBLE) or (rewriting.is_elementwise(op) and len(op.results) == 1)
 
 
 def find_places(graph: func.FuncOp, functions: Functions) -> dict[ir.Value, Place]:

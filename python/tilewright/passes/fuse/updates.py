@@ -15,13 +15,10 @@ from tilewright.ir.declare import create
 from tilewright.passes.fuse.groups import SHORT_ROW, Group, Memory, Place
 from tilewright.passes.fuse.positions import axes_of, now, volume
 
-UPDATED = "tile.updated"
-"""Marks an argument that the graph stores to, once and as a whole."""
-
 
 def is_updated(array: ir.Value | None) -> bool:
     is_argument = array is not None and isinstance(array.owner, ir.Block)
-    return is_argument and UPDATED in tile.argument_attributes(ir.BlockArgument(array))
+    return is_argument and tile.UPDATED in tile.argument_attributes(ir.BlockArgument(array))
 
 
 def too_early(

@@ -15,13 +15,13 @@ from tilewright.core.generalizing import Generalizations
 from tilewright.core.guards import Example
 from tilewright.core.reporting import for_the_user
 from tilewright.core.tables import insert
-from tilewright.fusion.programs import Program
 from tilewright.pytorch.fx.decompositions import decompositions
 from tilewright.pytorch.fx.lowering import Lowering, NotLowered, has_rule
 from tilewright.pytorch.fx.options import accept
 from tilewright.pytorch.fx.recovery import lower_what_can_be
 from tilewright.pytorch.fx.sizes import example_of, numbers_in
 from tilewright.pytorch.fx.strides import correct_strides
+from tilewright.runtime.programs import Program
 
 MAX_REPORTS = 256
 
@@ -128,7 +128,7 @@ class _Compiled:
         kernels = {launch.kernel for launch in program.launches}
         in_pytorch = dict(Counter(lowering.in_pytorch))
         _report(Report(self._name, len(program.launches), len(kernels), in_pytorch, program))
-        return lowering.runner(lowering.values)
+        return lowering.runner(program.example.values)
 
     def _lower(self, arguments: Sequence[Any], example: Example) -> Lowering:
         lower = partial(Lowering, self._name, self._graph, arguments, example)

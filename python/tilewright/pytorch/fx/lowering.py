@@ -17,16 +17,17 @@ from tilewright.core.errors import Error, Span
 from tilewright.core.generalizing import check_settled
 from tilewright.core.guards import Example, Values
 from tilewright.core.indexing import IndexMap, Strided, row_major
+from tilewright.core.layouts import Layout
 from tilewright.core.lengths import Length
 from tilewright.core.limits import MAX_RANK
 from tilewright.core.mlir import ir
 from tilewright.core.symbolic import product
-from tilewright.fusion import arrays
-from tilewright.fusion.graphs import Graph, Layout
-from tilewright.fusion.libraries import Torch
-from tilewright.fusion.programs import Program
+from tilewright.frontend.graphs import arrays
+from tilewright.frontend.graphs.building import Graph
 from tilewright.pytorch.fx.rules import RESHAPES, RULES, VIEWS, Result, aten, casts
 from tilewright.pytorch.fx.sizes import SYMBOLIC, Fakes, numbers_in
+from tilewright.runtime.libraries import Torch
+from tilewright.runtime.programs import Program
 
 OUR_FAULT = "a fault in Tilewright"
 """Starts the reason for an op that has a rule, and that should not have been left to PyTorch."""
@@ -73,7 +74,7 @@ class Lowering:
         refused: Mapping[Any, str],
     ) -> None:
         """`refused` has ops to leave to PyTorch though they have a rule, and the reasons."""
-        self._refused, self.values = refused, example.values
+        self._refused = refused
         self.in_pytorch: list[tuple[str, str]] = []
         """Each op that runs there, and why."""
         devices = [value.device for value in arguments if isinstance(value, torch.Tensor)]
@@ -99,8 +100,8 @@ class Lowering:
                     self._known[node] = self._apply(node)
             self._fakes.adopt_guards()
             check_settled(example)
-        self.program = Program(self._graph, Torch(self._device))
-        example.guards |= dict.fromkeys(self.program.guards)
+        self.program = Program(self._graph.module, self._graph.externals, Torch(self._device))
+        example.guards |= self.program.example.guards
         self.program.compile()
         del self._graph, self._fakes, self._known  # It is kept for as long as its guards may hold.
 

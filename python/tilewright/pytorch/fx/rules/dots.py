@@ -9,7 +9,7 @@ import torch
 import tilewright.language as tl
 from tilewright.builder import Value, shapes
 from tilewright.core.errors import Error
-from tilewright.fusion import arrays
+from tilewright.frontend.graphs import arrays
 from tilewright.passes.fuse.groups import ONE_TILE
 from tilewright.pytorch.fx.rules.table import Result, aten, rule, scaled
 

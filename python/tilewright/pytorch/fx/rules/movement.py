@@ -9,7 +9,7 @@ import tilewright.language as tl
 from tilewright.builder import Value, shapes
 from tilewright.core import dtypes
 from tilewright.core.errors import Error
-from tilewright.fusion import arrays, padding
+from tilewright.frontend.graphs import arrays, padding
 from tilewright.pytorch.fx.rules.table import Result, aten, prims, rule
 
 

@@ -14,9 +14,10 @@ from tilewright.core import dtypes, geometry
 from tilewright.core.errors import Error
 from tilewright.core.guards import at_most, equal
 from tilewright.core.indexing import IndexMap, counters
+from tilewright.core.layouts import Layout
 from tilewright.core.mlir import ir
 from tilewright.core.symbolic import Size, product
-from tilewright.fusion.graphs import Graph, Layout
+from tilewright.frontend.graphs.building import Graph
 from tilewright.ir import tile
 
 MAX_SELECTED_PIECES = 4

@@ -14,8 +14,8 @@ from tilewright.builder.values import apply, define
 from tilewright.core import dtypes
 from tilewright.core.mlir import ir
 from tilewright.core.symbolic import Size
-from tilewright.fusion import arrays
-from tilewright.fusion.graphs import Graph
+from tilewright.frontend.graphs import arrays
+from tilewright.frontend.graphs.building import Graph
 from tilewright.ir import rewriting, tile
 from tilewright.ir.attributes import from_attribute
 from tilewright.ir.types import dtype_of

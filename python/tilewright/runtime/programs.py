@@ -17,11 +17,10 @@ from tilewright.core.arrays import Array
 from tilewright.core.errors import Error
 from tilewright.core.geometry import Shape
 from tilewright.core.guards import Values, value_at
+from tilewright.core.layouts import Layout
 from tilewright.core.mlir import arith, func, ir
 from tilewright.core.symbolic import Size
 from tilewright.core.tables import insert
-from tilewright.fusion.graphs import External, Graph, Layout
-from tilewright.fusion.libraries import Library
 from tilewright.ir import tile
 from tilewright.ir.attributes import get_attribute
 from tilewright.ir.constants import constant_value
@@ -32,6 +31,7 @@ from tilewright.passes.fuse.calls import FAMILY
 from tilewright.passes.fuse.reading import declared_strides
 from tilewright.passes.manager import run_passes
 from tilewright.runtime.kernel import Kernel
+from tilewright.runtime.libraries import Library
 from tilewright.runtime.passed import Passed
 from tilewright.runtime.tuners import tuner_for
 from tilewright.tuning.choices import Choices
@@ -39,6 +39,8 @@ from tilewright.tuning.choices import Choices
 QUICK_CANDIDATES = 4
 """Of a kernel with a dot. For the others of a graph, quick tuning takes the model's pick."""
 
+External = Callable[..., Sequence[Any]]
+"""A Python function that a graph calls. It gives a list of results."""
 Slots = list[Any]
 Step = Callable[[Slots], None]
 _CLASSIFIERS = int.bit_length, partial(math.gcd, 16)
@@ -83,19 +85,28 @@ class _Operand(NamedTuple):
 class Program:
     """It runs at the sizes of its graph's example, and `at` gives it for others."""
 
-    def __init__(self, graph: Graph, library: Library, *, merge: bool = True) -> None:
+    def __init__(
+        self,
+        module: ir.Module,
+        externals: Mapping[str, External],
+        library: Library,
+        *,
+        merge: bool = True,
+    ) -> None:
+        """`module` has one graph, and declares its `externals`."""
         self._library = library
-        self._plan: list[tuple[Callable[[Self], Step], list[int]]] = []
+        self._plan: list[tuple[Callable[[Program], Step], list[int]]] = []
         """How to make each step for some sizes, and the slots to clear after it."""
         self._size_classes: set[tuple[int, ...]] = set()
-        with mlir_context(graph.module):
-            run_passes(graph.module, [Fuse(merge=merge)])
-            self.text = print_ir(graph.module, locations=False)
-            self._translate(graph)
-        self._bind(graph.example.values)
+        with mlir_context(module):
+            graph = tile.only_kernel(module)
+            run_passes(module, [Fuse(merge=merge)])
+            self.text, self.example = print_ir(module, locations=False), tile.example_of(graph)
+            self._translate(module, graph, externals)
+        self._bind(self.example.values)
 
     def at(self, values: Values) -> Self:
-        """With the same kernels, for values of the named sizes that meet its `guards`."""
+        """With the same kernels, for other values of the named sizes that meet its guards."""
         program = copy.copy(self)
         program._bind(values)
         return program
@@ -120,10 +131,11 @@ class Program:
             for launch in dict.fromkeys(self.launches):
                 launch.kernel.compile(*launch.stand_ins(self._library.device))
 
-    def _translate(self, graph: Graph) -> None:
-        functions = {op.name.value: op for op in graph.module.body.operations}
-        main, kernels = functions[graph.name], dict[str, Kernel]()
-        self.guards = list(tile.example_of(main).guards)
+    def _translate(
+        self, module: ir.Module, main: func.FuncOp, externals: Mapping[str, External]
+    ) -> None:
+        functions = {op.name.value: op for op in module.body.operations}
+        kernels: dict[str, Kernel] = {}
         arrays = dict(declared_strides(main, functions))
         self._slots = {value: slot for slot, value in enumerate(arrays)}
         self._spare = [None] * (len(arrays) - len(main.arguments))
@@ -142,12 +154,12 @@ class Program:
                 self._returned = [*map(self._operand, op.operands)]
             elif isinstance(op, func.CallOp):
                 name, operands = op.callee.value, [*map(self._operand, op.operands)]
-                if name in graph.externals:
+                if name in externals:
                     results = {
                         self._slots[value]: self._layouts[value] if _has_window(value) else None
                         for value in op.results
                     }
-                    make = methodcaller("_call", graph.externals[name], operands, results)
+                    make = methodcaller("_call", externals[name], operands, results)
                 else:
                     kernels[name] = kernels.get(name) or _kernel(functions[name])
                     make = methodcaller("_launch", kernels[name], operands)

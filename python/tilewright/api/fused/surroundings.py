@@ -5,14 +5,14 @@ from collections.abc import Callable, Iterable, Iterator
 from types import FunctionType, ModuleType
 from typing import Any
 
+from tilewright.api.fused import trees
 from tilewright.builder import Value
 from tilewright.core.lengths import Length
 from tilewright.core.sources import Dependency
 from tilewright.frontend.bodies.dependencies import Dependencies, home, is_constant
 from tilewright.frontend.bodies.objects import parts, reachable
-from tilewright.fusion import trees
-from tilewright.fusion.libraries import is_array
 from tilewright.runtime.jagged import Jagged
+from tilewright.runtime.libraries import is_array
 
 
 class Surroundings(Dependencies):

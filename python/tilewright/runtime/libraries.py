@@ -12,8 +12,8 @@ import numpy as np
 from tilewright.backends.cuda.driver import Device, Stream
 from tilewright.core.arrays import Array
 from tilewright.core.errors import Error
+from tilewright.core.layouts import Layout
 from tilewright.core.sources import ArraySpec
-from tilewright.fusion.graphs import Layout
 from tilewright.runtime import interchange
 from tilewright.runtime.frameworks import pytorch
 

@@ -8,7 +8,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from tilewright.fusion.tracing import FunctionGraph
+from tilewright.api.fused.tracing import FunctionGraph
 from tilewright.runtime.frameworks.pytorch import wants_gradient
 
 _MODES = [torch.get_default_dtype] + [

@@ -20,7 +20,7 @@ from tilewright.core.indexing import IndexMap, Strided, row_major
 from tilewright.core.lengths import as_length, lengths
 from tilewright.core.mlir import ir
 from tilewright.core.symbolic import Size
-from tilewright.fusion import arrays
+from tilewright.frontend.graphs import arrays
 from tilewright.ir import tile
 
 

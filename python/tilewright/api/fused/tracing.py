@@ -3,40 +3,36 @@
 import copy
 import sys
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import partial
 from itertools import islice
 from typing import Any, cast
 
 import numpy as np
 
 import tilewright.builder as build
+from tilewright.api.fused import foreign
+from tilewright.api.fused.inputs import Input, rebind_locals
+from tilewright.api.fused.launches import Bound, Launch, stand_in
+from tilewright.api.fused.surroundings import Surroundings
 from tilewright.builder import Value, shapes
 from tilewright.builder.casts import coerce
 from tilewright.core import dtypes, guards
 from tilewright.core.errors import Error, Span
-from tilewright.core.guards import Example, Values
+from tilewright.core.guards import Example
 from tilewright.core.indexing import IndexMap
-from tilewright.core.lengths import Length, plain
+from tilewright.core.layouts import Layout
+from tilewright.core.lengths import Length
 from tilewright.core.mlir import ir
 from tilewright.core.overlap import overlap
 from tilewright.core.sources import ArraySpec, Dependency, constant_key
-from tilewright.core.symbolic import Expr, Size, product
-from tilewright.fusion import arrays, foreign
-from tilewright.fusion.aliases import Aliases
-from tilewright.fusion.graphs import Graph, Layout
-from tilewright.fusion.inputs import Input, rebind_locals
-from tilewright.fusion.labels import solve_labels
-from tilewright.fusion.libraries import describe, is_array, layout_of
-from tilewright.fusion.lifting import Lifted, NotLiftable
-from tilewright.fusion.surroundings import Surroundings
+from tilewright.core.symbolic import product
+from tilewright.frontend.graphs import arrays
+from tilewright.frontend.graphs.aliases import Aliases
+from tilewright.frontend.graphs.building import Graph
 from tilewright.ir import rewriting, tile
-from tilewright.passes.fuse.updates import UPDATED
-from tilewright.runtime.calls import Call
 from tilewright.runtime.frameworks import loaded, pytorch
 from tilewright.runtime.kernel import Kernel
+from tilewright.runtime.libraries import describe, is_array, layout_of
 from tilewright.runtime.passed import Passed
-from tilewright.tuning.choices import Choices
 
 _REBIND = "make a new array, as in `x = x + y`"
 _REACHED_TWICE = "reach it only through the argument"
@@ -74,7 +70,7 @@ class FunctionGraph(Graph):
         self._aliases = Aliases()
         self._inputs: dict[Value, Input] = {}
         self._captured: dict[int, Value] = {}
-        self._lifted: dict[Hashable, tuple[dict[str, Size], Lifted | None]] = {}
+        self._bound: dict[Hashable, Bound] = {}
         self._floats: dict[Value, float] = {}
         self._indices: list[ir.Value] = []
         self._overwritten: list[tuple[ir.Value, Sequence[Span]]] = []
@@ -143,7 +139,7 @@ class FunctionGraph(Graph):
         self.results = [self._result(value) for value in outputs]
         for value, given in self._inputs.items():
             if given.is_written and not self._is_in(given.argument, value):
-                self._arguments[given.argument.arg_number][UPDATED] = None
+                self._arguments[given.argument.arg_number][tile.UPDATED] = None
                 self.store(given.argument, value)
         for old, spans in self._overwritten:
             if rewriting.is_used(old):
@@ -238,8 +234,10 @@ class FunctionGraph(Graph):
         """A call of a kernel. Its ops join the graph, or else it stays a launch of its own."""
         passed = Passed.of(args, kwargs)
         passed = passed.replaced([self._as_argument(value) for value in passed.values])
-        stand_ins = passed.replaced([*map(_stand_in, passed.values)])
-        call = _call_at(kernel, stand_ins, self.example.values)
+        stand_ins = passed.replaced([*map(stand_in, passed.values)])
+        if (key := (kernel, constant_key(tuple(stand_ins)))) not in self._bound:
+            self._bound[key] = Bound(kernel, stand_ins)
+        call, lifted = (bound := self._bound[key]).call, bound.lifted
         self.dependencies |= dict.fromkeys(call.traced.dependencies)
         slots = [argument.slot for argument in call.binding.arguments]
         if any(isinstance(v, Value) and slot not in slots for slot, v in enumerate(passed.values)):
@@ -251,8 +249,7 @@ class FunctionGraph(Graph):
             checked if slot is None else passed.values[slot]
             for slot, checked in zip(slots, call.arguments, strict=True)
         ]
-        sizes, lifted = self._lift(kernel, stand_ins, call)
-        outputs = lifted(arguments) if lifted else self._launch_apart(kernel, passed, call, sizes)
+        outputs = lifted(arguments) if lifted else self._launch_apart(kernel, passed, bound)
         for index, value in outputs.items():
             if slots[index] is None:
                 arguments[index] = copy.copy(value)
@@ -294,32 +291,15 @@ class FunctionGraph(Graph):
             return value.number if value.is_weak and value.number is not None else value
         return self.capture(value) if is_array(value) else value
 
-    def _lift(
-        self, kernel: Kernel, stand_ins: Passed, call: Call
-    ) -> tuple[dict[str, Size], Lifted | None]:
-        """The kernel's sizes, and its ops if they can join the graph."""
-        given, text = _given_sizes(stand_ins, call), call.traced.inlined.text
-        may_join = kernel._choices == Choices()
-        if (
-            key := (call.traced, may_join, *call.sizes.items(), *given.items())
-        ) not in self._lifted:
-            sizes = solve_labels(text, given, call.sizes)
-            lifted = _lifted(text, sizes) if may_join else None
-            if sizes != call.sizes:
-                if may_join and not lifted and _lifted(text, call.sizes):
-                    guards.pinned(sum(sizes.values()))  # Rather fuse again than fuse less.
-                check = partial(_calls_alike, kernel, stand_ins, call.traced, sizes)
-                self.example.checks.append(check)
-            self._lifted[key] = sizes, lifted
-        return self._lifted[key]
-
-    def _launch_apart(
-        self, kernel: Kernel, passed: Passed, call: Call, sizes: Mapping[str, Size]
-    ) -> dict[int, Value]:
-        passed = passed.replaced([int(v) if isinstance(v, Length) else v for v in passed.values])
+    def _launch_apart(self, kernel: Kernel, passed: Passed, bound: Bound) -> dict[int, Value]:
+        call = bound.call
         slots = [argument.slot for argument in call.binding.arguments]
         written = {slots[index]: index for index in call.written if slots[index] is not None}
-        traced = {slot: v for slot, v in enumerate(passed.values) if isinstance(v, Value)}
+        traced = {
+            slot: build.as_value(value)
+            for slot, value in enumerate(passed.values)
+            if isinstance(value, Value | Length)
+        }
         targets = {traced[slot] for slot in written if slot is not None}
         places = {
             v: self._writable(v) if v in targets else self._readable(v) for v in traced.values()
@@ -327,14 +307,11 @@ class FunctionGraph(Graph):
         returned = call.binding.results
         indices = [returned] if isinstance(returned, int) else list(returned or ())
         made = [index for index in indices if slots[index] is None]
-        are_floats = tuple((slot, value.is_weak) for slot, value in traced.items())
+        are_floats = tuple((slot, v.is_weak and v.dtype.is_float) for slot, v in traced.items())
         constants = [None if slot in traced else v for slot, v in enumerate(passed.values)]
         kept = tuple(map(indices.index, made))
-        run = _Launch(kernel, passed.replaced(constants), are_floats, kept)
-        layouts = [
-            Layout.packed([guards.extent(sizes.get(n, n)) for n in result.shape], result.dtype)
-            for result in map(call.kernel.signature.parameters.__getitem__, made)
-        ]
+        run = Launch(kernel, passed.replaced(constants), are_floats, kept)
+        layouts = [*map(bound.layout, made)]
         operands = [places[value] for value in traced.values()]
         outputs = dict(
             zip(made, self.call(call.kernel.signature.name, run, operands, layouts), strict=True)
@@ -379,90 +356,9 @@ class FunctionGraph(Graph):
         self._aliases.write(target, contents)
 
 
-@dataclass(frozen=True)
-class _Launch:
-    """A call of a kernel that does not join the graph. Equal ones do the same."""
-
-    kernel: Kernel
-    constants: Passed = field(compare=False)
-    are_floats: tuple[tuple[int, bool], ...]
-    """For the slot of each operand."""
-    kept: tuple[int, ...]
-    """The results that the kernel allocates."""
-    key: Hashable = field(init=False)
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "key", constant_key(tuple(self.constants)))
-
-    def __call__(self, *operands: Any) -> list[Any]:
-        values = list(self.constants.values)
-        for (slot, is_float), operand in zip(self.are_floats, operands, strict=True):
-            values[slot] = float(operand) if is_float else operand
-        results = self.constants.replaced(values).to(self.kernel)
-        results = results if isinstance(results, tuple) else (results,)
-        return [results[position] for position in self.kept]
-
-
 def _share_memory(array: Any, tensor: Any, are_aliases: Aliasing) -> bool:
     is_alias = pytorch.is_tensor(array) and are_aliases(array, tensor)
     return is_alias and overlap(describe(array), describe(tensor))
-
-
-def _stand_in(value: Any) -> Any:
-    """What a kernel's front end sees of an argument."""
-    if not isinstance(value, Value):
-        return plain(value) if isinstance(value, Length) else value
-    if value.is_weak and not value.dtype.is_float:
-        raise Error("a kernel's integers and bools cannot depend on a fused function's floats")
-    return 1.0 if value.is_weak else ArraySpec(value.sizes, value.dtype)
-
-
-def _lifted(text: str, sizes: Mapping[str, Size]) -> Lifted | None:
-    try:
-        return Lifted(text, sizes)
-    except NotLiftable:
-        return None
-
-
-def _call_at(kernel: Kernel, stand_ins: Passed, values: Values) -> Call:
-    def concrete(value: Any) -> Any:
-        if isinstance(value, ArraySpec):
-            return replace(value, shape=guards.values_at(value.shape, values))
-        return guards.value_at(value, values) if isinstance(value, Expr) else value
-
-    return kernel._call(stand_ins.replaced([*map(concrete, stand_ins.values)]))
-
-
-def _given_sizes(stand_ins: Passed, call: Call) -> dict[str, Size]:
-    """The labels and integers of a kernel that a call gives values itself."""
-    given = {name: n for name, n in stand_ins.kwargs.items() if isinstance(n, int | Expr)}
-    pairs = zip(call.kernel.signature.parameters, call.binding.arguments, strict=True)
-    slots = {argument.slot for argument in call.binding.arguments}
-    for parameter, argument in pairs:
-        value = None if argument.slot is None else stand_ins.values[argument.slot]
-        if isinstance(value, ArraySpec):
-            labelled = zip(parameter.shape or (), value.shape, strict=False)
-        else:
-            labelled = zip([parameter.name] * (parameter.name in call.sizes), [value], strict=False)
-        for label, size in labelled if value is not None else ():
-            guards.equal(size, label if isinstance(label, int) else given.setdefault(label, size))
-    names = [*[""] * len(stand_ins.args), *stand_ins.keywords]
-    for slot, value in enumerate(stand_ins.values):
-        if isinstance(value, Expr) and slot not in slots and names[slot] not in call.sizes:
-            guards.pinned(value)  # It is a constant of the kernel's trace.
-    return {name: size for name, size in given.items() if name in call.sizes}
-
-
-def _calls_alike(
-    kernel: Kernel, stand_ins: Passed, traced: object, sizes: Mapping[str, Size], values: Values
-) -> bool:
-    """Whether the kernel's front end comes to the predicted `sizes` and to `traced`."""
-    try:
-        call = _call_at(kernel, stand_ins, values)
-    except Error:
-        return False  # Tracing again raises it in its place.
-    predicted = dict(zip(sizes, guards.values_at(sizes.values(), values), strict=True))
-    return call.sizes == predicted and call.traced is traced
 
 
 def _is_only_loaded_whole(array: ir.Value) -> bool:

@@ -11,6 +11,11 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Any, NamedTuple
 
+from tilewright.api.fused import effects, trees
+from tilewright.api.fused.inputs import is_unwatched
+from tilewright.api.fused.reuse import Programs
+from tilewright.api.fused.surroundings import Surroundings, leads_to_traced_values
+from tilewright.api.fused.tracing import FunctionGraph
 from tilewright.builder import Value, as_value
 from tilewright.core import places
 from tilewright.core.arrays import unwrap
@@ -21,13 +26,8 @@ from tilewright.core.lengths import Length
 from tilewright.core.sources import Dependency
 from tilewright.frontend.bodies.dependencies import is_constant
 from tilewright.frontend.bodies.objects import MUTABLE
-from tilewright.fusion import effects, trees
-from tilewright.fusion.inputs import is_unwatched
-from tilewright.fusion.libraries import Library, describe, is_array, signature_of
-from tilewright.fusion.programs import Program
-from tilewright.fusion.reuse import Programs
-from tilewright.fusion.surroundings import Surroundings, leads_to_traced_values
-from tilewright.fusion.tracing import FunctionGraph
+from tilewright.runtime.libraries import Library, describe, is_array, signature_of
+from tilewright.runtime.programs import Program
 
 _log = logging.getLogger("tilewright")
 
@@ -145,7 +145,7 @@ class Recording:
         library, uploads = _placed([*self._arguments.inputs, *graph.captured], portable)
         is_again = is_again or bool(changes) or not self._arguments.takes_floats
         program, numbers = programs.of(graph, library, is_again=is_again)
-        example.guards |= dict.fromkeys(program.guards)
+        example.guards |= program.example.guards
         captured = graph.captured, [*map(signature_of, graph.captured)]
         dependencies = [*self._before, *graph.dependencies]
         if graph.refresh:  # It comes last, so it runs only if all the rest holds.

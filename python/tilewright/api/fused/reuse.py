@@ -7,14 +7,14 @@ from typing import Any
 from tilewright.core import dtypes
 from tilewright.core.mlir import arith, ir
 from tilewright.core.tables import insert
-from tilewright.fusion.graphs import Graph
-from tilewright.fusion.libraries import Library
-from tilewright.fusion.programs import Program
+from tilewright.frontend.graphs.building import Graph
 from tilewright.ir import rewriting
 from tilewright.ir.attributes import to_attribute
 from tilewright.ir.constants import constant_value
 from tilewright.ir.context import mlir_context
 from tilewright.ir.types import dtype_of, scalar_type, shape_of
+from tilewright.runtime.libraries import Library
+from tilewright.runtime.programs import Program
 
 _NUMBER = re.compile(r'(?<="arith.constant"\(\) <\{value = )[-+.\w]+(?= :)')
 
@@ -54,7 +54,7 @@ class Programs:
             if family.program is None or not changed.issubset(family.varying):
                 varying = sorted(changed.union(family.varying))
                 _make_arguments(function, [constants[n] for n in varying])
-                program = Program(graph, library, merge=self._merge)
+                program = Program(graph.module, graph.externals, library, merge=self._merge)
                 family = insert(self._families, key, _Family(numbers, varying, program))
         assert family.program is not None
         return family.program, [values[n] for n in family.varying]

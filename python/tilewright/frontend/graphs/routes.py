@@ -12,9 +12,10 @@ from tilewright.core.arrays import Array
 from tilewright.core.geometry import Shape
 from tilewright.core.guards import Values
 from tilewright.core.indexing import IndexMap, Strided
+from tilewright.core.layouts import Layout
 from tilewright.core.overlap import overlap, overlaps_itself
-from tilewright.fusion import arrays
-from tilewright.fusion.graphs import Graph, Layout
+from tilewright.frontend.graphs import arrays
+from tilewright.frontend.graphs.building import Graph
 
 
 class Route(NamedTuple):

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from tilewright.api.fused.foreign import package_of
 from tilewright.builder import Value
 from tilewright.core.errors import Error
 from tilewright.core.mlir import ir
-from tilewright.fusion.foreign import package_of
-from tilewright.fusion.libraries import is_array, layout_of
 from tilewright.runtime.frameworks import pytorch
+from tilewright.runtime.libraries import is_array, layout_of
 
 
 class Input:

@@ -18,14 +18,13 @@ from tilewright.core.indexing import IndexMap, counter
 from tilewright.core.lengths import as_length
 from tilewright.core.mlir import arith, func, ir
 from tilewright.core.symbolic import Size, product
-from tilewright.fusion import routes
-from tilewright.fusion.routes import Route
+from tilewright.frontend.graphs import routes
+from tilewright.frontend.graphs.routes import Route
 from tilewright.ir import interface, rewriting, tile
 from tilewright.ir.attributes import get_attribute
 from tilewright.ir.constants import constant, constant_value
 from tilewright.ir.locations import error_at
 from tilewright.ir.types import dtype_of, integer, shape_of
-from tilewright.passes.fuse.reading import is_fusible
 
 
 class NotLiftable(Exception):  # noqa: N818
@@ -117,7 +116,7 @@ class Lifted:
                     raise error_at(op, op.message.value)
             case _ if len(op.results) == 1 and (number := self._number(op)) is not None:
                 self._numbers[op.result] = number
-            case _ if is_fusible(op):
+            case _ if tile.is_fusible(op):
                 self._steps.append(_Step(op, counts))
             case _:
                 raise NotLiftable

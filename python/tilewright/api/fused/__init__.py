@@ -11,28 +11,28 @@ from typing import Any
 
 import numpy as np
 
+from tilewright.api.fused.families import Family
+from tilewright.api.fused.foreign import NOT_FOR_TRACED_ARRAYS, asks_for_exact_types, no_attribute
+from tilewright.api.fused.recording import Recording, Trace
+from tilewright.api.fused.reuse import Programs
+from tilewright.api.fused.tracing import FunctionGraph
+from tilewright.api.fused.trees import Flattened
 from tilewright.builder import Value
 from tilewright.builder.tracing import array_rules
 from tilewright.core import places
 from tilewright.core.arrays import Array
 from tilewright.core.errors import Error, placed
 from tilewright.core.guards import Example
+from tilewright.core.layouts import Layout
 from tilewright.core.overlap import overlap
 from tilewright.core.reporting import for_the_user
 from tilewright.core.sources import ArraySpec
 from tilewright.core.tables import insert
 from tilewright.frontend.bodies import spellings
 from tilewright.frontend.bodies.source import nested_code
-from tilewright.fusion.families import Family
-from tilewright.fusion.foreign import NOT_FOR_TRACED_ARRAYS, asks_for_exact_types, no_attribute
-from tilewright.fusion.graphs import Layout
-from tilewright.fusion.libraries import describe, is_array, layout_of
-from tilewright.fusion.recording import Recording, Trace
-from tilewright.fusion.reuse import Programs
-from tilewright.fusion.tracing import FunctionGraph
-from tilewright.fusion.trees import Flattened
 from tilewright.runtime import interchange
 from tilewright.runtime.frameworks import pytorch
+from tilewright.runtime.libraries import describe, is_array, layout_of
 from tilewright.runtime.naming import pickled_name
 
 

@@ -12,12 +12,12 @@ from contextlib import ExitStack, contextmanager
 from types import FrameType, ModuleType
 from typing import Any
 
+from tilewright.api.fused.foreign import is_users, outside_python, package_of
+from tilewright.api.fused.inputs import is_unwatched
+from tilewright.api.fused.tracing import FunctionGraph
 from tilewright.frontend.bodies.objects import MUTABLE
-from tilewright.fusion.foreign import is_users, outside_python, package_of
-from tilewright.fusion.inputs import is_unwatched
-from tilewright.fusion.libraries import is_array
-from tilewright.fusion.tracing import FunctionGraph
 from tilewright.runtime.frameworks import loaded
+from tilewright.runtime.libraries import is_array
 
 _DRAWS = "it draws random numbers"
 _CLOCKS = ("time", "perf_counter", "monotonic", "process_time", "thread_time", "clock_gettime")
@@ -47,7 +47,7 @@ def watching(graph: FunctionGraph) -> Iterator[None]:
     states, contents = pickle.dumps(generators), [array.tobytes() for array in unversioned]
     with ExitStack() as stack:
         if loaded.torch is not None:
-            from tilewright.fusion.tensor_effects import TensorWatch
+            from tilewright.api.fused.tensor_effects import TensorWatch
 
             stack.enter_context(TensorWatch(graph))
         stack.enter_context(_native_calls(graph))

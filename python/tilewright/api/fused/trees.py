@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 from tilewright.core.sources import ArraySpec, constant_key
-from tilewright.fusion.libraries import is_array, kind_of, quick_signer, signature_of
+from tilewright.runtime.libraries import is_array, kind_of, quick_signer, signature_of
 from tilewright.runtime.unpacking import as_jagged, is_jagged
 
 

@@ -1,37 +1,20 @@
 """A graph in the making. The builder makes its ops, on values that stand for whole arrays."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import tilewright.builder as build
 from tilewright.builder import Value, shapes
 from tilewright.builder.values import define, type_of
 from tilewright.core.dtypes import DType
 from tilewright.core.errors import Span
-from tilewright.core.guards import Example, Values, values_at
+from tilewright.core.guards import Example
 from tilewright.core.indexing import row_major
+from tilewright.core.layouts import Layout
 from tilewright.core.mlir import func, ir
 from tilewright.core.symbolic import Size
 from tilewright.ir import tile
 from tilewright.ir.attributes import to_attribute
-
-External = Callable[..., Sequence[Any]]
-"""A Python function that a graph calls. It gives a list of results."""
-
-
-class Layout(NamedTuple):
-    """Its sizes and strides are numbers, unless it is of a graph with named sizes."""
-
-    shape: tuple[Any, ...]
-    strides: tuple[Any, ...]
-    dtype: DType
-
-    @staticmethod
-    def packed(shape: Sequence[Size], dtype: DType) -> "Layout":
-        return Layout(tuple(shape), row_major(shape), dtype)
-
-    def at(self, values: Values) -> "Layout":
-        return Layout(values_at(self.shape, values), values_at(self.strides, values), self.dtype)
 
 
 def _type(layout: Layout | None) -> ir.Type:
@@ -53,7 +36,8 @@ class Graph(build.Tracer):
     def __init__(self, name: str, locate: Callable[[], Sequence[Span]], example: Example) -> None:
         super().__init__(name, locate=locate)
         self.example = example
-        self.externals: dict[str, External] = {}
+        self.externals: dict[str, Callable[..., Sequence[Any]]] = {}
+        """The Python functions that it calls. Each gives a list of results."""
         self._in_memory: dict[tuple[ir.Value, DType], ir.Value] = {}
 
     def __enter__(self) -> Self:
@@ -114,7 +98,7 @@ class Graph(build.Tracer):
     def call(
         self,
         name: str,
-        function: External,
+        function: Callable[..., Sequence[Any]],
         operands: Sequence[ir.Value],
         results: Sequence[Layout | None],
     ) -> list[ir.Value]:

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Sequence
 
+from tilewright.api.fused.recording import Trace
 from tilewright.core.generalizing import Generalizations
 from tilewright.core.guards import LEAST, Example, named
+from tilewright.core.layouts import Layout
 from tilewright.core.symbolic import Size
-from tilewright.fusion.graphs import Layout
-from tilewright.fusion.recording import Trace
 
 
 class Family:

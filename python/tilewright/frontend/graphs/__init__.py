@@ -1,0 +1,1 @@
+"""Graphs of array operations, which the builder makes from values that stand for whole arrays."""
