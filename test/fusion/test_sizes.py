@@ -9,7 +9,7 @@ import pytest
 
 import tilewright as tw
 import tilewright.language as tl
-from support.graphs import RandomFamily, launches, programs
+from support.graphs import RandomFamily, compile_kernels, launches, programs
 from tilewright import ein, ops
 
 LENGTHS = (6, 10, 14, 22, 2, 1, 0)
@@ -62,6 +62,7 @@ CASES = {
     "its length as a number": (lambda x: x * x.shape[0] + x.shape[0] // 2, None),
     "its length as a result": (lambda x: x.shape[0] * 3 + 1, None),
     "halves": (lambda x: x[: x.shape[0] // 2] - x[(x.shape[0] + 1) // 2 :], None),
+    "an argmax": (lambda x: tl.argmax(x, 0), lambda x: x.argmax(0)),
     "differences": (lambda x: x[1:] - x[:-1], None),
     "a flipped square": (
         lambda x: (x @ x.T)[::-1, 1:].T.reshape(math.prod(x[1:].shape) // 4 * x.shape[0]),
@@ -93,7 +94,7 @@ def test_a_second_length_is_the_last_to_be_fused(backend, rng, name):
     function, reference = CASES[name]
     fused = tw.fuse(function)
     for length in LENGTHS:
-        if length == 1 and name == "a rearrangement":
+        if (name, length) in (("a rearrangement", 1), ("an argmax", 0)):  # NumPy refuses these.
             continue
         x = rng.random((length, 4), np.float32)
         with np.errstate(invalid="ignore"):
@@ -161,3 +162,12 @@ def test_a_size_of_another_class_fuses_again():
     assert fusions(normalize) == 2
     assert [*map(count, (10**5, 10**6, 400))] == [2, 2, 1]
     assert fusions(normalize) == 3
+
+
+def test_a_kernel_that_takes_a_size_as_a_number_compiles():
+    fused = tw.fuse(lambda x: tl.sum(x[::-1] * tl.arange(x.shape[0])[::-1, None], 1) / x.numel)
+    for n in (5, 7):
+        text = fused(tw.spec((n, 4), tw.float32), graph=True)
+    assert '"tile.extent"() {size = "4*s0"}' in text
+    (kernel,) = compile_kernels(programs(fused)[1])
+    assert "div.full.f32" in kernel.stages["ptx"] or "div.rn.f32" in kernel.stages["ptx"]

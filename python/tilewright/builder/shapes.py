@@ -9,10 +9,10 @@ from tilewright.builder.arranging import as_axis, as_order, expand_key, plan_sub
 from tilewright.builder.casts import cast
 from tilewright.builder.checks import require
 from tilewright.builder.promotion import promote
-from tilewright.builder.sizes import as_size, extent_of, from_size, mismatch
+from tilewright.builder.sizes import are_of_a_graph, as_size, extent_of, from_size, mismatch
 from tilewright.builder.tracing import array_rules
 from tilewright.builder.values import Sizes, Value, apply, as_value
-from tilewright.core import dtypes, geometry, symbolic
+from tilewright.core import dtypes, geometry, guards, symbolic
 from tilewright.core.dtypes import DType
 from tilewright.core.errors import Error
 from tilewright.core.lengths import plain
@@ -76,7 +76,8 @@ def positions(sizes: Sizes, axis: int, dtype: DType = dtypes.int64) -> Value:
 
 def index_dtype(size: Size) -> DType:
     """The narrowest type for the positions along an axis."""
-    return dtypes.int32 if symbolic.is_at_most(size, SMALL_INDEX) else dtypes.int64
+    at_most = guards.at_most if are_of_a_graph(size) else symbolic.is_at_most
+    return dtypes.int32 if at_most(size, SMALL_INDEX) else dtypes.int64
 
 
 def transpose(operand: object, order: Sequence[object] | None = None) -> Value:

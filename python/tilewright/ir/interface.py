@@ -30,7 +30,7 @@ class Kind(Enum):
     """The op needs all of it at once."""
 
 
-IndexMap: TypeAlias = tuple[int | None, ...]
+Loops: TypeAlias = tuple[int | None, ...]
 """The loop that each axis of a value follows, or `None` for an axis of size 1 that follows none.
 A scalar and a view have no axes here."""
 
@@ -42,8 +42,8 @@ class Axes(NamedTuple):
     """
 
     kinds: tuple[Kind, ...]
-    operands: tuple[IndexMap, ...]
-    results: tuple[IndexMap, ...]
+    operands: tuple[Loops, ...]
+    results: tuple[Loops, ...]
 
     @classmethod
     def aligned(cls, op: ir.OpView, along: Mapping[int, Kind] | None = None) -> Self:
@@ -61,7 +61,7 @@ class Axes(NamedTuple):
         """Each axis of each tile follows a loop of its own."""
         loops = count()
 
-        def maps(values: Iterable[ir.Value]) -> tuple[IndexMap, ...]:
+        def maps(values: Iterable[ir.Value]) -> tuple[Loops, ...]:
             return tuple(tuple(islice(loops, len(shape_of(value.type)))) for value in values)
 
         operands, results = maps(op.operands), maps(op.results)

@@ -136,9 +136,9 @@ def _checked(picks: Value, size: Size, *, wraps: bool) -> Value:
     picks = build.cast(picks, dtypes.int64)
     if (largest := _largest_coordinate(picks.handle)) is not None and at_most(largest + 1, size):
         return picks
-    length, of_size = build.as_value(size), f" of size {size}" * isinstance(size, int)
+    length, of_size = build.as_value(size), f" for an axis of size {size}" * isinstance(size, int)
     is_inside = (picks >= (-length if wraps else 0)) & (picks < length)
-    build.require(is_inside, f"an index is out of range for an axis{of_size}")
+    build.require(is_inside, f"an index is out of range{of_size}")
     return build.where(picks < 0, picks + length, picks) if wraps else picks
 
 

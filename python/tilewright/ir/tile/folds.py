@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from tilewright.core.mlir import ir
 from tilewright.ir.attributes import get_attribute
 from tilewright.ir.declare import Pure, expect
-from tilewright.ir.interface import Axes, Effect, IndexMap, Kind, Stream, effects
+from tilewright.ir.interface import Axes, Effect, Kind, Loops, Stream, effects
 from tilewright.ir.tile.compute import MixedOp, YieldOp
 from tilewright.ir.tile.dialect import expect_tiles
 from tilewright.ir.tile.shapes import IotaOp
@@ -70,7 +70,7 @@ class FoldOp(MixedOp, name="fold", traits=[Pure], overhang="own"):
     def indexing(self) -> Axes:
         loops: dict[object, int] = {self.label.value: 0}
 
-        def follow(value: ir.Value) -> IndexMap:
+        def follow(value: ir.Value) -> Loops:
             names = [n if isinstance(n, str) else object() for n in shape_of(value.type)]
             return tuple(loops.setdefault(name, len(loops)) for name in names)
 
