@@ -11,10 +11,11 @@ from contextlib import contextmanager
 from tilewright.core import locks
 from tilewright.core.mlir import interruptible, ir
 from tilewright.ir import caching
+from tilewright.ir.pipe import Pipe
 from tilewright.ir.tile import Tile
 from tilewright.ir.tt import Triton
 
-DIALECTS = (Tile, Triton)
+DIALECTS = (Tile, Pipe, Triton)
 
 USES_OF_A_CONTEXT = 500
 """About 100 compilations, beside which the 20 ms of a new context are nothing."""
