@@ -34,6 +34,19 @@ def test_launches_find_their_kernels_compiled(device, torch, lowerings, monkeypa
     assert not misses
 
 
+def test_a_new_class_of_sizes_is_compiled_ahead_too(device, torch, lowerings, monkeypatch):
+    fused = tw.fuse(lambda x, weight: tl.softmax(x @ weight, axis=0))
+    misses, run = [], Kernel._run
+    monkeypatch.setattr(programs, "_kernels", {})
+    monkeypatch.setattr(Kernel, "_run", lambda *call: misses.append(len(lowerings)) or run(*call))
+    weight = torch.randn(8, 8, device=device)
+    for length in (5, 7, 160):
+        misses.clear()
+        x, before = torch.randn(length, 8, device=device), len(lowerings)
+        torch.testing.assert_close(fused(x, weight), (x @ weight).softmax(0))
+    assert set(misses) == {len(lowerings)} != {before}
+
+
 class Model:
     _scale = 2.0
 
