@@ -101,6 +101,58 @@ def test_a_maximum_of_something_else_takes_its_own_pass(backend):
     assert passes_over("n", total.configure(n=8), x, y) == 2
 
 
+def clamped(x):
+    return tl.sum(tl.where(x < 9, tl.exp(x - tl.minimum(tl.max(x), 2.0)), 0))
+
+
+def renormalized(x):
+    x -= tl.logsumexp(x, 0)
+    return tl.sum(tl.where(x < -9, tl.exp(x - tl.max(tl.where(x < -9, x, -1e9))), 0))
+
+
+@pytest.mark.parametrize("body", [clamped, renormalized])
+def test_a_maximum_that_the_sum_leaves_out_does_not_flush_it(backend, body):
+    x = np.float32([[2] * 19 + [512]])
+    np.testing.assert_allclose(backend.run(tw.kernel(ROWS)(body).configure(n=8), x), 19, 1e-6)
+
+
+def test_a_factor_that_needs_the_division_does_not_overflow_f16(backend):
+    kernel = tw.kernel(ROWS)(lambda x: tl.sum((tl.softmax(x) * 2.0**17).to(tw.float16)))
+    x = np.zeros((2, 32), np.float32)
+    np.testing.assert_allclose(backend.run(kernel.configure(n=8), x), 2**17)
+    assert passes_over("n", kernel.configure(n=8), x) == 1
+
+
+def test_weights_that_are_raised_into_the_range_of_fp8_stay_there(backend):
+    kernel = tw.kernel(ROWS)(lambda x: tl.sum(tl.exp2(x - tl.max(x) + 8).to(tw.float8_e4m3fn)))
+    x = np.float32([[0] + [-12] * 16])
+    np.testing.assert_allclose(backend.run(kernel.configure(n=8), x), 257)
+
+
+def test_a_shift_may_pass_through_a_branch(backend):
+    @tw.kernel(ROWS)
+    def total(x, *, lowers):
+        top = tl.max(x)
+        if lowers > 0:
+            top += 1
+        return tl.sum(tl.exp2(x - top))
+
+    x = np.full((2, 20), 300, np.float32)
+    np.testing.assert_allclose(backend.run(total.configure(n=8), x, lowers=1.0), 10, 1e-6)
+    assert passes_over("n", total.configure(n=8), x, lowers=1.0) == 1
+
+
+def test_a_mask_that_is_added_leaves_out_tiles(backend, rng):
+    @tw.kernel("m [n] -> m")
+    def causal(x):
+        is_past = tl.index("n")[None, :] <= tl.index("m")[:, None]
+        return tl.logsumexp(x + tl.where(is_past, 0.0, -math.inf), 1)
+
+    x, kernel = rng.standard_normal((20, 20), np.float32), causal.configure(m=4, n=4, splits=1)
+    np.testing.assert_allclose(backend.run(kernel, x), np.log(np.tril(np.exp(x)).sum(1)), 1e-5)
+    assert "leaves out the tiles of n" in kernel.compile(x).explain()
+
+
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16, np.float64])
 def test_a_softmax_in_another_type(backend, rng, dtype):
     @tw.kernel(ROWS)

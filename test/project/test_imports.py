@@ -16,6 +16,7 @@ ARCHITECTURE = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
 STAGES = re.findall(r"^\| `(\w+)/` \|", ARCHITECTURE, re.MULTILINE)
 """The folders of the table in the docs, highest first."""
 
+GLUE = "tilewright.pytorch", "tilewright.autograd"
 
 MODULES = {
     ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__"): path
@@ -27,7 +28,7 @@ MODULES = {
 def imported(module):
     """Each module of ours that `module` imports, also inside functions, with the place.
 
-    Any function may load `tilewright.pytorch`, as only a call from PyTorch gets there.
+    Any function may load the glue for PyTorch, as only a call from PyTorch gets there.
     """
     found, tree = {}, ast.parse(MODULES[module].read_bytes())
     for node in ast.walk(tree):
@@ -35,7 +36,7 @@ def imported(module):
             prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
             for name in (prefix + alias.name for alias in node.names):
                 other = name if name in MODULES else name.rpartition(".")[0]
-                is_glue = other.startswith("tilewright.pytorch") and node not in tree.body
+                is_glue = other.startswith(GLUE) and node not in tree.body
                 if other in MODULES and not is_glue:
                     found[other] = f"{MODULES[module].relative_to(ROOT)}:{node.lineno}"
     return found
@@ -82,3 +83,14 @@ def test_importing_the_package_leaves_the_heavy_libraries_alone():
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "tilewright.language" in modules
     assert {"matplotlib", "torch", "triton"}.isdisjoint(modules)
+
+
+def test_a_gradient_does_not_wait_for_dynamo():
+    pytest.importorskip("torch")
+    code = """
+import sys, torch, tilewright.ops
+tilewright.ops.silu(torch.ones(4, requires_grad=True)).sum().backward()
+print(*sys.modules)"""
+    modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "tilewright.autograd.kernels" in modules
+    assert "torch._dynamo" not in modules

@@ -19,6 +19,7 @@ from tilewright.analysis.separation import (
     Opaque,
     Separation,
     is_move,
+    is_pointwise,
     is_spread,
     unmoved,
     widened_from,
@@ -171,9 +172,12 @@ class Rules:
     ) -> Weighted:
         exponential, base = power
         shared = extremum_line(self.facts, extremum)[:meets]
-        late = [link for link in product if self._is_late(link.other, extremum)]
         offsets = [link for link in exponent if link.is_offset]
         peaks_at_one = len(offsets) == 1 and _is_gap(offsets[0], extremum)
+        late = [link for link in product if self._is_late(link.other, extremum)]
+        if (late or not peaks_at_one) and _narrowest(product) == 16:
+            # The pass has larger weights than the kernel's own, so a factor might overflow them.
+            late = [link for link in product if link in late or self._scales_rows(link)]
         slope = self._slope(exponent, shared, extremum, base)
         if slope != 1 and not (peaks_at_one and slope is None):
             raise Opaque(exponential.op, "it is not known to be largest at the maximum")
@@ -182,6 +186,7 @@ class Rules:
             peaks_at_one,
         )  # fmt: skip
         self._check(weighted, shared)
+        self._check_range(weighted, shared)
         return weighted
 
     def _slope(
@@ -200,13 +205,48 @@ class Rules:
         for link in waiting:
             if self._is_late(link.other, found.extremum):
                 raise Opaque(link.op, "both of its operands wait for the earlier pass")
-        masks = {(x.other, x.position) for x in (*found.exponent, *found.product) if x.is_mask}
-        if any(link.is_mask and (link.other, link.position) not in masks for link in shared):
+        if _conditions(shared) - _conditions([*found.exponent, *found.product]):
             raise Opaque(found.extremum, "it leaves out elements that the sum has")
         moved = max((at for at, link in enumerate(found.exponent) if is_move(link.op)), default=0)
         for link in found.exponent[:moved]:
             if link.is_scale and shape_of(unmoved(link.other).type):
                 raise Opaque(link.op, "it scales the rows after they have been moved")
+
+    def _check_range(self, found: Weighted, shared: Sequence[Link]) -> None:
+        """The pass weighs the extremum 1. What it rounds to 0 the kernel must not have kept."""
+        is_coarse = _narrowest(found.product) == 8
+        if is_coarse and (found.late or not found.peaks_at_one):
+            for link in found.product:
+                if link not in found.late and self._scales_rows(link):
+                    raise Opaque(link.op, "it scales normalised weights into 8 bits")
+        if is_coarse or _conditions([*found.exponent, *found.product]) - _conditions(shared):
+            for link in (link for link in found.exponent if link.is_offset):
+                if not (self._side(link.other, found.extremum) or _is_logarithm(link.other)):
+                    raise Opaque(link.op, "it may shift by less than the maximum")
+
+    def _side(self, value: ir.Value, extremum: tile.ReduceOp) -> int:
+        """1 if `value` is at least a multiple of a maximum, -1 if at most that of a minimum."""
+        if (value := unmoved(value)) == extremum.result:
+            return direction(extremum)
+        op = value.owner
+        if not (is_pointwise(op) and self._is_late(value, extremum)):
+            return 0
+        sides = [self._side(operand, extremum) for operand in op.operands]
+        side = next(filter(None, sides), 0)
+        match op:
+            case arith.ExtFOp() | arith.TruncFOp() | arith.SelectOp():
+                return side
+            case arith.NegFOp():
+                return -side
+            case arith.MulFOp() | arith.DivFOp():
+                return -side if any((constant_value(v) or 0) < 0 for v in op.operands) else side
+            case arith.AddFOp() | arith.SubFOp():
+                return side if any(map(_is_logarithm, op.operands)) else 0
+        wanted = {"max": 1, "min": -1}.get(op.name.removeprefix("arith.")[:3], 0)
+        return wanted if wanted in sides else 0
+
+    def _scales_rows(self, link: Link) -> bool:
+        return link.is_scale and not self.facts.varies(link.other, self.label)
 
     def _tied(self, reduction: Link) -> Tied | None:
         op, select = reduction.op, reduction.input.owner
@@ -285,13 +325,30 @@ class Rules:
 def _exponential(op: ir.OpView | ir.Block) -> tuple[Link, float] | None:
     """If `op` raises a constant to a power, the link of that power, and the constant."""
     if isinstance(op, mlir.math.PowFOp):
-        base = constant_value(op.lhs) or 0
-        return (Link(op, 1), base) if 0 < base < math.inf and base != 1 else None
-    if isinstance(op, ir.Block):
-        return None
-    is_libdevice = isinstance(op, tile.LibdeviceOp)
-    name = op.function.value if is_libdevice else op.name.removeprefix("math.")
-    return (Link(op), _BASES[name]) if name in _BASES else None
+        base = constant_value(op.lhs)
+        return (Link(op, 1), base) if base and 0 < base < math.inf and base != 1 else None
+    base = None if isinstance(op, ir.Block) else _BASES.get(_function(op))
+    return (Link(op), base) if base else None
+
+
+def _is_logarithm(value: ir.Value) -> bool:
+    op = unmoved(value).owner
+    if isinstance(op, arith.ExtFOp | arith.TruncFOp | arith.NegFOp | arith.MulFOp | arith.DivFOp):
+        return any(map(_is_logarithm, op.operands))
+    return not isinstance(op, ir.Block) and _function(op).startswith("log")
+
+
+def _function(op: ir.OpView) -> str:
+    name: str = op.function.value if isinstance(op, tile.LibdeviceOp) else op.name
+    return name.removeprefix("math.")
+
+
+def _narrowest(links: Sequence[Link]) -> int:
+    return min((dtype_of(link.op.result.type).bits for link in links), default=64)
+
+
+def _conditions(links: Sequence[Link]) -> set[tuple[ir.Value | None, int]]:
+    return {(link.other, link.position) for link in links if link.is_mask}
 
 
 def _is_gap(offset: Link, extremum: tile.ReduceOp) -> bool:

@@ -65,7 +65,7 @@ class Passes:
         self.later: list[tuple[ir.OpView, str, int, Opaque | None]] = []
         """Each op that needs a pass after the first: the axis, which pass, and what is to blame."""
         for op in walk(program):
-            waits = self.facts.waits(inputs_of(op) if isinstance(op, tile.FoldOp) else op.operands)
+            waits = self.facts.waits(inputs_of(op) if len(op.results) else op.operands)
             if (label := ended_axis(op)) and not is_in_fold(op):
                 self._reduce(op, label, waits)
             elif isinstance(op, tile.StoreOp | tile.AtomicOp):

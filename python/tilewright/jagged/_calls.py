@@ -49,7 +49,7 @@ def public(function: Callable[_P, _R]) -> Callable[_P, _R]:
 
 def differentiable(forward: Callable[..., Any], backward: Backward, *operands: Any) -> Any:
     if any(pytorch.wants_gradient(x.values if isinstance(x, Jagged) else x) for x in operands):
-        from tilewright.pytorch.jagged import call
+        from tilewright.autograd.jagged import call
 
         return call(forward, backward, operands)
     return forward(*operands)

@@ -1,7 +1,8 @@
 """What the ops share. On the host they only make views, of NumPy's, PyTorch's or traced arrays."""
 
 import operator
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from typing import Annotated, Any, TypeAlias
 
 import numpy as np
@@ -65,10 +66,18 @@ def permuted(x: Array, order: Sequence[int]) -> Array:
     return x.permute(order) if hasattr(x, "permute") else x.transpose(order)
 
 
-def elementwise(kernel: tw.Kernel, *arrays: Array, **options: Any) -> Array:
-    """Call `kernel`. As in PyTorch, a new tensor has its axes in memory as the operands do."""
-    places = None if options.get("out") is not None else _places_in_memory(arrays)
-    if places is None:
+def elementwise(kernel: tw.Kernel, first: Array, out: Array = None) -> Callable[..., Array]:
+    """`kernel`, but as in PyTorch a new tensor has its axes in memory as the operands do.
+
+    Mostly that is `kernel` itself, since to pass the arguments on would take a microsecond.
+    """
+    if out is not None or not hasattr(first, "is_contiguous") or first.is_contiguous():
+        return kernel
+    return partial(_in_order_of_memory, kernel)
+
+
+def _in_order_of_memory(kernel: tw.Kernel, *arrays: Array, **options: Any) -> Array:
+    if (places := _places_in_memory(arrays)) is None:
         return kernel(*arrays, **options)
     order = [places.index(place) for place in range(len(places))]
     moved = [permuted(x, order) if hasattr(x, "shape") else x for x in arrays]

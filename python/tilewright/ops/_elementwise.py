@@ -67,7 +67,8 @@ activate.backward(lambda grad, x, *, kind: _activate_backward(grad, x, kind=kind
 @explained
 def silu(input: Array, inplace: bool = False) -> Array:
     """`input * sigmoid(input)`."""
-    return elementwise(activate, input, kind="silu", out=input if inplace else None)
+    out = input if inplace else None
+    return elementwise(activate, input, out)(input, kind="silu", out=out)
 
 
 @explained
@@ -75,7 +76,7 @@ def gelu(input: Array, approximate: str = "none") -> Array:
     """`input` times the normal distribution function of `input`."""
     check_choice(approximate, ("none", "tanh"), "approximate")
     kind = "gelu" if approximate == "none" else "gelu_tanh"
-    return elementwise(activate, input, kind=kind)
+    return elementwise(activate, input)(input, kind=kind)
 
 
 @tw.kernel("..., ... -> ...")
@@ -97,7 +98,7 @@ _swiglu.backward(lambda grad, gate, up: _swiglu_backward(grad, gate, up))
 @explained
 def swiglu(gate: Array, up: Array) -> Array:
     """`silu(gate) * up`, for arrays of one shape."""
-    return elementwise(_swiglu, gate, up)
+    return elementwise(_swiglu, gate)(gate, up)
 
 
 def _plus(x: Tile, y: Tile, *, alpha: float | None) -> Tile:
@@ -144,17 +145,17 @@ def _unwidened(x: Array, y: Array) -> Any:
 @explained
 def add(input: Array, other: Array | float, *, alpha: float = 1, out: Array = None) -> Array:
     """`input + alpha * other`, with broadcasting. `other` may be a number."""
-    if not hasattr(other, "shape"):
-        return elementwise(_add_number, input, other, alpha=unless_one(alpha), out=out)
-    dtype = None
-    if other.shape != input.shape:
+    factor, dtype = None if alpha == 1 else alpha, None
+    if (shape := getattr(other, "shape", None)) is None:
+        return elementwise(_add_number, input, out)(input, other, alpha=factor, out=out)
+    if shape != input.shape:
         if isinstance(other, np.generic):  # It has a shape, but must not widen `input`.
             return add(input, other.item(), alpha=alpha, out=out)
         if out is None and not (input.shape and other.shape):
             dtype = _unwidened(input, other)
         shape = common_shape(input.shape, other.shape)
         input, other = expanded(input, shape, "input"), expanded(other, shape, "other")
-    return elementwise(_add, input, other, alpha=unless_one(alpha), out=out, out_dtype=dtype)
+    return elementwise(_add, input, out)(input, other, alpha=factor, out=out, out_dtype=dtype)
 
 
 def _rotate(x: Tile, cos: Tile, sin: Tile, *, interleaved: bool, back: bool) -> Tile:

@@ -11,8 +11,8 @@ from typing import Any
 
 import torch
 
+from tilewright.autograd.outline import Outline, specialized
 from tilewright.core.sources import constant_key
-from tilewright.pytorch.outline import Outline, specialized
 from tilewright.runtime.passed import Passed
 from tilewright.runtime.traces import Traces
 

@@ -1,10 +1,12 @@
 """Leaving out the turns in which a `where` on coordinates keeps no lane."""
 
+import math
 from collections.abc import Iterator, Sequence
 from functools import reduce
 from typing import TypeAlias
 
 from tilewright.analysis.counters import threshold
+from tilewright.analysis.separation import is_move
 from tilewright.core import symbolic
 from tilewright.core.mlir import arith, ir, scf
 from tilewright.ir import tile
@@ -41,8 +43,10 @@ def skip_idle_turns(
 def _tests_to_pass(value: ir.Value, identity: float) -> Iterator[tuple[arith.CmpIOp, bool]]:
     """Comparisons, each with the answer without which a lane of `value` is `identity`."""
     op = value.owner
-    if isinstance(op, arith.ExtFOp | arith.TruncFOp | tile.TransposeOp | tile.MaskOp):
+    if isinstance(op, arith.ExtFOp | arith.TruncFOp | tile.MaskOp) or is_move(op):
         yield from _tests_to_pass(op.operands[0], identity)
+    elif isinstance(op, arith.AddFOp) and math.isinf(identity):
+        yield from (test for term in op.operands for test in _tests_to_pass(term, identity))
     elif isinstance(op, arith.SelectOp):
         for answer, kept, dropped in ((True, 1, 2), (False, 2, 1)):
             if constant_value(_unmasked(op.operands[dropped])) == identity:

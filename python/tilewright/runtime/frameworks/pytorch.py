@@ -1,6 +1,7 @@
 """What the runtime owes to PyTorch's tensors.
 
-This module never imports PyTorch, and only finds it. What needs more is in `tilewright.pytorch`.
+This module never imports PyTorch, and only finds it. What needs more is in `tilewright.autograd`
+and `tilewright.pytorch`.
 """
 
 import operator
@@ -41,16 +42,17 @@ class PyTorch(Framework):
     def intercept(self, kernel: Any, passed: Passed) -> Any:
         """Both ways call the kernel again: without gradients, or later and with data."""
         if any(map(wants_gradient, passed.values)):
-            from tilewright.pytorch import gradients, outline
+            from tilewright.autograd import kernels, outline
 
-            return gradients.call(
+            return kernels.call(
                 kernel, kernel._backward, outline.Outline.of(kernel._traces, passed)
             )
         if not any(map(is_symbolic, passed.values)):
             return NotImplemented
         if values := without_meta_tensors(passed.values):
             return passed.replaced(values).to(kernel)
-        from tilewright.pytorch import operators, outline
+        from tilewright.autograd import outline
+        from tilewright.pytorch import operators
 
         return operators.call(kernel, kernel._traces, outline.Outline.of(kernel._traces, passed))
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
+from tilewright.autograd.outline import Outline
 from tilewright.core.errors import Error, Span
 from tilewright.core.reporting import for_the_user
-from tilewright.pytorch.outline import Outline
 from tilewright.runtime.frameworks.pytorch import NoBackwardError, wants_gradient
 
 

@@ -1,0 +1,1 @@
+"""Gradients under PyTorch, apart from `tilewright.pytorch`, which takes seconds to load Dynamo."""
