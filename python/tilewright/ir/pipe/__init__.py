@@ -1,25 +1,25 @@
 """The `pipe` dialect: partitions of warps, rings, barriers, and asynchronous copies and dots."""
 
 from tilewright.ir.pipe.dialect import BarriersType, BufferType, FragmentType, Pipe, RingType
-from tilewright.ir.pipe.dots import AwaitOp, DotOp, FragmentOp
-from tilewright.ir.pipe.memory import DrainOp, LoadOp, ReadOp, RingOp, SlotOp, StoreOp, WriteOp
-from tilewright.ir.pipe.partitions import ArriveOp, BarriersOp, PartitionOp, SpecializeOp, WaitOp
+from tilewright.ir.pipe.dots import AwaitOp, DotOp, PackOp
+from tilewright.ir.pipe.memory import AllocOp, DrainOp, LoadOp, ReadOp, SlotOp, StoreOp, WriteOp
+from tilewright.ir.pipe.partitions import ArriveOp, InitOp, PartitionOp, SpecializeOp, WaitOp
 
 __all__ = [
+    "AllocOp",
     "ArriveOp",
     "AwaitOp",
-    "BarriersOp",
     "BarriersType",
     "BufferType",
     "DotOp",
     "DrainOp",
-    "FragmentOp",
     "FragmentType",
+    "InitOp",
     "LoadOp",
+    "PackOp",
     "PartitionOp",
     "Pipe",
     "ReadOp",
-    "RingOp",
     "RingType",
     "SlotOp",
     "SpecializeOp",

@@ -8,7 +8,7 @@ from tilewright.ir.tile.compute import accumulator_dtype
 from tilewright.ir.types import dtype_of, shape_of
 
 
-class FragmentOp(PipeOp, name="fragment", traits=[Pure]):
+class PackOp(PipeOp, name="pack", traits=[Pure]):
     """A tile as the left operand of a dot."""
 
     fragment: Result

@@ -16,7 +16,7 @@ from tilewright.ir.pipe.dialect import (
 from tilewright.ir.types import shape_of, with_shape, without_leading_ones
 
 
-class RingOp(PipeOp, name="ring", traits=[ReadsAndWrites]):
+class AllocOp(PipeOp, name="alloc", traits=[ReadsAndWrites]):
     """A new ring, whose slots hold nothing yet."""
 
     ring: Result

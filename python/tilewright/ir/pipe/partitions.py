@@ -42,7 +42,7 @@ class PartitionOp(PipeOp, name="partition", traits=_HAS_BODY):
         expect(registers in range(24, 257, 8), "needs from 24 to 256 registers, in steps of 8")
 
 
-class BarriersOp(PipeOp, name="barriers", traits=[ReadsAndWrites]):
+class InitOp(PipeOp, name="init", traits=[ReadsAndWrites]):
     """New barriers, each of which completes a phase after `count` arrivals."""
 
     barriers: Result
