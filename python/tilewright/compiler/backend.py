@@ -19,6 +19,10 @@ class OutOfResources(Error):  # noqa: N818
     """A kernel needs more of something than the target has. Smaller tiles may fit."""
 
 
+class NotApplicable(Error):  # noqa: N818
+    """The config asks for a schedule that this kernel cannot have."""
+
+
 class OutOfTime(Error):  # noqa: N818
     """A compilation was stopped. Trying other configs could take as long again for each."""
 

@@ -75,6 +75,17 @@ def next_op(op: ir.OpView) -> ir.OpView | None:
     return None if following is None else following.opview
 
 
+def ties(value: ir.Value) -> list[ir.Value]:
+    """A result of a loop or a branch, then a loop's variable, and then all that they may hold."""
+    is_variable = isinstance(value.owner, ir.Block)
+    op = value.owner.owner if is_variable else value.owner
+    at = value.arg_number - 1 if is_variable else value.result_number
+    ends = [terminator(block).operands[at] for block in blocks_of(op)]
+    if isinstance(op, scf.ForOp):
+        return [op.results[at], op.inner_iter_args[at], op.operands[3 + at], *ends]
+    return [op.results[at], *ends]
+
+
 def inputs_of(op: ir.OpView) -> list[ir.Value]:
     """The operands of `op`, and the values from outside that its regions use."""
     if not len(op.regions):

@@ -32,6 +32,7 @@ _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
     "repack": _FLAG,
     "persistent": _FLAG,
     "bulk_copies": _FLAG,
+    "warp_specialize": _FLAG,
     "tuning": (lambda level: isinstance(level, str) and level in LEVELS, "off, quick or full"),
 }
 _TILE_RULE = _count(MAX_TILE_ELEMENTS)

@@ -168,6 +168,8 @@ class Config(_Record):
     """Among how many programs one reduction is shared. A second grid joins their results."""
     repack: bool | None = None
     """Whether to copy the operands of dots to scratch arrays, where TMA could not read them."""
+    warp_specialize: bool | None = None
+    """Whether one warp makes the TMA loads for the others. Then `warps` counts only those."""
     realign: tuple[int, ...] = ()
     """The arguments that are copied although it could, because their rows straddle sectors."""
 
@@ -184,7 +186,7 @@ class Config(_Record):
 
     def is_valid(self) -> bool:
         counts = [count for count in (self.stages, self.band, self.splits) if count is not None]
-        flags = self.persistent, self.bulk_copies, self.repack
+        flags = self.persistent, self.bulk_copies, self.repack, self.warp_specialize
         return (
             all(map(_is_positive, (*self.tiles.values(), *counts)))
             and all(name in self.tiles for name in self.resident + self.even)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from tilewright.backends.cuda.hopper import tritongpu
 from tilewright.backends.cuda.triton.failures import explain, has_failed, kernel_spans
 from tilewright.backends.cuda.triton.pool import run_in_worker
 from tilewright.backends.cuda.triton.records import Binary, DeviceSource, TensorMap
@@ -15,7 +16,7 @@ from tilewright.core.limits import MAX_COMPILE_SECONDS
 from tilewright.core.mlir import ir
 from tilewright.core.targets import Target
 from tilewright.core.timings import Record, Stage, Timings, wants_native_reports
-from tilewright.ir import tile, tt
+from tilewright.ir import pipe, tile, tt
 from tilewright.ir.attributes import get_attribute
 from tilewright.ir.locations import error_at
 from tilewright.ir.rewriting import walk
@@ -44,17 +45,34 @@ def device_sources(module: ir.Module) -> list[DeviceSource]:
         name, warps, stages = (get_attribute(launch, key) for key in ("kernel", "warps", "stages"))
         if name not in functions:
             raise error_at(launch, f"the module has no device function {name}")
-        text = functions[name].operation.get_asm(
-            print_generic_op_form=True, enable_debug_info=True, use_local_scope=True
-        )
-        sources[name] = DeviceSource(name, f"module {{\n{text}\n}}\n", warps, stages)
+        text = f"module {{\n{_printed(functions[name])}\n}}\n"
+        is_scheduled = walk(functions[name], pipe.SpecializeOp)
+        laid_out = _laid_out(functions[name]) if is_scheduled else None
+        sources[name] = DeviceSource(name, text, warps, stages, laid_out)
     return list(sources.values())
+
+
+def _printed(function: tt.FuncOp) -> str:
+    options = {"enable_debug_info": True, "use_local_scope": True, "assume_verified": True}
+    return str(function.operation.get_asm(print_generic_op_form=True, **options))
+
+
+def _laid_out(function: tt.FuncOp) -> str:
+    copy, context = function.operation.clone(False).opview, function.context
+    was_allowed, context.allow_unregistered_dialects = context.allow_unregistered_dialects, True
+    try:
+        tritongpu.lower(copy, triton_version())
+        return f"module attributes {tritongpu.MODULE_ATTRIBUTES} {{\n{_printed(copy)}\n}}\n"
+    finally:
+        context.allow_unregistered_dialects = was_allowed
+        copy.erase()
 
 
 def compile_device(source: DeviceSource, target: Target) -> Binary:
     """Compile in a worker process. Any number of threads may call this at once."""
     request = {
-        "text": respell(source.text, triton_version()),
+        "text": respell(source.laid_out or source.text, triton_version()),
+        "is_laid_out": source.laid_out is not None,
         "barrier": barrier(triton_version()),
         "capability": target.capability,
         "options": {"num_warps": source.warps, "num_stages": source.stages},
@@ -67,11 +85,12 @@ def compile_device(source: DeviceSource, target: Target) -> Binary:
         _check_resources(outcome.stages["llir"]["metadata"], source, target)
     if has_failed(outcome):
         raise explain(outcome, source, target)
+    answers = [(name, answer) for name, answer in outcome.stages.items() if name != "cubin"]
     assembled = outcome.stages["cubin"]
     metadata = assembled["metadata"]
     return Binary(
         name=source.name,
-        stages={name: outcome.stages[name]["output"] for name in ("ttir", "ttgir", "llir", "ptx")},
+        stages={"ttir": source.text} | {name: a["output"] for name, a in answers},
         cubin=bytes.fromhex(assembled["output"]),
         shared=metadata["shared"],
         threads=metadata["num_warps"] * WARP_SIZE,
@@ -104,6 +123,8 @@ def _check_resources(metadata: Mapping[str, Any], source: DeviceSource, target: 
 
 def _timed_stages(answers: Mapping[str, Any], *, with_reports: bool) -> Iterator[Stage]:
     for key, name in _STAGE_NAMES.items():
+        if key not in answers:
+            continue
         user, system, wall = answers[key]["seconds"]
         if key == "cubin":
             yield Stage(name, user, system, wall, (Record(name, user, system, wall),))

@@ -17,6 +17,8 @@ class DeviceSource:
     """A module that holds the function alone, with locations."""
     warps: int
     stages: int
+    laid_out: str | None = None
+    """The same in TritonGPU, if we have scheduled it ourselves."""
 
 
 @dataclass(frozen=True)

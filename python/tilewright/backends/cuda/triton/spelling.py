@@ -43,7 +43,7 @@ _RULES: list[tuple[Version, Version, str, Replacement]] = [
     (OLDEST, NEWEST, r'"math\.exp2"(\([^)]*\))(?: <\{[^}]*\}>)?', _FAST_EXP2),
     (OLDEST, (3, 6), r'"tt\.barrier"\(\)', '"gpu.barrier"()'),
     ((3, 7), NEWEST, r'"tt\.barrier"\(\) : \(\) -> \(\)', "ttg.barrier all"),
-    ((3, 8), NEWEST, r"!tt\.tensordesc<tensor<(\w+)>>", r"!tt.tensordesc<\1>"),
+    ((3, 8), NEWEST, r"!tt\.tensordesc<tensor<(\w+(?:, #[^>]*>)?)>>", r"!tt.tensordesc<\1>"),
     # 3.9 takes the old attributes too, and ignores them.
     ((3, 9), NEWEST, r"\b(?:cache|evict) = \d : i32(?:, evict = \d : i32)?", _cache_policy),
 ]

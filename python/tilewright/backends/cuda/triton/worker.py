@@ -89,11 +89,14 @@ def _compile(request: dict[str, Any]) -> Iterator[dict[str, Any]]:
     backend = _backend(request["capability"])
     options = backend.parse_options(request["options"] | _OPTIONS)
     stages: dict[str, Any] = {}
-    backend.add_stages(stages, options, Language.TRITON)
+    # Gluon's stages take TritonGPU as it is: they neither choose layouts nor pipeline.
+    backend.add_stages(
+        stages, options, Language.GLUON if request["is_laid_out"] else Language.TRITON
+    )
     module, metadata = _parse(request["text"], backend), dict(vars(options))
     for name, stage in stages.items():
         module = stage(module, metadata)
-        if name == "ttgir":
+        if name == "ttgir" and not request["is_laid_out"]:
             rewritten = _rewritten(text := str(module), request)
             module = module if rewritten == text else _parse(rewritten, backend)
         if name == "ptx":

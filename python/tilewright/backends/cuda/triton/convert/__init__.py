@@ -19,7 +19,7 @@ from tilewright.backends.cuda.triton.convert.ops import cast
 from tilewright.backends.cuda.triton.convert.parameters import Parameters
 from tilewright.core.mlir import func, ir, scf
 from tilewright.core.targets import DEFAULT_STAGES, DEFAULT_WARPS
-from tilewright.ir import tile, tt
+from tilewright.ir import pipe, tile, tt
 from tilewright.ir.attributes import get_attribute, to_attribute
 from tilewright.ir.declare import create
 from tilewright.ir.locations import error_at
@@ -64,7 +64,8 @@ def _convert(grid: tile.GridOp, kernel: func.FuncOp, ranges: Ranges) -> None:
         lowering.define(grid.program.arguments, [cast("arith.extsi", position, integer(64))])
         parameters.repeat(lowering)
         lowering.lower(grid.program.operations)
-        if any(not walk(loop, tile.DotOp) for loop in walk(grid, scf.ForOp | scf.WhileOp)):
+        loops = [] if walk(grid, pipe.SpecializeOp) else walk(grid, scf.ForOp | scf.WhileOp)
+        if any(not walk(loop, tile.DotOp) for loop in loops):
             # LLVM may split such a loop by a condition that differs between lanes. If the halves
             # never meet again, `ptxas` lets them overwrite each other's uniform registers.
             create(tt.BarrierOp)

@@ -8,7 +8,7 @@ from tilewright.backends.cuda.triton.convert.ops import apply, compare, resize, 
 from tilewright.core import dtypes
 from tilewright.core.errors import Error
 from tilewright.core.mlir import ir, scf
-from tilewright.ir import tile, tt
+from tilewright.ir import pipe, tile, tt
 from tilewright.ir.attributes import get_attribute
 from tilewright.ir.constants import constant_value
 from tilewright.ir.declare import create
@@ -25,7 +25,7 @@ def _for(
     lowering: Lowering, op: ir.OpView, start: ir.Value, stop: ir.Value, *rest: ir.Value
 ) -> ir.OpResultList:
     least = lowering.ranges.of(op.upperBound).low
-    if least > lowering.ranges.of(op.lowerBound).high and walk(op, tile.DotOp):
+    if least > lowering.ranges.of(op.lowerBound).high and walk(op, tile.DotOp | pipe.DotOp):
         # If LLVM keeps a way around the loop, ptxas may run its `wgmma`s one at a time.
         stop = apply("arith.maxsi", stop, least)
     inner = [child for child in op.body.operations if child.name == "scf.for"]
@@ -86,6 +86,7 @@ def _if(lowering: Lowering, op: ir.OpView, condition: ir.Value) -> Sequence[ir.V
 @rule(*(f"arith.{name}" for name in f"{_INTEGER_OPS} {_FLOAT_OPS} select".split()))
 @rule("math.absf", "math.absi")
 @rule("scf.condition", "scf.yield")
+@rule(*(op.OPERATION_NAME for op in pipe.Pipe.operations))
 def _unchanged(lowering: Lowering, op: ir.OpView, *operands: ir.Value) -> ir.OpResultList:
     attributes = dict(op.attributes.items())
     copy = ir.Operation.create(

@@ -5,7 +5,7 @@ from functools import cached_property
 
 from tilewright.core import dtypes
 from tilewright.core.mlir import arith, ir, scf
-from tilewright.ir import fastmath, tile
+from tilewright.ir import fastmath, pipe, tile
 from tilewright.ir.attributes import get_attribute
 from tilewright.ir.constants import constant_value
 from tilewright.ir.rewriting import walk
@@ -43,7 +43,7 @@ def may_flush(exponential: ir.OpView) -> bool:
     # The weights of a softmax whose shift was saved, on their way to the tensor cores.
     power = exponential.operands[0].owner
     return isinstance(power, arith.SubFOp) and all(
-        isinstance(user, tile.DotOp) and dtype_of(user.lhs.type).bits <= 16
+        isinstance(user, tile.DotOp | pipe.PackOp) and dtype_of(user.operands[0].type).bits <= 16
         for user in _consumers(exponential.result, _SCALINGS - {"arith.divf"})
     )
 

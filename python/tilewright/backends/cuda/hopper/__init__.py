@@ -1,0 +1,77 @@
+"""`tile-specialize-warps`: our own schedule for Hopper's loops of dots."""
+
+from tilewright.backends.cuda.hopper import legality
+from tilewright.backends.cuda.hopper.loops import PipelinedConsumer
+from tilewright.backends.cuda.hopper.plan import Plan
+from tilewright.backends.cuda.hopper.producer import Producer
+from tilewright.core.mlir import func, ir
+from tilewright.core.targets import Target
+from tilewright.ir import pipe, rewriting, tile
+from tilewright.ir.attributes import get_attribute, to_attribute
+from tilewright.ir.declare import create
+from tilewright.passes.base import Pass
+from tilewright.passes.remarks import remark
+
+GROUP_WARPS = 4
+
+REGISTERS = {1: (256, 40), 2: (240, 24), 4: (112, 32)}
+"""Of a consumer's thread and of the producer's, by the number of consumers."""
+
+
+class SpecializeWarps(Pass, name="tile-specialize-warps"):
+    """Give the TMA loads of a grid with dots to one warp, and the rest to groups of four.
+
+    It acts where the kernel's `tile.config` says `warp_specialize`, and fails with the reason if it
+    cannot. The grid's `warps` are the consumers', and its `stages` the slots of each ring.
+    """
+
+    def _has_work(self, module: ir.Operation) -> bool:
+        return any(tile.Config.of(kernel).warp_specialize for kernel in tile.kernels(module))
+
+    def run_on_kernel(self, kernel: func.FuncOp) -> None:
+        if not tile.Config.of(kernel).warp_specialize:
+            return
+        if (target := tile.target_of(kernel)).capability != 90:
+            raise legality.refusal(kernel, f"it is for sm_90, and not {target.name}")
+        grids = [op for op in rewriting.walk(kernel, tile.GridOp) if rewriting.walk(op, tile.DotOp)]
+        if not grids:
+            raise legality.refusal(kernel, "the kernel has no dot")
+        for grid in grids:
+            with grid.location:
+                _specialize(grid, target)
+        rewriting.remove_dead_code(kernel)
+
+
+def _specialize(grid: tile.GridOp, target: Target) -> None:
+    groups = get_attribute(grid, "warps") // GROUP_WARPS
+    if groups not in REGISTERS:
+        raise legality.refusal(grid, "it needs 4, 8 or 16 warps")
+    legality.check(grid, groups)
+    legality.place_accumulators(grid)
+    for op in rewriting.walk(grid, tile.DescribeOp):
+        op.move_before(grid)
+    plan = Plan(grid, groups, target)
+    with rewriting.before(grid):
+        new = tile.GridOp.over(grid.operands)
+    with ir.InsertionPoint(new.program):
+        plan.allocate(before=new)
+        body = create(pipe.SpecializeOp).body.blocks.append()
+    consumer, producer = REGISTERS[plan.consumers]
+    for number in range(plan.consumers):
+        with _partition(body, GROUP_WARPS, consumer):
+            PipelinedConsumer(plan, number).program()
+    with _partition(body, 1, producer):
+        Producer(plan).block(grid.program)
+    how = "which take the tiles in turn" if plan.tiles else "which share the rows of each tile"
+    roles = f"{plan.consumers} groups of consumers, {how}" if plan.consumers > 1 else "a consumer"
+    remark(rewriting.walk(grid, tile.DotOp)[0], f"warp specialisation: a producer warp and {roles}")
+    grid.program.arguments[0].replace_all_uses_with(new.program.arguments[0])
+    new.attributes["warps"] = to_attribute(GROUP_WARPS)
+    new.attributes["stages"] = grid.attributes["stages"]
+    grid.erase()
+
+
+def _partition(body: ir.Block, warps: int, registers: int) -> ir.InsertionPoint:
+    with ir.InsertionPoint(body):
+        op = create(pipe.PartitionOp, warps=warps, registers=registers)
+    return ir.InsertionPoint(op.body.blocks.append())

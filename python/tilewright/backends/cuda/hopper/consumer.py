@@ -1,0 +1,211 @@
+"""A group of four warps, which does all of a program but its TMA loads, on its share of rows."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from tilewright.backends.cuda.hopper.channels import Batch, shared
+from tilewright.backends.cuda.hopper.legality import refusal
+from tilewright.backends.cuda.hopper.plan import Plan
+from tilewright.backends.cuda.hopper.roles import Role, Values, arrive, buffer, index, plus, wait
+from tilewright.backends.cuda.hopper.rows import Use, uses_of
+from tilewright.core.mlir import arith, ir, scf
+from tilewright.ir import pipe, tile
+from tilewright.ir.constants import constant, constant_value
+from tilewright.ir.declare import create
+from tilewright.ir.interface import Effect, axes, effects
+from tilewright.ir.types import shape_of
+from tilewright.passes.remarks import name_of
+
+
+@dataclass
+class Lease:
+    """A slot that this consumer reads. It is released when the last of `users` is done."""
+
+    batch: Batch
+    count: ir.Value
+    users: set[ir.OpView]
+    has_arrived: bool = False
+
+
+@dataclass
+class Flight:
+    """A dot that has been started."""
+
+    dot: tile.DotOp
+    result: Use
+    """What it stands for once it has finished."""
+    leases: list[Lease]
+    fragments: Values = field(default_factory=list)
+
+
+class Consumer(Role):
+    """It starts a dot where the program has it, and waits where the result is first needed."""
+
+    def __init__(self, plan: Plan, number: int) -> None:
+        super().__init__(plan)
+        self.number = number
+        self.group = number % plan.groups
+        self.leases: dict[Batch, Lease] = {}
+        self.flights: list[Flight] = []
+
+    def program(self) -> None:
+        grid = self.plan.grid
+        host = list(grid.operation.block.operations)
+        self.run(op for op in host[: host.index(grid)] if op in self.plan.rows.loops)
+        self.block(grid.program)
+        if self.plan.stores:
+            create(pipe.DrainOp)
+
+    def block(self, block: ir.Block) -> None:
+        with self.leasing(block):
+            self.run(op for op in block.operations if not isinstance(op, scf.YieldOp))
+            self.settle()
+
+    @contextmanager
+    def leasing(self, block: ir.Block) -> Iterator[None]:
+        outer = dict(self.leases)
+        for batch in self.plan.channels.batches.get(block, ()):
+            self.leases[batch] = Lease(batch, self.advance(batch.channel), set(batch.users))
+        yield
+        self.leases = outer
+
+    def run(self, ops: Iterable[ir.OpView]) -> None:
+        for op in ops:
+            with op.location:
+                if isinstance(op, tile.DotOp):
+                    self.start(op, (op.tile, 0), self.left_of(op), self._accumulator(op))
+                elif isinstance(op, scf.ForOp | scf.IfOp):
+                    self.settle()
+                    for lease in self.leases.values():
+                        if op in lease.users:
+                            self._take(lease)
+                    self.control(op)
+                    self._finish(op, self.leases.values())
+                else:
+                    for loop in self.plan.rows.loops.get(op, [] if _has_tiles(op) else [None]):
+                        self._compute(op, loop)
+                    self._finish(op, self.leases.values())
+
+    def control(self, op: scf.ForOp | scf.IfOp) -> None:
+        self.copy_control(op)
+
+    def get(self, value: ir.Value, axis: int | None = None) -> ir.Value:
+        for done, flight in enumerate(self.flights, 1):
+            if flight.result == (value, axis):
+                self.settle(len(self.flights) - done)
+                break
+        return super().get(value, axis)
+
+    def left_of(self, dot: tile.DotOp) -> ir.Value | None:
+        """The left operand, if it comes from registers."""
+        if (dot.lhs, 0) in self.plan.channels.views:
+            return None
+        type = pipe.FragmentType.of((lhs := self.get(dot.lhs, 0)).type, shape_of(dot.tile.type)[1])
+        return create(pipe.PackOp, [type], [lhs]).result
+
+    def start(
+        self, dot: tile.DotOp, result: Use, fragment: ir.Value | None, accumulator: ir.Value
+    ) -> None:
+        lhs = self._buffer((dot.lhs, 0)) if fragment is None else fragment
+        operands = [lhs, self._buffer((dot.rhs, None)), accumulator]
+        self.values[result] = create(pipe.DotOp, [accumulator.type], operands).result
+        leases = [lease for lease in self.leases.values() if dot in lease.users]
+        self.flights.append(Flight(dot, result, leases, [] if fragment is None else [fragment]))
+
+    def settle(self, pending: int = 0) -> None:
+        """Wait for all but the last few dots, and release what they have read."""
+        done = self.flights[: len(self.flights) - pending]
+        del self.flights[: len(done)]
+        if done:
+            uses = [flight.result for flight in done if flight.result in self.values]
+            held = [*(self.values[use] for use in uses), *(v for f in done for v in f.fragments)]
+            self.values.update(zip(uses, awaited(held, pending), strict=False))
+        for flight in done:
+            self._finish(flight.dot, flight.leases)
+
+    def _accumulator(self, dot: tile.DotOp) -> ir.Value:
+        """A dot can add to one that is still in flight, whose result nothing else then sees."""
+        use = dot.accumulator, 0
+        if len(list(dot.accumulator.uses)) == 1 and any(f.result == use for f in self.flights):
+            return self.values.pop(use)
+        return self.get(*use)
+
+    def _take(self, lease: Lease) -> None:
+        if not lease.has_arrived:
+            wait(lease.batch.channel.full, lease.count)
+            lease.has_arrived = True
+
+    def _finish(self, user: ir.OpView, leases: Iterable[Lease]) -> None:
+        for lease in (lease for lease in leases if user in lease.users):
+            lease.users.remove(user)
+            if not lease.users:
+                arrive(lease.batch.channel.free, lease.count)
+
+    def _buffer(self, use: Use) -> ir.Value:
+        batch, position, is_transposed = self.plan.channels.views[use]
+        self._take(lease := self.leases[batch])
+        rings = batch.channel.rings[position]
+        return buffer(rings[self.group % len(rings)], lease.count, is_transposed=is_transposed)
+
+    def _compute(self, op: ir.OpView, loop: int | None) -> None:
+        """One copy of `op`, in which `loop` runs along this group's rows."""
+        if loop is None and self.group and Effect.WRITE in effects(op) and not len(op.regions):
+            return  # It concerns no rows, and the first group does it.
+        results = list(uses_of(op.results, axes(op).results, loop))
+        operands = list(uses_of(op.operands, axes(op).operands, loop))
+        types = [shared(value.type, axis, self.plan.groups) for value, axis in results]
+        if results and results[0] in self.plan.channels.views:
+            if results[0] in self.plan.channels.read:
+                _check_layout(op, types, is_read=True)
+                self.values[results[0]] = create(
+                    pipe.ReadOp, types, [self._buffer(results[0])]
+                ).result
+        elif isinstance(op, tile.BulkStoreOp):
+            self._store(op, operands[1])
+        elif isinstance(op, arith.ConstantOp):
+            _check_layout(op, types)
+            self.values[results[0]] = constant(types[0], constant_value(op.result))
+        elif not _is_only_stored(op):
+            _check_layout(op, types)
+            copy = self.copy(op, [self.get(*use) for use in operands])
+            for use, value, type in zip(results, copy.results, types, strict=True):
+                value.set_type(type)
+                is_shifted = isinstance(op, tile.IotaOp) and loop is not None
+                self.values[use] = (
+                    plus(value, self.group * shape_of(type)[0]) if is_shifted else value
+                )
+
+    def _store(self, op: tile.BulkStoreOp, use: Use) -> None:
+        box, rings = self.plan.stores[op], self.plan.staging[op]
+        ring, (value, axis) = rings[self.number % len(rings)], use
+        if is_transposed := _is_only_stored(value.owner):
+            value, axis = value.owner.source, axis if axis is None else 1 - axis
+        tile_ = self.get(value, axis)
+        create(pipe.DrainOp)
+        create(pipe.WriteOp, [], [buffer(ring, index(0), is_transposed=is_transposed), tile_])
+        corner = self.corner(op, box, self.group)
+        create(pipe.StoreOp, [], [self.plan.descriptors[box], buffer(ring, index(0)), *corner])
+
+
+def awaited(values: Values, pending: int) -> Values:
+    return list(create(pipe.AwaitOp, [v.type for v in values], values, pending=pending).results)
+
+
+def _has_tiles(op: ir.OpView) -> bool:
+    return any(shape_of(value.type) for value in (*op.operands, *op.results))
+
+
+def _is_only_stored(op: ir.OpView) -> bool:
+    """Whether it is a transposition that writing to shared memory can do."""
+    is_swap = isinstance(op, tile.TransposeOp) and len(shape_of(op.tile.type)) == 2
+    return is_swap and all(isinstance(use.owner, tile.BulkStoreOp) for use in op.tile.uses)
+
+
+def _check_layout(op: ir.OpView, types: list[ir.Type], *, is_read: bool = False) -> None:
+    """A consumer holds every tile as the tensor cores hold a matrix, or a row or column of one."""
+    if any(len(shape_of(type)) > 2 for type in types):
+        raise refusal(op, f"this {name_of(op)} has a tile of more than two axes")
+    drops_axes = isinstance(op, tile.ReshapeOp) and len(shape_of(op.source.type)) > 1
+    if not is_read and (drops_axes or isinstance(op, tile.TransposeOp)):
+        raise refusal(op, f"this {name_of(op)} moves elements between threads")
