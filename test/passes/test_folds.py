@@ -11,6 +11,7 @@ import tilewright.language as tl
 from support import attentions
 from support.spellings import Spelling
 from support.stages import passes_over
+from tilewright.passes import ReductionOp
 
 ROWS = "b... [n] -> b..."
 ATTENTION = "m [d], [n d], [n e] -> m [e]"
@@ -99,6 +100,36 @@ def test_a_maximum_of_something_else_takes_its_own_pass(backend):
     x, y = np.full(20, 200, np.float32), np.float32([0] * 19 + [200])
     assert backend.run(total.configure(n=8), x, y) == 20
     assert passes_over("n", total.configure(n=8), x, y) == 2
+
+
+def test_a_scan_in_a_step_is_refused():
+    class Ramp(ReductionOp):
+        def init(self):
+            return 0.0
+
+        def step(self, state, run):
+            return state + tl.sum(tl.cumsum(run))
+
+        def merge(self, a, b):
+            return a + b
+
+    with pytest.raises(tw.Error, match="a step cannot know positions"):
+        tw.kernel(ROWS)(lambda x: Ramp()(x))(np.ones((2, 9), np.float32))
+
+
+@pytest.mark.parametrize("n", [4, 16])
+def test_a_softmax_over_two_axes_takes_one_pass(backend, rng, n):
+    @tw.kernel("b... [k n] -> b...")
+    def mean(x):
+        weights = tl.exp(x - tl.max(x))
+        return tl.sum(weights / tl.sum(weights) * tl.maximum(x, 0))
+
+    x, kernel = 40 * rng.standard_normal((3, 19, 11), np.float32), mean.configure(k=4, n=n)
+    x[0, :5], x[1], flat = -np.inf, -np.inf, x.reshape(3, -1)
+    with np.errstate(invalid="ignore"):
+        expected = (softmax(flat.astype(np.float64)) * np.maximum(flat, 0)).sum(1)
+    np.testing.assert_allclose(backend.run(kernel, x), expected, 1e-5)
+    assert passes_over("k", kernel, x) == 1
 
 
 def clamped(x):

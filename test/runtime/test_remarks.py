@@ -50,6 +50,35 @@ def test_repeated_work_is_counted_for_the_sizes_of_the_call():
     assert repeats(64) == []
 
 
+def test_a_factor_that_waits_is_blamed():
+    @tw.kernel("... [n] -> ...")
+    def total(x):
+        normed = x * tl.rsqrt(tl.sum(x * x))
+        return tl.sum(normed)
+
+    found = said(total.configure(n=64).compile(tw.spec((8, 999), "float32")))
+    lines = [line for message, line in found if message.endswith("do it after the sum")]
+    assert lines == ["normed = x * tl.rsqrt(tl.sum(x * x))"]
+
+
+def test_a_loop_repeats_work_and_the_two_sides_of_a_branch_do_not():
+    @tw.kernel("... [n] -> ...")
+    def threshold(x, *, start):
+        weights, level = tl.exp(x), 0.0
+        if start > 0:
+            for _ in range(5):
+                level += tl.mean(tl.maximum(weights - level, 0))
+        else:
+            level = tl.sum(x)
+        return level
+
+    found = said(threshold.configure(n=64).compile(tw.spec((8, 999), "float32"), start=1.0))
+    again = "this exp is computed again in each iteration of a loop that uses it"
+    assert (again, "weights, level = tl.exp(x), 0.0") in found
+    assert "axis n takes 1 pass, in tiles of 64" in dict(found)
+    assert not [message for message, _ in found if "times" in message]
+
+
 def test_why_tma_is_not_used_and_what_spills():
     matmul = tw.kernel("m [k], [k] n -> m n")(lambda a, b: tl.dot(a, b))
     arrays = tw.spec((512, 512), "float16"), tw.spec((512, 301), "float16")

@@ -50,7 +50,7 @@ class Weighted:
     extremum: tile.ReduceOp
     product: Sequence[Link]
     late: Sequence[Link]
-    """Those of `product` that have to wait until after the pass."""
+    """Those of `product` that are applied after the pass."""
     exponential: Link
     base: float
     exponent: Sequence[Link]
@@ -143,6 +143,10 @@ class Rules:
         product = list(self.facts.product(reduction.input, self.label))
         bottom = [reduction, *product][-1].input.owner
         if (found := _exponential(bottom)) is None:
+            depth = self.facts.depth(reduction.input, self.label)
+            for link in product:
+                if link.is_scale and self.facts.depth(link.input, self.label) < depth:
+                    raise Opaque(link.op, "it needs an earlier result, so do it after the sum")
             raise Opaque(bottom, "it is no factor of the sum, and no exponential")
         line = list(self.facts.line(power := found[0].input, self.label))
         values = [power, *(link.input for link in line)]
@@ -175,9 +179,10 @@ class Rules:
         offsets = [link for link in exponent if link.is_offset]
         peaks_at_one = len(offsets) == 1 and _is_gap(offsets[0], extremum)
         late = [link for link in product if self._is_late(link.other, extremum)]
-        if (late or not peaks_at_one) and _narrowest(product) == 16:
-            # The pass has larger weights than the kernel's own, so a factor might overflow them.
-            late = [link for link in product if link in late or self._scales_rows(link)]
+        # Where the pass has larger weights than the kernel's own, a factor might overflow them.
+        may_overflow = (late or not peaks_at_one) and _narrowest(product) == 16
+        steady = (x for x in product if x not in late and self._is_steady(x))
+        late += [link for link in steady if link.is_mask or may_overflow]
         slope = self._slope(exponent, shared, extremum, base)
         if slope != 1 and not (peaks_at_one and slope is None):
             raise Opaque(exponential.op, "it is not known to be largest at the maximum")
@@ -217,7 +222,7 @@ class Rules:
         is_coarse = _narrowest(found.product) == 8
         if is_coarse and (found.late or not found.peaks_at_one):
             for link in found.product:
-                if link not in found.late and self._scales_rows(link):
+                if link not in found.late and self._is_steady(link):
                     raise Opaque(link.op, "it scales normalised weights into 8 bits")
         if is_coarse or _conditions([*found.exponent, *found.product]) - _conditions(shared):
             for link in (link for link in found.exponent if link.is_offset):
@@ -245,8 +250,9 @@ class Rules:
         wanted = {"max": 1, "min": -1}.get(op.name.removeprefix("arith.")[:3], 0)
         return wanted if wanted in sides else 0
 
-    def _scales_rows(self, link: Link) -> bool:
-        return link.is_scale and not self.facts.varies(link.other, self.label)
+    def _is_steady(self, link: Link) -> bool:
+        """Whether it scales or masks all the elements of a row alike."""
+        return link.other is not None and not self.facts.varies(link.other, self.label)
 
     def _tied(self, reduction: Link) -> Tied | None:
         op, select = reduction.op, reduction.input.owner
@@ -278,7 +284,7 @@ class Rules:
             masks += (own := self._masks(factor))
             line = self.facts.line(own[-1].input if own else factor, self.label)
             deviations.append(links := list(takewhile(_keeps_distances, line)))
-            while links and not self._is_centering(links[-1]):
+            while links and not self._is_centering(links[-1], reduction.op):
                 links.pop()
             if not links:
                 return None
@@ -287,14 +293,14 @@ class Rules:
         is_early = all(self.facts.depth(value, self.label) < depth for value in early)
         return Centered(reduction, (deviations[0], deviations[1]), masks) if is_early else None
 
-    def _is_centering(self, link: Link) -> bool:
+    def _is_centering(self, link: Link, user: ir.OpView) -> bool:
         """Whether it offsets `x` by something made of the sum of `x`, which is then as inexact."""
 
         def bare(value: ir.Value) -> ir.Value:
             masks = self._masks(widened_from(value))
             return widened_from(masks[-1].input if masks else value)
 
-        sums = self._reductions(sources_of([link.other])) if link.is_offset else []
+        sums = self._reductions(sources_of([link.other]), user) if link.is_offset else []
         return any(
             op.combiner.value == "addf" and bare(op.source) == bare(link.input) for op in sums
         )
@@ -302,13 +308,14 @@ class Rules:
     def _masks(self, value: ir.Value) -> list[Link]:
         return list(takewhile(lambda link: link.is_mask, self.facts.product(value, self.label)))
 
-    def _reductions(self, values: set[ir.Value]) -> list[tile.ReduceOp]:
-        ops = (value.owner for value in self.facts.in_order(values))
-        return [op for op in ops if isinstance(op, tile.ReduceOp) and ended_axis(op) == self.label]
+    def _reductions(self, values: set[ir.Value], user: ir.OpView) -> list[tile.ReduceOp]:
+        """Those of `values` whose loop `user` could share."""
+        ops = (v.owner for v in self.facts.in_order(values) if isinstance(v.owner, tile.ReduceOp))
+        block = user.operation.block
+        return [op for op in ops if ended_axis(op) == self.label and op.operation.block == block]
 
     def _extrema(self, values: set[ir.Value], user: ir.OpView) -> list[tile.ReduceOp]:
-        block = user.operation.block
-        return [r for r in self._reductions(values) if direction(r) and r.operation.block == block]
+        return [op for op in self._reductions(values, user) if direction(op)]
 
     def _shared(
         self, extremum: tile.ReduceOp, values: Sequence[ir.Value]

@@ -12,7 +12,7 @@ from tilewright.builder.values import Value, define, type_of
 from tilewright.core.mlir import arith, ir
 from tilewright.core.symbolic import Size
 from tilewright.ir import rewriting, tile
-from tilewright.ir.interface import Effect, effects
+from tilewright.ir.interface import Effect, Kind, effects, extents
 from tilewright.ir.locations import error_at
 from tilewright.ir.types import shape_of
 
@@ -62,7 +62,7 @@ def _check_step(block: ir.Block, size: Size, scalars: set[ir.Value]) -> None:
     for op in ops:
         outer = (x.owner for x in op.operands if x not in known)
         labels = {n for type in op.results.types for n in shape_of(type) if isinstance(n, str)}
-        if isinstance(op, tile.IotaOp) and labels:
+        if (isinstance(op, tile.IotaOp) and labels) or str(size) in extents(op, Kind.SCANNED):
             raise error_at(op, "a step cannot know positions", "pass them as another operand")
         if not all(isinstance(owner, arith.ConstantOp) for owner in outer) or labels - {str(size)}:
             remedy = "count its elements with tl.sum(run * 0 + 1)"

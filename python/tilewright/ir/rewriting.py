@@ -43,6 +43,11 @@ def ancestors(op: ir.OpView) -> Iterator[ir.OpView]:
         yield op
 
 
+def blocks_around(op: ir.OpView) -> list[ir.Block]:
+    """Innermost first, up to and with the body of its function."""
+    return [inner.operation.block for inner in [op, *ancestors(op)][:-1]]
+
+
 def block_of(value: ir.Value) -> ir.Block:
     owner = value.owner
     return owner if isinstance(owner, ir.Block) else owner.operation.block

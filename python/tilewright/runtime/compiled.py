@@ -85,7 +85,7 @@ class CompiledKernel:
         found = [remark.for_lengths(lengths) for remark in remarks]
         if self.spills:
             message = f"each thread spills {self.spills} bytes: the tiles outgrow its registers"
-            found.append(Remark("ptxas", message, remarks[0].spans[-1:] if remarks else ()))
+            found.append(Remark("ptxas", message, ()))
         return tuple(dict.fromkeys(filter(None, found)))
 
     def explain(self) -> str:

@@ -47,7 +47,15 @@ class FormFolds(Pass, name="tile-form-folds"):
         has_gaps, signs = has_overhang_of_its_own(kernel, symbols), Signs(kernel)
         separate_host(kernel)
         for program in programs_of(kernel):
-            _explain(passes := Passes(program, streamed, signs), streamed)
+            passes = Passes(program, streamed, signs)
+            # A softmax over two axes is one over the outer axis, once the inner one is a fold.
+            blamed = (why.op for *_, why in passes.later if why)
+            inner = {ended_axis(op) for op in blamed if isinstance(op, tile.ReduceOp)}
+            if labels := {a for a in inner if a and not axes[a].why_whole}:
+                _fold(Passes(program, labels, signs), signs, has_gaps)
+                rewriting.remove_dead_code(kernel)
+                passes = Passes(program, streamed, signs)
+            _explain(passes, streamed)
             _fold(passes, signs, has_gaps)
         rewriting.remove_dead_code(kernel)
 
@@ -94,7 +102,7 @@ def _hoist(values: list[ir.Value], anchor: ir.OpView) -> None:
 
 def _size(label: str, user: ir.OpView) -> ir.Value:
     """Each grid may have its own size for a label."""
-    blocks = [op.operation.block for op in (user, *rewriting.ancestors(user))][:-1]
+    blocks = rewriting.blocks_around(user)
     declarations = (op for block in blocks for op in block if isinstance(op, tile.AxisOp))
     return next(op.size for op in declarations if op.label.value == label)
 

@@ -66,14 +66,15 @@ class Softmax:
             with rewriting.before(op := found.reduction.op):
                 self.rows = Rows(self.label)  # What it has made may stand further down.
                 factor = self._factor(found, weights, peak, best)
-                factor = select(broadcast(is_empty, factor), filled(factor, 1), factor)
+                factor = select(broadcast(is_empty, factor), filled(factor, 0), factor)
                 factor = self.rows.carry([found.reduction], cast(factor, total))
                 result = apply("arith.mulf", total, factor)
-                if has_gaps or any(link.is_mask for link in (*found.product, *found.exponent)):
-                    # Where a mask hides every weight, no NaN of theirs reaches the sum.
-                    zero = filled(total, 0)
-                    is_zero = (compare("oeq", value, zero) for value in (total, factor))
-                    result = select(apply("arith.ori", *is_zero), zero, result)
+                # Where a mask hides every weight, no NaN of theirs reaches the sum.
+                zero = filled(total, 0)
+                if has_gaps or any(link.is_mask for link in self._in_step(found)):
+                    result = select(compare("oeq", total, zero), zero, result)
+                if any(link.is_mask for link in found.late):
+                    result = select(compare("oeq", factor, zero), zero, result)
                 if isinstance(op, tile.DotOp) and constant_value(op.accumulator) != 0:
                     result = apply("arith.addf", op.accumulator, result)
                 rewriting.replace(op, [result])

@@ -22,6 +22,7 @@ from tilewright.passes.base import Pass
 from tilewright.passes.programs import separate_host
 from tilewright.passes.remarks import remark
 from tilewright.passes.tiling.cutting import Cutter
+from tilewright.passes.tiling.repeats import in_one_run
 from tilewright.passes.tiling.splitting import split
 from tilewright.passes.tiling.spreading import spread_rows
 from tilewright.passes.tiling.tiler import Tiler
@@ -117,7 +118,7 @@ class Tiling(Pass, name="tile-tiling"):
 
 
 def _role(label: str, tiler: Tiler) -> str:
-    cutter, loops = tiler.cutter, tiler.streamer.loops[label]
+    cutter, loops = tiler.cutter, len(in_one_run(tiler.streamer.loops[label]))
     size, why_whole = cutter.tiles[label], cutter.axes[label].why_whole
     if label in cutter.parallel:
         return f"is spread over the grid, in tiles of {size}"

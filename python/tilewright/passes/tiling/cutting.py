@@ -65,7 +65,7 @@ class Cutter:
 
     def retile(self, op: ir.OpView, original: ir.OpView, at: Mapping[str, Size]) -> Values:
         """Make `op` work on tiles, and give what now stands for its results."""
-        self.ledger.note(original, at)
+        self.ledger.note(original, op, at)
         for result, whole in zip(op.results, original.results, strict=True):
             self.retype(result, self.shapes[whole], op)
         match op:

@@ -1,6 +1,6 @@
 """Loops over streamed axes, and the copies of waiting ops inside them."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -15,6 +15,7 @@ from tilewright.ir.building import apply, broadcast
 from tilewright.ir.types import dtype_of, element_of, integer, shape_of, with_element
 from tilewright.passes.remarks import remark
 from tilewright.passes.tiling.cutting import Cutter, Values
+from tilewright.passes.tiling.repeats import Branches, branches_around
 from tilewright.passes.tiling.skipping import skip_idle_turns
 
 
@@ -54,8 +55,8 @@ class Streamer:
         self.cutter = cutter
         self.shares: dict[str, tuple[Size, int]] = {}
         """For an axis that programs share: this program's number, and how many there are."""
-        self.loops = Counter[str]()
-        """How many walk each axis."""
+        self.loops = defaultdict[str, list[Branches]](list)
+        """Where each axis is walked."""
 
     def perform(self, op: ir.OpView, scope: Scope) -> None:
         """Emit an op that has an effect, for every tile."""
@@ -198,7 +199,7 @@ class Streamer:
         turn = cutter.symbols.size(loop.induction_variable)
         scanned = cutter.axes[axis].is_reversed
         at = count - 1 - turn if (backwards if scanned is None else scanned) else turn
-        self.loops[axis] += 1
+        self.loops[axis].append(branches_around(loop))
         inner = Scope(rewriting.terminator(loop.body), {**scope.positions, axis: at}, axis, scope)
         scope.anchor = loop
         yield inner
