@@ -9,7 +9,7 @@ does not vary may have size 1. Integers are signless, and held as signed.
 
 import itertools
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from operator import itemgetter
 from typing import Any, NamedTuple, TypeAlias
 
@@ -61,6 +61,13 @@ class Frame:
     """The running program's place in the grid, or `None` on the host."""
     launches: int = 0
     """How many grids have started."""
+    partition: Any = None
+    """The `Partition` that runs, inside a `pipe.specialize`."""
+
+    def fork(self, partition: Any) -> "Frame":
+        frame = replace(self, values=[*self.values], partition=partition)
+        frame.values[_FRAME] = frame
+        return frame
 
     def shape(self, extents: Sequence[Extent]) -> tuple[int, ...]:
         try:
@@ -121,6 +128,8 @@ class Decoder:
         self.size = _DISCARD + 1
         self.calls: dict[str, set[str]] = {}
         """The functions that each function calls."""
+        self.guard: Callable[[ir.OpView, Evaluate], Evaluate] | None = None
+        """What adds a check to each op of the region that is being read."""
         self._slots: dict[ir.Value, int] = {}
         self._function = ""
 
@@ -154,6 +163,8 @@ class Decoder:
     def _instruction(self, op: ir.OpView, operands: list[int]) -> Instruction:
         prepare, variadic = _rules.get(op.operation.name) or (_rules[""][0], len(op.results) != 1)
         evaluate = prepare(op, self)
+        if self.guard:
+            evaluate = self.guard(op, evaluate)
         results = self._define(op.results)
         single = results.start if results.stop > results.start else _DISCARD
         fetch = itemgetter(_FRAME, *operands) if operands else itemgetter(slice(_FRAME + 1))

@@ -15,6 +15,7 @@ from tilewright.backends.interpreter import (  # noqa: F401
     custom,
     folds,
     host,
+    pipe,
     scratch,
 )
 from tilewright.backends.interpreter.checks import WriteChecker

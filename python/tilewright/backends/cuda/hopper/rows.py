@@ -87,9 +87,7 @@ class Rows:
                 pending += self._operands(op, None if axis is None else loops[axis])
 
 
-def uses_of(
-    values: ir.OpOperandList, maps: tuple[Loops, ...], loop: int | None
-) -> Iterator[Use]:
+def uses_of(values: ir.OpOperandList, maps: tuple[Loops, ...], loop: int | None) -> Iterator[Use]:
     for value, loops in zip(values, maps, strict=True):
         yield value, loops.index(loop) if loop is not None and loop in loops else None
 
