@@ -133,7 +133,7 @@ class PipelinedConsumer(Consumer):
         count, end = len(loop.results), rewriting.terminator(loop.body)
         self.values[loop.induction_variable, None] = counter
         self.bind(loop.inner_iter_args, state[:count])
-        takes_turns = not is_first and self.plan.groups > 1 and os.environ.get("TW_TURNS") == "1"
+        takes_turns = not is_first and self.plan.groups > 1 and int(os.environ.get("TW_TURNS", 0)) & 1
         with self.leasing(loop.body):
             if takes_turns:
                 self._await_turn()
@@ -143,6 +143,9 @@ class PipelinedConsumer(Consumer):
             if takes_turns:
                 self._pass_turn()
             self.run(rotation.body)
+            if int(os.environ.get("TW_TURNS", 0)) & 2:
+                for lease in [lease for flight in self.flights for lease in flight.leases][-1:]:
+                    wait(lease.batch.channel.full, lease.count)
             self.settle()
             self.run(rotation.tail)
         deferred = rotation.deferred
