@@ -234,7 +234,7 @@ def main():
         # NineToothed compiles on one core, so its rows can share the minutes that they take.
         for row, job in [(row, start(row, rows, Path(root))) for row in together]:
             record(row, job)
-    print("on", ", ".join({row["card"] for row in rows.values() if "card" in row}) or "no card")
+    print("on", ", ".join({row["card"] for row in rows.values() if "card" in row}) or "no GPU")
     return int(any("failed" in row for row in rows.values()))
 
 

@@ -87,13 +87,13 @@ def forget_tuning():
             entry.path.unlink()
 
 
-def describe_card():
+def describe_gpu():
     import rows
     import timing
     import torch
 
-    card = torch.cuda.get_device_name() if rows.device() == "cuda" else "no GPU: the interpreter"
-    return {"card": card, "limits": timing.limits()}
+    gpu = torch.cuda.get_device_name() if rows.device() == "cuda" else "no GPU: the interpreter"
+    return {"card": gpu, "limits": timing.limits()}
 
 
 def measure(name, *args):
@@ -109,7 +109,7 @@ def time_rows(pool, chosen, groups, options):
     document = {
         "format": "tilewright-benchmarks",
         "version": 1,
-        **pool.submit(job, describe_card).result(),
+        **pool.submit(job, describe_gpu).result(),
         "versions": {name: version(name) for name in ("torch", "triton")},
         "tuning": options.tuning,
         "rows": {},
@@ -164,10 +164,10 @@ def run(parser, options, cache):
 
 
 def merged(paths):
-    """The rows of several runs on one card. A later run's replace an earlier one's."""
+    """The rows of several runs on one GPU. A later run's replace an earlier one's."""
     documents = [json.loads(path.read_text()) for path in paths]
-    if len(cards := {document["card"] for document in documents}) > 1:
-        sys.exit(f"these runs are from different cards: {', '.join(sorted(cards))}")
+    if len(gpus := {document["card"] for document in documents}) > 1:
+        sys.exit(f"these runs are from different GPUs: {', '.join(sorted(gpus))}")
     rows = {name: row for document in documents for name, row in document["rows"].items()}
     return documents[-1] | {"rows": rows}
 

@@ -1,4 +1,4 @@
-"""Device times of calls, and the card's measured limits."""
+"""Device times of calls, and the GPU's measured limits."""
 
 import functools
 import statistics

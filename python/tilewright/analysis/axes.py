@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from tilewright.analysis.accesses import array_of, is_write, touch_same_lanes
 from tilewright.analysis.passes import Passes
-from tilewright.analysis.reductions import ended_axis, is_in_fold, scanned_axis
+from tilewright.analysis.reductions import is_in_fold, reduced_axis, scanned_axis
 from tilewright.analysis.symbols import Symbols
 from tilewright.core import symbolic
 from tilewright.core.errors import Error, Span
@@ -36,17 +36,17 @@ class Axis:
     """Why no loop can walk it, and where."""
     is_reversed: bool | None = None
     """The direction of the scans along it, if it has any."""
-    ragged: tuple[Size, Size] | None = None
+    jagged: tuple[Size, Size] | None = None
     """If each program loads its size: how many rows there are, and their total length."""
 
     @property
     def expected_size(self) -> Size:
         """What the host can say of its size. A ragged axis that must fit one tile may hold all."""
-        if self.ragged is None:
+        if self.jagged is None:
             is_loaded = any(name.startswith("%") for name in symbolic.variables(self.size))
             least = min(symbolic.interval(self.size)[1], LOADED_SIZE) if is_loaded else 0
             return symbolic.maximum(self.size, least)  # type: ignore[no-any-return]
-        rows, total = self.ragged
+        rows, total = self.jagged
         return total if self.why_whole and not self.is_parallel else symbolic.ceil_div(total, rows)
 
     def is_streamed(self, config: tile.Config) -> bool:
@@ -90,7 +90,7 @@ def whole_axes(kernel: func.FuncOp, symbols: Symbols) -> dict[str, Axis]:
         if (axis := axes.get(op.label.value)) is None:
             raise error_at(op, f"no tile.axis declares the axis {op.label.value}")
         if all(is_launch_invariant(size, kernel) for size in (op.rows, op.total)):
-            axis.ragged = symbols.size(op.rows), symbols.size(op.total)
+            axis.jagged = symbols.size(op.rows), symbols.size(op.total)
     for program in programs_of(kernel):
         rows = [op for op in walk(program, tile.RaggedOp) if _can_spread(op, kernel)]
         for op in rows:
@@ -127,7 +127,7 @@ def splittable_axis(kernel: func.FuncOp, axes: dict[str, Axis], *, will_fold: bo
         return None
     symbols = Symbols(kernel)
     for label, passes in Passes(program, None if will_fold else ()).counts.items():
-        members = [op for op in walk(program) if ended_axis(op) == label and not is_in_fold(op)]
+        members = [op for op in walk(program) if reduced_axis(op) == label and not is_in_fold(op)]
         kept = labels_of(result for op in members for result in op.results)
         if passes > 1 or not members or any(op not in ops for op in members):
             continue
@@ -135,7 +135,7 @@ def splittable_axis(kernel: func.FuncOp, axes: dict[str, Axis], *, will_fold: bo
         if (
             not (axes[label].is_fixed or axes[label].why_whole)
             and axes[label].is_reversed is None
-            and not any(ended_axis(op) in kept for op in walk(program))
+            and not any(reduced_axis(op) in kept for op in walk(program))
             and all(label not in labels_of(op.operands) for op in writes)
             and all(_can_repeat(op, symbols) for op in earlier)
         ):
@@ -172,7 +172,7 @@ def _makes_overhang(op: ir.OpView, symbols: Symbols) -> bool:
 def axes_that_pass_overhang_on(kernel: func.FuncOp, symbols: Symbols) -> set[str]:
     """The whole axes that end in a result with overhang that does not follow from the sizes."""
     found, seen = set(), set()
-    pending = [(op, label) for op in walk(kernel) if (label := ended_axis(op))]
+    pending = [(op, label) for op in walk(kernel) if (label := reduced_axis(op))]
     while pending:
         op, label = place = pending.pop()
         if place in seen or label in found or isinstance(op, tile.FillOp):
@@ -263,7 +263,7 @@ def _needs_of(op: ir.OpView) -> Iterator[Need]:
         shape = shape_of(result.type)
         yield op, [n for n in shape if shape.count(n) > 1], "one tile spans it twice", False
     combined = extents(op, Kind.REDUCED, Kind.SCANNED, Kind.INDIVISIBLE)
-    if combined and not (ended_axis(op) or scanned_axis(op)):
+    if combined and not (reduced_axis(op) or scanned_axis(op)):
         yield op, combined, f"{op.name} moves values along it", False
     if isinstance(op, tile.FoldOp):
         shared = set.intersection(*(set(shape_of(type)) for type in op.results.types))

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from itertools import islice, takewhile
 from typing import TypeAlias
 
-from tilewright.analysis.reductions import ended_axis
+from tilewright.analysis.reductions import reduced_axis
 from tilewright.analysis.separation import (
     Link,
     Opaque,
@@ -312,7 +312,7 @@ class Rules:
         """Those of `values` whose loop `user` could share."""
         ops = (v.owner for v in self.facts.in_order(values) if isinstance(v.owner, tile.ReduceOp))
         block = user.operation.block
-        return [op for op in ops if ended_axis(op) == self.label and op.operation.block == block]
+        return [op for op in ops if reduced_axis(op) == self.label and op.operation.block == block]
 
     def _extrema(self, values: set[ir.Value], user: ir.OpView) -> list[tile.ReduceOp]:
         return [op for op in self._reductions(values, user) if direction(op)]

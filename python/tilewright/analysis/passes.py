@@ -6,7 +6,7 @@ from functools import cached_property
 
 from tilewright.analysis.accesses import can_move, written_arguments
 from tilewright.analysis.dependents import Centered, Dependent, Rules, Sign, Weighted
-from tilewright.analysis.reductions import ended_axis, is_in_fold
+from tilewright.analysis.reductions import is_in_fold, reduced_axis
 from tilewright.analysis.separation import Link, Opaque, Separation, unmoved
 from tilewright.core.mlir import arith, func, ir
 from tilewright.ir import tile
@@ -66,7 +66,7 @@ class Passes:
         """Each op that needs a pass after the first: the axis, which pass, and what is to blame."""
         for op in walk(program):
             waits = self.facts.waits(inputs_of(op) if len(op.results) else op.operands)
-            if (label := ended_axis(op)) and not is_in_fold(op):
+            if (label := reduced_axis(op)) and not is_in_fold(op):
                 self._reduce(op, label, waits)
             elif isinstance(op, tile.StoreOp | tile.AtomicOp):
                 for label in (n for n in shape_of(op.tile.type) if isinstance(n, str)):

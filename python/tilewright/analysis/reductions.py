@@ -6,7 +6,7 @@ from tilewright.ir.interface import Kind, extents, rules
 from tilewright.ir.rewriting import ancestors
 
 
-def ended_axis(op: ir.OpView) -> str | None:
+def reduced_axis(op: ir.OpView) -> str | None:
     """The whole axis that a loop could accumulate `op` over."""
     return _streamed_axis(op, Kind.REDUCED)
 
@@ -26,5 +26,5 @@ def _streamed_axis(op: ir.OpView, kind: Kind) -> str | None:
 
 def is_in_fold(op: ir.OpView) -> bool:
     """Whether `op` sees only a run of the axis that it reduces."""
-    label = ended_axis(op)
+    label = reduced_axis(op)
     return any(isinstance(a, tile.FoldOp) and a.label.value == label for a in ancestors(op))

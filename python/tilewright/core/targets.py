@@ -80,7 +80,7 @@ class Target:
     shared_memory: int
     """The most bytes that one program may use."""
     multiprocessors: int
-    """Of a typical card. It guides choices; a launch asks the device."""
+    """Of a typical GPU. It guides choices; a launch asks the device."""
     hardware: Hardware = H100
     """No other has been measured."""
 

@@ -16,7 +16,7 @@ _FORMAT, _VERSION = "tilewright-tuning", 1
 
 @dataclass(frozen=True)
 class Result:
-    """What tuning found for one kernel, on one card, for one bucket of sizes."""
+    """What tuning found for one kernel, on one GPU, for one bucket of sizes."""
 
     name: str
     card: str
@@ -70,11 +70,9 @@ def find(key: str, level: str, toolchain: str) -> Result | None:
     return result if result and LEVELS.index(result.level) >= LEVELS.index(level) else None
 
 
-def report_if_outdated(name: str, card: str, sizes: dict[str, int]) -> None:
+def report_if_outdated(name: str, gpu: str, sizes: dict[str, int]) -> None:
     """For a call that no loaded result matches. Warn once of any that seems meant for it."""
-    alike = {
-        k for k, r in list(_loaded.items()) if (r.name, r.card, r.sizes) == (name, card, sizes)
-    }
+    alike = {k for k, r in list(_loaded.items()) if (r.name, r.card, r.sizes) == (name, gpu, sizes)}
     if alike & _unused:
         _unused.difference_update(alike)
         warn(

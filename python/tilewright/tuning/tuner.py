@@ -257,7 +257,7 @@ class Tuner:
             trial.seconds = taken
 
     def _report(self, trials: Sequence[_Trial]) -> None:
-        """A candidate that is too large for the card is routine. Any other failure is not."""
+        """A candidate that is too large for the GPU is routine. Any other failure is not."""
         for trial in trials:
             if trial.error and trial.is_known:
                 warn(f"{self._name}: its tuning result no longer applies: {trial.error.message}")

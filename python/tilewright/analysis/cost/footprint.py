@@ -20,7 +20,7 @@ Column: TypeAlias = Any
 
 SECTOR_BYTES = 32
 LINE_BYTES = 128
-LAST_RAGGED_TILE = 0.75
+LAST_JAGGED_TILE = 0.75
 """What a row's last tile adds to its count. It is over a half, as most rows are short."""
 
 
@@ -46,7 +46,7 @@ class Problem:
     splittable: str | None
     strides: Mapping[int, Sequence[int]]
     target: Target
-    ragged: frozenset[str] = frozenset()
+    jagged: frozenset[str] = frozenset()
     """The axes whose sizes are the mean of rows that differ."""
 
 
@@ -77,9 +77,9 @@ class Footprint:
             label: np.maximum(np.ceil(problem.sizes[label] / candidates.tiles[label]), 1)
             for label in work.labels
         }
-        self._ragged = problem.ragged.intersection(work.labels)
-        for label in self._ragged:
-            self._counts[label] = problem.sizes[label] / candidates.tiles[label] + LAST_RAGGED_TILE
+        self._jagged = problem.jagged.intersection(work.labels)
+        for label in self._jagged:
+            self._counts[label] = problem.sizes[label] / candidates.tiles[label] + LAST_JAGGED_TILE
         if problem.splittable in self._counts:
             self._counts[problem.splittable] = np.ceil(
                 self._counts[problem.splittable] / candidates.splits
@@ -92,28 +92,30 @@ class Footprint:
     @cached_property
     def _registers(self) -> Column:
         if not self.work.products:
-            tiles = (self._lanes(shape) * max(size / 4, 1) for shape, size in self.work.tiles)
+            tiles = (self._elements(shape) * max(size / 4, 1) for shape, size in self.work.tiles)
             # Each streamed reduction keeps a whole tile of totals.
             totals = sum(np.minimum(self._counts[axis] - 1, 1) for axis, _ in self.work.endings)
             return 20 + (1.25 + 0.75 * totals) * most(tiles) / self.threads
         words = sum(
-            self._lanes(dot.shape[:1]) * self._lanes(dot.shape[1:3], 16) * max(dot.itemsize / 4, 1)
-            + dot.has_partial_sums * self._lanes(dot.shape[2:3]) * 8 * self.candidates.warps
+            self._elements(dot.shape[:1])
+            * self._elements(dot.shape[1:3], 16)
+            * max(dot.itemsize / 4, 1)
+            + dot.has_partial_sums * self._elements(dot.shape[2:3]) * 8 * self.candidates.warps
             + (0 if dot.on_tensor_cores else self._operand_bytes(dot))
             for dot in self.work.products
         )
         # A later dot may take its left operand from an earlier one, in registers.
-        words += sum(self._lanes(dot.shape[1::2]) // 4 for dot in self.work.products[1:])
+        words += sum(self._elements(dot.shape[1::2]) // 4 for dot in self.work.products[1:])
         # An operand that cannot be copied asynchronously passes through registers.
         for move in (move for move in self.work.transfers if move.feeds_dot):
-            words += np.where(self._is_aligned(move), 0, 2 * self._lanes(move.shape))
+            words += np.where(self._is_aligned(move), 0, 2 * self._elements(move.shape))
         return 40 + words / self.threads
 
     @cached_property
     def _shared_bytes(self) -> Column:
         staged = [move for move in self.work.transfers if move.feeds_dot]
         operands = sum(
-            self._bytes(move) * np.where(self._turns(move) > 1, self.candidates.stages, 1)
+            self._bytes(move) * np.where(self._iterations(move) > 1, self.candidates.stages, 1)
             for move in staged
         )
         written = sum(self._bytes(move) for move in self.work.transfers if move.is_write)
@@ -135,7 +137,7 @@ class Footprint:
         return np.clip(-most(-limit for limit in limits), 1, self.gpu.programs)
 
     def _operand_bytes(self, dot: Product) -> Column:
-        batch, rows, columns, depth = (self._lanes([extent]) for extent in dot.shape)
+        batch, rows, columns, depth = (self._elements([extent]) for extent in dot.shape)
         return batch * (rows + columns) * depth * dot.itemsize
 
     @cached_property
@@ -181,8 +183,8 @@ class Footprint:
         return most(passes).clip(1)
 
     def _moved_bytes(self, move: Transfer) -> Column:
-        lanes = math.prod(map(self._data_lanes, move.shape))
-        return self._turns(move) * lanes * move.itemsize * self._waste(move)
+        elements = math.prod(map(self._data_elements, move.shape))
+        return self._iterations(move) * elements * move.itemsize * self._waste(move)
 
     def _waste(self, move: Transfer) -> Column:
         """Memory moves whole sectors, and is fastest by whole lines."""
@@ -192,14 +194,14 @@ class Footprint:
             run = np.where(run >= row, self._bytes(move), run)
         if needs_repack(move, self.problem.strides):
             run = np.where(
-                self.candidates.repack, self._lanes(move.shape[-1:]) * move.itemsize, run
+                self.candidates.repack, self._elements(move.shape[-1:]) * move.itemsize, run
             )
         return np.maximum(SECTOR_BYTES / run, 1) * (1 + 6 / run)
 
     def _run(self, move: Transfer) -> Column:
-        """How many lanes are neighbours in memory."""
+        """How many elements are neighbours in memory."""
         axis = move.steps[self._unit_axis(move)] if move.steps else None
-        return 1 if axis is None else self._data_lanes(move.shape[axis])
+        return 1 if axis is None else self._data_elements(move.shape[axis])
 
     def _unit_axis(self, move: Transfer) -> int:
         strides = self.problem.strides.get(move.array, ())
@@ -210,21 +212,23 @@ class Footprint:
             return self.candidates.repack
         return _rows_start_on(VECTOR_BYTES, move, self.problem.strides)
 
-    def _turns(self, site: Site) -> Column:
+    def _iterations(self, site: Site) -> Column:
         streamed = {a for a in site.shape if isinstance(a, str)} - self.problem.parallel
-        return math.prod((self._counts[a] for a in streamed), start=self.problem.value(site.turns))
+        return math.prod(
+            (self._counts[a] for a in streamed), start=self.problem.value(site.iterations)
+        )
 
     def _bytes(self, move: Transfer) -> Column:
-        return self._lanes(move.shape) * move.itemsize
+        return self._elements(move.shape) * move.itemsize
 
-    def _lanes(self, shape: Sequence[Extent], at_least: int = 1) -> Column:
+    def _elements(self, shape: Sequence[Extent], at_least: int = 1) -> Column:
         sizes = (self._padded[n] if isinstance(n, str) else power_of_two_above(n) for n in shape)
         return math.prod(np.maximum(size, at_least) for size in sizes)
 
-    def _data_lanes(self, extent: Extent) -> Column:
+    def _data_elements(self, extent: Extent) -> Column:
         if isinstance(extent, int):
             return extent
-        if extent in self._ragged:
+        if extent in self._jagged:
             return np.maximum(self.problem.sizes[extent] / self._counts[extent], 1)
         return np.clip(self.problem.sizes[extent], 1, self.candidates.tiles[extent])
 

@@ -54,10 +54,10 @@ class Estimate(Footprint):
             programs * self._traffic / (self.gpu.l2_bytes * target.multiprocessors),
             self._dram_cycles(programs, together * target.multiprocessors),
         )
-        # The card fills and drains more evenly with short programs, which also compile sooner.
+        # The GPU fills and drains more evenly with short programs, which also compile sooner.
         total += np.minimum(self._lone_cycles, 4 * self.gpu.load_latency) / 4 + 4 * self._registers
         # The longest row may be among the last to start.
-        total += LONGEST_ROW / 2 * self._lone_cycles * bool(self._ragged - self.problem.parallel)
+        total += LONGEST_ROW / 2 * self._lone_cycles * bool(self._jagged - self.problem.parallel)
         total += self._repacking_cycles
         total += np.where(self.candidates.splits > 1, self._joining_cycles(programs), 0)
         repacks_nothing = self.candidates.repack & (self._repacking_cycles == 0)
@@ -76,18 +76,18 @@ class Estimate(Footprint):
 
     def _joining_cycles(self, programs: Column) -> Column:
         shapes = [shape for axis, shape in self.work.endings if axis == self.problem.splittable]
-        moved = programs * sum(8 * self._lanes(shape) for shape in shapes)
+        moved = programs * sum(8 * self._elements(shape) for shape in shapes)
         return self.gpu.next_launch + moved / (
             self.gpu.dram_bytes * self.problem.target.multiprocessors
         )
 
     @cached_property
     def _tensor_cycles(self) -> Column:
-        return sum(self._turns(dot) * self._dot_cycles(dot) for dot in self.work.products)
+        return sum(self._iterations(dot) * self._dot_cycles(dot) for dot in self.work.products)
 
     def _dot_cycles(self, dot: Product) -> Column:
-        batch = self._lanes(dot.shape[:1])
-        rows, columns, depth = (self._lanes([extent], 16) for extent in dot.shape[1:])
+        batch = self._elements(dot.shape[:1])
+        rows, columns, depth = (self._elements([extent], 16) for extent in dot.shape[1:])
         flops, warps = 2.0 * batch * rows * columns * depth, self.candidates.warps
         if not dot.on_tensor_cores:
             shared = 4 * np.sqrt(self.threads) * self._operand_bytes(dot) / 32
@@ -124,22 +124,23 @@ class Estimate(Footprint):
     @cached_property
     def _instruction_cycles(self) -> Column:
         def each_thread(site: Site) -> Column:
-            return np.maximum(self._lanes(site.shape) / self.threads, 1)
+            return np.maximum(self._elements(site.shape) / self.threads, 1)
 
         instructions: Column = (
             40
-            + ROW_SEARCH * bool(self._ragged)
+            + ROW_SEARCH * bool(self._jagged)
             + sum(
-                cost * self._turns(site) * each_thread(site) for site, cost in self.work.arithmetic
+                cost * self._iterations(site) * each_thread(site)
+                for site, cost in self.work.arithmetic
             )
         )
         for site, axis in self.work.reductions:
-            results = each_thread(site) / np.maximum(self._lanes([site.shape[axis]]) / 32, 1)
-            instructions += self.problem.value(site.turns) * (20 + 2 * results)
+            results = each_thread(site) / np.maximum(self._elements([site.shape[axis]]) / 32, 1)
+            instructions += self.problem.value(site.iterations) * (20 + 2 * results)
         for move in self.work.transfers:
             widest = np.where(self._is_aligned(move), VECTOR_BYTES // move.itemsize, 1)
             width = np.minimum(np.minimum(each_thread(move), self._run(move)), widest)
-            cost = 12 * self._turns(move) * each_thread(move) / width
+            cost = 12 * self._iterations(move) * each_thread(move) / width
             instructions += np.where(self._is_prefetched(move), 0, cost)
         return instructions * self.threads / self.gpu.alus
 
@@ -148,7 +149,7 @@ class Estimate(Footprint):
         """How long a program takes with a multiprocessor to itself."""
         loads = [move for move in self.work.transfers if not move.is_write]
         meetings = sum(
-            self._turns(site) if self.work.products else self.problem.value(site.turns)
+            self._iterations(site) if self.work.products else self.problem.value(site.iterations)
             for site, _ in self.work.reductions
         )
         meetings = meetings * (1 if self.work.products else 1 + self.candidates.warps / 2)
@@ -156,13 +157,13 @@ class Estimate(Footprint):
         issuing = self._instruction_cycles * (1 + 4 / self.candidates.warps)
         # Tensor cores idle while a partial sum is added, unless another program has work for them.
         issuing += sum(
-            self._turns(d) * self.gpu.load_latency / 3
+            self._iterations(d) * self.gpu.load_latency / 3
             for d in self.work.products
             if d.has_partial_sums
         )
         working = self._tensor_cycles + issuing + self.gpu.reduction_latency * meetings
         loading = {m: self._moved_bytes(m) * self._passes(m) * self._straddling(m) for m in loads}
-        waiting = {m: self.gpu.load_latency * self._turns(m) * self._passes(m) for m in loads}
+        waiting = {m: self.gpu.load_latency * self._iterations(m) * self._passes(m) for m in loads}
 
         def of(amounts: dict[Transfer, Column], prefetched: bool) -> list[Column]:
             return [np.where(self._is_prefetched(m) == prefetched, amounts[m], 0) for m in loads]
@@ -174,8 +175,8 @@ class Estimate(Footprint):
         stalled = most(of(waiting, False)) + sum(of(loading, False)) / self.gpu.lone_l2_bytes
         stalled += (
             self.gpu.load_latency
-            * bool(self._ragged)
-            * (1 + bool(self._ragged & self.problem.parallel))
+            * bool(self._jagged)
+            * (1 + bool(self._jagged & self.problem.parallel))
         )
         return np.maximum(flowing, refilling) + stalled + self._storing_cycles
 

@@ -81,8 +81,8 @@ class Search:
         tiles = self._tiles()
         lengths = {label: self._value(axis.expected_size) for label, axis in space.axes.items()}
         parallel = frozenset(label for label, axis in space.axes.items() if axis.is_parallel)
-        ragged = frozenset(label for label, axis in space.axes.items() if axis.ragged)
-        problem = Problem(self._value, lengths, parallel, space.splittable, strides, target, ragged)
+        jagged = frozenset(label for label, axis in space.axes.items() if axis.jagged)
+        problem = Problem(self._value, lengths, parallel, space.splittable, strides, target, jagged)
         candidates = Candidates(tiles, **self._columns("schedule"))
         estimates = [Estimate(work, problem, candidates) for work in space.programs]
         self.cycles = sum((estimate.cycles for estimate in estimates), np.zeros(self._rows))
@@ -102,7 +102,7 @@ class Search:
             for label, axis in self.space.axes.items()
             if not (axis.is_parallel or axis.is_fixed)
         }
-        # Where dots are nested, the code for a last, ragged turn would cost registers in all turns.
+        # Where dots are nested, the code for a last, partial iteration costs all of them registers.
         nested = {a: self.space.axes[a].size for a in fits if a in self.space.nested_axes}
         lengths = {
             label: np.broadcast_to(self._value(size), self._rows)
@@ -120,7 +120,7 @@ class Search:
             even = tuple(
                 label
                 for label, length in lengths.items()
-                # A tile of one lane may still be widened by `tile-tiling`.
+                # A tile of one element may still be widened by `tile-tiling`.
                 if label not in resident and length[row] % chosen[label] == 0 and chosen[label] > 1
             )
             schedule = {name: c[row].item() for name, c in self._columns("schedule").items()}
@@ -155,7 +155,7 @@ class Search:
             powers = [2**bit for bit in range(32) if 2**bit in choices]
             self._extend(("block", name), [size] if size else powers or [choices[0], choices[-1]])
         nested = [self.space.axes[label] for label in self.space.nested_axes]
-        lengths = {a.label: np.inf if a.ragged else np.max(self._value(a.size)) for a in nested}
+        lengths = {a.label: np.inf if a.jagged else np.max(self._value(a.size)) for a in nested}
         # Of nested axes, all but the longest get one tile if they can.
         inner = sorted(lengths, key=lambda label: (lengths[label], label))[:-1]
         # The last axes are the likeliest to be contiguous, so they get their choice first.
@@ -210,8 +210,8 @@ class Search:
     def _extend(self, key: tuple[str, str], choices: Sequence[int]) -> None:
         self._cross(key, choices if self._rows <= MAX_ROWS else choices[:1])
         if key[0] == "axis" or len(self.table) == len(self.space.block_sizes):
-            lanes = self._largest_tile()
-            self._keep(lanes <= max(LARGEST_TILE, lanes.min()))
+            elements = self._largest_tile()
+            self._keep(elements <= max(LARGEST_TILE, elements.min()))
 
     def _check_whole_axes(self) -> None:
         for label, tile in self._whole_tiles().items():
@@ -221,10 +221,12 @@ class Search:
                 if np.all(size > tile):
                     raise axis.too_long(f"its size is {np.min(size)} and its tile {np.max(tile)}")
                 self._keep(np.broadcast_to(size <= tile, self._rows))
-        lanes = int(self._largest_tile().min())
-        if lanes > MAX_TILE_ELEMENTS and (whole := self._whole_tiles()):
+        elements = int(self._largest_tile().min())
+        if elements > MAX_TILE_ELEMENTS and (whole := self._whole_tiles()):
             axis = self.space.axes[max(whole, key=lambda label: np.min(whole[label]))]
-            raise axis.too_long(f"that takes {lanes} lanes, and the limit is {MAX_TILE_ELEMENTS}")
+            raise axis.too_long(
+                f"that takes {elements} elements, and the limit is {MAX_TILE_ELEMENTS}"
+            )
 
     def _whole_tiles(self) -> dict[str, Column]:
         """The tiles of the axes that no loop can walk."""
@@ -245,11 +247,11 @@ class Search:
     def _largest_tile(self) -> Column:
         padded = {label: 1.0 * power_of_two_above(tile) for label, tile in self._tiles().items()}
         shapes = {shape for work in self.space.programs for shape, _ in work.tiles}
-        lanes = np.ones(self._rows)
+        elements = np.ones(self._rows)
         for shape in shapes:
             sizes = (padded[n] if isinstance(n, str) else power_of_two_above(n) for n in shape)
-            lanes = np.maximum(lanes, math.prod(sizes))
-        return lanes
+            elements = np.maximum(elements, math.prod(sizes))
+        return elements
 
     def _is_multiplied(self, label: str) -> bool:
         return any(label in dot.shape[1:] for work in self.space.programs for dot in work.products)

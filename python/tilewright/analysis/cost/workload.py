@@ -9,7 +9,7 @@ from tilewright.analysis.accesses import feeds_dot, is_write
 from tilewright.analysis.axes import labels_of
 from tilewright.analysis.operands import is_box, operand_view
 from tilewright.analysis.passes import Passes
-from tilewright.analysis.reductions import ended_axis
+from tilewright.analysis.reductions import reduced_axis
 from tilewright.analysis.symbols import Symbols
 from tilewright.core import symbolic
 from tilewright.core.mlir import func, ir, scf
@@ -27,7 +27,7 @@ class Site:
     """A tile, and how often the kernel's own loops come to it."""
 
     shape: tuple[Extent, ...]
-    turns: Size
+    iterations: Size
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Product(Site):
     itemsize: int
     on_tensor_cores: bool
     has_partial_sums: bool
-    """An fp8 dot adds each turn's product to its accumulator in a second step."""
+    """An fp8 dot adds each iteration's product to its accumulator in a second step."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class Workload:
     transfers: tuple[Transfer, ...]
     products: tuple[Product, ...]
     arithmetic: tuple[tuple[Site, int], ...]
-    """Instructions for each lane."""
+    """Instructions for each element."""
     reductions: tuple[tuple[Site, int], ...]
     """With the axis that each combines."""
     passes: Mapping[str, int]
@@ -78,18 +78,18 @@ class Workload:
         tiles, transfers, products, reductions = set(), [], [], []
         arithmetic: Counter[Site] = Counter()
         ops = [op for op in walk(program) if not _is_in_merge(op)]
-        turns_in = {op.parent: _turns(op, symbols) for op in _first_of_each_block(ops)}
+        iterations_in = {op.parent: _iterations(op, symbols) for op in _first_of_each_block(ops)}
         for op in ops:
-            turns = turns_in[op.parent]
+            iterations = iterations_in[op.parent]
             for type in filter(shape_of, op.results.types):
                 tiles.add((shape_of(type), dtype_of(type).itemsize))
             if isinstance(op, tile.AccessOp):
-                transfers.append(_transfer(op, turns, kernel, symbols))
+                transfers.append(_transfer(op, iterations, kernel, symbols))
             elif isinstance(op, tile.DotOp):
-                products.append(_product(op, turns))
+                products.append(_product(op, iterations))
             elif (cost := rules(op).cost) and len(op.operands) and not _accumulates_dot(op):
                 combined = [] if is_elementwise(op) else _combined_axes(op)
-                site = Site(shape_of((op.operands if combined else op.results)[0].type), turns)
+                site = Site(shape_of((op.operands if combined else op.results)[0].type), iterations)
                 reductions += [(site, axis) for axis in combined]
                 arithmetic[site] += cost
         counts = program.operands if isinstance(program, tile.GridOp) else ()
@@ -102,7 +102,7 @@ class Workload:
             tuple(arithmetic.items()),
             tuple(reductions),
             Passes(program).counts,
-            tuple((a, shape_of(op.results[0].type)) for op in ops if (a := ended_axis(op))),
+            tuple((a, shape_of(op.results[0].type)) for op in ops if (a := reduced_axis(op))),
         )
 
 
@@ -128,25 +128,27 @@ def _combined_axes(op: ir.OpView) -> list[int]:
     return axes(op).along(Kind.REDUCED) + axes(op).along(Kind.SCANNED)
 
 
-def _turns(op: ir.OpView, symbols: Symbols) -> Size:
-    turns: Size = 1
+def _iterations(op: ir.OpView, symbols: Symbols) -> Size:
+    iterations: Size = 1
     for loop in ancestors(op):
         if isinstance(loop, scf.ForOp):
             start, stop, step = map(symbols.size, list(loop.operands)[:3])
-            turns *= symbolic.maximum(symbolic.ceil_div(stop - start, step), 0)
+            iterations *= symbolic.maximum(symbolic.ceil_div(stop - start, step), 0)
     # A count that depends on a program id or on a counter is taken halfway.
-    while counters := symbolic.variables(turns) & symbols.limits.keys():
+    while counters := symbolic.variables(iterations) & symbols.limits.keys():
         halves = {name: symbolic.floor_div(symbols.limits[name], 2) for name in counters}
-        turns = symbolic.substitute(turns, halves)
-    return turns
+        iterations = symbolic.substitute(iterations, halves)
+    return iterations
 
 
-def _transfer(op: tile.AccessOp, turns: Size, kernel: func.FuncOp, symbols: Symbols) -> Transfer:
+def _transfer(
+    op: tile.AccessOp, iterations: Size, kernel: func.FuncOp, symbols: Symbols
+) -> Transfer:
     view = operand_view(op, kernel, symbols) if isinstance(op, tile.LoadOp) else None
     access = symbols.access(op)
     return Transfer(
         shape_of(op.tile.type),
-        turns,
+        iterations,
         tile.array_number(access.array),
         op.array.type.dtype.itemsize,
         access.layout.source_shape,
@@ -158,13 +160,13 @@ def _transfer(op: tile.AccessOp, turns: Size, kernel: func.FuncOp, symbols: Symb
     )
 
 
-def _product(op: tile.DotOp, turns: Size) -> Product:
+def _product(op: tile.DotOp, iterations: Size) -> Product:
     *batch, rows, depth = shape_of(op.lhs.type)
     dtype = dtype_of(op.lhs.type)
     is_narrow = dtype.bits <= (16 if dtype.is_float else 8)
     return Product(
         (*(batch or [1]), rows, shape_of(op.rhs.type)[-1], depth),
-        turns,
+        iterations,
         dtype.itemsize,
         is_narrow or (dtype.bits == 32 and get_attribute(op, "precision", "ieee") != "ieee"),
         dtype.bits == 8 and dtype.is_float,

@@ -4,7 +4,7 @@ The tensor cores take only a left operand from registers, and rows are cheap to 
 `trans(f(k @ trans(q))) @ v` becomes `f(q @ trans(k)) @ v`, and so does `trans(v) @ f(...)`.
 """
 
-from tilewright.analysis.reductions import ended_axis
+from tilewright.analysis.reductions import reduced_axis
 from tilewright.analysis.separation import is_pointwise
 from tilewright.core.mlir import func, ir
 from tilewright.ir import building, rewriting, tile
@@ -45,11 +45,11 @@ def _is_across(op: ir.OpView) -> bool:
 def _is_turned(use: ir.OpOperand) -> bool:
     """Whether it goes into a dot over a whole axis, transposed or from the right."""
     if isinstance(use.owner, tile.DotOp):
-        return use.operand_number == 1 and ended_axis(use.owner) is not None
+        return use.operand_number == 1 and reduced_axis(use.owner) is not None
     pending = list(use.owner.result.uses) if _is_swap(use.owner) else []
     while pending:
         user, position = pending[-1].owner, pending.pop().operand_number
-        if isinstance(user, tile.DotOp) and position == 0 and ended_axis(user):
+        if isinstance(user, tile.DotOp) and position == 0 and reduced_axis(user):
             return True
         pending += user.result.uses if len(user.operands) == 1 and is_pointwise(user) else []
     return False

@@ -5,7 +5,7 @@ from collections import defaultdict
 from tilewright.analysis.axes import has_overhang_of_its_own, programs_of, whole_axes
 from tilewright.analysis.dependents import Centered, Tied, Weighted
 from tilewright.analysis.passes import Passes
-from tilewright.analysis.reductions import ended_axis
+from tilewright.analysis.reductions import reduced_axis
 from tilewright.analysis.separation import unmoved
 from tilewright.analysis.symbols import Symbols
 from tilewright.core.mlir import arith, func, ir
@@ -33,7 +33,7 @@ class FormFolds(Pass, name="tile-form-folds"):
 
     def _has_work(self, module: ir.Operation) -> bool:
         kinds = tile.ReduceOp, tile.DotOp, tile.ReduceWithOp, tile.FoldOp
-        return any(map(ended_axis, (op for k in kinds for op in ir.get_ops_of_type(module, k))))
+        return any(map(reduced_axis, (op for k in kinds for op in ir.get_ops_of_type(module, k))))
 
     def run_on_kernel(self, kernel: func.FuncOp) -> None:
         hoped = Passes(kernel)
@@ -50,7 +50,7 @@ class FormFolds(Pass, name="tile-form-folds"):
             passes = Passes(program, streamed, signs)
             # A softmax over two axes is one over the outer axis, once the inner one is a fold.
             blamed = (why.op for *_, why in passes.later if why)
-            inner = {ended_axis(op) for op in blamed if isinstance(op, tile.ReduceOp)}
+            inner = {reduced_axis(op) for op in blamed if isinstance(op, tile.ReduceOp)}
             if labels := {a for a in inner if a and not axes[a].why_whole}:
                 _fold(Passes(program, labels, signs), signs, has_gaps)
                 rewriting.remove_dead_code(kernel)
@@ -63,7 +63,7 @@ class FormFolds(Pass, name="tile-form-folds"):
 def _explain(passes: Passes, streamed: set[str]) -> None:
     for found in passes.dependents:
         op = found.reduction.op
-        shares = f"this {name_of(op)} shares an earlier pass over {ended_axis(op)}"
+        shares = f"this {name_of(op)} shares an earlier pass over {reduced_axis(op)}"
         remark(op, f"{shares}, {_METHODS[type(found)]}")
     for op, label, count, why in passes.later:
         if label in streamed:
@@ -84,7 +84,7 @@ def _fold(passes: Passes, signs: Signs, has_gaps: bool) -> None:
         _hoist([value for found in softmax.sums for value in found.early], softmax.extremum)
         softmax.build(_size(softmax.label, softmax.extremum), has_gaps)
     for found in passes.dependents:
-        label = ended_axis(found.reduction.op)
+        label = reduced_axis(found.reduction.op)
         assert label is not None
         if isinstance(found, Tied):
             _hoist(found.early, found.extremum)

@@ -1,7 +1,7 @@
 """Finding the reductions and dots that can share one loop."""
 
 from tilewright.analysis.accesses import can_move, written_arguments
-from tilewright.analysis.reductions import ended_axis
+from tilewright.analysis.reductions import reduced_axis
 from tilewright.core.mlir import ir
 from tilewright.ir import rewriting, tile
 from tilewright.passes.tiling.cutting import Cutter
@@ -25,7 +25,7 @@ def gather_group(
             late.update(op.results)
         elif ends:
             late.update(op.results)
-            members += [op] * (ended_axis(op) == ended_axis(first))
+            members += [op] * (reduced_axis(op) == reduced_axis(first))
         elif not cutter.streams(op.results):
             early.append(op)
     needed = rewriting.sources_of(value for op in members for value in rewriting.inputs_of(op))

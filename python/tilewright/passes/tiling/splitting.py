@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from tilewright.analysis.axes import Axis, labels_of
-from tilewright.analysis.reductions import ended_axis
+from tilewright.analysis.reductions import reduced_axis
 from tilewright.core import geometry, symbolic
 from tilewright.core.mlir import func, ir
 from tilewright.ir import building, rewriting, tile
@@ -42,7 +42,7 @@ def split(
     with rewriting.before(grid):
         first = tile.GridOp.over([*grid.operands, constant(integer(64), count)])
     ops = list(grid.program.operations)
-    members = [op for op in ops if ended_axis(op) == label]
+    members = [op for op in ops if reduced_axis(op) == label]
     rewriting.move_ops(ops[: ops.index(members[-1]) + 1], first.program)
     for old, new in zip(grid.program.arguments, first.program.arguments, strict=False):
         old.replace_all_uses_with(new)

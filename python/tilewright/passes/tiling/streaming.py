@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from tilewright.analysis.accesses import keeps_elements_in_lanes
-from tilewright.analysis.reductions import ended_axis, scanned_axis
+from tilewright.analysis.reductions import reduced_axis, scanned_axis
 from tilewright.core import symbolic
 from tilewright.core.mlir import ir, scf
 from tilewright.core.symbolic import Size
@@ -72,7 +72,7 @@ class Streamer:
 
     def accumulate(self, members: Sequence[ir.OpView], scope: Scope) -> list[Values]:
         """The results of ops that reduce one axis, from one loop."""
-        axis = ended_axis(members[0])
+        axis = reduced_axis(members[0])
         assert axis is not None
         # Elements that meet only after the loop are cheaper, unless registers are scarce.
         by_lanes = not any(map(_has_inits, members))
@@ -216,7 +216,7 @@ class Streamer:
         pending = [value]
         while self._is_missing(value, scope):
             op = pending[-1].owner
-            home, ends = self._home(pending[-1], scope), ended_axis(op) in self.cutter.streamed
+            home, ends = self._home(pending[-1], scope), reduced_axis(op) in self.cutter.streamed
             needs = [] if ends else op.operands
             if not self._is_missing(pending[-1], scope):
                 pending.pop()
