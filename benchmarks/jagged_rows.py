@@ -96,7 +96,7 @@ def softmax(name, target, function):
 
 
 @tw.kernel("b... m [d], b... [n d], b... [n e] -> b... m [e]")
-def ragged_attention(q, k, v, *, scale, causal):
+def jagged_attention(q, k, v, *, scale, causal):
     scores = tl.dot(q, tl.trans(k)) * scale
     if causal:
         scores = tl.where(tl.index("m")[:, None] >= tl.index("n"), scores, -math.inf)
@@ -113,7 +113,7 @@ def attention(name, causal):
     def ours(q, k, v, offsets, _):
         out = torch.empty_like(q)
         *arrays, result = (tw.Jagged(x.transpose(0, 1), offsets, dim=2) for x in (q, k, v, out))
-        ragged_attention(*arrays, scale=q.shape[-1] ** -0.5, causal=causal, out=result)
+        jagged_attention(*arrays, scale=q.shape[-1] ** -0.5, causal=causal, out=result)
         return out
 
     def nested(q, k, v, offsets, longest):

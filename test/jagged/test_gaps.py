@@ -5,7 +5,7 @@ import pytest
 
 import tilewright as tw
 import tilewright.language as tl
-from support.ragged import call, rows_of, run
+from support.jagged_rows import call, rows_of, run
 from tilewright import ein, jagged
 from tilewright.runtime import interchange
 
@@ -60,7 +60,7 @@ def test_in_a_kernel(backend, rows):
 
 
 @pytest.mark.parametrize("rows", ["margins", "no rows", "lengths"])
-def test_along_the_ragged_axis(backend, rows):
+def test_along_the_jagged_axis(backend, rows):
     x = ones(rows)
     for result in (call(backend, jagged.softmax, x), call(backend, ein.softmax, "b [n] d", x)):
         np.testing.assert_allclose(result.values, filled(x, lambda n: 1 / n), rtol=1e-6)

@@ -3,7 +3,7 @@
 import pytest
 
 import tilewright as tw
-from support.ragged import rows_of
+from support.jagged_rows import rows_of
 from tilewright import ein, jagged
 
 torch = pytest.importorskip("torch")

@@ -5,7 +5,7 @@ import pytest
 
 import tilewright as tw
 import tilewright.language as tl
-from support.ragged import assert_rows, call, random_jagged, rows_of, run, skewed, with_gaps
+from support.jagged_rows import assert_rows, call, random_jagged, rows_of, run, skewed, with_gaps
 from tilewright import ein, jagged
 from tilewright.jagged import _conversions, _reductions
 
@@ -38,7 +38,7 @@ def test_from_padded_gives_zeros_past_the_dense_length_and_outside_the_rows(back
     assert (len(nothing), nothing.values.tolist()) == (0, [[0, 0]] * 45)
 
 
-def test_nested_ragged_axes(backend):
+def test_nested_jagged_axes(backend):
     outer, inner = np.array([0, 2, 2, 5]), np.array([0, 1, 4, 4, 6, 7])
     x = tw.Jagged(tw.Jagged(np.arange(1, 8), inner), outer)
     dense = call(backend, jagged.to_padded, x, (2, 2), -1)

@@ -12,7 +12,7 @@ def add(x, y):
 
 
 @pytest.mark.parametrize(("size", "versions"), [(3001, 2), (3000, 1)])
-def test_a_ragged_end_does_not_narrow_the_other_tiles(backend, rng, size, versions):
+def test_a_partial_tile_does_not_narrow_the_other_tiles(backend, rng, size, versions):
     kernel = add.configure(n=1024, warps=4)
     x, y = rng.standard_normal((2, 3008)).astype(np.float16)[:, :size]
     np.testing.assert_array_equal(backend.run(kernel, x, y), x + y)

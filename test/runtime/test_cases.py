@@ -9,7 +9,7 @@ import pytest
 
 import tilewright as tw
 import tilewright.language as tl
-from support import ragged, workers
+from support import jagged_rows, workers
 from support import runtime_kernels as kernels
 from support.mock_cuda import CudaArray
 from support.stages import stages
@@ -162,7 +162,7 @@ def test_jagged_sums(backend, make):
     kernel, values = make(), np.arange(1, 6, dtype=np.int32)
     for offsets, expected in ([0, 0, 2, 2, 5, 5], [0, 3, 0, 12, 0]), ([0, 0, 0], [0, 0]):
         x, out = tw.Jagged(values, np.array(offsets)), np.full(len(expected), -1, np.int32)
-        ragged.call(backend, kernel, x, out=out)
+        jagged_rows.call(backend, kernel, x, out=out)
         assert out.tolist() == expected
 
 

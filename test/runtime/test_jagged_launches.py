@@ -2,7 +2,7 @@
 
 import tilewright as tw
 import tilewright.language as tl
-from support.ragged import rows_of
+from support.jagged_rows import rows_of
 
 
 def test_later_calls_stay_native_and_follow_their_own_offsets(device, torch, monkeypatch):

@@ -29,7 +29,7 @@ class Case:
     """For each output, a statement over `OUT` and `VALUE`."""
     options: dict[str, object]
     rows: tuple[int, ...] | None
-    """The lengths of `n`, if it is ragged. Every array then has a batch axis in front."""
+    """The lengths of `n`, if it is jagged. Every array then has a batch axis in front."""
 
     @staticmethod
     def random(seed):
@@ -82,7 +82,7 @@ class Case:
 
     @property
     def kind(self):
-        return "tiles" if self.has_grid else "whole axes" if self.rows is None else "ragged"
+        return "tiles" if self.has_grid else "whole axes" if self.rows is None else "jagged"
 
     def check(self, backend):
         """Compare a back end with NumPy if nothing is overhang, and else with the interpreter."""

@@ -41,7 +41,7 @@ class Axis:
 
     @property
     def expected_size(self) -> Size:
-        """What the host can say of its size. A ragged axis that must fit one tile may hold all."""
+        """What the host can say of its size. A jagged axis that must fit one tile may hold all."""
         if self.jagged is None:
             is_loaded = any(name.startswith("%") for name in symbolic.variables(self.size))
             least = min(symbolic.interval(self.size)[1], LOADED_SIZE) if is_loaded else 0
@@ -103,7 +103,7 @@ def whole_axes(kernel: func.FuncOp, symbols: Symbols) -> dict[str, Axis]:
 
 
 def _can_spread(op: tile.RaggedOp, kernel: func.FuncOp) -> bool:
-    """Whether a ragged axis is declared once, by each program of a grid over its rows."""
+    """Whether a jagged axis is declared once, by each program of a grid over its rows."""
     grid = op.parent.opview
     declarations = [other for other in walk(kernel, tile.AxisOp) if other.label == op.label]
     return (

@@ -7,7 +7,7 @@ from types import TracebackType
 from typing import Any, ParamSpec, Self, TypeAlias, TypeVar, overload
 
 import tilewright.builder as build
-from tilewright.builder.jagged_axes import RaggedArray
+from tilewright.builder.jagged_axes import JaggedArray
 from tilewright.builder.values import SizeLike, ValueLike
 from tilewright.compiler.signature import ModuleSource
 from tilewright.core import dtypes, places, symbolic
@@ -102,18 +102,18 @@ class Builder:
         offsets: object = dtypes.int64,
         lengths: object = None,
         other: ValueLike | None = None,
-    ) -> RaggedArray:
-        """Declare a `tw.Jagged` argument. Its `shape` has the batch, the ragged axis, and the rest.
+    ) -> JaggedArray:
+        """Declare a `tw.Jagged` argument. Its `shape` has the batch, the jagged axis, and the rest.
 
         `offsets` is the type of its offsets, and `lengths` that of its lengths, if it has any.
         `x[row]` is a view of one row, and `x.batch` the number of rows.
         """
         self._check_active()
         if not isinstance(shape, tuple | list) or len(shape) < 2:
-            raise Error(f"a jagged shape needs a batch and a ragged axis, which {shape!r} lacks")
+            raise Error(f"a jagged shape needs a batch and a jagged axis, which {shape!r} lacks")
         indices = index_dtype(offsets), None if lengths is None else index_dtype(lengths)
         sizes, name = [*map(_array_size, shape)], _identifier(name, "an argument")
-        return RaggedArray.declare(name, sizes, dtypes.as_dtype(dtype), 1, indices, other)
+        return JaggedArray.declare(name, sizes, dtypes.as_dtype(dtype), 1, indices, other)
 
     def scalar(self, name: str, dtype: object) -> build.Value:
         """Declare a scalar argument: `int`, `float`, `bool` or a dtype. It never widens a tile."""

@@ -8,7 +8,7 @@ from typing import Any
 from tilewright.builder.arranging import as_integer
 from tilewright.builder.shapes import broadcast_sizes, broadcast_to, strong
 from tilewright.builder.tracing import current
-from tilewright.builder.values import Sizes, Value, as_value, define, ragged_of, type_of
+from tilewright.builder.values import Sizes, Value, as_value, define, partial_sizes_of, type_of
 from tilewright.core import dtypes
 from tilewright.core.dtypes import DType
 from tilewright.core.errors import Error
@@ -56,7 +56,7 @@ def inline_assembly(
         reference=reference and register_reference(_with_signs(reference, inputs)),
     )
     pairs = zip(op.results, outputs, strict=True)
-    return [define(result, dtype, sizes, ragged_of(values)) for result, dtype in pairs]
+    return [define(result, dtype, sizes, partial_sizes_of(values)) for result, dtype in pairs]
 
 
 def _registers(kinds: Sequence[DType], pack: int) -> list[int]:

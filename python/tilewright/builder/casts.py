@@ -95,7 +95,9 @@ def bitcast(operand: object, dtype: object) -> Value:
     if value.dtype.is_float or target.is_float:
         return apply("arith.bitcast", [value], target)
     scope = value.definition[1] if value.definition else build.current().scope
-    return Value(target, value.sizes, ragged=value.ragged, definition=(value.handle, scope))
+    return Value(
+        target, value.sizes, partial_sizes=value.partial_sizes, definition=(value.handle, scope)
+    )
 
 
 def _holder(number: Number) -> DType:

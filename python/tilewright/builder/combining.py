@@ -8,7 +8,15 @@ from tilewright.builder.promotion import promote_dtypes, widened
 from tilewright.builder.shapes import broadcast, broadcast_sizes, broadcast_to, reshape, unsqueeze
 from tilewright.builder.sizes import mismatch
 from tilewright.builder.tracing import Scope, current
-from tilewright.builder.values import Sizes, Value, apply, as_value, define, ragged_of, type_of
+from tilewright.builder.values import (
+    Sizes,
+    Value,
+    apply,
+    as_value,
+    define,
+    partial_sizes_of,
+    type_of,
+)
 from tilewright.core import dtypes, symbolic
 from tilewright.core.dtypes import DType
 from tilewright.core.errors import Error
@@ -91,10 +99,10 @@ def combine_with(
             raise Error(f"the combiner gives {len(results)} values for {len(kinds)} tiles")
         scalars = [broadcast_to(coerce(*pair), ()) for pair in zip(results, kinds, strict=True)]
         tracer.emit(tile.YieldOp, [], [scalar.handle for scalar in scalars])
-    ragged = ragged_of(values)
-    if not is_scan and (ragged or not symbolic.is_at_most(1, values[0].sizes[axis])):
-        ragged |= {1}  # A result with nothing to combine is overhang.
-    return [define(*pair, sizes, ragged) for pair in zip(op.results, kinds, strict=True)]
+    partial_sizes = partial_sizes_of(values)
+    if not is_scan and (partial_sizes or not symbolic.is_at_most(1, values[0].sizes[axis])):
+        partial_sizes |= {1}  # A result with nothing to combine is overhang.
+    return [define(*pair, sizes, partial_sizes) for pair in zip(op.results, kinds, strict=True)]
 
 
 def dot(

@@ -200,7 +200,7 @@ class Unrolled:
 
     def result(self) -> Any:
         turns = self._turns
-        if not isinstance(turns, Value) or not turns.ragged or turns is self._value:
+        if not isinstance(turns, Value) or not turns.partial_sizes or turns is self._value:
             return self._value
         return with_overhang_of(self._value, turns)
 
@@ -222,13 +222,20 @@ def unroll(turns: Range, body: Callable[[Any, State], State], state: State) -> S
 
 def _merge(new: Any, previous: object) -> Any:
     old = Slot.of(previous)
-    if not isinstance(new, Value) or not new.ragged or old is None or len(old.sizes) > new.ndim:
+    if (
+        not isinstance(new, Value)
+        or not new.partial_sizes
+        or old is None
+        or len(old.sizes) > new.ndim
+    ):
         return new
     if any(a not in (1, b) for a, b in zip(old.sizes[::-1], new.sizes[::-1], strict=False)):
         return new
     kept = broadcast_to(coerce(previous, new.dtype), new.sizes)
     merged = apply("tile.merge", [new, kept])
-    return replace(merged, ragged=new.ragged & kept.ragged, is_weak=new.is_weak)
+    return replace(
+        merged, partial_sizes=new.partial_sizes & kept.partial_sizes, is_weak=new.is_weak
+    )
 
 
 def _block(op: ir.OpView, region: int, types: Sequence[ir.Type]) -> ir.Block:

@@ -43,7 +43,7 @@ def fold(
         return [coerce(y, x.dtype) for y, x in zip(found, states, strict=True)]
 
     # A run counts as partly out of bounds, so that `tl.mean` counts its elements.
-    runs = [replace(row, ragged=row.ragged | {size}) for row in rows]
+    runs = [replace(row, partial_sizes=row.partial_sizes | {size}) for row in rows]
     stepping = Region(advance, [*states, *runs])
     _check_step(stepping.block, size, {x.handle for x in inputs if not x.ndim})
     parts = [Value(x.dtype, (size,)) for x in states]

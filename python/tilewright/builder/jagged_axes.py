@@ -1,4 +1,4 @@
-"""Ragged axes: the rows that offsets cut an axis into, and arrays that have such an axis."""
+"""Jagged axes: the rows that offsets cut an axis into, and arrays that have such an axis."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -109,7 +109,7 @@ class Rows:
             sizes = [emit_size(as_size(size)) for size in (row, self.count, self.total)]
             tracer.emit(tile.RaggedOp, [], [self.offsets.handle, *sizes], label=name)
 
-        tracer.ragged_axes[name] = describe
+        tracer.jagged_axes[name] = describe
         return define_size(name, length)
 
 
@@ -156,7 +156,7 @@ class Shares:
         return row, as_value(from_size(number)), maximum(sharers, 1)
 
 
-class RaggedArray:
+class JaggedArray:
     """A batch of arrays that differ in the length of one axis. `x[row]` is a view of one."""
 
     def __init__(self, values: View, rows: Rows, axis: int, label: str) -> None:
@@ -172,9 +172,9 @@ class RaggedArray:
         indices: Indices,
         other: ValueLike | None = None,
     ) -> Self:
-        """`shape` has the batch first, and at `dim` the name of the ragged axis."""
+        """`shape` has the batch first, and at `dim` the name of the jagged axis."""
         if isinstance(shape[dim], int) or str(shape[dim]) in current().variables:
-            raise Error(f"the ragged axis of '{name}' needs a name of its own, not {shape[dim]}")
+            raise Error(f"the jagged axis of '{name}' needs a name of its own, not {shape[dim]}")
         values = array(name, [*shape[1:dim], None, *shape[dim + 1 :]], dtype, other)
         rows = Rows.declare(name, indices, shape[0], values.sizes[dim - 1])
         return cls(values, rows, dim - 1, str(shape[dim] or f"{name}.shape[{dim}]"))
@@ -185,7 +185,7 @@ class RaggedArray:
         return from_size(self.rows.count)
 
     def __getitem__(self, row: object) -> View:
-        """Arrays whose ragged axes have one name must agree in the length of each row."""
+        """Arrays whose jagged axes have one name must agree in the length of each row."""
         tracer, position = current(), from_size(as_size(row))
         tracer.needs_program()
         own, key = self.rows.at(position), (self._label, as_size(row))

@@ -42,17 +42,17 @@ class Slot:
     dtype: DType
     sizes: Sizes
     is_weak: bool
-    ragged: frozenset[Size] = field(compare=False)
+    partial_sizes: frozenset[Size] = field(compare=False)
 
     @staticmethod
     def of(leaf: object) -> "Slot | None":
         if isinstance(leaf, Slot):
             return leaf
         if isinstance(leaf, Selection) or (isinstance(leaf, View) and leaf.is_innermost):
-            return Slot(leaf.dtype, leaf.sizes, False, leaf.ragged)
+            return Slot(leaf.dtype, leaf.sizes, False, leaf.partial_sizes)
         if isinstance(leaf, Value | Symbol | int | float | np.number | np.bool_):
             value = as_value(leaf)
-            return Slot(value.dtype, value.sizes, value.is_weak, value.ragged)
+            return Slot(value.dtype, value.sizes, value.is_weak, value.partial_sizes)
         return None
 
     def __repr__(self) -> str:
@@ -86,7 +86,7 @@ def join(first: Any, second: Any, name: str = "a value") -> Any:
         raise
     except Error as error:
         raise JoinError(f"{message}: {error.message}", remedy=error.remedy) from None
-    return Slot(dtype, sizes, is_weak, old.ragged | new.ragged)
+    return Slot(dtype, sizes, is_weak, old.partial_sizes | new.partial_sizes)
 
 
 def is_settled(template: Any, joined: Any) -> bool:
@@ -115,7 +115,9 @@ def unpack(template: Any, handles: Sequence[ir.Value]) -> Any:
     def fill(leaf: Any) -> Any:
         if not isinstance(leaf, Slot):
             return leaf
-        return define(next(pending), leaf.dtype, leaf.sizes, leaf.ragged, is_weak=leaf.is_weak)
+        return define(
+            next(pending), leaf.dtype, leaf.sizes, leaf.partial_sizes, is_weak=leaf.is_weak
+        )
 
     return map_leaves(fill, template)
 

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 from tilewright.builder.casts import cast, coerce
 from tilewright.builder.shapes import broadcast_sizes, broadcast_to
 from tilewright.builder.tracing import current
-from tilewright.builder.values import Sizes, Value, as_value, define, ragged_of, type_of
+from tilewright.builder.values import Sizes, Value, as_value, define, partial_sizes_of, type_of
 from tilewright.builder.views import Selection, View
 from tilewright.core import dtypes
 from tilewright.core.dtypes import DType
@@ -129,8 +129,8 @@ class _Access:
 
     def read(self, op: str, groups: Groups, **attributes: Any) -> Value:
         built = self.emit(op, [type_of(self.dtype, self.sizes)], groups, **attributes)
-        ragged = self.place.ragged.union(*map(ragged_of, groups))
-        return define(built.result, self.dtype, self.sizes, ragged)
+        partial_sizes = self.place.partial_sizes.union(*map(partial_sizes_of, groups))
+        return define(built.result, self.dtype, self.sizes, partial_sizes)
 
 
 def _hints(

@@ -325,13 +325,13 @@ def fill(operand: object, filler: object) -> Value:
     """Overhang becomes data with the value `filler`."""
     value = as_value(operand)
     other = broadcast_to(coerce(filler, value.dtype), value.sizes)
-    return replace(apply("tile.fill", [value, other]), ragged=frozenset())
+    return replace(apply("tile.fill", [value, other]), partial_sizes=frozenset())
 
 
 def mask(operand: Value, keep: Value) -> Value:
     """The lanes where `keep` is false become overhang."""
     result = apply("tile.mask", [operand, broadcast_to(keep, operand.sizes)])
-    return replace(result, ragged=frozenset((1, *result.sizes)))
+    return replace(result, partial_sizes=frozenset((1, *result.sizes)))
 
 
 def with_overhang_of(operand: object, *others: Value) -> Value:

@@ -22,7 +22,9 @@ class Region:
         self.block = self._holder.regions[0].blocks.append(*types, arg_locs=places)
         with tracer.inside(self.block, Scope("region")):
             pairs = zip(self.block.arguments, arguments, strict=True)
-            self.results = compute(*(define(new, x.dtype, x.sizes, x.ragged) for new, x in pairs))
+            self.results = compute(
+                *(define(new, x.dtype, x.sizes, x.partial_sizes) for new, x in pairs)
+            )
             """For their types: they cannot be used outside."""
             tracer.emit(tile.YieldOp, [], [y.handle for y in self.results])
 

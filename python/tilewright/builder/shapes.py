@@ -116,8 +116,8 @@ def reshape(value: Value, sizes: Sizes) -> Value:
     ):
         return spread(value, axes, sizes)
     result = apply("tile.reshape", [strong(value)], sizes=sizes)
-    is_regrouped = old != new and value.ragged - {1}
-    return replace(result, ragged=frozenset((1, *result.sizes))) if is_regrouped else result
+    is_regrouped = old != new and value.partial_sizes - {1}
+    return replace(result, partial_sizes=frozenset((1, *result.sizes))) if is_regrouped else result
 
 
 def _quotient(lanes: Size, known: Size) -> Size:
@@ -150,9 +150,9 @@ def gather(value: Value, indices: Value, axis: int) -> Value:
     if rules := array_rules():
         return as_value(rules.gather(value, indices, axis))
     result = apply("tile.gather", [value, indices], sizes=indices.sizes, axis=axis)
-    if value.sizes[axis] not in value.ragged:
+    if value.sizes[axis] not in value.partial_sizes:
         return result
-    return replace(result, ragged=frozenset((1, *result.sizes)))
+    return replace(result, partial_sizes=frozenset((1, *result.sizes)))
 
 
 def take_along(value: Value, indices: Value, axis: int) -> Value:

@@ -141,8 +141,8 @@ def declare_axis(size: Size) -> Extent:
     def make() -> ir.Value:
         value = emit_size(size)
         tracer.emit("tile.axis", [], [value], on_host=tracer.hoist(value), label=label)
-        if label in tracer.ragged_axes:
-            tracer.ragged_axes[label]()
+        if label in tracer.jagged_axes:
+            tracer.jagged_axes[label]()
         return value
 
     tracer.once(("axis", label), make)

@@ -138,7 +138,7 @@ class Tracer:
         """The extent of a tile, for a size that was declared equal to another."""
         self.batches: set[str] = set()
         """The names that offsets, and no axis of an array, have given a value."""
-        self.ragged_axes: dict[str, Callable[[], object]] = {}
+        self.jagged_axes: dict[str, Callable[[], object]] = {}
         """For the label of a row's length, what to emit after the declaration of its axis."""
         self.program: tuple[Sequence[Any], Sequence[Any]] = ((), ())
         """The position of this program in its grid, and the size of the grid."""

@@ -196,7 +196,7 @@ class Value(Operand):
     sizes: Sizes = ()
     is_weak: bool = False
     """Whether it is a scalar that takes the type of what it meets, as a Python number does."""
-    ragged: frozenset[Size] = frozenset()
+    partial_sizes: frozenset[Size] = frozenset()
     """The sizes of the axes that its overhang may involve. It has none if this is empty."""
     number: Number | None = None
     symbolic: Size | None = None
@@ -337,17 +337,19 @@ def define(
     handle: ir.Value,
     dtype: DType,
     sizes: Sizes = (),
-    ragged: Iterable[Size] = (),
+    partial_sizes: Iterable[Size] = (),
     *,
     is_weak: bool = False,
 ) -> Value:
-    """Wrap a value of the current scope. A 1 in `ragged` stands for overhang along no axis."""
-    ragged = frozenset(size for size in ragged if size in (1, *sizes))
-    return Value(dtype, sizes, is_weak and not sizes, ragged, definition=(handle, current().scope))
+    """Wrap a value of the current scope. In `partial_sizes`, a 1 stands for no axis."""
+    partial_sizes = frozenset(size for size in partial_sizes if size in (1, *sizes))
+    return Value(
+        dtype, sizes, is_weak and not sizes, partial_sizes, definition=(handle, current().scope)
+    )
 
 
-def ragged_of(values: Iterable[Value]) -> frozenset[Size]:
-    return frozenset(size for value in values for size in value.ragged)
+def partial_sizes_of(values: Iterable[Value]) -> frozenset[Size]:
+    return frozenset(size for value in values for size in value.partial_sizes)
 
 
 def apply(
@@ -362,7 +364,7 @@ def apply(
     sizes = operands[0].sizes if sizes is None else tuple(map(build.extent_of, sizes))
     handles = [operand.handle for operand in operands]
     built = current().emit(op, [type_of(dtype, sizes)], handles, **attributes)
-    result = define(built.result, dtype, sizes, ragged_of(operands))
+    result = define(built.result, dtype, sizes, partial_sizes_of(operands))
     if rules := array_rules():
         rules.derived(result, built, operands)
     return result

@@ -193,8 +193,8 @@ class View(Arrangeable, Place):
         return view
 
     @property
-    def ragged(self) -> frozenset[Size]:
-        """See `Value.ragged`."""
+    def partial_sizes(self) -> frozenset[Size]:
+        """See `Value.partial_sizes`."""
         lanes, sizes = _lanes(self._sizes), self.sizes
         bounds = [bound for bound in self.layout.locate((lanes,))[1] if not bound.padding]
         found = {sizes[axis] for bound in bounds for axis in _varying(bound.index, lanes)}
@@ -268,7 +268,7 @@ class Selection(Place):
         return len(self.sizes)
 
     @property
-    def ragged(self) -> frozenset[Size]:
+    def partial_sizes(self) -> frozenset[Size]:
         return frozenset((1, *self.sizes))
 
     def __getitem__(self, key: object) -> Value:

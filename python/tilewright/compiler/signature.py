@@ -177,7 +177,7 @@ class ModuleSource:
         if (f"{name}.lengths" in self._parameters) != (value.lengths is not None):
             raise Error(f"'{name}' must {'not ' * bool(value.lengths)}have lengths")
         if value.dim != 1:
-            raise Error(f"the ragged axis of '{name}' must be axis 1, not {value.dim}")
+            raise Error(f"the jagged axis of '{name}' must be axis 1, not {value.dim}")
         return dict(
             zip((f"{name}.offsets", f"{name}.lengths"), value.index_arguments, strict=False)
         )

@@ -288,7 +288,7 @@ class Slice(Step):
 
 @dataclass(frozen=True)
 class Segment(Step):
-    """One row of a ragged axis. Its bounds come from memory, so they are clamped to the axis."""
+    """One row of a jagged axis. Its bounds come from memory, so they are clamped to the axis."""
 
     axis: int
     start: Size

@@ -47,7 +47,7 @@ class JaggedSpec:
 
     values: ArraySpec
     dim: int
-    """Its ragged axis. The batch is axis 0, which the values do not have."""
+    """Its jagged axis. The batch is axis 0, which the values do not have."""
     offsets: Argument
     lengths: Argument | None
 
@@ -130,7 +130,7 @@ class Binding:
     """
     results: int | tuple[int, ...] | None = None
     """Which of `arguments` the call returns."""
-    ragged_results: Sequence[tuple[int, int] | None] = ()
+    jagged_results: Sequence[tuple[int, int] | None] = ()
     """For each result that is jagged, the slot of the array whose rows it has, and its axis."""
 
     def select(self, entries: Mapping[int, Any]) -> Any:

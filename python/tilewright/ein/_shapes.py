@@ -82,7 +82,7 @@ def _check_arrays(expression: Expression, arrays: Sequence[Any]) -> None:
         if not (_is_open(array) or isinstance(array, int | float) or hasattr(array, "shape")):
             raise Error(f"input {position} must be an array, not {type(array).__name__}")
         if is_jagged(array):
-            raise Error("a ragged axis has no one size to solve for", remedy="pass the values")
+            raise Error("a jagged axis has no one size to solve for", remedy="pass the values")
 
 
 def _is_open(array: object) -> bool:

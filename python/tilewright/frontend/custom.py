@@ -14,7 +14,7 @@ from tilewright.builder.arranging import as_axis
 from tilewright.builder.casts import coerce
 from tilewright.builder.promotion import promote
 from tilewright.builder.regions import Region, as_results
-from tilewright.builder.values import define, ragged_of, type_of
+from tilewright.builder.values import define, partial_sizes_of, type_of
 from tilewright.core import places
 from tilewright.core.dtypes import DType
 from tilewright.core.errors import Error
@@ -111,7 +111,7 @@ class Op:
         for region, place in zip(regions, op.regions, strict=False):
             region.move_to(place)
         pairs = zip(op.results, body.results, strict=True)
-        return [define(new, y.dtype, y.sizes, ragged_of([y, *operands])) for new, y in pairs]
+        return [define(new, y.dtype, y.sizes, partial_sizes_of([y, *operands])) for new, y in pairs]
 
     def _batched(
         self, compute: Callable[..., list[Value]], count: int, *given: Value

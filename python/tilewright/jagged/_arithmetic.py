@@ -74,8 +74,8 @@ def matmul(a: Any, b: Any) -> Any:
 
     | `a` | `b` | result |
     | --- | --- | --- |
-    | (batch, ragged, k) | dense (batch, k, m) or (k, m) | jagged (batch, ragged, m) |
-    | (batch, k, ragged) or (batch, ragged, k) | jagged (batch, ragged, m) | dense (batch, k, m) |
+    | (batch, jagged, k) | dense (batch, k, m) or (k, m) | jagged (batch, jagged, m) |
+    | (batch, k, jagged) or (batch, jagged, k) | jagged (batch, jagged, m) | dense (batch, k, m) |
     """
     a, rank = expect_jagged(a, "a"), len(getattr(b, "shape", ()))
     lhs = "b n k" if a.dim == 1 else "b k n"
@@ -112,14 +112,14 @@ def _apply(operation: Callable[..., Any], *operands: Any) -> Any:
 @lru_cache(maxsize=1024)
 def _expression(*shapes: Shape) -> str:
     """Axes line up from the last, and those of size 1 stretch."""
-    ragged = {(len(shape), shape.index(None)) for shape in shapes if None in shape}
-    if not ragged:
+    places = {(len(shape), shape.index(None)) for shape in shapes if None in shape}
+    if not places:
         raise Error("one of the operands must be jagged", remedy="pass tw.Jagged(values, offsets)")
-    (rank, dim), *others = ragged
+    (rank, dim), *others = places
     if others or any(len(shape) > rank for shape in shapes):
         shown = " and ".join(map(str, shapes))
         raise Error(
-            f"cannot broadcast {shown}: the batch and the ragged axis must keep their places"
+            f"cannot broadcast {shown}: the batch and the jagged axis must keep their places"
         )
     names = ["b" if axis == 0 else "n" if axis == dim else f"d{axis}" for axis in range(rank)]
 

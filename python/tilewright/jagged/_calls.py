@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 from tilewright import builder as build
-from tilewright.builder.jagged_axes import RaggedArray
+from tilewright.builder.jagged_axes import JaggedArray
 from tilewright.core import symbolic
 from tilewright.core.errors import Error, Span
 from tilewright.core.reporting import for_the_user
@@ -75,11 +75,11 @@ def as_count(value: object, name: str) -> int:
     return int(value)  # type: ignore[call-overload,no-any-return]
 
 
-def declare(name: str, x: JaggedSpec) -> RaggedArray:
-    """A jagged argument whose ragged axis is `n`, and whose others are `d0`, `d1` and so on."""
+def declare(name: str, x: JaggedSpec) -> JaggedArray:
+    """A jagged argument whose jagged axis is `n`, and whose others are `d0`, `d1` and so on."""
     shape = [None, *sizes(len(x.values.shape) - 1)]
     shape.insert(x.dim, symbolic.variable("n"))
-    return RaggedArray.declare(name, shape, x.values.dtype, x.dim, x.indices)
+    return JaggedArray.declare(name, shape, x.values.dtype, x.dim, x.indices)
 
 
 def sizes(count: int) -> list[Any]:

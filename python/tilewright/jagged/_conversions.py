@@ -32,7 +32,7 @@ from tilewright.runtime.jagged import Jagged, check_indices, check_rows, is_on_h
 def to_padded(x: Any, max_length: int | Sequence[int], padding_value: float = 0) -> Any:
     """A dense array, in which short rows are padded and long ones are cut.
 
-    Nested ragged axes take a length each, outermost first.
+    Nested jagged axes take a length each, outermost first.
     """
     first, *inner = _each(max_length) or [None]
     x, length = expect_jagged(x), as_count(first, "max_length")
@@ -40,7 +40,7 @@ def to_padded(x: Any, max_length: int | Sequence[int], padding_value: float = 0)
     if isinstance(x.values, Jagged) != bool(inner):
         axes = x.shape.count(None)
         raise Error(
-            f"'max_length' needs one length for each ragged axis, of which there are {axes}"
+            f"'max_length' needs one length for each jagged axis, of which there are {axes}"
         )
     if inner:
         x = x._like(to_padded(x.values, inner, padding_value), 1)
@@ -58,7 +58,7 @@ def from_padded(dense: Any, offsets: Any, total: int | None = None) -> Jagged:
     """The rows of `dense`, cut to the lengths that `offsets` give. Past its end they hold 0.
 
     `total` is the length of the new values. Without it, this waits to read the last offset.
-    Nested ragged axes take a list of offsets, outermost first.
+    Nested jagged axes take a list of offsets, outermost first.
     """
     first, *inner = _each(offsets) or [None]
     for vector in (first, *inner):

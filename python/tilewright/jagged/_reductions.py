@@ -1,4 +1,4 @@
-"""Along the ragged axis. A long row is cut into pieces, which programs take side by side."""
+"""Along the jagged axis. A long row is cut into pieces, which programs take side by side."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,7 +11,7 @@ from tilewright import ein
 from tilewright.api.notation import kernel
 from tilewright.builder import Value, View
 from tilewright.builder.arguments import scratch
-from tilewright.builder.jagged_axes import RaggedArray, Row, Shares
+from tilewright.builder.jagged_axes import JaggedArray, Row, Shares
 from tilewright.core import dtypes, symbolic
 from tilewright.core.dtypes import DType
 from tilewright.core.errors import Error
@@ -62,7 +62,7 @@ def min(x: Any) -> Any:
 
 @public
 def softmax(x: Any) -> Any:
-    """Along the ragged axis."""
+    """Along the jagged axis."""
 
     def backward(gradient: Jagged, y: Jagged, x: Jagged) -> list[Any]:
         others = " ".join(f"d{axis}" for axis in range(x.dim - 1))
@@ -118,7 +118,7 @@ class _Piece(NamedTuple):
 
 
 class _Pieces:
-    def __init__(self, x: RaggedArray, axis: int) -> None:
+    def __init__(self, x: JaggedArray, axis: int) -> None:
         self.rows, self.axis = x.rows, axis
         share = symbolic.floor_div(x.rows.total, MOST_PIECES)
         self.size: Size = symbolic.maximum(share, SHORTEST_PIECE)
@@ -140,7 +140,7 @@ class _Pieces:
             yield _Piece(program, row, whole, part)
 
     def view(self, values: View, piece: _Piece) -> View:
-        """With the ragged axis first."""
+        """With the jagged axis first."""
         view = piece.part.of(values, self.axis, symbolic.variable("n"))
         return view.permute([self.axis, *(a for a in range(view.ndim) if a != self.axis)])
 

@@ -85,7 +85,7 @@ def select(x: Any, rows: Any, total: int | None = None) -> Any:
 @operator
 @public
 def subscript(x: Jagged, key: Any) -> Any:
-    """`x[rows, ...]`. Slices of the rows, and of the ragged axis, share the values."""
+    """`x[rows, ...]`. Slices of the rows, and of the jagged axis, share the values."""
     rows, *rest = (key or (slice(None),)) if isinstance(key, tuple) else (key,)
     if isinstance(rows, numbers.Integral):
         return _indexed(_row(x, int(rows)), rest) if rest else _row(x, int(rows))
@@ -119,7 +119,7 @@ def _indexed(dense: Any, key: list[Any]) -> Any:
 def _checked(cut: slice) -> slice:
     if cut.step not in (None, 1):
         remedy = "to pick rows, index with an array of their numbers"
-        raise Error("a slice of the rows or of the ragged axis cannot have a step", remedy=remedy)
+        raise Error("a slice of the rows or of the jagged axis cannot have a step", remedy=remedy)
     if not all(end is None or isinstance(end, numbers.Integral) for end in (cut.start, cut.stop)):
         raise Error(f"the bounds of a slice must be integers, not {cut.start!r} and {cut.stop!r}")
     return cut

@@ -89,7 +89,7 @@ def count_data(value: Value, axis: Axis, keep_dims: bool) -> int | Value:
     """How many data lanes a reduction of `value` combines."""
     sizes = [value.sizes[a] for a in _axes(axis, value)]
     lanes = symbolic.product(sizes)
-    if value.ragged.isdisjoint(size for size in sizes if size != 1):
+    if value.partial_sizes.isdisjoint(size for size in sizes if size != 1):
         return from_size(lanes)
     one = build.cast(1, shapes.index_dtype(lanes))
     return _reduce("+", operators.with_overhang_of(one, value), axis, keep_dims)

@@ -113,7 +113,7 @@ def flip(x: ValueLike, dim: int | Sequence[int] | None = None) -> Value:
 
 def _choose(is_first: Value, first: Value, second: Value) -> Value:
     """A `where` in which each lane has the overhang of its own side alone."""
-    if not (first.ragged | second.ragged):
+    if not (first.partial_sizes | second.partial_sizes):
         return build.where(is_first, first, second)
     lanes = build.where(is_first, operators.fill(first, first), operators.fill(second, second))
     is_data = build.where(is_first, operators.is_data(first), operators.is_data(second))

@@ -33,7 +33,7 @@ def argsort(x: ValueLike, dim: int | None = None, descending: bool = False) -> V
     value, axis = _operand(x, dim)
     size = value.sizes[axis]
     lanes = shapes.positions(value.sizes, axis, shapes.index_dtype(size))
-    if value.ragged:
+    if value.partial_sizes:
         lanes = where(operators.is_data(value), lanes, lanes + from_size(size))
     if value.dtype.is_float:
         value = where(value == 0, 0, value)  # -0.0 ties with 0.0.
@@ -66,7 +66,7 @@ def _keys(value: Value, descending: bool) -> Value:
         bits = keys.to(f"int{keys.dtype.bits}", bitcast=True)
         keys = where(isnan(keys), integer_range(bits.dtype)[1] - 1, _mirror(bits))
     keys = ~keys if descending else keys
-    return operators.fill(keys, integer_range(keys.dtype)[1]) if keys.ragged else keys
+    return operators.fill(keys, integer_range(keys.dtype)[1]) if keys.partial_sizes else keys
 
 
 def _from_keys(keys: Value, dtype: DType) -> Value:
@@ -80,9 +80,9 @@ def _mirror(bits: Value) -> Value:
 
 def _cut(result: Value, source: Value, axis: int) -> Value:
     """Give `result` as many data lanes along `axis` as `source` has."""
-    if not source.ragged:
+    if not source.partial_sizes:
         return result
-    if source.sizes[axis] not in source.ragged:
+    if source.sizes[axis] not in source.partial_sizes:
         return operators.with_overhang_of(result, source)
     count = count_data(source, axis, keep_dims=True)
     return operators.mask(result, shapes.positions(source.sizes, axis) < count)

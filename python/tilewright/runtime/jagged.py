@@ -26,8 +26,8 @@ class Jagged:
     """Row `i` is `values[offsets[i]:offsets[i + 1]]`. Nothing is copied.
 
     With `lengths`, it is `values[offsets[i]:offsets[i] + lengths[i]]`, and rows may have gaps
-    between them. `dim` is the ragged axis, counting the batch as axis 0. Values that are themselves
-    a `Jagged` nest one ragged axis in another. `Jagged(nested)` takes a PyTorch nested tensor.
+    between them. `dim` is the jagged axis, counting the batch as axis 0. Values that are themselves
+    a `Jagged` nest one jagged axis in another. `Jagged(nested)` takes a PyTorch nested tensor.
     """
 
     __slots__ = ("_dim", "_lengths", "_offsets", "_values")
@@ -60,7 +60,7 @@ class Jagged:
 
     @property
     def shape(self) -> tuple[int | None, ...]:
-        """With `None` for each ragged axis."""
+        """With `None` for each jagged axis."""
         sizes = tuple(self._values.shape)
         return (len(self), *sizes[: self._dim - 1], None, *sizes[self._dim :])
 
@@ -144,7 +144,7 @@ class Jagged:
             raise Error(f"the values must be an array with an axis, not {_described(values)}")
         most = 1 if isinstance(values, Jagged) else len(values.shape)
         if isinstance(dim, bool) or not isinstance(dim, numbers.Integral) or not 1 <= dim <= most:
-            raise Error(f"the ragged axis must be from 1 to {most}, not {dim!r}")
+            raise Error(f"the jagged axis must be from 1 to {most}, not {dim!r}")
         check_indices(self._offsets, "offsets")
         entries = self._offsets.shape[0]
         if self._lengths is not None:

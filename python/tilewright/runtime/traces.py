@@ -34,8 +34,8 @@ class Traces:
 
     def __init__(self, source: Source) -> None:
         self.source = source
-        self.ragged_results: dict[Hashable, Any] = {}
-        """`Binding.ragged_results`, by the form of a call."""
+        self.jagged_results: dict[Hashable, Any] = {}
+        """`Binding.jagged_results`, by the form of a call."""
         self._bindings: dict[Hashable, Binding] = {}
         self._traced: dict[Hashable, Traced] = {}
 

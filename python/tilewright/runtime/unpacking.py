@@ -18,7 +18,7 @@ from tilewright.runtime.jagged import Jagged
 from tilewright.runtime.passed import Passed
 
 _FORM = "#jagged"
-"""For each jagged array: its slot, its ragged axis, and the slots of its offsets and lengths."""
+"""For each jagged array: its slot, its jagged axis, and the slots of its offsets and lengths."""
 
 
 def is_jagged(value: object) -> bool:
@@ -39,7 +39,7 @@ def call(kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
             remedy = "call it from a torch.autograd.Function, which gets the values"
             raise Error("`kernel.backward` does not cover jagged arrays", remedy=remedy)
         returned = plain.to(kernel)
-        forms = _ragged_results(kernel._traces, plain)
+        forms = _jagged_results(kernel._traces, plain)
     if not any(forms):
         return returned
     results = list(returned) if isinstance(returned, tuple) else [returned]
@@ -64,7 +64,7 @@ def spread(passed: Passed) -> tuple[Passed, dict[int, Jagged]]:
     values, slots, form = list(passed.values), dict[int, int](), []
     for slot, array in jagged.items():
         if isinstance(array.values, Jagged):
-            message = "a kernel cannot take nested ragged axes"
+            message = "a kernel cannot take nested jagged axes"
             raise Error(message, remedy="pass `.values`, which has the inner rows")
         array._check_on_host()
         values[slot] = array.values
@@ -93,12 +93,12 @@ def gathered(bound: Passed) -> tuple[Sequence[Argument], dict[str, Argument]]:
     return bound.args, {name: a for name, a in bound.kwargs.items() if not name.startswith("#")}
 
 
-def _ragged_results(traces: Any, plain: Passed) -> Sequence[tuple[int, int] | None]:
+def _jagged_results(traces: Any, plain: Passed) -> Sequence[tuple[int, int] | None]:
     """A native launch has no binding. What is asked of it here follows from the ranks alone."""
     key = plain.keywords, plain.values[-1], *map(_rank, plain.values)
-    if (found := traces.ragged_results.get(key)) is None:
+    if (found := traces.jagged_results.get(key)) is None:
         binding, _ = traces.bind(plain.replaced([*map(_spec, plain.values)]))
-        found = traces.ragged_results[key] = binding.ragged_results
+        found = traces.jagged_results[key] = binding.jagged_results
     forms: Sequence[tuple[int, int] | None] = found
     return forms
 

@@ -1,4 +1,4 @@
-"""Arranged kernels on jagged arrays. A ragged size is the length of the program's own row."""
+"""Arranged kernels on jagged arrays. A jagged size is the length of the program's own row."""
 
 from collections.abc import Hashable, Mapping
 from functools import reduce
@@ -14,12 +14,12 @@ from tilewright.core.symbolic import Application, Size
 from tilewright.frontend import bodies
 from tilewright.frontend.arranged.calls import Call
 from tilewright.frontend.arranged.parameters import Input
-from tilewright.frontend.arranged.sizing import RAGGED
+from tilewright.frontend.arranged.sizing import JAGGED
 from tilewright.frontend.arranged.tensor import is_symbol
 
 
-class RaggedCall(Call):
-    """Along an axis of the grid that is ragged in some view, programs go on until all views end."""
+class JaggedCall(Call):
+    """Along an axis of the grid that is jagged in some view, programs go on until all views end."""
 
     def __init__(
         self, source: Any, values: Mapping[Input, Any], keywords: Mapping[str, Any]
@@ -29,7 +29,7 @@ class RaggedCall(Call):
         self.owners = {i: firsts.setdefault(value.rows, i) for i, value in self.jagged.items()}
         """The first input that has the very offsets of each."""
         dense = {
-            input: value.dense(symbolic.variable(f"{RAGGED}'{self.owners[input].name}'"))
+            input: value.dense(symbolic.variable(f"{JAGGED}'{self.owners[input].name}'"))
             for input, value in self.jagged.items()
         }
         super().__init__(source, {**values, **dense}, keywords)
@@ -42,7 +42,7 @@ class RaggedCall(Call):
         self._labels = {i: str(self._shape(i, sizes)[v.dim]) for i, v in self.jagged.items()}
         rows = {i: self._rows(i, sizes, inputs) for i in dict.fromkeys(self.owners.values())}
         wanted, batch = self._counts(), self._batch_axis()
-        dense = [[count for count in own if not self._is_ragged(count)] for own in wanted]
+        dense = [[count for count in own if not self._is_jagged(count)] for own in wanted]
         loops = [axis for axis, own in enumerate(wanted) if own != dense[axis]]
         counts = [own[0] if own else 1 for own in dense]
         counts = [symbolic.maximum(n, 1) if a in loops else n for a, n in enumerate(counts)]
@@ -111,13 +111,13 @@ class RaggedCall(Call):
                 jagged_axes.define_size(str(own), batch)
         return rows
 
-    def _is_ragged(self, size: Size) -> bool:
+    def _is_jagged(self, size: Size) -> bool:
         return not symbolic.variables(size).isdisjoint(self._labels.values())
 
     def _stride(self, count: Size) -> Size:
         """Of the tiles that `count` counts. Any other share of a row is right too, but slower."""
         atoms = (atom for atom in symbolic.atoms_in(count) if isinstance(atom, Application))
-        strides = [a.rhs for a in atoms if a.function == "div" and not self._is_ragged(a.rhs)]
+        strides = [a.rhs for a in atoms if a.function == "div" and not self._is_jagged(a.rhs)]
         stride: Size = symbolic.maximum(strides[0], 1) if strides else 1
         return stride
 
@@ -153,5 +153,5 @@ def _checked(input: Input, value: object) -> JaggedSpec:
         remedy = "pass tw.Jagged(values, offsets), or a nested tensor"
         raise Error(f"'{name}' has a jagged_dim, so it must be jagged", remedy=remedy)
     if value.dim != dim:
-        raise Error(f"the ragged axis of '{name}' must be axis {dim}, not {value.dim}")
+        raise Error(f"the jagged axis of '{name}' must be axis {dim}, not {value.dim}")
     return value

@@ -17,8 +17,8 @@ from tilewright.frontend.arranged.tensor import is_symbol
 Axes: TypeAlias = tuple[int | None, ...]
 """For each axis of a view's outermost level, the grid's axis, or `None` if its size is 1."""
 
-RAGGED = "the length of a row of "
-"""Starts the name of the variable that a ragged size is, where the others are numbers."""
+JAGGED = "the length of a row of "
+"""Starts the name of the variable that a jagged size is, where the others are numbers."""
 
 
 class Sizing:
@@ -142,7 +142,7 @@ class Sizing:
             pairs = dict(zip(*axes, strict=True))
         for axis, other in list(pairs.items()):
             first, second = view.layout.levels[0][axis], self.leader.layout.levels[0][other]
-            if _is_ragged(mine[axis]) or _is_ragged(theirs[other]):
+            if _is_jagged(mine[axis]) or _is_jagged(theirs[other]):
                 self._merge_alike(first, second)
                 continue  # The shorter view has overhang.
             are_alike = _renaming(first, second) is not None
@@ -194,8 +194,8 @@ class Sizing:
         return self._root(self._merged[name]) if name in self._merged else name
 
 
-def _is_ragged(size: Size) -> bool:
-    return any(name.startswith(RAGGED) for name in symbolic.variables(size))
+def _is_jagged(size: Size) -> bool:
+    return any(name.startswith(JAGGED) for name in symbolic.variables(size))
 
 
 def check_bounds(variable: Variable, value: Any) -> None:

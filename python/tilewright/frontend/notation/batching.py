@@ -53,7 +53,7 @@ class Batch:
         self._axes[value.handle] = frozenset(axes)
         self._given.add(value.handle)
         sizes = value.sizes[len(axes) :]
-        return replace(value, sizes=sizes, ragged=value.ragged & {1, *sizes})
+        return replace(value, sizes=sizes, partial_sizes=value.partial_sizes & {1, *sizes})
 
     def ops(self) -> list[ir.OpView]:
         ops = list(self.block.operations)

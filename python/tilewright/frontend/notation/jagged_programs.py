@@ -27,7 +27,7 @@ from tilewright.ir.declare import create
 from tilewright.ir.types import element_of, integer, shape_of, with_shape
 
 PLANNED_LENGTH = 1024
-"""Stands for a ragged size while a call is planned. No trace depends on it."""
+"""Stands for a jagged size while a call is planned. No trace depends on it."""
 
 
 class Cut(NamedTuple):
@@ -43,7 +43,7 @@ class Cut(NamedTuple):
 
 
 class Form(NamedTuple):
-    """What the trace of a ragged call depends on, besides its plan."""
+    """What the trace of a jagged call depends on, besides its plan."""
 
     batch: str
     cuts: tuple[tuple[str, Cut], ...]
@@ -68,7 +68,7 @@ def bind(source: DenseSource, args: Sequence[Argument], kwargs: Mapping[str, Arg
     names = {cut.axis for _, cut in form.cuts}
     for axis in (a for term in terms.values() for a in axes_of(term) if a.name in names):
         if axis.written in sizes or axis.written in source.parameters.constants:
-            raise expression.error(f"axis {axis.written} is ragged, so it has no one size", axis)
+            raise expression.error(f"axis {axis.written} is jagged, so it has no one size", axis)
 
     stand_ins = {a: _stand_in(a, terms[name], names) for name, a in passed.items() if a}
     plan = source.plan(
@@ -76,7 +76,7 @@ def bind(source: DenseSource, args: Sequence[Argument], kwargs: Mapping[str, Arg
         {name: stand_ins.get(argument, argument) for name, argument in kwargs.items()},
     )
     plan = _by_rows(expression, plan, form.batch, names)
-    traced = source.traced(plan, _ragged_program(source.program), form)
+    traced = source.traced(plan, _jagged_program(source.program), form)
 
     arguments = dict(plan.arguments) | {name: a for name, a in passed.items() if a}
     results: list[Any] = []
@@ -91,7 +91,7 @@ def bind(source: DenseSource, args: Sequence[Argument], kwargs: Mapping[str, Arg
             shape = tuple(size_of(node, sizes) for node in output.term[1:])
             arguments[output.name] = Argument(ArraySpec(shape, traced.dtypes[output.name]))
     binding = source.binding(replace(plan, arguments=arguments), traced)
-    return replace(binding, ragged_results=results)
+    return replace(binding, jagged_results=results)
 
 
 def _planned(value: ArraySpec | JaggedSpec) -> ArraySpec:
@@ -119,7 +119,7 @@ def _form(
     owners: dict[Any, str] = {}
     for name, spec in jagged.items():
         first, own = terms[name][0], terms[name][spec.dim]
-        for node, role in ((first, "batch"), (own, "ragged axis")):
+        for node, role in ((first, "batch"), (own, "jagged axis")):
             if _name(node) is None:
                 raise expression.error(f"the {role} of '{name}' must be one named axis", node)
         if _name(first) != _name(batch):
@@ -142,7 +142,7 @@ def _form(
                 )
                 raise expression.error(f"{message}, as it belongs to a jagged array", axis)
             if name in cuts and axis.name not in (batch.name, cuts[name].axis):
-                raise expression.error(f"'{name}' cannot have a second ragged axis", axis)
+                raise expression.error(f"'{name}' cannot have a second jagged axis", axis)
     return Form(batch.name, tuple(cuts.items()))
 
 
@@ -163,9 +163,9 @@ def _with_results(
             message = f"the result needs the batch of the jagged arrays {place}"
             raise expression.error(message, *terms[name])
         if len(found) > 1:
-            raise expression.error("a result can have only one ragged axis", *marked)
+            raise expression.error("a result can have only one jagged axis", *marked)
         if found and passed[name]:
-            message = f"'{name}' has a ragged axis, so it must be jagged"
+            message = f"'{name}' has a jagged axis, so it must be jagged"
             raise expression.error(message, *marked, remedy="pad it with jagged.to_padded")
         for dim, axis in found:
             cuts[name] = leaders[str(axis)]._replace(dim=dim, is_new=True)
@@ -173,7 +173,7 @@ def _with_results(
 
 
 def _by_rows(expression: Expression, plan: Plan, batch: str, names: set[str]) -> Plan:
-    """The batch and the ragged axes get their sizes from the offsets, and join no other axis."""
+    """The batch and the jagged axes get their sizes from the offsets, and join no other axis."""
     for axis in (axis for operand in plan.inputs for axis in axes_of(operand.term)):
         if axis.name in names and (found := dict(plan.sources).get(axis.name)) and found.static:
             raise left_out(expression, axis)
@@ -190,21 +190,21 @@ def _by_rows(expression: Expression, plan: Plan, batch: str, names: set[str]) ->
 
 
 @cache
-def _ragged_program(program: type[Program]) -> type[Program]:
-    return RaggedProgram if program is Program else type("Ragged", (RaggedProgram, program), {})
+def _jagged_program(program: type[Program]) -> type[Program]:
+    return JaggedProgram if program is Program else type("Jagged", (JaggedProgram, program), {})
 
 
-class RaggedProgram(Program):
+class JaggedProgram(Program):
     def __init__(
         self, expression: Expression, body: Any, place: Any, plan: Plan, form: Form
     ) -> None:
         super().__init__(expression, body, place, plan)
         self.batch, self.cuts = form.batch, dict(form.cuts)
-        self.ragged = {cut.axis for cut in self.cuts.values()}
+        self.jagged_axes = {cut.axis for cut in self.cuts.values()}
 
     def declare(self) -> None:
         self.rows: dict[str, Rows] = {}
-        for name in self.ragged:  # Until a program gives it a value.
+        for name in self.jagged_axes:  # Until a program gives it a value.
             jagged_axes.define_size(name, 0)
         for name, cut in self.cuts.items():
             if cut.owner == name:
@@ -247,7 +247,7 @@ class RaggedProgram(Program):
         if cut := self.cuts.get(operand.name):
             view = self._places[cut.owner].of(view, cut.dim - 1, self.sizes[cut.axis]).unsqueeze(0)
         else:
-            for axis in (axis for axis, name in enumerate(names) if name in self.ragged):
+            for axis in (axis for axis, name in enumerate(names) if name in self.jagged_axes):
                 view = jagged_axes.resized(view, axis, self.sizes[str(names[axis])])
         if self.batch not in names:
             return view
@@ -265,7 +265,7 @@ class RaggedProgram(Program):
         cut, labels = self.cuts.get(operand.name), []
         for node in operand.term[bool(cut) :]:
             size = size_of(node, self.sizes)
-            if _name(node) in self.ragged:
+            if _name(node) in self.jagged_axes:
                 labels.append(self.rows[cut.owner].total if cut else None)
             else:
                 labels.append(size if isinstance(node, Axis) or isinstance(size, int) else None)
@@ -274,28 +274,28 @@ class RaggedProgram(Program):
             self.rows[cut.owner].clear_gaps(array, cut.dim - 1)
 
     def _check_sizes(self, operand: Operand) -> None:
-        """Of the axes that are not ragged."""
+        """Of the axes that are not jagged."""
         if isinstance(array := self.arrays.get(operand.name), View):
             term = operand.term[operand.name in self.cuts :]
             for node, size in zip(term, array.shape, strict=True):
-                if _name(node) not in self.ragged:
+                if _name(node) not in self.jagged_axes:
                     wanted = size_of(node, self.sizes)
                     message = f"an axis of '{operand.name}' must have size {wanted}"
                     build.require(build.from_size(wanted) == size, message, at_launch=True)
 
     def _runs(self, round: Round, most: int) -> Sequence[Sequence[str]]:
-        """The host cannot size a grid by a ragged axis, so that is always an axis of tiles."""
+        """The host cannot size a grid by a jagged axis, so that is always an axis of tiles."""
         runs = list(super()._runs(replace(round, runs=round.runs[1:]), most))
-        for run in (run for run in round.runs if run[0] in self.ragged and run not in runs):
+        for run in (run for run in round.runs if run[0] in self.jagged_axes and run not in runs):
             if not runs:
-                message = "this body cannot run on a ragged axis that it does not see"
+                message = "this body cannot run on a jagged axis that it does not see"
                 remedy = "name that axis outside the ellipsis"
                 raise self.expression.error(message, self.axes[run[0]], remedy=remedy)
             runs[0] = run
         return runs
 
     def _label_run(self, run: Sequence[str]) -> Size:
-        return self.sizes[run[0]] if run[0] in self.ragged else super()._label_run(run)
+        return self.sizes[run[0]] if run[0] in self.jagged_axes else super()._label_run(run)
 
     def _count_from_row(self, op: tile.IotaOp) -> None:
         """Make `tl.index` of the batch give this program's row."""

@@ -77,7 +77,7 @@ class AxisOp(ScalarOp, name="axis", traits=[Writes], overhang="ignored"):
 
 
 class RaggedOp(ScalarOp, name="ragged", traits=[Writes], overhang="ignored"):
-    """Say that the whole axis `label` is as long as row `row` of `rows` ragged ones.
+    """Say that the whole axis `label` is as long as row `row` of `rows` jagged ones.
 
     Row `i` lies between `starts[i]`, or 0 for the first, and the next start, or `total`.
     `tile-tiling` sizes its tiles for the mean row. If the axis is parallel and `row` is a position

@@ -182,7 +182,7 @@ class SliceViewOp(ViewOp, name="slice"):
 
 
 class SegmentViewOp(ViewOp, name="segment"):
-    """Keep one row of a ragged axis: the lanes from `start` up to, but without, `stop`.
+    """Keep one row of a jagged axis: the lanes from `start` up to, but without, `stop`.
 
     Both are clamped to the axis, and a row that ends before it starts is empty. So no offsets,
     however wrong, lead outside the array.

@@ -1,4 +1,4 @@
-"""A grid over ragged rows as a grid over their tiles, which the host sizes without reading them.
+"""A grid over jagged rows as a grid over their tiles, which the host sizes without reading them.
 
 The tiles of row `r` get the programs from `starts[r] // tile + r` on, and those of row 0 from 0 on.
 That number rises with `r`, and by at least the row's count of tiles. So `total // tile + rows`

@@ -29,7 +29,7 @@ class Tiler:
     ) -> None:
         self.cutter, self.share = cutter, share
         self.turns = turns
-        """For each ragged axis that is spread over the grid, the tile that a program has found."""
+        """For each jagged axis that is spread over the grid, the tile that a program has found."""
         self.streamer = Streamer(cutter)
 
     def tile_block(self, block: ir.Block, positions: Mapping[str, Size]) -> None:

@@ -125,7 +125,7 @@ def _ranked(x: Value) -> Value:
     return x
 
 
-# Jagged arrays. Both ops take the offsets of nested ragged axes, outermost first.
+# Jagged arrays. Both ops take the offsets of nested jagged axes, outermost first.
 
 
 @rule(aten._jagged_to_padded_dense_forward)

@@ -1,4 +1,4 @@
-// The tiles of ragged rows take the rows' place in the grid, or else each program loops over its row.
+// The tiles of jagged rows take the rows' place in the grid, or each program loops over its row.
 
 // RUN: tile-opt %s --tile-tiling='tiles=n:64' | FileCheck %s --implicit-check-not='"tile.ragged"'
 

@@ -1,4 +1,4 @@
-"""Ragged axes in each of the three ways to write a kernel."""
+"""Jagged axes in each of the three ways to write a kernel."""
 
 import numpy as np
 import pytest
@@ -6,7 +6,7 @@ import pytest
 import tilewright as tw
 import tilewright.language as tl
 from support.assertions import on_a_fresh_gpu
-from support.ragged import assert_rows, call, random_jagged, rows_of, run, skewed, with_gaps
+from support.jagged_rows import assert_rows, call, random_jagged, rows_of, run, skewed, with_gaps
 from support.stages import stages
 from tilewright import ein
 
@@ -50,14 +50,14 @@ def test_an_empty_batch(backend):
     assert run(backend, add_coordinates, x, x).shape == (0, None, 4)
 
 
-def test_a_ragged_axis_in_brackets_is_streamed(backend, rng):
+def test_a_jagged_axis_in_brackets_is_streamed(backend, rng):
     x = with_gaps(rng, random_jagged(rng, skewed(rng, 7, 50), 5))
     sums = run(backend, row_sums.configure(n=8), x)
     np.testing.assert_allclose(sums, [row.sum(0) for row in rows_of(x)], atol=1e-5)
 
 
 @pytest.mark.parametrize("batch", [1, 40])
-def test_a_ragged_axis_out_of_brackets_is_spread_over_the_grid(backend, rng, batch):
+def test_a_jagged_axis_out_of_brackets_is_spread_over_the_grid(backend, rng, batch):
     packed = random_jagged(rng, skewed(rng, batch, 30, np.int32), 3)
     x, y = with_gaps(rng, packed), packed.with_values(packed.values * 2)
     result = run(backend, add_coordinates.configure(n=8), x, y)
@@ -161,7 +161,7 @@ def test_an_arrangement_that_pads(backend, rng, dim):
         assert (found == np.pad(row, gaps, constant_values=-1)).all()
 
 
-def test_an_arrangement_that_expands_to_a_ragged_size(backend, rng):
+def test_an_arrangement_that_expands_to_a_jagged_size(backend, rng):
     def arrangement(out, x):
         return tiles(out, x.expand((-1, out.shape[1], -1)))
 
