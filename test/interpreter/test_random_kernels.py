@@ -19,6 +19,14 @@ def test_a_random_kernel(backend, seed):
     case.check(backend)
 
 
+@pytest.mark.parametrize("seed", [4, 5, 7, 9, 13])
+def test_a_random_loop_of_dots_with_warp_specialisation(backend, seed):
+    case = random_case(seed, only_dots=True)
+    print(case)
+    case.check(backend)
+    assert "refused" not in case.kind
+
+
 @pytest.mark.parametrize("seed", range(15))
 def test_a_random_view_loads_what_numpy_says(backend, seed):
     choose = random.Random(seed)

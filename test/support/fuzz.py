@@ -1,6 +1,6 @@
 """Checks many random kernels, and shrinks one of each kind that fails.
 
-cd test && python -m support.fuzz FIRST LAST [--gpu] [--compile] [--jobs N] [--seconds S]
+cd test && python -m support.fuzz FIRST LAST [--dots] [--gpu] [--compile] [--jobs N] [--seconds S]
 """
 
 import argparse
@@ -16,6 +16,7 @@ from collections import Counter, defaultdict
 from support import workers
 from support.backends import Gpu, Interpreter
 from support.bodies import Body
+from support.dots import Dots
 from support.programs import Case
 from support.spellings import Spelling
 
@@ -23,8 +24,8 @@ PATIENCE = 60
 """Seconds for one program, after which it counts as a hang."""
 
 
-def random_case(seed):
-    return {5: Spelling, 6: Body}.get(seed % 7, Case).random(seed)
+def random_case(seed, only_dots=False):
+    return (Dots if only_dots else {5: Spelling, 6: Body}.get(seed % 7, Case)).random(seed)
 
 
 def failure(case, backend):
@@ -56,6 +57,7 @@ def parse_options():
     add = parser.add_argument
     add("first", type=int, help="the first seed")
     add("last", type=int, help="the last seed")
+    add("--dots", action="store_true", help="make only warp-specialised loops of dots")
     add("--gpu", action="store_true", help="run on the GPU")
     add("--tight", action="store_true", help="leave no margin after an array, for a sanitizer")
     add("--compile", action="store_true", help="also compile each to a cubin")
@@ -81,13 +83,14 @@ def main():
         return Interpreter(compiles=options.compile, reparses=seed % 10 == 0)
 
     def check(seed):
-        case = random_case(seed)
+        case = random_case(seed, options.dots)
         if isinstance(case, Case) and len(case.source) > options.longest:
             return None, None, ""
-        return case.kind, *failure(case, backend(seed))
+        symptom, report = failure(case, backend(seed))
+        return case.kind, symptom, report
 
     def shrunk(seed):
-        return "\n".join(map(str, shrink(random_case(seed), backend(seed))))
+        return "\n".join(map(str, shrink(random_case(seed, options.dots), backend(seed))))
 
     def results(function, seeds, patience, spoils):
         if options.jobs:
@@ -98,8 +101,9 @@ def main():
     seeds = range(options.first, options.last + 1)
     # A GPU's context is of no use after a bad access.
     for seed, result in results(check, seeds, PATIENCE, lambda result: options.gpu and result[1]):
-        is_lost = isinstance(result, workers.Lost)
-        kind, symptom, report = (random_case(seed).kind, str(result), "") if is_lost else result
+        if isinstance(result, workers.Lost):
+            result = random_case(seed, options.dots).kind, str(result), ""
+        kind, symptom, report = result
         kinds.update([kind] if kind else [])
         if symptom is not None:
             faults[symptom].append(seed)
@@ -110,7 +114,9 @@ def main():
     for _, report in results(shrunk, firsts, 5 * PATIENCE, lambda _: True):
         print(report, flush=True)
 
-    print(f"{kinds.total()} programs in {seconds:.0f} s: {dict(kinds)}")
+    print(f"{kinds.total()} programs in {seconds:.0f} s")
+    for kind, count in kinds.most_common():
+        print(f"{count:6} {kind}")
     print(f"{sum(map(len, faults.values()))} faults of {len(faults)} kinds")
     for symptom, failed in faults.items():
         print(f"{len(failed):6} {symptom}: seeds {sorted(failed)[:30]}")
