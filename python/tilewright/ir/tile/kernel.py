@@ -170,6 +170,7 @@ class Config(_Record):
     """Whether to copy the operands of dots to scratch arrays, where TMA could not read them."""
     warp_specialize: bool | None = None
     """Whether one warp makes the TMA loads for the others. Then `warps` counts only those."""
+    experiment: int | None = None
     realign: tuple[int, ...] = ()
     """The arguments that are copied although it could, because their rows straddle sectors."""
 

@@ -8,6 +8,7 @@ from tilewright.core.mlir import func, ir, scf
 from tilewright.core.targets import MAX_PROGRAMS
 from tilewright.ir import rewriting, tile
 from tilewright.ir.attributes import to_attribute
+from tilewright.ir.building import compare
 from tilewright.ir.constants import constant, constant_value
 from tilewright.ir.declare import create
 from tilewright.ir.types import integer
@@ -29,6 +30,7 @@ def linearize(kernel: func.FuncOp, grid: tile.GridOp, config: tile.Config) -> ti
         rewriting.walk(grid, tile.DotOp)
     )
     growing = _lengthening_axes(grid, positions)
+    is_paired = is_persistent and band == 1 and _is_uneven(grid, positions[-1:])
     can_flatten = is_persistent and _has_one_steady_loop(grid)
     with rewriting.before(grid):
         counts = [_op("maxsi", grid.operands[axis], 0) for axis in axes]
@@ -41,21 +43,24 @@ def linearize(kernel: func.FuncOp, grid: tile.GridOp, config: tile.Config) -> ti
             stride = create(tile.MultiprocessorsOp, [integer(64)]).result
         elif ranges.of(total).high > MAX_PROGRAMS:
             stride = _value(MAX_PROGRAMS)
-        linear = tile.GridOp.over([total if stride is None else _op("minsi", total, stride)])
+        shares = _op("divsi", _op("addi", total, 1), 2) if is_paired else total
+        linear = tile.GridOp.over([total if stride is None else _op("minsi", shares, stride)])
         block, number = linear.program, linear.program.arguments[0]
         if stride is not None:
             with ir.InsertionPoint(block):
-                loop = scf.ForOp(number, total, stride)
-            block, number = loop.body, loop.induction_variable
+                loop, number = (_in_pairs if is_paired else _singly)(number, total, stride)
+            block = loop.body
             if can_flatten:
                 loop.attributes["tt.flatten"] = to_attribute(None)
         with ir.InsertionPoint(block):
             zero, found = _value(0), _unravel(number, divisors, band, ranges.of(total).high)
             for position, value, count, last in zip(positions, found, counts, lasts, strict=True):
-                if position in growing:
-                    value = _op("subi", _op("subi", count, 1), value)
+                if is_paired and position == positions[-1]:
+                    value = _from_both_ends(value, count)
+                elif position in growing:
+                    value = _reversed(value, count)
                 position.replace_all_uses_with(
-                    _assume(value, last) if len(axes) > 1 or growing else value
+                    _assume(value, last) if len(axes) > 1 or growing or is_paired else value
                 )
             for position in grid.program.arguments:
                 position.replace_all_uses_with(zero)
@@ -64,6 +69,34 @@ def linearize(kernel: func.FuncOp, grid: tile.GridOp, config: tile.Config) -> ti
                 scf.YieldOp([])
     grid.erase()
     return linear
+
+
+def _singly(program: ir.Value, total: ir.Value, programs: ir.Value) -> tuple[scf.ForOp, ir.Value]:
+    """A loop over one program's tiles, and the number of each."""
+    loop = scf.ForOp(program, total, programs)
+    return loop, loop.induction_variable
+
+
+def _in_pairs(program: ir.Value, total: ir.Value, programs: ir.Value) -> tuple[scf.ForOp, ir.Value]:
+    """A long tile and its short neighbour take as long as any other pair."""
+    first, lap = _op("muli", program, 2), _op("muli", programs, 2)
+    rest = _op("minsi", _op("maxsi", _op("subi", _op("remsi", total, lap), first), 0), 2)
+    count = _op("addi", _op("muli", _op("divsi", total, lap), 2), rest)
+    loop = scf.ForOp(_value(0), count, _value(1))
+    with ir.InsertionPoint(loop.body):
+        laps, second = (_op(name, loop.induction_variable, 2) for name in ("divsi", "remsi"))
+        number = _op("addi", _op("muli", laps, lap), _op("addi", first, second))
+        return loop, _assume(number, Ranges().of(total).high)
+
+
+def _from_both_ends(position: ir.Value, count: ir.Value) -> ir.Value:
+    """The last, the first, the last but one, and so on."""
+    half, is_odd = _op("divsi", position, 2), compare("ne", _op("remsi", position, 2), _value(0))
+    return rewriting.emit("arith.select", half.type, is_odd, half, _reversed(half, count))
+
+
+def _reversed(position: ir.Value, count: ir.Value) -> ir.Value:
+    return _op("subi", _op("subi", count, 1), position)
 
 
 def _unravel(number: ir.Value, counts: list[ir.Value], band: int, most: int) -> list[ir.Value]:
@@ -98,6 +131,12 @@ def _lengthening_axes(grid: tile.GridOp, positions: list[ir.Value]) -> list[ir.V
     starts = [loop.lowerBound for loop in rewriting.walk(grid, scf.ForOp)][:1]
     moving = rewriting.sources_of(stops) - rewriting.sources_of(starts)
     return [position for position in positions if position in moving]
+
+
+def _is_uneven(grid: tile.GridOp, positions: list[ir.Value]) -> bool:
+    """Whether a loop's bounds depend on one of the positions."""
+    bounds = [bound for loop in rewriting.walk(grid, scf.ForOp) for bound in loop.operands[:2]]
+    return not rewriting.sources_of(bounds).isdisjoint(positions)
 
 
 def _is_dot_loop(grid: tile.GridOp) -> bool:

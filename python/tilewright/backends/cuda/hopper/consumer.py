@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from tilewright.backends.cuda.hopper.channels import Batch, shared
+from tilewright.backends.cuda.hopper.channels import Batch, View, shared
 from tilewright.backends.cuda.hopper.legality import refusal
 from tilewright.backends.cuda.hopper.plan import Plan
 from tilewright.backends.cuda.hopper.roles import Role, Values, arrive, buffer, index, plus, wait
@@ -143,10 +143,14 @@ class Consumer(Role):
                 arrive(lease.batch.channel.free, lease.count)
 
     def _buffer(self, use: Use) -> ir.Value:
-        batch, position, is_transposed = self.plan.channels.views[use]
-        self._take(lease := self.leases[batch])
-        rings = batch.channel.rings[position]
-        return buffer(rings[self.group % len(rings)], lease.count, is_transposed=is_transposed)
+        view = self.plan.channels.views[use]
+        return buffer(*self._slot_of(view), is_transposed=view.is_transposed)
+
+    def _slot_of(self, view: View) -> tuple[ir.Value, ir.Value]:
+        """Its ring and its count, once it has arrived."""
+        self._take(lease := self.leases[view.batch])
+        rings = view.batch.channel.rings[view.position]
+        return rings[self.group % len(rings)], lease.count
 
     def _compute(self, op: ir.OpView, loop: int | None) -> None:
         """One copy of `op`, in which `loop` runs along this group's rows."""
@@ -177,15 +181,22 @@ class Consumer(Role):
                 )
 
     def _store(self, op: tile.BulkStoreOp, use: Use) -> None:
-        box, rings = self.plan.stores[op], self.plan.staging[op]
-        ring, (value, axis) = rings[self.number % len(rings)], use
+        box, (value, axis) = self.plan.stores[op], use
         if is_transposed := _is_only_stored(value.owner):
             value, axis = value.owner.source, axis if axis is None else 1 - axis
         tile_ = self.get(value, axis)
-        create(pipe.DrainOp)
-        create(pipe.WriteOp, [], [buffer(ring, index(0), is_transposed=is_transposed), tile_])
+        if view := self.plan.borrowed.get(op):
+            self.settle()
+            slot = self._slot_of(view)
+        else:
+            create(pipe.DrainOp)
+            rings = self.plan.staging[op]
+            slot = rings[self.number % len(rings)], index(0)
+        create(pipe.WriteOp, [], [buffer(*slot, is_transposed=is_transposed), tile_])
         corner = self.corner(op, box, self.group)
-        create(pipe.StoreOp, [], [self.plan.descriptors[box], buffer(ring, index(0)), *corner])
+        create(pipe.StoreOp, [], [self.plan.descriptors[box], buffer(*slot), *corner])
+        if view:
+            create(pipe.DrainOp)  # The slot goes back to the producer.
 
 
 def awaited(values: Values, pending: int) -> Values:

@@ -1,6 +1,5 @@
 """A consumer whose loops keep the tensor cores busy."""
 
-import os
 from collections.abc import Hashable
 
 from tilewright.analysis.ranges import Ranges
@@ -133,7 +132,7 @@ class PipelinedConsumer(Consumer):
         count, end = len(loop.results), rewriting.terminator(loop.body)
         self.values[loop.induction_variable, None] = counter
         self.bind(loop.inner_iter_args, state[:count])
-        takes_turns = not is_first and self.plan.groups > 1 and int(os.environ.get("TW_TURNS", 0)) & 1
+        takes_turns = not is_first and self.plan.groups > 1 and self.plan.experiment & 1
         with self.leasing(loop.body):
             if takes_turns:
                 self._await_turn()
@@ -143,7 +142,7 @@ class PipelinedConsumer(Consumer):
             if takes_turns:
                 self._pass_turn()
             self.run(rotation.body)
-            if int(os.environ.get("TW_TURNS", 0)) & 2:
+            if self.plan.experiment & 2:
                 for lease in [lease for flight in self.flights for lease in flight.leases][-1:]:
                     wait(lease.batch.channel.full, lease.count)
             self.settle()

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from tilewright.backends.cuda.hopper.channels import (
     Box,
     Channels,
+    View,
     check_box,
     new_barriers,
     new_ring,
@@ -36,6 +37,7 @@ class Plan:
 
     def __init__(self, grid: tile.GridOp, groups: int, target: Target) -> None:
         self.grid, self.groups = grid, groups
+        self.experiment = tile.Config.of(grid.parent.opview).experiment or 0
         self.rows = Rows(grid)
         self.channels = Channels(grid, self.rows, groups)
         self._check_operands()
@@ -45,6 +47,8 @@ class Plan:
         self.stores = {op: self._box_of(op) for op in rewriting.walk(grid, tile.BulkStoreOp)}
         self.staging: dict[ir.OpView, list[ir.Value]] = {}
         """For each store, a buffer for each consumer that makes it."""
+        self.borrowed: dict[ir.OpView, View] = {}
+        """For a store with no room for buffers of its own, the loaded tile that it overwrites."""
         self.descriptors: dict[Box, ir.Value] = {}
         self.turns = Turns()
         self._choose_slots(target)
@@ -53,7 +57,7 @@ class Plan:
         """Make the rings and the barriers here, and the descriptors on the host."""
         for channel in self.channels.all.values():
             channel.allocate(self.groups)
-        for op, box in self.stores.items():
+        for op, box in self._staged().items():
             self.staging[op] = [new_ring(box.type(self.groups), 1) for _ in self._writers(box)]
         self.turns.barriers = new_barriers(self.consumers, 1)
         loaded = (box for channel in self.channels.all.values() for box in channel.boxes)
@@ -61,6 +65,21 @@ class Plan:
             for box in dict.fromkeys([*loaded, *self.stores.values()]):
                 self.descriptors[box] = descriptor = building.clone(box.descriptor.owner, {}).result
                 descriptor.set_type(tile.DescriptorType.get(box.type(self.groups)))
+
+    def _staged(self) -> dict[ir.OpView, Box]:
+        return {op: box for op, box in self.stores.items() if op not in self.borrowed}
+
+    def _borrow(self, store: tile.BulkStoreOp) -> None:
+        """Take over a group's own share of a tile that the program is done with, such as queries."""
+        ops = list(store.operation.block.operations)
+        earlier, wanted = set(ops[: ops.index(store)]), self.stores[store]
+        for batch in self.channels.batches[store.operation.block]:
+            for position, box in enumerate(batch.channel.boxes):
+                is_alike = box.axis == wanted.axis is not None and box.type(1) == wanted.type(1)
+                if is_alike and batch.users <= earlier and not batch.channel.is_streamed:
+                    batch.users |= {store}
+                    self.borrowed[store] = View(batch, position, is_transposed=False)
+                    return
 
     def _writers(self, box: Box) -> range:
         return range(self.consumers if self.tiles else box.copies(self.groups))
@@ -105,14 +124,17 @@ class Plan:
         channels, stages = list(self.channels.all.values()), get_attribute(self.grid, "stages")
         if stages < 2:
             raise refusal(self.grid, "it needs at least two stages")
-        staged = sum(box.bytes() for box in self.stores.values()) * (2 if self.tiles else 1)
 
         def needed() -> int:
+            staged = sum(box.bytes() for box in self._staged().values()) * (2 if self.tiles else 1)
             rings = sum(c.slots * box.bytes() for c in channels for box in c.boxes)
             return rings + staged + RESERVED_BYTES
 
         for channel in channels:
             channel.slots = stages if channel.is_streamed else 1
+        for store in self.stores:
+            if needed() > target.shared_memory:
+                self._borrow(store)
         if needed() > target.shared_memory:
             raise OutOfResources(
                 f"this kernel needs {needed()} bytes of shared memory, "
