@@ -95,13 +95,23 @@ def after(name, *texts):
 FAULTS = {
     "a slot that is never released": (
         [without("arrive1")],
-        r"wait0:1:1: deadlock: a wait of partition 0 .* slot 0 of barriers 0, whose phase 1 has "
-        r"0 of 3 .* partition 1 .* partition 2 \(wait2:1:1\) is stuck at slot 0 of barriers 1, "
-        "whose phase 0 has 1 of 2 arrivals",
+        (
+            "wait0:1:1: deadlock: a wait of partition 0 .* slot 0 of barriers 0, whose phase 1 "
+            r"has 0 of 3 .* partition 1 .* partition 2 \(wait2:1:1\) is stuck at slot 0 of "
+            "barriers 1, whose phase 0 has 1 of 2 arrivals"
+        ),
     ),
     "a producer that waits for the wrong parity": (
         [within("wait2", "%other", "%parity")],
         "wait0:1:1: deadlock: .* partition 1 .* partition 2",
+    ),
+    "a consumer that waits for the wrong phase": (
+        [within("wait1", "%parity", "%1")],
+        "wait1:1:1: slot 0 of barriers 0 can get a whole phase ahead|read1:1:1: .* of ring 1",
+    ),
+    "a producer that does not wait": (
+        [without("wait2")],
+        "load_top:1:1: a load of partition 2 overwrites slot 0 of ring 0",
     ),
     "a dot that does not wait": (
         [without("wait0")],
@@ -117,7 +127,7 @@ FAULTS = {
             ("    %tile =", '%aside = "pipe.init"() {count = 1} : () -> !barriers\n%tile ='),
             within("load_top", "%full", "%aside"),
         ],
-        "dot0:1:1: a dot of partition 0 reads slot 0 of ring 0(, but .* a load of partition 2| bef)",
+        "dot0:1:1: a dot .* reads slot 0 of ring 0(, but .* a load of partition 2| before)",
     ),
     "a read of a partition's own load": (
         [SPARE, after("drain0", LOAD, READ, WAIT)],
@@ -145,8 +155,10 @@ FAULTS = {
     ),
     "a barrier that runs ahead": (
         [SPARE, after("drain0", ARRIVE, ARRIVE), after("drain1", WAIT)],
-        "spare:1:1: slot 0 of barriers 2 can get a whole phase ahead of a wait of partition 1, "
-        r".* an arrival of partition 0 \(again:1:1\)",
+        (
+            "spare:1:1: slot 0 of barriers 2 can get a whole phase ahead of a wait of partition 1, "
+            r".* an arrival of partition 0 \(again:1:1\)"
+        ),
     ),
     "arrivals that race for a phase": (
         [SPARE, after("drain0", ARRIVE), after("drain1", ARRIVE)],

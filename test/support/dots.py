@@ -19,10 +19,10 @@ from tilewright.backends.interpreter import interleaving
 from tilewright.compiler.backend import NotApplicable, OutOfResources
 
 AXES = {
-    **{"a": "mn", "a2": "mn", "v": "ne", "v2": "ne", "w": "nf", "x": "mj", "y": "je"},
-    **{"q": "md", "q2": "md", "k": "nd", "k2": "nd", "table": "mn", "residual": "me"},
-    **{"per_m": "m", "per_n": "n", "per_e": "e", "last": "ef"},
-}
+    "a": "mn", "a2": "mn", "v": "ne", "v2": "ne", "w": "nf", "x": "mj", "y": "je",
+    "q": "md", "q2": "md", "k": "nd", "k2": "nd", "table": "mn", "residual": "me",
+    "per_m": "m", "per_n": "n", "per_e": "e", "last": "ef",
+}  # fmt: skip
 """Of each array that a body may use."""
 
 # The first choice of each list is the plainest, to which a failing case shrinks.

@@ -68,6 +68,15 @@ def parse_options():
     return parser.parse_args()
 
 
+def summarize(kinds, faults, seconds):
+    print(f"{kinds.total()} programs in {seconds:.0f} s")
+    for kind, count in kinds.most_common():
+        print(f"{count:6} {kind}")
+    print(f"{sum(map(len, faults.values()))} faults of {len(faults)} kinds")
+    for symptom, failed in faults.items():
+        print(f"{len(failed):6} {symptom}: seeds {sorted(failed)[:30]}")
+
+
 def main():
     options, start = parse_options(), time.monotonic()
     deadline = start + options.seconds
@@ -114,12 +123,7 @@ def main():
     for _, report in results(shrunk, firsts, 5 * PATIENCE, lambda _: True):
         print(report, flush=True)
 
-    print(f"{kinds.total()} programs in {seconds:.0f} s")
-    for kind, count in kinds.most_common():
-        print(f"{count:6} {kind}")
-    print(f"{sum(map(len, faults.values()))} faults of {len(faults)} kinds")
-    for symptom, failed in faults.items():
-        print(f"{len(failed):6} {symptom}: seeds {sorted(failed)[:30]}")
+    summarize(kinds, faults, seconds)
     raise SystemExit(bool(faults))
 
 
