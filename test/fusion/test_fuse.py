@@ -93,7 +93,7 @@ def test_attention_in_notation_is_one_kernel(backend, rng):
     np.testing.assert_allclose(result, expected, atol=1e-5)
 
 
-def test_long_causal_attention_is_one_loop_of_bulk_copies():
+def test_long_causal_attention_is_one_loop_of_tma_loads():
     fused, array = tw.fuse(attention), tw.spec((4, 8, 4096, 64), "float16")
     fused(array, array, array, causal=True, graph=True)
     (compiled,) = compile_kernels(*programs(fused))

@@ -267,7 +267,7 @@ def test_short_rows_share_a_program():
 
 
 @pytest.mark.parametrize("causal", [False, True])
-def test_attention_is_one_loop_of_bulk_copies(causal):
+def test_attention_is_one_loop_of_tma_loads(causal):
     q = tw.spec((4, 16, 4096, 64), tw.float16)
     compiled = attention.compile(q, q, q, scale=0.125, causal=causal)
     assert compiled.stages["tile-tiling"].count("scf.for") == 1

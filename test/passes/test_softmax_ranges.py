@@ -43,7 +43,7 @@ def test_log_sum_exp_of_a_dot(backend, rng):
 
 
 @pytest.mark.parametrize("scale", [-0.1, 0.0])
-def test_any_scale_keeps_bulk_copies(backend, rng, scale):
+def test_any_scale_keeps_tma(backend, rng, scale):
     q, k, v = (rng.standard_normal((n, 64)).astype(np.float16) for n in (64, 200, 200))
     kernel = attention.configure(m=64, n=64, splits=1, bulk_copies=True)
     expected = softmax(q.astype(np.float64) @ k.T * scale) @ v

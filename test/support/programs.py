@@ -49,7 +49,7 @@ class Case:
         )
         lengths, tiles = [0, 1, *range(2, 10), 8, 16, 16, 40], [1, 2, 3, 4, 8, 16, None]
         if not has_grid and choose.random() < 0.35:
-            # Large enough for bulk copies and repacking.
+            # Large enough for TMA and repacking.
             lengths, tiles = [16, 17, 24, 33, 40, 48], [16, 16, 32, None]
         sizes = {axis: choose.choice(lengths) for axis in WHOLE_AXES}
         sizes["B"] = choose.choice([2, 4, 8])

@@ -5,7 +5,7 @@ from tilewright.analysis.axes import is_launch_invariant
 from tilewright.analysis.symbols import Symbols
 from tilewright.core import symbolic
 from tilewright.core.mlir import func, ir
-from tilewright.core.targets import MAX_BULK_RANK
+from tilewright.core.targets import MAX_TMA_RANK
 from tilewright.ir import tile
 from tilewright.ir.constants import constant_value
 
@@ -21,7 +21,7 @@ def operand_view(op: tile.LoadOp, kernel: func.FuncOp, symbols: Symbols) -> ir.V
             return None
         view = view.owner.source
     layout = symbols.view(view)[1]
-    if not 2 <= len(layout.levels[0]) <= MAX_BULK_RANK:
+    if not 2 <= len(layout.levels[0]) <= MAX_TMA_RANK:
         return None
     bounds = layout.locate((_indices(view, symbols),))[1]
     # A copy would turn overhang into data.

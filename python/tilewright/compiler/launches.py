@@ -36,7 +36,7 @@ class Pointer:
 
 @dataclass(frozen=True)
 class Descriptor:
-    """An array for the bulk-copy engine. The tuples are in the box's order, innermost axis last."""
+    """An array for TMA. The tuples are in the box's order, innermost axis last."""
 
     argument: int
     order: tuple[int, ...]

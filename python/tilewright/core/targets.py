@@ -13,9 +13,9 @@ WARPS = (1, 2, 4, 8, 16, 32)
 DEFAULT_WARPS, DEFAULT_STAGES = 4, 3
 
 VECTOR_BYTES = 16
-"""The widest access, and the alignment that bulk copies need."""
+"""The widest access, and the alignment that TMA needs."""
 
-MAX_BULK_RANK = 5
+MAX_TMA_RANK = 5
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ class Target:
         return f"sm_{self.capability}"
 
     @property
-    def has_bulk_copies(self) -> bool:
+    def has_tma(self) -> bool:
         return self.capability >= 90
 
 

@@ -162,7 +162,7 @@ class Dot(Contraction):
             axes = axes_of(solution.terms[2])
             axes = [a for a in axes if own.count(a.name) == 1 and a.name not in other]
             long = [axis for axis in axes if solution.sizes[axis.name] >= MIN_DOT_ROWS]
-            return long[-1:] or axes  # A bulk copy cannot follow a flattening.
+            return long[-1:] or axes  # TMA cannot follow a flattening.
 
         rows, columns, depth = side(lhs, rhs), side(rhs, lhs), bracketed(solution.terms[0])
         sides = (size_of(Group(tuple(axes), (0, 0)), solution.sizes) for axes in (rows, columns))

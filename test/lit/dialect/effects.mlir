@@ -57,11 +57,11 @@ func.func @effects_stay(%x: !view, %t: !lanes, %ok: i1, %n: i64) {
   return
 }
 
-// CHECK-LABEL: func.func @bulk_copies
+// CHECK-LABEL: func.func @tma
 // CHECK-NEXT:    %[[BOX:.*]] = "tile.bulk_load"
 // CHECK-NEXT:    "tile.bulk_store"(%{{.*}}, %[[BOX]],
 // CHECK-NEXT:    "tile.bulk_store"(%{{.*}}, %[[BOX]],
-func.func @bulk_copies(%d: !tile.descriptor<!lanes>, %i: i32) {
+func.func @tma(%d: !tile.descriptor<!lanes>, %i: i32) {
   %a = "tile.bulk_load"(%d, %i) : (!tile.descriptor<!lanes>, i32) -> !lanes
   %b = "tile.bulk_load"(%d, %i) : (!tile.descriptor<!lanes>, i32) -> !lanes
   "tile.bulk_store"(%d, %a, %i) {operandSegmentSizes = array<i32: 1, 1, 1>} : (!tile.descriptor<!lanes>, !lanes, i32) -> ()

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.backends.interpreter.bulk import Described
 from tilewright.backends.interpreter.machine import Decoder, Evaluate, Frame, rule
 from tilewright.backends.interpreter.memory import Array, Memory
 from tilewright.backends.interpreter.overhang import lanes_of
+from tilewright.backends.interpreter.tma import Described
 from tilewright.backends.interpreter.tt import check_parameters, pointer_to
 from tilewright.compiler.launches import (
     GuardFailed,

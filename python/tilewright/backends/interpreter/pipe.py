@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilewright.backends.interpreter.bulk import Described
 from tilewright.backends.interpreter.machine import Decoder, Evaluate, Frame, rule
 from tilewright.backends.interpreter.ordering import Barrier, Slot
 from tilewright.backends.interpreter.overhang import lanes_of
 from tilewright.backends.interpreter.partitions import Partition, Work, run_partitions
 from tilewright.backends.interpreter.shapes import spread
+from tilewright.backends.interpreter.tma import Described
 from tilewright.core.errors import Error
 from tilewright.core.mlir import ir, scf
 from tilewright.ir import pipe

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.backends.interpreter import bulk, combine, control, elementwise, shapes
+from tilewright.backends.interpreter import combine, control, elementwise, shapes, tma
 from tilewright.backends.interpreter.machine import Decoder, Evaluate, Frame, rule
 from tilewright.backends.interpreter.memory import Access, AccessKind, Memory, atomic_function
 from tilewright.core.errors import Error
@@ -26,8 +26,8 @@ OFFSET_BITS = 52
 _SHARED_RULES = {
     "tt.assert": control.assertion,
     "tt.barrier": control.barrier,
-    "tt.descriptor_load": bulk.bulk_load,
-    "tt.descriptor_store": bulk.bulk_store,
+    "tt.descriptor_load": tma.bulk_load,
+    "tt.descriptor_store": tma.bulk_store,
     "tt.gather": shapes.gather,
 }
 _SHARED_VARIADIC_RULES = {

@@ -259,7 +259,7 @@ class Program(bodies.Conventions):
     def _runs(self, round: Round, most: int) -> Sequence[Sequence[str]]:
         """The hidden axes that belong to tiles."""
         if most == 1 and round.rows:
-            return ((round.rows,),)  # Not its whole run: a bulk copy cannot follow a flattening.
+            return ((round.rows,),)  # Not its whole run: TMA cannot follow a flattening.
         return round.runs[max(len(round.runs) - most, 0) :]
 
     def _declare_operand(self, operand: Operand, dtype: DType) -> None:

@@ -141,7 +141,7 @@ class PointerType(Tile.Type, name="pointer"):  # type: ignore[call-arg, name-def
 
 
 class DescriptorType(Tile.Type, name="descriptor"):  # type: ignore[call-arg, name-defined]
-    """An array as the bulk-copy engine (TMA) sees it, with the type of the box that it copies."""
+    """An array as TMA sees it, with the type of the box that it copies."""
 
     box: ir.TypeAttr
 

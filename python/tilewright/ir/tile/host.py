@@ -209,7 +209,7 @@ class AddressOp(ArrayOp, name="address"):
 
 
 class DescribeOp(ArrayOp, name="describe"):
-    """Describe an array to the bulk-copy engine. Axis `i` of the box is its axis `order[i]`.
+    """Describe an array to TMA. Axis `i` of the box is its axis `order[i]`.
 
     The last of them has unit stride, and the address and the other strides are multiples of
     16 bytes.

@@ -31,7 +31,7 @@ class PointerType(Triton.Type, name="ptr"):  # type: ignore[call-arg, name-defin
 
 
 class DescriptorType(Triton.Type, name="tensordesc"):  # type: ignore[call-arg, name-defined]
-    """A tensor map of the bulk-copy engine (TMA), with the type of the box that it copies."""
+    """A tensor map for TMA, with the type of the box that it copies."""
 
     box: ir.TypeAttr
 

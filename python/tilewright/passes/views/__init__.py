@@ -1,4 +1,4 @@
-"""`tile-lower-views`: views become pointers, offsets and masks, or bulk copies."""
+"""`tile-lower-views`: views become pointers, offsets and masks, or TMA loads and stores."""
 
 from tilewright.analysis.symbols import Access, Symbols
 from tilewright.core import symbolic
@@ -8,11 +8,11 @@ from tilewright.ir.types import integer, shape_of, with_element
 from tilewright.passes.base import Pass, expect_masked
 from tilewright.passes.emitter import Emitter, Memo
 from tilewright.passes.remarks import name_of, remark
-from tilewright.passes.views import bulk
+from tilewright.passes.views import tma
 
 
 class LowerViews(Pass, name="tile-lower-views"):
-    """Turn accesses to views into bulk copies (TMA) where that is legal, and pointers elsewhere.
+    """Turn accesses to views into TMA loads and stores where legal, and pointers elsewhere.
 
     Bounds that follow from the grid, the loops and `tile.facts` are not checked again.
     """
@@ -29,7 +29,7 @@ class LowerViews(Pass, name="tile-lower-views"):
         )
         ops = rewriting.walk(kernel, tile.AccessOp | tile.SizeOp)
         ops = [op for op in ops if isinstance(op.operands[0].type, tile.ViewType)]
-        obstacles = bulk.obstacles(kernel, Symbols(kernel), wanted)
+        obstacles = tma.obstacles(kernel, Symbols(kernel), wanted)
         # An op's hash changes with its operands, which lowering an earlier one may replace.
         wishes = [(op in obstacles, obstacles.get(op)) for op in ops]
         if not obstacles:
@@ -51,9 +51,9 @@ def _lower_to_tma(op: tile.AccessOp, access: Access, emit: Emitter, obstacle: st
     what = f"this {name_of(op)}"
     try:
         if obstacle:
-            raise bulk.Unfit(obstacle)
-        bulk.lower(op, access, emit)
-    except bulk.Unfit as reason:
+            raise tma.Unfit(obstacle)
+        tma.lower(op, access, emit)
+    except tma.Unfit as reason:
         remark(op, f"{what} does not use TMA: {reason}")
         return False
     remark(op, f"{what} uses TMA")

@@ -188,7 +188,7 @@ class HostProgram:
         array = op.operands[0]
         order, box = (syntax.braces(reversed(n)) for n in (get_attribute(op, "order"), layout.box))
         fields = syntax.braces([order, box, tensor_map_type(array.type.dtype), layout.swizzle])
-        encode = f"TRY(describe(&{name}, &{self._names[array]}, (bulk_copy){fields}));"
+        encode = f"TRY(describe(&{name}, &{self._names[array]}, (tma_box){fields}));"
         return [f"tensor_map {name};", encode]
 
     def _if(self, op: ir.OpView) -> Iterator[str]:

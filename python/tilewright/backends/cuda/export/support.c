@@ -236,9 +236,9 @@ HELPER int open_arena(arena *scratch, void *stream) {
 
 /* Launches. These give the driver's status. */
 
-typedef struct { int order[5]; uint32_t box[5]; int dtype, swizzle; } bulk_copy; /* Inner first. */
+typedef struct { int order[5]; uint32_t box[5]; int dtype, swizzle; } tma_box; /* Inner first. */
 
-HELPER int describe(tensor_map *map, const view *a, bulk_copy copy) {
+HELPER int describe(tensor_map *map, const view *a, tma_box copy) {
   static const uint32_t every_element[5] = {1, 1, 1, 1, 1};
   uint64_t shape[5] = {0}, strides[6] = {0};
   for (int axis = 0; axis < a->rank; ++axis) {

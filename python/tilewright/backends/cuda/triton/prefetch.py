@@ -1,4 +1,4 @@
-"""Starting a loop's bulk copies earlier than Triton does. The worker loads this file by its path.
+"""Starting a loop's TMA loads earlier than Triton does. The worker loads this file by its path.
 
 Triton refills a buffer at the end of a turn, when the next turn is about to wait for it. In a loop
 with several dots, as in attention, the buffer is free as soon as the turn has waited for its first

@@ -1,4 +1,4 @@
-"""Bulk copies, under the rules of the engine that does them (TMA)."""
+"""TMA loads and stores, under the hardware's rules."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -33,9 +33,11 @@ class Described:
         assert isinstance(self.array, Memory)
         corner, box = [int(at) for at in corner], self.descriptor.box
         if corner[-1] * self.array.dtype.itemsize % ALIGNMENT:
-            raise Error(f"a bulk copy at {corner} does not start on a {ALIGNMENT}-byte boundary")
+            raise Error(
+                f"a TMA load or store at {corner} does not start on a {ALIGNMENT}-byte boundary"
+            )
         if kind != "read" and min(corner) < 0:
-            raise Error(f"a bulk store cannot start at {corner}, before its array")
+            raise Error(f"a TMA store cannot start at {corner}, before its array")
         places = [at + lane for at, lane in zip(corner, np.indices(box, sparse=True), strict=True)]
         sizes, strides = self.descriptor.sizes, self.descriptor.strides
         outside = union((at < 0) | (at >= size) for at, size in zip(places, sizes, strict=True))
@@ -75,7 +77,7 @@ def _describe(op: ir.OpView, decoder: Decoder) -> Evaluate:
             sizes = tuple(max(size, 1) for size in sizes)
         descriptor = Descriptor(array.index, order, array.dtype, sizes, strides, box)
         if reason := next(_broken_rules(array, descriptor), None):
-            raise Error(f"{array.name} cannot be copied in bulk: {reason}")
+            raise Error(f"{array.name} is unfit for TMA: {reason}")
         return Described(array, descriptor)
 
     return evaluate

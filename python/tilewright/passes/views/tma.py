@@ -1,4 +1,4 @@
-"""Accesses that the bulk-copy engine (TMA) can make.
+"""Accesses that TMA can make.
 
 It copies a box whose edges follow the array's axes, and knows only the array's own bounds.
 """
@@ -13,7 +13,7 @@ from tilewright.core.geometry import Bound
 from tilewright.core.limits import SMALL_INDEX
 from tilewright.core.mlir import func, ir, scf
 from tilewright.core.symbolic import Size
-from tilewright.core.targets import MAX_BULK_RANK, VECTOR_BYTES
+from tilewright.core.targets import MAX_TMA_RANK, VECTOR_BYTES
 from tilewright.ir import rewriting, tile
 from tilewright.ir.constants import constant_value
 from tilewright.ir.declare import create
@@ -34,7 +34,7 @@ def obstacles(
     target, found = tile.target_of(kernel), {}
     everywhere = _first_failed(
         (wanted is not False, "the config turns it off"),
-        (target.has_bulk_copies, f"{target.name} has none"),
+        (target.has_tma, f"{target.name} has none"),
         (tile.SMALL_INDICES in kernel.attributes, "the sizes need 64-bit indices"),
     )
     for grid in rewriting.walk(kernel, tile.GridOp):
@@ -67,7 +67,7 @@ def _require(*conditions: tuple[object, str]) -> None:
 
 
 def lower(op: tile.AccessOp, access: Access, emit: Emitter) -> None:
-    """Emit a bulk copy for `op`. Raises `Unfit` unless one can do exactly what it does."""
+    """Emit a TMA load or store for `op`. Raises `Unfit` unless one can do exactly what it does."""
     _require_plain(op, emit)
     walked = _walked_axes(access, emit)
     order = _box_order(access, walked, emit.shape)
@@ -132,7 +132,7 @@ def _box_order(access: Access, walked: dict[int, int], shape: tuple[int, ...]) -
     steps = (facts.stride_multiples[axis] * itemsize for axis in outer)
     is_aligned = all(bytes % VECTOR_BYTES == 0 for bytes in (facts.alignment, *steps))
     _require(
-        (len(order) <= MAX_BULK_RANK, f"the array has more than {MAX_BULK_RANK} axes"),
+        (len(order) <= MAX_TMA_RANK, f"the array has more than {MAX_TMA_RANK} axes"),
         (facts.strides[inner] == 1, "the tile walks no axis whose stride is 1"),
         (is_aligned, f"the array's address or a stride is no multiple of {VECTOR_BYTES} bytes"),
         (

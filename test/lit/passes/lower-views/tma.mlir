@@ -62,7 +62,7 @@ func.func @a_fill_and_a_mask(%x: !matrix {tile.facts = #rows}, %out: !matrix {ti
   return
 }
 
-// Bulk copies are asynchronous, so they would not keep their order.
+// TMA loads and stores are asynchronous, so they would not keep their order.
 // CHECK-LABEL: func.func @in_place
 func.func @in_place(%x: !matrix {tile.facts = #rows}) attributes {tile.masked, tile.small_indices} {
   "tile.grid"() ({
