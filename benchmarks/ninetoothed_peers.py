@@ -132,17 +132,17 @@ def arrange_attention(tiles, q, k, v, out):
 
 def attend(q, k, v, scale, out):
     queries = (q * (scale * 1.4426950408889634)).to(q.dtype)
-    peak = ntl.full((q.shape[0],), float("-inf"), dtype=ntl.float32)
+    running_max = ntl.full((q.shape[0],), float("-inf"), dtype=ntl.float32)
     total = ntl.zeros((q.shape[0],), dtype=ntl.float32)
     weighted = ntl.zeros((q.shape[0], q.shape[1]), dtype=ntl.float32)
     for j in range(k.shape[0]):
         scores = ntl.dot(queries, ntl.trans(k[j]))
-        new_peak = ntl.maximum(peak, ntl.max(scores, 1))
-        weights = ntl.exp2(scores - new_peak[:, None])
-        decay = ntl.exp2(peak - new_peak)
+        new_max = ntl.maximum(running_max, ntl.max(scores, 1))
+        weights = ntl.exp2(scores - new_max[:, None])
+        decay = ntl.exp2(running_max - new_max)
         weighted = weighted * decay[:, None] + ntl.dot(weights.to(v[j].dtype), v[j])
         total = total * decay + ntl.sum(weights, 1)
-        peak = new_peak
+        running_max = new_max
     out = weighted / total[:, None]
 
 

@@ -28,7 +28,7 @@ def arrangement(q, k, v, scale, out, causal):
 
 def application(q, k, v, scale, out, causal):
     queries, rows = q, q.offsets(2)
-    peak = tl.full((BLOCK_M,), -math.inf, tl.float32)
+    running_max = tl.full((BLOCK_M,), -math.inf, tl.float32)
     total = tl.zeros((BLOCK_M,), tl.float32)
     acc = tl.zeros(out.shape, tl.float32)
 
@@ -40,10 +40,10 @@ def application(q, k, v, scale, out, causal):
         scores = tl.dot(queries, tl.trans(k[j])) * (scale * math.log2(math.e))
         if causal:
             scores = tl.where(rows[:, None] >= k[j].offsets(2)[None, :], scores, -math.inf)
-        new_peak = tl.maximum(peak, tl.max(scores, axis=1))
-        weights, decay = tl.exp2(scores - new_peak[:, None]), tl.exp2(peak - new_peak)
+        new_max = tl.maximum(running_max, tl.max(scores, axis=1))
+        weights, decay = tl.exp2(scores - new_max[:, None]), tl.exp2(running_max - new_max)
         acc = tl.dot(weights.to(v[j].dtype), v[j], acc * decay[:, None])
-        peak, total = new_peak, total * decay + tl.sum(weights, axis=1)
+        running_max, total = new_max, total * decay + tl.sum(weights, axis=1)
 
     out = acc / total[:, None]
 

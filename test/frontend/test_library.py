@@ -119,13 +119,15 @@ def exp_in(x, dtype):
 def test_online_softmax(backend, rng):
     def application(input, output):
         dtype = output.dtype.dtype
-        peak, total = ntl.cast(float("-inf"), dtype), ntl.cast(0, dtype)
+        running_max, total = ntl.cast(float("-inf"), dtype), ntl.cast(0, dtype)
         for i in range(input.shape[0]):
-            higher = ntl.maximum(peak, ntl.max(input[i]))
-            total = total * exp_in(peak - higher, dtype) + ntl.sum(exp_in(input[i] - higher, dtype))
-            peak = higher
+            higher = ntl.maximum(running_max, ntl.max(input[i]))
+            total = total * exp_in(running_max - higher, dtype) + ntl.sum(
+                exp_in(input[i] - higher, dtype)
+            )
+            running_max = higher
         for i in range(input.shape[0]):
-            output[i] = exp_in(input[i] - peak, dtype) / total
+            output[i] = exp_in(input[i] - running_max, dtype) / total
 
     tensors = Tensor(3, other=float("-inf"), shape_options={"constexpr": True}), Tensor(3)
     kernel = ninetoothed.make(functools.partial(along, dim=1, block_size=16), application, tensors)

@@ -44,8 +44,8 @@ def count_loops(kernel, *arguments):
 
 
 def log_sum_exp(x):
-    peak = tl.max(x, 1)
-    return peak + tl.log(tl.sum(tl.exp(x - peak[:, None]), 1))
+    row_max = tl.max(x, 1)
+    return row_max + tl.log(tl.sum(tl.exp(x - row_max[:, None]), 1))
 
 
 def test_independent_reductions_share_a_loop(backend, rng):

@@ -197,8 +197,8 @@ def test_a_fused_function_keeps_the_passes_of_a_kernel():
 def test_lowered_ir_runs_on_the_cpu(rng, options):
     @tw.kernel("m [n] -> m")
     def log_sum_exp(x, *, scale):
-        peak = tl.max(x * scale, axis=-1)
-        return peak + tl.log(tl.sum(tl.exp(x * scale - peak[:, None]), axis=-1))
+        row_max = tl.max(x * scale, axis=-1)
+        return row_max + tl.log(tl.sum(tl.exp(x * scale - row_max[:, None]), axis=-1))
 
     kernel, x = log_sum_exp.configure(interpret="lowered", **options), rng.random((201, 7), "f").T
     for scale in (0.5, -2.0):

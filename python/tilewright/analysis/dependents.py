@@ -59,7 +59,7 @@ class Weighted:
     """How far down the extremum's line that is."""
     slope: int | None
     """1 if the exponential is known to be largest at the extremum."""
-    peaks_at_one: bool
+    is_one_at_maximum: bool
     """Whether the extremum itself is all that shifts it."""
 
     @property
@@ -177,18 +177,18 @@ class Rules:
         exponential, base = power
         shared = extremum_line(self.facts, extremum)[:meets]
         offsets = [link for link in exponent if link.is_offset]
-        peaks_at_one = len(offsets) == 1 and _is_gap(offsets[0], extremum)
+        is_one_at_maximum = len(offsets) == 1 and _is_gap(offsets[0], extremum)
         late = [link for link in product if self._is_late(link.other, extremum)]
         # Where the pass has larger weights than the kernel's own, a factor might overflow them.
-        may_overflow = (late or not peaks_at_one) and _narrowest(product) == 16
+        may_overflow = (late or not is_one_at_maximum) and _narrowest(product) == 16
         steady = (x for x in product if x not in late and self._is_steady(x))
         late += [link for link in steady if link.is_mask or may_overflow]
         slope = self._slope(exponent, shared, extremum, base)
-        if slope != 1 and not (peaks_at_one and slope is None):
+        if slope != 1 and not (is_one_at_maximum and slope is None):
             raise Opaque(exponential.op, "it is not known to be largest at the maximum")
         weighted = Weighted(
             reduction, extremum, product, late, exponential, base, exponent, meets, slope,
-            peaks_at_one,
+            is_one_at_maximum,
         )  # fmt: skip
         self._check(weighted, shared)
         self._check_range(weighted, shared)
@@ -220,7 +220,7 @@ class Rules:
     def _check_range(self, found: Weighted, shared: Sequence[Link]) -> None:
         """The pass weighs the extremum 1. What it rounds to 0 the kernel must not have kept."""
         is_coarse = _narrowest(found.product) == 8
-        if is_coarse and (found.late or not found.peaks_at_one):
+        if is_coarse and (found.late or not found.is_one_at_maximum):
             for link in found.product:
                 if link not in found.late and self._is_steady(link):
                     raise Opaque(link.op, "it scales normalised weights into 8 bits")

@@ -209,33 +209,33 @@ def _softmax(spec: JaggedSpec) -> None:
     x, wide = declare("x", spec), _types(dtype, "sum")[0]
     out, pieces = build.array("out", x.values.sizes, dtype), _Pieces(x, spec.dim - 1)
     x.rows.clear_gaps(out, spec.dim - 1)
-    peaks, sums = pieces.partials("peaks", wide), pieces.partials("sums", wide)
+    maxima, sums = pieces.partials("peaks", wide), pieces.partials("sums", wide)
 
-    def finish(piece: _Piece, peak: Value, total: Value) -> None:
+    def finish(piece: _Piece, maximum: Value, total: Value) -> None:
         logits = pieces.view(x.values, piece).load().to(wide)
-        pieces.view(out, piece).store(tl.exp(logits - peak) * (1 / total))
+        pieces.view(out, piece).store(tl.exp(logits - maximum) * (1 / total))
 
     def is_cut(piece: _Piece) -> Value:
         return build.as_value(build.from_size(piece.whole.length)) > build.from_size(pieces.size)
 
     with pieces.each() as piece:
         logits = pieces.view(x.values, piece).load().to(wide)
-        peak = tl.max(logits, 0)
-        total = tl.sum(tl.exp(logits - peak), 0)
+        maximum = tl.max(logits, 0)
+        total = tl.sum(tl.exp(logits - maximum), 0)
 
         def keep() -> None:
-            peaks[piece.program], sums[piece.program] = peak, total
+            maxima[piece.program], sums[piece.program] = maximum, total
 
-        build.branch(is_cut(piece), keep, lambda: finish(piece, peak, total))
+        build.branch(is_cut(piece), keep, lambda: finish(piece, maximum, total))
 
     with pieces.each() as piece:
 
         def join() -> None:
-            peak = pieces.fold("max", piece.row, piece.whole, lambda own: own, peaks)
+            maximum = pieces.fold("max", piece.row, piece.whole, lambda own: own, maxima)
 
             def rescaled(own: Value, total: Value) -> Value:
-                return tl.where(own == -float("inf"), 0, total * tl.exp(own - peak))
+                return tl.where(own == -float("inf"), 0, total * tl.exp(own - maximum))
 
-            finish(piece, peak, pieces.fold("+", piece.row, piece.whole, rescaled, peaks, sums))
+            finish(piece, maximum, pieces.fold("+", piece.row, piece.whole, rescaled, maxima, sums))
 
         build.branch(is_cut(piece), join, lambda: None)

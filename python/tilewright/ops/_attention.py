@@ -54,13 +54,13 @@ def _attention(
     scores = _masked(tl.dot(q, tl.trans(k)) * scale, mask)
     if causal:
         scores = tl.where(m >= n, scores, -math.inf)
-    peak = tl.max(scores, 1)
-    weights = tl.exp(scores - peak[:, None])
+    row_max = tl.max(scores, 1)
+    weights = tl.exp(scores - row_max[:, None])
     total = tl.sum(weights, 1)
     out = tl.dot(_dropped(weights / total[:, None], seed, m, n, p).to(v.dtype), v)
     # A query whose every score is -inf gives zeros, and gets no gradient.
-    out = tl.where(peak[:, None] == -math.inf, 0, out)
-    normalizer = tl.where(peak == -math.inf, math.inf, peak + tl.log(total))
+    out = tl.where(row_max[:, None] == -math.inf, 0, out)
+    normalizer = tl.where(row_max == -math.inf, math.inf, row_max + tl.log(total))
     return out.to(q.dtype), normalizer.to(scores.dtype)
 
 
@@ -135,7 +135,7 @@ def _renormalized(
 ) -> Tile:
     """`grad` over the sum of each query's weights, as the backward pass gets them.
 
-    That is not 1 if a mask of -1e9 covers every key, as the log-sum-exp then rounds to the peak.
+    That is not 1 if a mask of -1e9 covers every key, as the log-sum-exp then rounds to the maximum.
     """
     weights = tl.exp(tl.dot(q, tl.trans(k)) * scale + mask - normalizer[:, None])
     if causal:

@@ -112,7 +112,10 @@ def _allow_reciprocals(kernel: func.FuncOp, passes: Passes) -> None:
     totals = {
         found.reduction.op.result
         for found in passes.dependents
-        if isinstance(found, Weighted) and found.peaks_at_one and found.slope and not found.product
+        if isinstance(found, Weighted)
+        and found.is_one_at_maximum
+        and found.slope
+        and not found.product
     }
     for op in rewriting.walk(kernel, arith.DivFOp) if totals else ():
         if unmoved(op.rhs) in totals:

@@ -53,20 +53,20 @@ class Weights:
     """It builds the rate where it is made, and serves the step, the merge and what follows."""
 
     def __init__(
-        self, slope: Slope, rows: Rows, peak: ir.Value, *, is_positive: bool, is_fused: bool
+        self, slope: Slope, rows: Rows, maximum: ir.Value, *, is_positive: bool, is_fused: bool
     ) -> None:
         self._rows, self._is_positive, self.is_fused = rows, is_positive, is_fused
         self.is_approximate = True
         """Whether all that use them hide the error of a fast exponential."""
-        is_natural = not (is_fused or slope.factors) and _rounded(slope.number, peak.type) == 1
+        is_natural = not (is_fused or slope.factors) and _rounded(slope.number, maximum.type) == 1
         self._function = "math.exp" if is_natural else "math.exp2"
-        number = 1 if is_natural else _rounded(slope.number * math.log2(math.e), peak.type)
+        number = 1 if is_natural else _rounded(slope.number * math.log2(math.e), maximum.type)
         self._rate = None
         if is_fused or slope.factors or number != 1:
-            self._rate = filled(element_of(peak.type), number)
+            self._rate = filled(element_of(maximum.type), number)
             for link in slope.factors:
                 factor = unmoved(link.other)
-                factor = cast(rows.of(link.other) if shape_of(factor.type) else factor, peak)
+                factor = cast(rows.of(link.other) if shape_of(factor.type) else factor, maximum)
                 like = factor if shape_of(factor.type) else self._rate
                 self._rate = apply(link.op.name, *(_to(v, like) for v in (self._rate, factor)))
 
@@ -85,17 +85,17 @@ class Weights:
         offset = apply("arith.negf", apply("arith.mulf", shift, rate))
         return self._exp(apply("math.fma", logits, spread(rate), spread(offset)))
 
-    def decay(self, peak: ir.Value, shift: ir.Value) -> ir.Value:
-        """What a sum that was taken under an earlier `peak` is worth under `shift`."""
+    def decay(self, maximum: ir.Value, shift: ir.Value) -> ir.Value:
+        """What a sum that was taken under an earlier `maximum` is worth under `shift`."""
         if self.is_fused:
-            shift = shift if shift.type == peak.type else self._rows.spread(shift, peak)
+            shift = shift if shift.type == maximum.type else self._rows.spread(shift, maximum)
             rate = self._rate_at(shift)
-            offsets = (apply("arith.mulf", value, rate) for value in (peak, shift))
+            offsets = (apply("arith.mulf", value, rate) for value in (maximum, shift))
             return self._exp(apply("arith.subf", *offsets))
         if self._is_positive:
-            return self.of(peak, shift)
-        has_begun = compare("une", peak, filled(peak, -math.inf))
-        return select(has_begun, self.of(peak, shift), filled(peak, 0))
+            return self.of(maximum, shift)
+        has_begun = compare("une", maximum, filled(maximum, -math.inf))
+        return select(has_begun, self.of(maximum, shift), filled(maximum, 0))
 
     def _rate_at(self, shift: ir.Value) -> ir.Value:
         """A huge shift gets a power of two, by which it multiplies exactly.

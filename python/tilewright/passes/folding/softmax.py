@@ -57,15 +57,15 @@ class Softmax:
             idle = ir.FloatAttr.get(ir.F64Type.get(), -math.inf)
             operands = [lowest, *totals], [logits, *self.inputs]
             fold = building.fold(self.label, *operands, self._step, self._merge, idle=idle)
-            peak, *totals = fold.results
+            maximum, *totals = fold.results
             bottom = self.line[-1].input if self.line else self.extremum.source
-            best = cast(self._signed(peak), bottom)
+            best = cast(self._signed(maximum), bottom)
             rewriting.replace(self.extremum, [self.rows.replay(self.line, best)])
             is_empty = compare("eq", size, filled(size, 0))
         for found, weights, total in zip(self.sums, self.weights, totals, strict=True):
             with rewriting.before(op := found.reduction.op):
                 self.rows = Rows(self.label)  # What it has made may stand further down.
-                factor = self._factor(found, weights, peak, best)
+                factor = self._factor(found, weights, maximum, best)
                 factor = select(broadcast(is_empty, factor), filled(factor, 0), factor)
                 factor = self.rows.carry([found.reduction], cast(factor, total))
                 result = apply("arith.mulf", total, factor)
@@ -89,16 +89,16 @@ class Softmax:
             logits = _masked(mask, mask.other, logits, -math.inf)
         return logits
 
-    def _choose_weights(self, peak: ir.Value) -> None:
+    def _choose_weights(self, maximum: ir.Value) -> None:
         made: dict[Hashable, Weights] = {}
         for found in self.sums:
             line = [*found.exponent, *self.line[found.meets :]]
             slope = Slope.of(math.log(found.base) * self.sign, line)
             is_positive = found.slope == 1
-            if (key := slope.key(peak.type)) not in made:
+            if (key := slope.key(maximum.type)) not in made:
                 is_fused = self.is_fused and is_positive
                 made[key] = Weights(
-                    slope, self.rows, peak, is_positive=is_positive, is_fused=is_fused
+                    slope, self.rows, maximum, is_positive=is_positive, is_fused=is_fused
                 )
             made[key].is_approximate &= _hides_error(found)
             self.weights.append(made[key])
@@ -118,10 +118,10 @@ class Softmax:
         (old, *totals), (logits, *others) = states, inputs
         given = dict(zip(self.inputs, others, strict=True))
         self.rows = Rows(self.label)
-        peak = apply("arith.maximumf", old, self.rows.reduce("maximumf", logits))
-        shift = _shift_for(peak)
+        maximum = apply("arith.maximumf", old, self.rows.reduce("maximumf", logits))
+        shift = _shift_for(maximum)
         made = {w: (w.of(logits, shift), w.decay(old, shift)) for w in dict.fromkeys(self.weights)}
-        nexts = [peak]
+        nexts = [maximum]
         for found, weights, total in zip(self.sums, self.weights, totals, strict=True):
             (value, decay), op = made[weights], found.reduction.op
             for link in reversed(self._in_step(found)):
@@ -142,11 +142,11 @@ class Softmax:
         return nexts
 
     def _merge(self, parts: Values) -> Values:
-        peaks, *totals = parts
-        peak = self.rows.reduce("maximumf", peaks)
-        merged = [peak]
+        maxima, *totals = parts
+        maximum = self.rows.reduce("maximumf", maxima)
+        merged = [maximum]
         for found, weights, total in zip(self.sums, self.weights, totals, strict=True):
-            decay = cast(weights.decay(peaks, _shift_for(peak)), total)
+            decay = cast(weights.decay(maxima, _shift_for(maximum)), total)
             decay = self._to_result(found, decay)
             merged.append(self.rows.reduce("addf", apply("arith.mulf", total, decay)))
         return merged
@@ -156,13 +156,13 @@ class Softmax:
         return self.rows.carry([found.reduction, *moves], row)
 
     def _factor(
-        self, found: Weighted, weights: Weights, peak: ir.Value, best: ir.Value
+        self, found: Weighted, weights: Weights, maximum: ir.Value, best: ir.Value
     ) -> ir.Value:
         """What the kernel's own spelling makes of the largest logit, whose weight here is 1."""
         line = [found.exponential, *found.exponent, *self.line[found.meets :]]
         factor = cast(self.rows.replay(line, best), self.element)
         if weights.is_fused:
-            shift = _shift_for(peak)
+            shift = _shift_for(maximum)
             moves = [link for link in found.exponent if is_move(link.op)]
             factor = apply("arith.divf", factor, self.rows.carry(moves, weights.of(shift, shift)))
         for link in reversed(found.product):
@@ -180,10 +180,10 @@ def _masked(mask: Link, condition: ir.Value, value: ir.Value, filler: float) -> 
     return select(condition, *(branches if mask.position == 1 else branches[::-1]))
 
 
-def _shift_for(peak: ir.Value) -> ir.Value:
-    """The peak, unless it is infinite. That way a leading tile of -inf gives no NaN."""
-    is_infinite = compare("oeq", apply("math.absf", peak), filled(peak, math.inf))
-    return select(is_infinite, filled(peak, 0), peak)
+def _shift_for(maximum: ir.Value) -> ir.Value:
+    """The running maximum, unless it is infinite. That way a leading tile of -inf gives no NaN."""
+    is_infinite = compare("oeq", apply("math.absf", maximum), filled(maximum, math.inf))
+    return select(is_infinite, filled(maximum, 0), maximum)
 
 
 def _hides_error(found: Weighted) -> bool:

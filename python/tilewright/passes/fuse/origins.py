@@ -26,7 +26,7 @@ class Origin:
     """The bytes that those read."""
     anchor: ir.OpView | None = None
     """The dot or reduction that nothing needs but through this value."""
-    peak: "Size | None" = None
+    max_length: "Size | None" = None
     """The length of the last maximum on the way here, if no dot came after it."""
 
     @property
@@ -87,22 +87,24 @@ def find_origins(arguments: Iterable[ir.Value], ops: Iterable[ir.OpView]) -> dic
 
 
 def _origin(op: ir.OpView, operands: dict[ir.Value, Origin]) -> Origin:
-    peak = next((origin.peak for origin in operands.values() if origin.peak), None)
+    max_length = next(
+        (origin.max_length for origin in operands.values() if origin.max_length), None
+    )
     match op:
         case tile.LoadOp():
             return Origin(0 if is_plain_load(op) else math.inf, _bytes(op.result))
         case tile.ReduceOp() if op.combiner.value == "maximumf":
-            peak = product(Reduction.ending_in(op).sizes)
+            max_length = product(Reduction.ending_in(op).sizes)
         case tile.DotOp() | tile.ScanOp():
-            peak = None
+            max_length = None
     if isinstance(op, tile.DotOp | tile.CombinerOp):
-        return Origin(math.inf, math.inf, op, peak)
+        return Origin(math.inf, math.inf, op, max_length)
     is_slow = rules(op).cost >= SLOW and _lanes(op.result) not in (0, 1)
     own = math.inf if is_slow else bool(operands) and not isinstance(op, tile.VIEWS)
     origin = Origin(
         own + sum(origin.ops for origin in operands.values()),
         sum(origin.traffic for origin in operands.values()),
-        peak=peak,
+        max_length=max_length,
     )
     # If a kernel has to end after its dot, it had better do so before the values widen again.
     for value, before in () if isinstance(op, WIDENINGS) else operands.items():

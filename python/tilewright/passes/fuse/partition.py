@@ -208,7 +208,7 @@ class Partition:
         lhs, rhs = Element(op.lhs, (*batch, rows, depth)), Element(op.rhs, (*batch, depth, columns))
         step = Step(result, (lhs, rhs, Element(op.accumulator, result.at)), depth)
         for operand, own, others in ((rhs, columns, sides[0]), (lhs, rows, sides[1])):
-            is_softmax = self.origins[operand.value].peak == volume(axes_of(depth))
+            is_softmax = self.origins[operand.value].max_length == volume(axes_of(depth))
             if is_softmax and not group.dots and at_most(volume(others), ONE_TILE):
                 group.rows, group.along = (*batch, own), depth
         group.dots.append(step)

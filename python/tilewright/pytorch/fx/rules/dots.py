@@ -59,10 +59,10 @@ def _attention(op: Any, _: Result, *args: Any, **options: Any) -> Value:
         scores = tl.where(
             shapes.positions(scores.sizes, 2) >= shapes.iota(columns), scores, -math.inf
         )
-    peak = tl.max(scores, -1, keep_dims=True)
-    weights = tl.exp(scores - peak)
+    row_max = tl.max(scores, -1, keep_dims=True)
+    weights = tl.exp(scores - row_max)
     weights = weights / tl.sum(weights, -1, keep_dims=True)
-    return tl.where(peak == -math.inf, 0, _dot(weights.to(v.dtype), for_each_head(v)))
+    return tl.where(row_max == -math.inf, 0, _dot(weights.to(v.dtype), for_each_head(v)))
 
 
 for _name in (
