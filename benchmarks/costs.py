@@ -84,13 +84,13 @@ def timed(function):
 
 def launch_times(with_compile):
     """Microseconds of the host's time. Batches are short, so that the GPU's queue never fills."""
-    import cost_peers
+    import cost_baselines
 
     launches = {
         "tilewright": ours("add"),
         "torch.add": lambda x, y, out: torch.add(x, y, out=out),
-        "Triton": cost_peers.triton_add(),
-        "NineToothed": cost_peers.add(),
+        "Triton": cost_baselines.triton_add(),
+        "NineToothed": cost_baselines.add(),
     }
     if with_compile:
         launches["torch.compile"] = torch.compile(lambda x, y, out: out.copy_(x + y))
@@ -113,7 +113,7 @@ def launch_times(with_compile):
 def first_call(name, measure, earlier):
     """`earlier` has the rows of this workload that have run."""
     if measure == "ninetoothed":
-        define = getattr(importlib.import_module("cost_peers"), name)
+        define = getattr(importlib.import_module("cost_baselines"), name)
     else:
         define = partial(ours, name)
         os.environ["TILEWRIGHT_TUNING"] = "quick" if measure == "warm" else measure

@@ -15,24 +15,24 @@ SQUARE = 4096, 4096
 
 
 def ninetoothed(name, *configs):
-    """Peers with fixed configs, because NineToothed's own search takes minutes for each row."""
+    """Baselines with fixed configs, because NineToothed's own search takes minutes for each row."""
 
     def call(config, *inputs):
-        import ninetoothed_peers
+        import ninetoothed_baselines
 
-        return getattr(ninetoothed_peers, name)(config, *inputs)
+        return getattr(ninetoothed_baselines, name)(config, *inputs)
 
     return {f"ninetoothed/{'-'.join(map(str, c))}": partial(call, c) for c in configs}
 
 
-def plain(name, target, sizes, inputs, function, more_peers=(), **options):
+def plain(name, target, sizes, inputs, function, more_baselines=(), **options):
     """A row whose `function` takes a library, ours or PyTorch's, and then the inputs."""
 
     def theirs(*arguments):
         return function(functional, *arguments)
 
-    peers = in_torch(theirs) | dict(more_peers)
-    return Row(name, target, sizes, inputs, partial(function, ops), theirs, peers, **options)
+    baselines = in_torch(theirs) | dict(more_baselines)
+    return Row(name, target, sizes, inputs, partial(function, ops), theirs, baselines, **options)
 
 
 def backward(row, name=None, operations=1.0):
@@ -41,7 +41,7 @@ def backward(row, name=None, operations=1.0):
         row,
         name=f"backward/{name or row.name}",
         target=None,
-        peers={k: f for k, f in row.peers.items() if not k.startswith("ninetoothed")},
+        baselines={k: f for k, f in row.baselines.items() if not k.startswith("ninetoothed")},
         operations=row.operations and (lambda *sizes: operations * row.operations(*sizes)),
         backward=True,
     )
@@ -55,9 +55,9 @@ def with_vectors(count):
     return lambda m, n: (random(m, n), *(random(n) for _ in range(count)))
 
 
-def softmax(name, target, sizes, more_peers=(), dtype=torch.float16):
+def softmax(name, target, sizes, more_baselines=(), dtype=torch.float16):
     inputs = alike(1, dtype)
-    return plain(name, target, sizes, inputs, lambda f, x: f.softmax(x, -1), more_peers)
+    return plain(name, target, sizes, inputs, lambda f, x: f.softmax(x, -1), more_baselines)
 
 
 def factors(*sizes, dtype=torch.float16):
@@ -69,11 +69,11 @@ def product_operations(*sizes):
     return 2 * math.prod(sizes)
 
 
-def matmul(name, target, sizes, more_peers=(), dtype=torch.float16):
-    """torch.compile is no peer of a bare product, for which it calls cuBLAS as eager does."""
+def matmul(name, target, sizes, more_baselines=(), dtype=torch.float16):
+    """torch.compile is no baseline of a bare product, for which it calls cuBLAS as eager does."""
     ours, theirs = (ops.mm, torch.mm) if len(sizes) == 3 else (ops.bmm, torch.bmm)
-    inputs, peers = partial(factors, dtype=dtype), {"eager": theirs, **dict(more_peers)}
-    return Row(name, target, sizes, inputs, ours, theirs, peers, product_operations)
+    inputs, baselines = partial(factors, dtype=dtype), {"eager": theirs, **dict(more_baselines)}
+    return Row(name, target, sizes, inputs, ours, theirs, baselines, product_operations)
 
 
 def layer(m, n, k):
@@ -102,7 +102,7 @@ def logits(rows, classes):
     return random(rows, classes, dtype=torch.bfloat16, scale=3), targets
 
 
-def attention(name, target, sizes, more_peers=(), causal=False, dtype=torch.float16):
+def attention(name, target, sizes, more_baselines=(), causal=False, dtype=torch.float16):
     """The sizes are the batch, the heads of queries and of keys, two lengths and a width."""
     options = {"is_causal": causal, "enable_gqa": sizes[1] != sizes[2]}
     reference = partial(functional.scaled_dot_product_attention, **options)
@@ -118,14 +118,14 @@ def attention(name, target, sizes, more_peers=(), causal=False, dtype=torch.floa
         with sdpa_kernel(backend):
             return reference(*arguments)
 
-    peers = {
+    baselines = {
         "eager/cudnn": partial(through, SDPBackend.CUDNN_ATTENTION),
         "eager/flash": partial(through, SDPBackend.FLASH_ATTENTION),
-        **dict(more_peers),
+        **dict(more_baselines),
     }
     ours = partial(ops.scaled_dot_product_attention, **options)
     return Row(
-        name, target, sizes, inputs, ours, reference, peers, operations, precision=torch.float32
+        name, target, sizes, inputs, ours, reference, baselines, operations, precision=torch.float32
     )
 
 

@@ -79,9 +79,11 @@ def segment_sums(values, offsets, _):
 
 
 def row(name, target, inputs, ours, theirs, reference=None, traffic=None):
-    peers, precision = in_torch(theirs), torch.float32
+    baselines, precision = in_torch(theirs), torch.float32
     options = {"traffic": traffic, "precision": precision}
-    return Row(f"jagged/{name}", target, SIZES, inputs, ours, reference or theirs, peers, **options)
+    return Row(
+        f"jagged/{name}", target, SIZES, inputs, ours, reference or theirs, baselines, **options
+    )
 
 
 def add(name, target, ours):
@@ -134,9 +136,9 @@ def attention(name, causal):
             (2 if causal else 4) * heads * width * int((lengths_of(batch, longest, 1) ** 2).sum())
         )
 
-    sizes, peers = (1024, 1024, 8, 64), {"eager/nested": nested}
+    sizes, baselines = (1024, 1024, 8, 64), {"eager/nested": nested}
     options = {"operations": operations, "precision": torch.float32}
-    return Row(f"jagged/{name}", None, sizes, inputs, ours, reference, peers, **options)
+    return Row(f"jagged/{name}", None, sizes, inputs, ours, reference, baselines, **options)
 
 
 ROWS = [

@@ -64,7 +64,7 @@ def _with_poisoned_outputs(name, call):
     if name == OURS:
         with _empty_means_nan():
             return _tuple(call())
-    # That mode would change a peer's algorithm. But the allocator hands freed memory out again.
+    # That mode would change a baseline's algorithm. But the allocator hands freed memory out again.
     for result in filter(_is_float, _tuple(call())):
         result.detach().fill_(torch.nan)
     result = None

@@ -4,11 +4,11 @@ import statistics
 
 OURS = "tilewright"
 _LONGEST_BAR = 5
-_COLUMNS = "row", "ours", "best peer", "ratio", "target", "floor", "other peers"
+_COLUMNS = "row", "ours", "best baseline", "ratio", "target", "floor", "other baselines"
 
 
-def _peers(row):
-    """Microseconds by name, fastest first. NineToothed's configs count as one peer."""
+def _baselines(row):
+    """Microseconds by name, fastest first. NineToothed's configs count as one baseline."""
     timed = [(c["us"], n) for n, c in row.get("contenders", {}).items() if "us" in c and n != OURS]
     best = {}
     for us, name in sorted(timed):
@@ -21,9 +21,9 @@ def _ours(row):
 
 
 def ratio(row):
-    """The best peer's time over ours, or `None` if either is missing."""
-    peers, ours = _peers(row), _ours(row)
-    return min(peers.values()) / ours["us"] if peers and "us" in ours else None
+    """The best baseline's time over ours, or `None` if either is missing."""
+    baselines, ours = _baselines(row), _ours(row)
+    return min(baselines.values()) / ours["us"] if baselines and "us" in ours else None
 
 
 def has_failed(row):
@@ -35,16 +35,16 @@ def _time(us):
 
 
 def line(name, row):
-    peers = [f"{peer} {_time(us)}" for peer, us in _peers(row).items()]
+    baselines = [f"{baseline} {_time(us)}" for baseline, us in _baselines(row).items()]
     found, target = ratio(row), row.get("target")
     cells = [
         name,
         "FAILED" if has_failed(row) else _time(_ours(row)["us"]),
-        peers[0] if peers else "",
+        baselines[0] if baselines else "",
         f"{found:.2f}" if found else "",
         f"{target}{' (missed)' * bool(found and round(found, 2) < target)}" if target else "",
         _time(row["floor_us"]) if "floor_us" in row else "",
-        ", ".join(peers[1:]),
+        ", ".join(baselines[1:]),
     ]
     return f"| {' | '.join(cells)} |"
 
@@ -77,7 +77,7 @@ def table(document):
             f"A copy moves {limits['bandwidth'] / 1e6:.2f} TB/s, and cuBLAS peaks at"
             f" {' and '.join(peaks)}."
         ),
-        "Times are microseconds. A ratio is the best peer's time over ours.",
+        "Times are microseconds. A ratio is the best baseline's time over ours.",
         "NineToothed's time is the best of a few fixed configs.",
         "",
         f"| {' | '.join(_COLUMNS)} |",
@@ -118,6 +118,6 @@ def plot(document, path):
     axes.set_xlim(right=min(axes.get_xlim()[1], _LONGEST_BAR))
     axes.set_yticks(range(len(bars)), list(bars))
     axes.set_ylim(len(bars), -1)
-    axes.set_xlabel("the best peer's time over ours (a tick marks the target)")
+    axes.set_xlabel("the best baseline's time over ours (a tick marks the target)")
     axes.set_title(document["card"])
     figure.savefig(path, dpi=130)

@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 
 OURS = "tilewright"
-PEERS = ("eager", "compile", "ninetoothed")
+BASELINES = ("eager", "compile", "ninetoothed")
 
 
 @dataclass(frozen=True)
@@ -22,15 +22,15 @@ class Row:
 
     name: str
     target: float | None
-    """The ratio to reach: the best peer's time over ours."""
+    """The ratio to reach: the best baseline's time over ours."""
     sizes: tuple[int, ...]
     inputs: Callable
     """From the sizes, a tuple of arguments on `device()`."""
     ours: Callable
     reference: Callable
     """It gets the float inputs in `precision`."""
-    peers: Mapping[str, Callable] = field(default_factory=dict)
-    """By name: one of `PEERS`, and after a slash a variant, as in "eager/cudnn"."""
+    baselines: Mapping[str, Callable] = field(default_factory=dict)
+    """By name: one of `BASELINES`, and after a slash a variant, as in "eager/cudnn"."""
     operations: Callable | None = None
     """From the sizes, the operations that the tensor cores must do."""
     traffic: Callable | None = None
@@ -40,7 +40,7 @@ class Row:
     precision: torch.dtype = torch.float64
 
     def contenders(self, groups):
-        every = {OURS: self.ours, **self.peers}
+        every = {OURS: self.ours, **self.baselines}
         return {name: f for name, f in every.items() if group_of(name) in groups}
 
 
@@ -63,7 +63,7 @@ def compiled(function):
 
 
 def in_torch(function):
-    """The two peers that any function of PyTorch's ops gives."""
+    """The two baselines that any function of PyTorch's ops gives."""
     return {"eager": function, "compile": compiled(function)}
 
 

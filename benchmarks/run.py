@@ -1,9 +1,9 @@
 """Time `tilewright.ops` beside eager PyTorch, torch.compile and NineToothed.
 
-    python benchmarks/run.py                        every row but the sweeps
-    python benchmarks/run.py matmul 'attention/1*'  the rows that match
-    python benchmarks/run.py sweep --peers eager    20 seeded sizes each of three ops
-    python benchmarks/run.py --redraw results.json  the table and the plot again, with no GPU
+    python benchmarks/run.py                          every row but the sweeps
+    python benchmarks/run.py matmul 'attention/1*'    the rows that match
+    python benchmarks/run.py sweep --baselines eager  20 seeded sizes each of three ops
+    python benchmarks/run.py --redraw results.json    the table and the plot again, with no GPU
 
 It writes results.json, results.md and results.png. Processes first fill the compile caches side by
 side. Then one process tunes, checks each result against a reference, and times.
@@ -145,9 +145,12 @@ def run(parser, options, cache):
     if options.list:
         print(*(row.name for row in chosen), sep="\n")
         parser.exit()
-    groups = [rows.OURS, *(peer for peer in options.peers.split(",") if peer != "none")]
-    if unknown := set(groups[1:]) - set(rows.PEERS):
-        parser.error(f"{unknown.pop()!r} is none of the peers: {', '.join(rows.PEERS)}")
+    groups = [
+        rows.OURS,
+        *(baseline for baseline in options.baselines.split(",") if baseline != "none"),
+    ]
+    if unknown := set(groups[1:]) - set(rows.BASELINES):
+        parser.error(f"{unknown.pop()!r} is none of the baselines: {', '.join(rows.BASELINES)}")
     timer = new_pool(1)
     if not options.tiny and timer.submit(rows.device).result() == "cpu":
         parser.error("there is no GPU; --tiny tries the command without one")
@@ -179,7 +182,12 @@ def main():
     add("patterns", nargs="*", help="of rows; one takes the rows below it too")
     add("--skip", action="append", default=[], metavar="PATTERN", help="rows to leave out")
     add("--list", action="store_true", help="only name the rows")
-    add("--peers", default="eager,compile,ninetoothed", help="some of %(default)s; or none")
+    add(
+        "--baselines",
+        "--peers",
+        default="eager,compile,ninetoothed",
+        help="some of %(default)s; or none",
+    )
     add("--tuning", choices=("off", "quick", "full"), default="quick", help="our level")
     add("--out", type=Path, default=Path("build/benchmarks"), help="default: %(default)s")
     add("--cache", type=Path, help="a folder in which compiled code outlasts the run")

@@ -24,7 +24,7 @@ def module(monkeypatch):
 
 
 def test_the_command_checks_and_times_the_rows_that_match(tmp_path):
-    command("*silu", "--tiny", "--peers", "eager", "--jobs", "1", "--out", tmp_path)
+    command("*silu", "--tiny", "--baselines", "eager", "--jobs", "1", "--out", tmp_path)
     rows = json.loads((tmp_path / "results.json").read_text())["rows"]
     assert list(rows) == ["silu", "backward/silu"]
     for row in rows.values():
@@ -42,8 +42,10 @@ def test_a_wrong_or_unwritten_result_is_not_timed(module):
         out[1:] = x[1:]
         return out
 
-    peers = {"eager": torch.clone, "eager/wrong": lambda x: x * 1.1}
-    row = rows.Row("copy", 1, (16,), lambda n: (rows.random(n),), all_but_one, torch.clone, peers)
+    baselines = {"eager": torch.clone, "eager/wrong": lambda x: x * 1.1}
+    row = rows.Row(
+        "copy", 1, (16,), lambda n: (rows.random(n),), all_but_one, torch.clone, baselines
+    )
     entry = measuring.measure(row, ["tilewright", "eager"], True, {"bandwidth": 32})
     assert [name for name, c in entry["contenders"].items() if "us" in c] == ["eager"]
     assert "relative error of nan" in entry["contenders"]["tilewright"]["failed"]
@@ -51,8 +53,8 @@ def test_a_wrong_or_unwritten_result_is_not_timed(module):
 
 
 def test_the_report_is_drawn_from_json(tmp_path):
-    def row(ours, *peers, target=None):
-        times = zip(("tilewright", "eager", "compile"), (ours, *peers), strict=False)
+    def row(ours, *baselines, target=None):
+        times = zip(("tilewright", "eager", "compile"), (ours, *baselines), strict=False)
         contenders = {name: {"us": us, "includes_host": False} for name, us in times}
         return {"target": target, "floor_us": 5, "contenders": contenders}
 

@@ -1,4 +1,4 @@
-"""The peers of costs.py. Each function defines a kernel, and gives a way to call it like ours."""
+"""The baselines of costs.py. Each defines a kernel, and gives a way to call it like ours."""
 
 import functools
 
@@ -6,7 +6,7 @@ import ninetoothed
 import triton
 import triton.language as tl
 from ninetoothed import Tensor, block_size
-from ninetoothed_peers import (
+from ninetoothed_baselines import (
     arrange_attention,
     arrange_convolution,
     arrange_product,
