@@ -47,9 +47,9 @@ def branches(x, limit, *, size: tl.constexpr):
     return x
 
 
-def loops(x, turns, *, size: tl.constexpr):
+def loops(x, iterations, *, size: tl.constexpr):
     for i in tl.static_range(2 * size):
-        for _ in range(turns + i):
+        for _ in range(iterations + i):
             x = x * x + i
     return x
 
@@ -160,11 +160,11 @@ def launches():
 
     row, kernel = {}, numbered(1)
     arrays = [torch.zeros((rows, 4), device="cuda") for rows in range(1, 101)]
-    for turn in range(1, 10_001):
+    for iteration in range(1, 10_001):
         for x in arrays:
             kernel(x)
-        if turn in (1000, 10_000):
-            note(turn * len(arrays))
+        if iteration in (1000, 10_000):
+            note(iteration * len(arrays))
     if not all((x == 10_000).all() for x in arrays):
         raise AssertionError("some launches were lost")
     for number in range(1, 51):

@@ -31,7 +31,7 @@ class DivideByReciprocal(Pass, name="divide-by-reciprocal"):
 
 
 def constant_in(value):
-    """The number in every lane of `value`, if it is a scalar constant or a broadcast of one."""
+    """The number in every element of `value`, if it is a scalar constant or a broadcast of one."""
     op = value.owner
     if isinstance(op, ir.Block):
         return None
@@ -43,7 +43,7 @@ def constant_in(value):
 
 
 def filled(type, number):
-    """A scalar or a tile with `number` in every lane."""
+    """A scalar or a tile with `number` in every element."""
     if isinstance(type, ir.RankedTensorType):
         scalar, no_axes = filled(type.element_type, number), ir.ArrayAttr.get([])
         return ir.Operation.create("tile.broadcast", [type], [scalar], {"axes": no_axes}).result

@@ -40,10 +40,10 @@ def test_cells_show_their_source_offsets_in_their_tiles():
     axes = visualize(tw.Tensor(shape=(3, 4)).tile((2, 2))).figure.axes[0]
     labels = sorted((*reversed(text.get_position()), int(text.get_text())) for text in axes.texts)
     assert [offset for _, _, offset in labels] == list(range(12))
-    boxes, data, overhang = (collection.get_paths() for collection in axes.collections)
+    boxes, data, outside = (collection.get_paths() for collection in axes.collections)
     held = [[n for y, x, n in labels if box.contains_point((x, y))] for box in boxes]
     assert held == [[0, 1, 4, 5], [2, 3, 6, 7], [8, 9], [10, 11]]
-    assert (len(data), len(overhang)) == (12, 4)
+    assert (len(data), len(outside)) == (12, 4)
 
 
 def test_each_level_has_its_boxes():

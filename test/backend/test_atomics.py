@@ -30,7 +30,7 @@ def test_extremes_of_floats_propagate_nan(backend, atomic, reference, dtype):
 
 
 @pytest.mark.parametrize("active", [[], [1, 2, 4]])
-def test_compare_and_swap_skips_masked_lanes(backend, active):
+def test_compare_and_swap_skips_masked_elements(backend, active):
     with tw.Builder() as b:
         cells, old = (b.array(name, [5], tw.float32) for name in ("cells", "old"))
         mask = b.array("mask", [5], tw.bool)

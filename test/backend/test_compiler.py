@@ -276,19 +276,19 @@ def test_the_caller_never_imports_triton():
     assert (run.returncode, run.stdout, run.stderr) == (0, "", "")
 
 
-def never_a_turn(b, x):
+def never_an_iteration(b, x):
     return b.while_loop(lambda s: s[0] < 0, lambda s: (s[0] + 1, s[1] + x.load()), (0, 1.0))[1]
 
 
 def never_a_branch(b, x):
-    def turn(_, state):
+    def iteration(_, state):
         flag, total = state
         return b.branch(flag > 0, lambda: (flag + 1, total + x.load()), lambda: (flag, total))
 
-    return b.loop(0, b.scalar("turns", int), turn, (0, 1.0))[1]
+    return b.loop(0, b.scalar("iterations", int), iteration, (0, 1.0))[1]
 
 
-@pytest.mark.parametrize(("compute", "scalars"), [(never_a_turn, ()), (never_a_branch, (3,))])
+@pytest.mark.parametrize(("compute", "scalars"), [(never_an_iteration, ()), (never_a_branch, (3,))])
 def test_code_that_never_runs_compiles(backend, compute, scalars):
     with tw.Builder() as b:
         x = b.array("x", [16], tw.float32)
@@ -300,10 +300,10 @@ def test_code_that_never_runs_compiles(backend, compute, scalars):
 
 def test_a_persistent_program_with_a_loop_that_reads_nothing_compiles(backend):
     with tw.Builder() as b:
-        x, turns = b.array("x", [None], tw.int32).tile([16]), b.scalar("turns", int)
+        x, iterations = b.array("x", [None], tw.int32).tile([16]), b.scalar("iterations", int)
         with b.grid(*x.shape) as (i,):
             start = tl.full([16], 2, tl.int32)
-            x[i] = b.loop(0, turns, lambda _, s: s * s + x[0].load(False, 1), start)
+            x[i] = b.loop(0, iterations, lambda _, s: s * s + x[0].load(False, 1), start)
     kernel, x = b.kernel.configure(persistent=True), np.zeros(99, np.int32)
     backend.run(kernel, x, 2)
     assert x.tolist() == [26] * 99
@@ -313,11 +313,11 @@ def test_a_persistent_program_with_a_loop_that_reads_nothing_compiles(backend):
 def test_a_variable_that_only_bounds_an_inner_loop_is_carried(backend):
     @tw.kernel("n -> n")
     def doubling(x, *, rounds):
-        turns = 1
+        iterations = 1
         for _ in range(rounds):
-            for _ in range(turns):
+            for _ in range(iterations):
                 x = x * 3 + 1
-            turns *= 2
+            iterations *= 2
         return x
 
     x = np.arange(5)

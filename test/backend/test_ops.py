@@ -62,17 +62,17 @@ def integers(snippet, rng, dtype):
 
 def negative_ranges(snippet, rng):
     """Triton takes the quotients of a range to be equal in runs, which below zero they are not."""
-    lanes = np.arange(-64, 64, dtype=np.int32)
-    type = tensor(lanes)
+    elements = np.arange(-64, 64, dtype=np.int32)
+    type = tensor(elements)
     snippet.lines += [
         f'%iota = "tile.iota"() : () -> {type}',
         f"%start = arith.constant dense<-64> : {type}",
-        f"%lanes = arith.addi %iota, %start : {type}",
+        f"%elements = arith.addi %iota, %start : {type}",
     ]
     for divisor in (32, 3):
         snippet.lines.append(f"%by{divisor} = arith.constant dense<{divisor}> : {type}")
-        binary(snippet, "arith.floordivsi", "%lanes", f"%by{divisor}", lanes // divisor)
-        binary(snippet, "arith.remsi", "%lanes", f"%by{divisor}", np.fmod(lanes, divisor))
+        binary(snippet, "arith.floordivsi", "%elements", f"%by{divisor}", elements // divisor)
+        binary(snippet, "arith.remsi", "%elements", f"%by{divisor}", np.fmod(elements, divisor))
 
 
 def functions(snippet, rng, dtype):
@@ -203,7 +203,7 @@ def moves(snippet, rng):
 
 
 def short_scans(snippet, rng):
-    """Several threads hold each lane of a small tile."""
+    """Several threads hold each element of a small tile."""
     for shape, axis in (((1,), 0), ((8,), 0), ((64,), 0), ((2, 4), 1), ((16, 2), 0), ((2, 512), 1)):
         x = rng.integers(0, 100, shape, np.int32)
         op = f'"tile.scan"({snippet.load(x)}) {{combiner = "addi", axis = {axis}, reverse = true}}'

@@ -28,12 +28,12 @@ def test_a_carried_variable_takes_the_type_and_shape_of_all_its_values(backend):
     x = np.array([[1, 2, 3], [4, 5, 6]], np.float16)
 
     def chain(tile):
-        """Each variable learns its type only from the next, one turn later."""
+        """Each variable learns its type only from the next, one iteration later."""
 
-        def turn(i, state):
+        def iteration(i, state):
             return {"a": state["b"][0] + 1, "b": [state["b"][1], tile.to(tl.float64)]}
 
-        return for_loop(0, 3, 1, turn, {"b": [0, False], "a": 0})["a"]
+        return for_loop(0, 3, 1, iteration, {"b": [0, False], "a": 0})["a"]
 
     cases = [
         (lambda t: for_loop(0, 3, 1, lambda i, acc: acc + t, 0.0), x * 3),
@@ -80,7 +80,7 @@ def test_the_sides_of_a_branch_are_promoted(backend, flag):
 
 
 @pytest.mark.parametrize("unrolled", [False, True])
-def test_a_carried_variable_skips_overhang(backend, unrolled):
+def test_a_carried_variable_skips_out_of_bounds(backend, unrolled):
     with tw.Builder() as b:
         x = b.array("x", [3, 7], tw.float32).tile((4, 3))[0]
         out = b.array("out", [], tw.float32)
@@ -89,7 +89,7 @@ def test_a_carried_variable_skips_overhang(backend, unrolled):
         out.store(tl.sum(total))
     x, out = np.arange(21, dtype=np.float32).reshape(3, 7), np.zeros((), np.float32)
     backend.run(b.kernel, x, out)
-    assert out == ((x - 10) ** 2).sum() + 9  # The fourth row is overhang in every turn.
+    assert out == ((x - 10) ** 2).sum() + 9  # The fourth row is out of bounds in every iteration.
 
 
 def test_a_loop_without_state(backend):
@@ -152,7 +152,7 @@ def test_a_requirement_on_sizes_is_checked_before_anything_is_written(backend):
     assert out.tolist() == [1, 0, 0, 0]
 
 
-def test_a_requirement_on_data_ignores_overhang():
+def test_a_requirement_on_data_ignores_out_of_bounds():
     with tw.Builder() as b:
         b.require(b.array("x", ["n"], tw.int32).tile((4,))[0] > 0, "x must be positive")
     b.kernel(np.array([1, 2, 3], np.int32))

@@ -63,7 +63,7 @@ CASES = {
     "only to an arrangement of that": lambda o: setattr(o.view.tile((2, 2)), "dtype", o.named),
     "only an array has strides": lambda o: o.view[0].stride(0),
     "nothing gives the size 'w' a value": lambda o: o.view.tile((tw.Symbol("w"), 2)),
-    "(?s)too large.*262,144 lanes": lambda o: tl.zeros((513, 257)),
+    "(?s)too large.*262,144 elements": lambda o: tl.zeros((513, 257)),
     "at most 16 axes": lambda o: tl.zeros((1,) * 17),
     r"cannot reshape a tile of shape \[4, 8\] to \[5, -1\]": lambda o: tl.reshape(o.x, 5, -1),
     "axis 2 is out of range for rank 2": lambda o: tl.sum(o.x, 2),
@@ -187,12 +187,12 @@ def test_nothing_works_outside_the_block():
 
 
 def test_a_loop_that_would_pass_the_op_limit_is_refused_early():
-    turns = []
+    iterations = []
 
-    def body(turn, x):
-        turns.append(turn)
+    def body(iteration, x):
+        iterations.append(iteration)
         return x * x
 
     with refused("more than 50,000 ops", "b.loop"), tw.Builder() as b:
         b.loop(0, 10**6, body, b.scalar("x", float), unroll=True)
-    assert len(turns) < 100
+    assert len(iterations) < 100

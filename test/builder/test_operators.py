@@ -142,9 +142,9 @@ def test_integer_arguments_are_exact(backend, number):
     x = np.array([0, 1, 100], np.int8)
     cases = [
         (lambda a, n: a.to(tl.int64) + n, x.astype(np.int64) + number),
-        (lambda a, n: a < n, [int(lane) < number for lane in x]),
-        (lambda a, n: a == n, [int(lane) == number for lane in x]),
-        (lambda a, n: a // (n | 1), [int(lane) // (number | 1) for lane in x]),
+        (lambda a, n: a < n, [int(element) < number for element in x]),
+        (lambda a, n: a == n, [int(element) == number for element in x]),
+        (lambda a, n: a // (n | 1), [int(element) // (number | 1) for element in x]),
         (lambda a, n: a < 1000, [True] * 3),
     ]
     check(backend, cases, x, number)

@@ -8,14 +8,16 @@ import tilewright.language as tl
 
 
 def read(backend, arrange, source, shape):
-    """Every lane of a view of `source`, with -1 where it reaches no element."""
+    """Every element of a view of `source`, with -1 where it is not in the array."""
     with tw.Builder() as b:
         view = arrange(b.array("x", [None] * source.ndim, source.dtype, other=-1)).ravel()
         out = b.array("out", shape, source.dtype)
-        lanes = [tl.arange(n)[(..., *[None] * (len(shape) - a - 1))] for a, n in enumerate(shape)]
+        elements = [
+            tl.arange(n)[(..., *[None] * (len(shape) - a - 1))] for a, n in enumerate(shape)
+        ]
         for size, expected in zip(view.shape, shape, strict=True):
             b.require(size == expected, "the view has another shape")
-        out.store(view[tuple(lanes)])
+        out.store(view[tuple(elements)])
     out = np.zeros(shape, source.dtype)
     backend.run(b.kernel, source, out)
     return out

@@ -6,7 +6,7 @@ import random
 import numpy as np
 import pytest
 
-from support.views import OVERHANG, PADDING, Model, random_chain
+from support.views import OUT_OF_BOUNDS, PADDING, Model, random_chain
 from tilewright.core import geometry, symbolic
 from tilewright.core.errors import Error
 from tilewright.core.geometry import WHOLE, Layout
@@ -36,27 +36,29 @@ def elements(coordinates, bounds, source_shape, shape):
     flat = sum(at * math.prod(source_shape[axis + 1 :]) for axis, at in enumerate(coordinates))
     found = np.broadcast_to(flat, shape)
     for index, size, is_padding in reversed(bounds):
-        found = np.where((index < 0) | (index >= size), PADDING if is_padding else OVERHANG, found)
+        found = np.where(
+            (index < 0) | (index >= size), PADDING if is_padding else OUT_OF_BOUNDS, found
+        )
     return found
 
 
 @pytest.mark.parametrize("seed", range(5))
 def test_known_sizes(seed):
     for shape, chain, model in cases(seed, 200):
-        layout, lanes = replay(shape, chain), model.elements.shape
+        layout, extents = replay(shape, chain), model.elements.shape
         assert layout.levels == model.levels, (shape, chain)
-        coordinates, bounds = layout.locate(by_level(np.indices(lanes, sparse=True), model.ranks))
+        coordinates, bounds = layout.locate(by_level(np.indices(extents, sparse=True), model.ranks))
         bounds = [(bound.index, bound.size, bound.padding) for bound in bounds]
-        found = elements(coordinates, bounds, shape, lanes)
+        found = elements(coordinates, bounds, shape, extents)
         np.testing.assert_array_equal(found, model.elements, str((shape, chain)))
 
 
 @pytest.mark.parametrize("seed", range(5, 10))
 def test_symbolic_sizes(seed):
     for shape, chain, model in cases(seed, 60):
-        lanes = model.elements.shape
+        extents = model.elements.shape
         known = {f"n{axis}": size for axis, size in enumerate(shape)}
-        indices = {f"i{axis}": at for axis, at in enumerate(np.indices(lanes, sparse=True))}
+        indices = {f"i{axis}": at for axis, at in enumerate(np.indices(extents, sparse=True))}
 
         def value(size, values=known | indices):
             return symbolic.evaluate(size, lambda variable: values[variable.name])
@@ -65,16 +67,16 @@ def test_symbolic_sizes(seed):
         assert tuple(tuple(map(value, level)) for level in layout.levels) == model.levels, chain
         coordinates, bounds = layout.locate(by_level(map(symbolic.variable, indices), model.ranks))
         bounds = [(value(bound.index), value(bound.size), bound.padding) for bound in bounds]
-        found = elements(list(map(value, coordinates)), bounds, shape, lanes)
+        found = elements(list(map(value, coordinates)), bounds, shape, extents)
         np.testing.assert_array_equal(found, model.elements, str((shape, chain)))
 
 
 @pytest.mark.parametrize(
     ("size", "step", "expected"),
     [
-        (5, geometry.Tile((2,), (WHOLE,), (1,)), [[0, 1], [2, 3], [4, OVERHANG]]),
+        (5, geometry.Tile((2,), (WHOLE,), (1,)), [[0, 1], [2, 3], [4, OUT_OF_BOUNDS]]),
         (5, geometry.Tile((2,), (WHOLE,), (1,), floor_mode=True), [[0, 1], [2, 3]]),
-        (7, geometry.Tile((2,), (2,), (3,)), [[0, 3], [2, 5], [4, OVERHANG]]),
+        (7, geometry.Tile((2,), (2,), (3,)), [[0, 3], [2, 5], [4, OUT_OF_BOUNDS]]),
         (3, geometry.Pad((1,), (2,)), [PADDING, 0, 1, 2, PADDING, PADDING]),
     ],
 )

@@ -52,10 +52,10 @@ def test_a_dead_assignment_in_a_helper_rebinds_the_callers_variable(backend):
         assert target
         return target
 
-    def application(x, turns, out):
+    def application(x, iterations, out):
         local = x
-        for turn in range(turns):
-            only_if(turn != 1, local, local)
+        for iteration in range(iterations):
+            only_if(iteration != 1, local, local)
         out = reads_it_again(local) + local
 
     x, out = np.arange(5), np.zeros(5, np.int64)

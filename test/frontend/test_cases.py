@@ -71,12 +71,12 @@ def product(backend, function, a, b, tile):
         (lambda x: tl.argmax(x, 0), [-np.inf] * 3, 0),
     ],
 )
-def test_overhang_nan_and_ties(backend, function, values, expected):
+def test_out_of_bounds_nan_and_ties(backend, function, values, expected):
     assert reduced(backend, function, f32(values), 4) == pytest.approx(expected, nan_ok=True)
 
 
 @pytest.mark.parametrize("loop", [range, tl.static_range])
-def test_overhang_in_a_carried_variable(backend, loop):
+def test_out_of_bounds_in_a_carried_variable(backend, loop):
     def application(x, out):
         squares, state = 0.0, (0, [0.0])
         for i in loop(2):
@@ -89,7 +89,7 @@ def test_overhang_in_a_carried_variable(backend, loop):
     assert out == 10 + 100 * 15
 
 
-def test_overhang_in_a_variable_that_the_first_turn_sets(backend):
+def test_out_of_bounds_in_a_variable_that_the_first_iteration_sets(backend):
     def application(x, out):
         for i in range(2):
             total = total + x[i] if i else x[0]  # noqa: F821
@@ -100,7 +100,7 @@ def test_overhang_in_a_variable_that_the_first_turn_sets(backend):
     assert out == 15
 
 
-def test_overhang_in_a_dot(backend):
+def test_out_of_bounds_in_a_dot(backend):
     a, b = np.zeros((16, 17), np.float32), np.zeros((17, 16), np.float32)
     out = product(backend, lambda a, b: tl.dot(tl.exp(a), tl.exp(b)), a, b, 32)
     np.testing.assert_allclose(out, np.full((16, 16), 17))
@@ -191,7 +191,7 @@ def test_70000_tiles_along_an_axis(backend, axis):
     def application(out):
         out = 1
 
-    # The interpreter takes a turn for each program, and has no limit of 65,535 to get wrong.
+    # The interpreter runs programs one by one, and has no limit of 65,535 to get wrong.
     out = np.zeros(np.roll([70000 if backend.is_gpu else 70, 2, 1], axis), np.int8)
     backend.run_once(tiled(application, [out], 1), out)
     assert out.all()
@@ -216,8 +216,8 @@ def test_small_tiles(backend):
 
 
 def test_the_loop_variable_after_a_loop(backend):
-    def last(x, turns):
-        for i in range(turns):
+    def last(x, iterations):
+        for i in range(iterations):
             x = x + i
         return x * 0 + i
 
@@ -239,7 +239,7 @@ def test_packed_inline_assembly(backend, warps):
             constraints="=r,r",
             pack=4,
             result_shape_dtypes=[x],
-            reference=lambda lanes: lanes << bits,
+            reference=lambda elements: elements << bits,
         )
 
     x = np.full(256, 3, np.uint8)

@@ -424,8 +424,8 @@ def test_a_bad_kernel(mistake, message):
 
 def test_a_loop_that_would_pass_the_op_limit_is_refused_early(capsys):
     def application(x, out):
-        for turn in tl.static_range(2000):
-            tl.static_print(turn)
+        for iteration in tl.static_range(2000):
+            tl.static_print(iteration)
             out += tl.sigmoid(x) % 3 + x // 5
 
     with pytest.raises(tw.Error, match="more than 50,000 ops") as caught:

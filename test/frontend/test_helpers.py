@@ -24,7 +24,7 @@ def updates(x):
     return x + 1
 
 
-def rebinds_for_the_next_turn(x):
+def rebinds_for_the_next_iteration(x):
     total = 0
     for _ in range(2):
         total += x
@@ -37,7 +37,7 @@ def unpacks(x):
     return x + one
 
 
-@pytest.mark.parametrize("helper", [rebinds, updates, rebinds_for_the_next_turn, unpacks])
+@pytest.mark.parametrize("helper", [rebinds, updates, rebinds_for_the_next_iteration, unpacks])
 def test_a_helper_does_not_overwrite_what_it_computes_from(helper):
     def application(x, out):
         out = helper(x)

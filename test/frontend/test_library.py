@@ -189,10 +189,10 @@ def test_stable_sort_by_packed_keys(backend, rng):
 
     def application(input, values, indices, length):
         row = input[0]
-        lanes = ntl.arange(0, row.shape[0])
+        elements = ntl.arange(0, row.shape[0])
         keys = ordered(ntl.cast(row, ntl.int32, bitcast=True))
-        keys = ntl.where(lanes < length, keys, 0x7FFFFFFF)
-        packed = ntl.sort((ntl.cast(keys, ntl.int64) << 32) | lanes)
+        keys = ntl.where(elements < length, keys, 0x7FFFFFFF)
+        packed = ntl.sort((ntl.cast(keys, ntl.int64) << 32) | elements)
         values[0] = ordered(ntl.cast(packed >> 32, ntl.int32)).to(values[0].dtype, bitcast=True)
         indices[0] = packed & 0xFFFFFFFF
 

@@ -341,22 +341,22 @@ def test_a_function_means_what_it_does_in_python(backend, function):
     assert out.tolist() == [function(*pair) for pair in pairs]
 
 
-def test_the_condition_of_a_loop_runs_once_a_turn(backend):
+def test_the_condition_of_a_loop_runs_once_per_iteration(backend):
     def application(counter, out):
         def ticket():
             return tw.language.atomic_add(counter, 1)
 
-        turns = 0
+        iterations = 0
         while ticket() < 5:
-            turns += 1
-        out = turns
+            iterations += 1
+        out = iterations
 
     counter, out = np.array([0, 4, 5], np.int32), np.zeros(3, np.int32)
     backend.run(tiled(application, (counter, out), 1), counter, out)
     assert (counter.tolist(), out.tolist()) == ([6, 6, 6], [5, 1, 0])
 
 
-def test_boolean_operators_work_lane_by_lane(backend):
+def test_boolean_operators_work_element_by_element(backend):
     def application(x, out):
         out = (x < 1 or x > 5) + 2 * (1 <= x < 4) + 4 * (not x) + 8 * (x % 2 and x)
 

@@ -109,31 +109,31 @@ def test_both_sides_of_a_branch_may_give_one_range():
     assert run(application) == [3] * 4
 
 
-def indexing(turns):
+def indexing(iterations):
     def application(x, n):
         total = 0
-        for turn in range(turns):
-            total += TABLE[turn]
+        for iteration in range(iterations):
+            total += TABLE[iteration]
         x *= total
 
     return application
 
 
-def appending(turns):
+def appending(iterations):
     def application(x, n):
-        items, turn = [], 0
-        while turn < turns:
-            items.append(turn)
-            turn += 1
+        items, iteration = [], 0
+        while iteration < iterations:
+            items.append(iteration)
+            iteration += 1
         x *= sum(items)
 
     return application
 
 
 @pytest.mark.parametrize("loop", [indexing, appending])
-def test_the_limit_of_unrolled_turns_is_exact_and_named(loop):
+def test_the_limit_of_unrolled_iterations_is_exact_and_named(loop):
     assert run(loop(1024)) == [1023 * 512] * 4
-    with pytest.raises(tw.Error, match="limit of 1,024 turns"):
+    with pytest.raises(tw.Error, match="limit of 1,024 iterations"):
         run(loop(1025))
 
 

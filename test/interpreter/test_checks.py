@@ -61,13 +61,13 @@ def test_a_store_races_with_an_atomic(first):
         writer(write, [4], [3])(zeros(7))
 
 
-def test_two_lanes_that_write_one_element():
+def test_a_store_that_writes_one_element_twice():
     with tw.Builder() as b:
         out, at = b.array("out", [None], tw.int32), b.array("at", ["n"], tw.int32)
         out[at.load()].store(1)
     with tw.check_writes():
         b.kernel(zeros(3), np.int32([2, 0, 1]))
-        with pytest.raises(tw.Error, match=r"two lanes of this store both write out\[2\]"):
+        with pytest.raises(tw.Error, match=r"two elements of this store both write out\[2\]"):
             b.kernel(zeros(3), np.int32([2, 0, 2]))
 
 

@@ -9,7 +9,7 @@ import tilewright as tw
 import tilewright.language as tl
 from support.expressions import random_view
 from support.fuzz import random_case
-from support.views import OVERHANG, PADDING
+from support.views import OUT_OF_BOUNDS, PADDING
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -36,8 +36,8 @@ def test_a_random_view_loads_what_numpy_says(backend, seed):
         x = b.array("x", [None] * len(shape), tw.int32, other=PADDING)
         out = b.array("out", [None], tw.int32).tile([24])
         with b.grid(*out.shape) as (i,):
-            lanes = eval(f"x{steps}", {"x": x}).flatten().tile([24])[i].load()
-            out[i].store(tl.fill(lanes, OVERHANG))
+            elements = eval(f"x{steps}", {"x": x}).flatten().tile([24])[i].load()
+            out[i].store(tl.fill(elements, OUT_OF_BOUNDS))
     x = np.asfortranarray(np.arange(np.prod(shape), dtype=np.int32).reshape(shape))
     backend.run(b.kernel, x, out := np.zeros(model.elements.size, np.int32))
     np.testing.assert_array_equal(out, model.elements.reshape(-1), steps)

@@ -31,9 +31,9 @@ func.func @kernel(%x: !array {tile.name = "x"}, %y: !array {tile.name = "y"}, %n
   %four = arith.constant 4 : i32
   %id = "tt.get_program_id"() {axis = 0 : i32} : () -> i32
   %first = arith.muli %id, %four : i32
-  %lanes = "tt.make_range"() {start = 0 : i32, end = 4 : i32} : () -> tensor<4xi32>
+  %elements = "tt.make_range"() {start = 0 : i32, end = 4 : i32} : () -> tensor<4xi32>
   %firsts = "tt.splat"(%first) : (i32) -> tensor<4xi32>
-  %at = arith.addi %firsts, %lanes : tensor<4xi32>
+  %at = arith.addi %firsts, %elements : tensor<4xi32>
   %ns = "tt.splat"(%n) : (i32) -> tensor<4xi32>
   %mask = arith.cmpi slt, %at, %ns : tensor<4xi32>
   %xs = "tt.splat"(%x) : (!ptr) -> !ptrs
@@ -90,13 +90,13 @@ def test_a_read_between_elements_is_refused():
         program().run([floats(8)[::2], floats(4), 4])
 
 
-def test_a_masked_lane_with_no_other_is_nan():
+def test_a_masked_element_with_no_other_is_nan():
     y = np.zeros(4, np.float32)
     program(STORE_ALL).run([floats(3), y, 3])
     np.testing.assert_array_equal(y, [1, 2, 3, np.nan])
 
 
-def test_every_lane_of_an_atomic_counts():
+def test_every_element_of_an_atomic_counts():
     y = np.zeros(12, np.float32)
     program(ADD_TO_FIRST).run([floats(10), y, 10])
     np.testing.assert_array_equal(y, [55] + [0] * 11)

@@ -120,7 +120,7 @@ def test_bits(backend, rng, dtype):
     width = np.iinfo(dtype).bits
     x, y = rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, (2, 12), dtype)
     x[:4] = 0, 1, 96, ~dtype(0)
-    left, right = ([int(n) % 2**width for n in lanes] for lanes in (x, y))
+    left, right = ([int(n) % 2**width for n in elements] for elements in (x, y))
     highs = np.array([a * b >> width for a, b in zip(left, right, strict=True)], np.uint64)
     cases = [
         (lambda a, b: libdevice.popc(a), [n.bit_count() for n in left]),

@@ -14,9 +14,9 @@ from support.tiles import build, check, refused
 def test_masks_make_data_and_touch_no_memory(backend):
     with tw.Builder() as b:
         x, out = (b.array(name, ["n"], tw.int32).tile((8,))[0] for name in ("x", "out"))
-        lanes = tl.arange(8)
-        loaded = tl.load(x, mask=lanes % 2 == 0, other=lanes * 10)
-        tl.store(out, loaded + tl.mean(loaded), mask=lanes != 2)
+        elements = tl.arange(8)
+        loaded = tl.load(x, mask=elements % 2 == 0, other=elements * 10)
+        tl.store(out, loaded + tl.mean(loaded), mask=elements != 2)
     out = np.full(5, -1, np.int32)
     backend.run(b.kernel, np.array([1, 2, 3, 4, 6], np.int32), out)
     assert out.tolist() == [11, 20, -1, 40, 16]
@@ -87,7 +87,7 @@ def test_integer_atomics(backend):
         assert any(wanted <= present for present in words), wanted
 
 
-def test_atomics_skip_overhang_and_may_meet_in_one_cell(backend):
+def test_atomics_skip_out_of_bounds_and_may_meet_in_one_cell(backend):
     with tw.Builder() as b:
         x, bins = (
             b.array(name, ["n"], t).tile((32,)) for name, t in (("x", "float32"), ("at", "int8"))
@@ -104,7 +104,7 @@ def test_atomics_skip_overhang_and_may_meet_in_one_cell(backend):
     assert (total, counts.tolist(), lowest) == (125, [20, 20, 0, 20], -4)
 
 
-def shift_bytes(x, reference=lambda lanes: lanes << 3):
+def shift_bytes(x, reference=lambda elements: elements << 3):
     return tl.elementwise_inline_asm(
         "{ .reg .b32 low; and.b32 low, $1, 0x1F1F1F1F; shl.b32 $0, low, 3; }",
         args=[x],

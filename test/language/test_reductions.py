@@ -1,4 +1,4 @@
-"""Reductions, scans and dots, on static tiles, on whole axes, and with overhang."""
+"""Reductions, scans and dots, on static tiles, on whole axes, and with out-of-bounds elements."""
 
 import ml_dtypes
 import numpy as np
@@ -11,7 +11,7 @@ from tilewright.builder import branch
 
 INF, NAN = np.inf, np.nan
 
-LAYOUTS = {"static": {}, "whole": {"whole": True}, "overhang": {"tiles": {5: 6, 7: 8}}}
+LAYOUTS = {"static": {}, "whole": {"whole": True}, "out_of_bounds": {"tiles": {5: 6, 7: 8}}}
 layouts = pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)
 
 
@@ -57,7 +57,7 @@ def test_integer_reductions_and_scans(backend, rng, layout):
     check(backend, cases, x, **layout)
 
 
-def test_overhang_never_leaks(backend):
+def test_out_of_bounds_never_leaks(backend):
     x, negative, zeros = np.array([[1, 2, 3], [-3, -1, -2], [0, 0, 0]], np.float32)
     cases = [
         (lambda a, n, z: tl.var(a), np.float32(2 / 3)),
@@ -192,7 +192,7 @@ def test_an_f64_dot_of_widened_factors(backend, rng, dtype):
     assert "f64" in product.compile(a, b).ptx
 
 
-def test_a_dot_skips_overhang(backend):
+def test_a_dot_skips_out_of_bounds(backend):
     a, b = np.zeros((16, 17), np.float32), np.zeros((17, 16), np.float32)
     cases = [(lambda x, y: tl.dot(tl.exp(x), tl.exp(y)), np.full((16, 16), 17, np.float32))]
     check(backend, cases, a, b, tiles={17: 32})

@@ -1,4 +1,4 @@
-"""Moving lanes, and sorting them."""
+"""Moving elements, and sorting them."""
 
 import ml_dtypes
 import numpy as np
@@ -49,7 +49,7 @@ def test_joining_and_splitting(backend):
     check(backend, cases, left, right)
 
 
-def test_overhang_moves_with_its_lanes(backend):
+def test_out_of_bounds_moves_with_its_elements(backend):
     x = np.arange(1, 7, dtype=np.int32).reshape(2, 3)
     cases = [
         (lambda a: tl.sum(a.T + 1, 0), [9, 18]),
@@ -86,7 +86,7 @@ def test_sorting_floats(backend, rng, dtype, layout):
 
 
 @pytest.mark.parametrize("dtype", [np.int8, np.uint32, np.int64])
-def test_sorting_integers_beside_overhang(backend, rng, dtype):
+def test_sorting_integers_beside_out_of_bounds(backend, rng, dtype):
     info = np.iinfo(dtype)
     x = rng.choice(np.array([info.min, info.max, 0, 1, 7], dtype), (5, 3))
     cases = [

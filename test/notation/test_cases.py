@@ -35,13 +35,13 @@ reverse = tw.kernel("[n] -> [n]")(lambda x: tl.flip(x))
     ],
 )
 @pytest.mark.parametrize("tile", [2, 4])
-def test_overhang_nan_and_ties(backend, body, values, expected, tile):
+def test_out_of_bounds_nan_and_ties(backend, body, values, expected, tile):
     kernel = tw.kernel("b... [n] -> b...")(body).configure(n=tile, b=2)
     result = backend.run_once(kernel, np.array([values] * 3, np.float32))
     assert_allclose(result, [expected] * 3, rtol=1e-6)
 
 
-def test_overhang_of_a_dot(backend):
+def test_out_of_bounds_of_a_dot(backend):
     kernel = tw.kernel("m [k], [k] n -> m n")(lambda a, b: tl.exp(a) @ tl.exp(b))
     result = backend.run(kernel, np.zeros((16, 17), np.float32), np.zeros((17, 16), np.float32))
     assert_array_equal(result, 17)
@@ -159,16 +159,16 @@ def test_python_keeps_its_meaning(backend):
         total = x * 50
         return total + total
 
-    def last(x, *, turns):
+    def last(x, *, iterations):
         total = x + 1
-        for i in range(turns):
+        for i in range(iterations):
             x = helper(x) + i
         return total * 10 + i
 
     x = np.zeros(1, np.int64)
-    assert backend.run_once(tw.kernel("n -> n")(lambda x: last(x, turns=3)), x) == 12
+    assert backend.run_once(tw.kernel("n -> n")(lambda x: last(x, iterations=3)), x) == 12
     with pytest.raises(tw.Error, match=r"(?s)`i` is not available.*return total"):
-        tw.kernel("n -> n")(last)(x, turns=3)
+        tw.kernel("n -> n")(last)(x, iterations=3)
 
 
 def test_a_kernel_from_a_cell_or_from_exec(monkeypatch):
@@ -188,7 +188,11 @@ def test_packed_inline_assembly(backend, warps):
     @tw.kernel("n -> n")
     def shifted(x):
         text = "and.b32 $0, $1, 0x1F1F1F1F; shl.b32 $0, $0, 3;"
-        options = {"pack": 4, "result_shape_dtypes": [x], "reference": lambda lanes: lanes << 3}
+        options = {
+            "pack": 4,
+            "result_shape_dtypes": [x],
+            "reference": lambda elements: elements << 3,
+        }
         return tl.elementwise_inline_asm(text, args=[x], constraints="=r,r", **options)[0]
 
     x = np.full(256, 3, np.uint8)

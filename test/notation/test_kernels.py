@@ -183,10 +183,10 @@ def test_control_flow_over_hidden_axes(backend, rng):
         return x // 2
 
     @tw.kernel("... -> ...")
-    def repeated(x, *, turns):
+    def repeated(x, *, iterations):
         total = 0
-        for turn in range(turns):
-            total = total + halve(x) if turn % 2 else total + 1
+        for iteration in range(iterations):
+            total = total + halve(x) if iteration % 2 else total + 1
         return total
 
     @tw.kernel("... -> ...")
@@ -197,7 +197,7 @@ def test_control_flow_over_hidden_axes(backend, rng):
         return count
 
     x = rng.integers(0, 99, (3, 4))
-    assert_array_equal(backend.run(repeated, x, turns=5), 3 + 2 * (x // 2))
+    assert_array_equal(backend.run(repeated, x, iterations=5), 3 + 2 * (x // 2))
     assert_array_equal(backend.run(bits, x), np.ceil(np.log2(x + 1)))
 
 

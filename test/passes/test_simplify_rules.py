@@ -53,8 +53,8 @@ def test_a_range_rule_on_every_pair_of_ranges(name):
 def test_the_range_of_a_counter():
     steps = [Range.exactly(1), Range.exactly(2), Range(1, 3), Range(2, 4, 2)]
     for (a, starts), (b, stops), step in itertools.product(SMALL_RANGES, SMALL_RANGES[::3], steps):
-        turns = [n for s in starts for d in members(step) for n in range(s, stops[-1], d)]
-        assert holds(ranges._fit(ranges._counter(a, b, step), BITS), np.array(turns, int))
+        iterations = [n for s in starts for d in members(step) for n in range(s, stops[-1], d)]
+        assert holds(ranges._fit(ranges._counter(a, b, step), BITS), np.array(iterations, int))
 
 
 def random_range(choose):
@@ -118,8 +118,8 @@ func.func @f(%x: !x {tile.facts = {strides = [-2]}}) -> (i64, i64, tensor<1xi64>
     attributes {tile.masked} {
   %size = "tile.size"(%x) {axis = 0} : (!x) -> i64
   %stride = "tile.stride"(%x) {axis = 0} : (!x) -> i64
-  %lane = "tile.iota"() : () -> tensor<1xi64>
-  return %size, %stride, %lane : i64, i64, tensor<1xi64>
+  %element = "tile.iota"() : () -> tensor<1xi64>
+  return %size, %stride, %element : i64, i64, tensor<1xi64>
 }
 """
 

@@ -195,7 +195,7 @@ def test_the_sum_of_an_empty_row_is_data(backend, lengths):
 
 
 @pytest.mark.parametrize("tiles", [{"n": 4, "m": 8}, {"n": 4, "m": 2}])
-def test_a_loop_with_no_turns_keeps_the_ends_of_the_other_axes(backend, tiles):
+def test_a_loop_with_no_iterations_keeps_the_ends_of_the_other_axes(backend, tiles):
     @tw.kernel("b... [n m] -> b...")
     def total(x):
         return tl.sum(tl.sum(x, 0) + 1, 0)
@@ -210,7 +210,7 @@ def test_a_loop_with_no_turns_keeps_the_ends_of_the_other_axes(backend, tiles):
     assert backend.run(total_before.configure(**tiles), rows.values, limit=0) == 5
 
 
-def test_a_tile_of_one_lane_sums_bad_indices_to_zero(backend):
+def test_a_tile_of_one_element_sums_bad_indices_to_zero(backend):
     with tw.Builder() as b:
         table, ids = b.array("table", [None], tw.int32), b.array("ids", ["m", "n"], tw.int32)
         b.array("out", ["m"], tw.int32).store(tl.fill(tl.sum(table[ids.load()].load(), 1), 77))

@@ -49,12 +49,12 @@ def test_an_epilogue_costs_the_loop_nothing(persistent, tmp_path):
 
 
 @pytest.mark.parametrize(("keys", "loops"), [(1024, 1), (1000, 2)])
-def test_whole_tiles_of_keys_need_no_last_turn(keys, loops):
+def test_whole_tiles_of_keys_need_no_last_iteration(keys, loops):
     kernel = attention.configure(m=64, n=64, warps=4, stages=2, splits=1, persistent=False)
     compiled = kernel.compile(half(8, 1024, 64), *[half(8, keys, 64)] * 2, scale=0.125)
     assert compiled.stages["ttir"].count("scf.for") == loops
-    turn = compiled.stages["ttgir"].partition("scf.for")[2].partition("scf.yield")[0]
-    steps = re.findall(r"ttng\.(warp_group_dot|async_tma_copy)[ _](?!wait)", turn)
+    iteration = compiled.stages["ttgir"].partition("scf.for")[2].partition("scf.yield")[0]
+    steps = re.findall(r"ttng\.(warp_group_dot|async_tma_copy)[ _](?!wait)", iteration)
     assert steps == ["warp_group_dot", "async_tma_copy", "async_tma_copy", "warp_group_dot"]
 
 

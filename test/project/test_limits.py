@@ -30,19 +30,19 @@ def rank_in_the_builder(rank):
         b.array("x", [None] * rank, tw.int8).store(1)
 
 
-def lanes_of_a_tile(lanes):
-    run(lambda x: x + tl.sum(tl.arange(0, lanes)))
+def elements_of_a_tile(elements):
+    run(lambda x: x + tl.sum(tl.arange(0, elements)))
 
 
-def lanes_of_a_view(lanes):
+def elements_of_a_view(elements):
     def application(x):
         x += 1
 
-    tw.make(lambda x: x.tile((lanes,)), application, [tw.Tensor(1)])(np.ones(2))
+    tw.make(lambda x: x.tile((elements,)), application, [tw.Tensor(1)])(np.ones(2))
 
 
-def lanes_of_a_sort(lanes):
-    tw.kernel("[n] -> [n]")(lambda x: tl.sort(x))._specialize(np.ones(lanes, np.int8))
+def elements_of_a_sort(elements):
+    tw.kernel("[n] -> [n]")(lambda x: tl.sort(x))._specialize(np.ones(elements, np.int8))
 
 
 def bytes_of_a_sort(size):
@@ -72,9 +72,9 @@ def nested_in_the_builder(depth):
         nested(b.scalar("x", float), depth)
 
 
-def unrolled_turns(turns):
+def unrolled_iterations(iterations):
     def body(x):
-        for i in range(turns):
+        for i in range(iterations):
             x += (1, 2)[i % 2]
         return x
 
@@ -107,14 +107,14 @@ CASES = [
     (rank_of_an_array, 16, [17, 64], "16"),
     (rank_of_a_tile, 16, [17, 10**4], "16 axes"),
     (rank_in_the_builder, 16, [17, 10**6], "16 axes"),
-    (lanes_of_a_tile, 2**18, [2**18 + 1, 2**40], "262,144 lanes"),
-    (lanes_of_a_view, 2**18, [2**18 + 1, 2**40], "262,144 lanes"),
-    (lanes_of_a_sort, 2**18, [2**18 + 1], "limit is 262144"),
+    (elements_of_a_tile, 2**18, [2**18 + 1, 2**40], "262,144 elements"),
+    (elements_of_a_view, 2**18, [2**18 + 1, 2**40], "262,144 elements"),
+    (elements_of_a_sort, 2**18, [2**18 + 1], "limit is 262144"),
     (bytes_of_a_sort, 2**15, [2**18], "bytes of shared memory"),
     (nested_helpers, 64, [65, 10**6], "within 64 calls"),
     (branching_recursion, 10, [11, 60], "2,048 calls"),
     (nested_in_the_builder, 64, [65, 10**6], "64 deep"),
-    (unrolled_turns, 1024, [1025, 10**12], "compile.time"),
+    (unrolled_iterations, 1024, [1025, 10**12], "compile.time"),
     (unrolled_statements, 9000, [20_001, 10**12], "20,000 statements"),
     (unrolled_ops, 100, [50_001, 10**12], "50,000 ops"),
     (long_expression, 1000, [1001, 10**7], "1000 characters"),

@@ -83,7 +83,7 @@ class Generator:
     """What an axis of a tile may be."""
     sizes: dict[str, int]
     has_grid: bool
-    """Without a grid nothing is overhang, so NumPy can run the same source."""
+    """Without a grid nothing is out of bounds, so NumPy can run the same source."""
     inputs: dict[str, Input] = field(default_factory=dict)
     names: int = 0
 
@@ -109,10 +109,10 @@ class Generator:
 
     def extent(self, beside):
         """One more axis for a tile. It spans no whole axis twice, and stays small."""
-        lanes = math.prod(self.sizes.get(extent, extent) or 1 for extent in beside)
+        elements = math.prod(self.sizes.get(extent, extent) or 1 for extent in beside)
         most = 2**17 if self.extents == WHOLE_AXES else 2**14 if len(beside) < 3 else 2**11
         most = min(most, 2**12) if self.extents == POWERS_OF_TWO else most
-        fitting = [n for n in self.extents if lanes * self.sizes.get(n, n) <= most]
+        fitting = [n for n in self.extents if elements * self.sizes.get(n, n) <= most]
         return self.choose.choice(
             [n for n in fitting if n not in beside or n not in self.sizes] or [2]
         )
@@ -135,7 +135,7 @@ class Generator:
         if roll > 0.75 and self.has_grid and scope.depth >= 0:
             plain = Scope(-1, counters=scope.counters)
             mask, index = self.leaf(shape, plain), self.leaf(self.smaller(shape), plain)
-            # Along a whole axis of one lane, the interpreter cannot tell what an index varies on.
+            # Along a whole axis of size 1, the interpreter cannot tell what an index varies on.
             if self.choose.random() < 0.5 or not shape or 1 in map(self.sizes.get, shape):
                 load = f"{self.view(shape, scope)}.load({{0}} > 0, 5)"
                 return Node(load, shape, (mask,))
@@ -297,9 +297,9 @@ class Generator:
         group = shape[axis : axis + self.choose.randint(1, 2)]
         if not all(isinstance(size, int) for size in group):
             return None
-        lanes = math.prod(group)
-        first = self.choose.choice([n for n in range(1, lanes + 1) if lanes % n == 0])
-        regrouped = (first, lanes // first) if len(shape) - len(group) < 2 else (lanes,)
+        elements = math.prod(group)
+        first = self.choose.choice([n for n in range(1, elements + 1) if elements % n == 0])
+        regrouped = (first, elements // first) if len(shape) - len(group) < 2 else (elements,)
         source = (*shape[:axis], *regrouped, *shape[axis + len(group) :])
         return self.node(f"tl.reshape({{0}}, {spell(shape)})", shape, scope, source)
 
@@ -333,12 +333,12 @@ class Generator:
         update = self.choose.choice(
             [f"{state} + {{1}}"] * 3 + ["{1}", f"tl.maximum({state}, {{1}})"]
         )
-        stop = self.choose.choice(["0", "1", "2", "3", "turns", "turns", *scope.counters])
+        stop = self.choose.choice(["0", "1", "2", "3", "iterations", "iterations", *scope.counters])
         template = f"b.loop(0, {stop}, lambda {counter}, {state}: {update}, {{0}})"
         if self.choose.random() < 0.2:
-            turn = f"(lambda {counter}, {state}: ({counter} + 1, {update}))(*both)"
+            iteration = f"(lambda {counter}, {state}: ({counter} + 1, {update}))(*both)"
             goes_on = f"lambda both: both[0] < {stop}"
-            template = f"b.while_loop({goes_on}, lambda both: {turn}, (0, {{0}}))[1]"
+            template = f"b.while_loop({goes_on}, lambda both: {iteration}, (0, {{0}}))[1]"
         return Node(template, shape, (start, body))
 
     def walk(self, shape, scope):
@@ -360,10 +360,10 @@ class Generator:
             lhs, rhs = load((shape[0], step), 1, narrow), load((step, shape[1]), 0, narrow)
             update = f"{state} + tl.dot({lhs}{choose.choice(['', '', ' + 1'])}, {rhs})"
         else:
-            lanes = load((*shape, step), len(shape), self.dtype)
-            update = f"{state} + tl.{choose.choice(['sum', 'max'])}({lanes} - 1, {len(shape)})"
+            elements = load((*shape, step), len(shape), self.dtype)
+            update = f"{state} + tl.{choose.choice(['sum', 'max'])}({elements} - 1, {len(shape)})"
         first = choose.choice(["0", "0", "1", "j"])
-        stop = f"(k + {step} - 1) // {step}" if isinstance(step, int) else "turns"
+        stop = f"(k + {step} - 1) // {step}" if isinstance(step, int) else "iterations"
         return self.node(
             f"b.loop({first}, {stop}, lambda {counter}, {state}: {update}, {{0}})",
             shape,
@@ -377,7 +377,7 @@ class Generator:
         Its value is not whole, so nothing may be computed from it.
         """
         choose, scope = self.choose, Scope(self.choose.choice([1, 1, 2]))
-        tests = ["ROW >= COLUMN", "ROW + turns > COLUMN", "ROW - 3 <= COLUMN", "COLUMN < 5"]
+        tests = ["ROW >= COLUMN", "ROW + iterations > COLUMN", "ROW - 3 <= COLUMN", "COLUMN < 5"]
         tests += [
             "2 * COLUMN > ROW",
             "COLUMN != ROW",

@@ -99,8 +99,8 @@ class Arithmetic:
     def __init__(self, choose, length):
         self._choose, self._lines = choose, []
         self._types = {"%a": ((), 8), "%b": ((), 8)}
-        lanes = self._emit("arith.trunci", [self._emit("tile.iota", [], (8,), 64)], (8,), 8)
-        self._emit("tile.reshape", [lanes], (2, 2, 2), 8)
+        elements = self._emit("arith.trunci", [self._emit("tile.iota", [], (8,), 64)], (8,), 8)
+        self._emit("tile.reshape", [elements], (2, 2, 2), 8)
         steps = [self._binary] * 3 + [self._division, self._move] * 2
         steps += [self._comparison, self._choice, self._cast]
         for _ in range(length):
@@ -187,8 +187,10 @@ class Arithmetic:
             else:
                 a = self._emit("tile.reshape", [a], (2 ** len(shape),), bits)
             a = self._emit(f"tile.{name}", [a], shape, bits, attributes)
-        if name == "broadcast":  # Lanes that differ tell one order of the axes from another.
-            lanes = self._emit("arith.trunci", [self._emit("tile.iota", [], (2,), 64)], (2,), bits)
+        if name == "broadcast":  # Elements that differ tell one order of the axes from another.
+            elements = self._emit(
+                "arith.trunci", [self._emit("tile.iota", [], (2,), 64)], (2,), bits
+            )
             axes = f"axes = [{choose.randrange(len(shape))}]"
-            spread = self._emit("tile.broadcast", [lanes], shape, bits, axes)
+            spread = self._emit("tile.broadcast", [elements], shape, bits, axes)
             self._emit("arith.addi", [a, spread], shape, bits)

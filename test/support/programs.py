@@ -85,7 +85,7 @@ class Case:
         return "tiles" if self.has_grid else "whole axes" if self.rows is None else "jagged"
 
     def check(self, backend):
-        """Compare a back end with NumPy if nothing is overhang, and else with the interpreter."""
+        """Compare a back end with NumPy if nothing is out of bounds, else with the interpreter."""
         kernel, actual, expected = self.kernel(), self.arguments(), self.arguments()
         backend.run(kernel, **actual)
         if self.has_grid:
@@ -103,7 +103,7 @@ class Case:
         for number, (value, write) in enumerate(zip(self.outputs, self.writes, strict=True)):
             out = f"out{number}"
             if self.has_grid or self.seed % 2:
-                # The values in overhang are in part unspecified, but not which lanes those are.
+                # Values out of bounds are in part unspecified, but not which elements those are.
                 value = Node("tl.fill({0}, 77)", value.shape, (value,))
             if self.has_grid:
                 tile = spell([-1 if n in WHOLE_AXES else n for n in value.shape])
@@ -139,7 +139,7 @@ class Case:
 
     def arguments(self):
         arrays = {name: self._argument(name, array) for name, array in self.parameters.items()}
-        return arrays | {"turns": self.seed % 4}
+        return arrays | {"iterations": self.seed % 4}
 
     def _argument(self, name, array):
         if self.rows is None:
@@ -164,7 +164,10 @@ class Case:
     def kernel(self):
         with tw.Builder("fuzzed") as b:
             views = {name: self._declare(b, name, array) for name, array in self.parameters.items()}
-            names = {"turns": b.scalar("turns", int), "B": tw.Symbol("B", meta=True, lower_bound=2)}
+            names = {
+                "iterations": b.scalar("iterations", int),
+                "B": tw.Symbol("B", meta=True, lower_bound=2),
+            }
             if self.has_grid:
                 with b.grid(*views["out0"].shape[:2]) as (i, j):
                     self._execute(b, tl, names | views | {"i": i, "j": j})

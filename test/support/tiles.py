@@ -13,7 +13,8 @@ def build(function, *operands, whole=False, tiles=None):
     """A kernel that stores what `function` gives for `operands`, and its arguments.
 
     Arrays become static tiles, or with `whole`, tiles of whole axes. `tiles` maps the size of an
-    axis to that of a larger tile, which then has overhang. Other operands are scalar arguments.
+    axis to that of a larger tile, which then has out-of-bounds elements. Other operands are scalar
+    arguments.
     """
     tiles = tiles or {}
     lengths = {tile: size for size, tile in tiles.items()}

@@ -96,7 +96,7 @@ def _variants(name, device, seed):
     if torch.float32 in dtypes:
         dtypes.insert(rng.randrange(2), torch.float32)
     flip = rng.randrange(2)
-    return [(d, (n + turn + flip) % 2) for turn in (0, 1) for n, d in enumerate(dtypes)]
+    return [(d, (n + shift + flip) % 2) for shift in (0, 1) for n, d in enumerate(dtypes)]
 
 
 def _sample(name, number, device, seed):

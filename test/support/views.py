@@ -11,7 +11,7 @@ import numpy as np
 from tilewright.core import geometry
 from tilewright.core.geometry import WHOLE
 
-OVERHANG, PADDING = -1, -2
+OUT_OF_BOUNDS, PADDING = -1, -2
 
 
 @dataclass(frozen=True)
@@ -36,10 +36,10 @@ class Model:
 
 
 def _take(elements, axis, indices):
-    """`np.take`, with overhang for an index that is out of range."""
+    """`np.take`, where an index out of range gives `OUT_OF_BOUNDS`."""
     size, indices = elements.shape[axis], np.asarray(indices)
     widths = [(0, int(other == axis)) for other in range(elements.ndim)]
-    extended = np.pad(elements, widths, constant_values=OVERHANG)
+    extended = np.pad(elements, widths, constant_values=OUT_OF_BOUNDS)
     return extended.take(np.where((indices >= 0) & (indices < size), indices, size), axis)
 
 

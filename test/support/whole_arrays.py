@@ -1,4 +1,4 @@
-"""NumPy in place of the builder and of `tilewright.language`, for kernels with no overhang."""
+"""NumPy in place of the builder and of `tilewright.language`, for kernels with whole tiles."""
 
 import numpy as np
 from numpy import (  # noqa: F401
@@ -101,8 +101,8 @@ def branch(condition, then, otherwise):
 
 
 def loop(start, stop, body, state):
-    for turn in range(start, stop):
-        state = body(turn, state)
+    for iteration in range(start, stop):
+        state = body(iteration, state)
     return state
 
 

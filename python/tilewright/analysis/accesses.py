@@ -60,8 +60,8 @@ def read_arguments(root: ir.OpView) -> set[int]:
     return {array_of(op) for op in walk(root, tile.LoadOp | tile.AtomicOp)}
 
 
-def touch_same_lanes(symbols: Symbols, ops: Sequence[tile.AccessOp]) -> bool:
-    """Whether each lane of every access goes to the same element, if their arrays are one."""
+def touch_same_elements(symbols: Symbols, ops: Sequence[tile.AccessOp]) -> bool:
+    """Whether all accesses put each position of a tile at one address, if their arrays are one."""
     shape = symbols.view(ops[0].array)[1].source_shape
     patterns = set()
     for op in ops:
@@ -73,8 +73,8 @@ def touch_same_lanes(symbols: Symbols, ops: Sequence[tile.AccessOp]) -> bool:
     return len(patterns) == 1
 
 
-def keeps_elements_in_lanes(symbols: Symbols, op: tile.AccessOp) -> bool:
-    """Whether an element that `op` reaches twice, in two turns of a loop, is in the same lane."""
+def keeps_positions(symbols: Symbols, op: tile.AccessOp) -> bool:
+    """Whether an element that `op` reaches in two iterations has one position in both tiles."""
     _, layout = symbols.view(op.array)
     steps = [step for step, _, _ in layout.history if not isinstance(step, geometry.Index)]
     fields = [f if isinstance(f, tuple) else (f,) for step in steps for f in vars(step).values()]

@@ -3,7 +3,7 @@
 from tilewright.analysis.accesses import (
     array_of,
     is_write,
-    touch_same_lanes,
+    touch_same_elements,
     written_arguments,
 )
 from tilewright.analysis.axes import labels_of, must_fit, programs_of, whole_axes
@@ -24,7 +24,7 @@ def can_share_memory(kernel: func.FuncOp, first: int, second: int) -> bool:
     accesses = walk(kernel, tile.AccessOp)
     if not (shared := [op for op in accesses if array_of(op) in (first, second)]):
         return True
-    if not touch_same_lanes(symbols := Symbols(kernel), shared):
+    if not touch_same_elements(symbols := Symbols(kernel), shared):
         return False
     if {first, second} <= written_arguments(kernel):
         return True

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from tilewright.analysis.accesses import array_of, is_write, touch_same_lanes
+from tilewright.analysis.accesses import array_of, is_write, touch_same_elements
 from tilewright.analysis.passes import Passes
 from tilewright.analysis.reductions import is_in_fold, reduced_axis, scanned_axis
 from tilewright.analysis.symbols import Symbols
@@ -149,19 +149,20 @@ def _writes(op: ir.OpView) -> bool:
 
 
 def _can_repeat(op: ir.OpView, symbols: Symbols) -> bool:
-    """Whether several programs may run `op`, and its overhang follows from the sizes alone."""
-    makes_overhang = any(_makes_overhang(inner, symbols) for inner in (op, *walk(op)))
-    return (is_removable(op) or runs_on_host(op)) and not makes_overhang
+    """Whether several programs may run `op`, and the sizes alone say what is out of bounds."""
+    makes_out_of_bounds = any(_makes_out_of_bounds(inner, symbols) for inner in (op, *walk(op)))
+    return (is_removable(op) or runs_on_host(op)) and not makes_out_of_bounds
 
 
-def has_overhang_of_its_own(kernel: func.FuncOp, symbols: Symbols) -> bool:
-    """Whether some tile has overhang that does not follow from the sizes of its axes."""
+def has_out_of_bounds_of_its_own(kernel: func.FuncOp, symbols: Symbols) -> bool:
+    """Whether some tile has out-of-bounds elements that the sizes of its axes do not explain."""
     return any(
-        any(map(shape_of, op.results.types)) and _makes_overhang(op, symbols) for op in walk(kernel)
+        any(map(shape_of, op.results.types)) and _makes_out_of_bounds(op, symbols)
+        for op in walk(kernel)
     )
 
 
-def _makes_overhang(op: ir.OpView, symbols: Symbols) -> bool:
+def _makes_out_of_bounds(op: ir.OpView, symbols: Symbols) -> bool:
     if not isinstance(op, tile.LoadOp):
         return isinstance(op, tile.GatherOp | tile.MaskOp)
     # The first bounds are those of the tile's own axes.
@@ -169,8 +170,8 @@ def _makes_overhang(op: ir.OpView, symbols: Symbols) -> bool:
     return bool(op.indices) or not all(b.padding or symbols.holds(b) for b in bounds)
 
 
-def axes_that_pass_overhang_on(kernel: func.FuncOp, symbols: Symbols) -> set[str]:
-    """The whole axes that end in a result with overhang that does not follow from the sizes."""
+def axes_that_pass_out_of_bounds_on(kernel: func.FuncOp, symbols: Symbols) -> set[str]:
+    """The whole axes that reduce to out-of-bounds elements which the sizes do not explain."""
     found, seen = set(), set()
     pending = [(op, label) for op in walk(kernel) if (label := reduced_axis(op))]
     while pending:
@@ -178,7 +179,7 @@ def axes_that_pass_overhang_on(kernel: func.FuncOp, symbols: Symbols) -> set[str
         if place in seen or label in found or isinstance(op, tile.FillOp):
             continue
         seen.add(place)
-        if _has_overhang_beside(label, op, symbols):
+        if _has_out_of_bounds_beside(label, op, symbols):
             found.add(label)
         owners = [value.owner for value in op.operands if not isinstance(value.type, tile.ViewType)]
         if len(op.regions):
@@ -189,10 +190,10 @@ def axes_that_pass_overhang_on(kernel: func.FuncOp, symbols: Symbols) -> set[str
     return found
 
 
-def _has_overhang_beside(label: str, op: ir.OpView, symbols: Symbols) -> bool:
-    """Whether `op` makes overhang that is the same all along the axis `label`."""
+def _has_out_of_bounds_beside(label: str, op: ir.OpView, symbols: Symbols) -> bool:
+    """Whether `op` puts elements out of bounds in the same way all along the axis `label`."""
     if not isinstance(op, tile.LoadOp):
-        return _makes_overhang(op, symbols)
+        return _makes_out_of_bounds(op, symbols)
     shape = shape_of(op.tile.type)
     return not all(
         bound.padding
@@ -232,10 +233,10 @@ def _restrict(axes: dict[str, Axis], program: ir.OpView, symbols: Symbols) -> No
         for label in axes.keys() & extents(op, Kind.REDUCED, Kind.SCANNED):
             axes[label].is_parallel = False
     needs = [*(need for op in ops for need in _needs_of(op)), *_hazards(program, symbols)]
-    for op, labels, reason, is_lane_wise in needs:
+    for op, labels, reason, is_per_element in needs:
         for axis in (axes[label] for label in labels if isinstance(label, str)):
             axis.why_whole = axis.why_whole or (reason, to_spans(op.location))
-            axis.is_parallel &= is_lane_wise
+            axis.is_parallel &= is_per_element
     for op in walk(program, tile.ScanOp):
         if scanned := scanned_axis(op):
             _restrict_scanned(axes[scanned], op, [axes[other] for other in labels_of(op.results)])
@@ -288,7 +289,7 @@ def _hazards(program: ir.OpView, symbols: Symbols) -> Iterator[Need]:
         if len(ops) == 1 or not any(map(is_write, ops)):
             continue
         labels = labels_of(op.tile for op in ops)
-        if not touch_same_lanes(symbols, ops):
+        if not touch_same_elements(symbols, ops):
             yield ops[-1], labels, "its array is written, and also accessed in another order", False
         elif not all(map(is_write, ops)) and (
             len(writes) > 1 or writes[0].parent.opview != program

@@ -1,8 +1,8 @@
-"""The turns of a loop in which a comparison on its counter holds."""
+"""The iterations of a loop in which a comparison on its counter holds."""
 
 from dataclasses import dataclass
 
-from tilewright.analysis.symbols import Lane, Symbols
+from tilewright.analysis.symbols import Position, Symbols
 from tilewright.core import symbolic
 from tilewright.core.mlir import arith, scf
 from tilewright.core.symbolic import Size, Variable
@@ -30,9 +30,9 @@ class Threshold:
 
 
 def threshold(
-    op: arith.CmpIOp, answer: bool, loop: scf.ForOp, symbols: Symbols, *, every_lane: bool
+    op: arith.CmpIOp, answer: bool, loop: scf.ForOp, symbols: Symbols, *, every_element: bool
 ) -> Threshold | None:
-    """The turns in which `op` gives `answer` in every lane, or else in some lane."""
+    """The iterations in which `op` gives `answer` in every element, or else in some element."""
     rule = _MARGINS.get(arith.CmpIPredicate(op.predicate.value))
     if rule is None or element_of(op.lhs.type) != integer(64):
         return None
@@ -45,8 +45,8 @@ def threshold(
         match atoms:
             case _ if term == factor * counter:
                 slope = factor
-            case (Variable(name),) if isinstance(symbols.meanings[name], Lane):
-                rest += low if every_lane else high
+            case (Variable(name),) if isinstance(symbols.meanings[name], Position):
+                rest += low if every_element else high
             case _ if _is_steady(term, loop, symbols):
                 wide += max(-low, high) > FAR
                 rest += symbolic.minimum(symbolic.maximum(term, -FAR), FAR)

@@ -1,4 +1,4 @@
-"""Which axes of a tile the overhang of an access involves.
+"""Which axes of a tile the out-of-bounds conditions of an access involve.
 
 A reduction applies a condition that involves its axis, and passes on any other. So the answer comes
 from how the kernel is written, never from what a back end can prove or sees at run time.

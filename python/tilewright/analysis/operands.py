@@ -24,7 +24,7 @@ def operand_view(op: tile.LoadOp, kernel: func.FuncOp, symbols: Symbols) -> ir.V
     if not 2 <= len(layout.levels[0]) <= MAX_TMA_RANK:
         return None
     bounds = layout.locate((_indices(view, symbols),))[1]
-    # A copy would turn overhang into data.
+    # A copy would turn out-of-bounds elements into data.
     return view if all(bound.padding for bound in bounds) else None
 
 

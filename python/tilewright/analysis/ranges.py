@@ -17,7 +17,7 @@ MAX_MULTIPROCESSORS = 2**12
 
 @dataclass(frozen=True)
 class Range:
-    """Holds for every lane. Integers read as signed, except that an i1 is 0 or 1."""
+    """Holds for every element. Integers read as signed, except that an i1 is 0 or 1."""
 
     low: int
     high: int

@@ -23,7 +23,7 @@ MAX_TERMS = 24
 
 
 @dataclass(frozen=True)
-class Lanes:
+class Varying:
     """A value that varies only along some `axes` of a tile, and has just those."""
 
     value: ir.Value
@@ -40,15 +40,15 @@ class Query:
 
 
 @dataclass(frozen=True)
-class Lane:
-    """A lane's position along one axis of its tile."""
+class Position:
+    """An element's position along one axis of its tile."""
 
     axis: int
 
 
 @dataclass(frozen=True)
 class Access:
-    """Where each lane of a load, store or atomic goes."""
+    """Where each element of a load, store or atomic goes."""
 
     array: ir.Value
     layout: Layout
@@ -61,9 +61,9 @@ class Symbols:
 
     def __init__(self, kernel: func.FuncOp) -> None:
         self.ranges = Ranges()
-        self.meanings: dict[str, Lanes | Query | Lane] = {}
+        self.meanings: dict[str, Varying | Query | Position] = {}
         """What each variable stands for."""
-        self._sizes: dict[Lanes, Size] = {}
+        self._sizes: dict[Varying, Size] = {}
         self.limits: dict[str, Size] = {}
         """What each program id and loop counter stays below."""
         self._views: dict[ir.Value, tuple[ir.Value, Layout]] = {}
@@ -75,15 +75,15 @@ class Symbols:
 
     def size(self, value: ir.Value, axes: tuple[int, ...] | None = None, depth: int = 0) -> Size:
         """An integer scalar or tile as an expression. `axes` places it in a larger tile."""
-        lanes = Lanes(value, tuple(range(len(shape_of(value.type)))) if axes is None else axes)
-        if lanes not in self._sizes:
-            found = self._derive(lanes, depth + 1) if depth < MAX_DEPTH else None
-            self._sizes[lanes] = self._unknown(lanes, depth) if found is None else found
-        return self._sizes[lanes]
+        elements = Varying(value, tuple(range(len(shape_of(value.type)))) if axes is None else axes)
+        if elements not in self._sizes:
+            found = self._derive(elements, depth + 1) if depth < MAX_DEPTH else None
+            self._sizes[elements] = self._unknown(elements, depth) if found is None else found
+        return self._sizes[elements]
 
-    def lane(self, axis: int, extent: int | str) -> Size:
+    def element(self, axis: int, extent: int | str) -> Size:
         name = f"#{axis}<{extent}" if isinstance(extent, int) else f"#{extent}"
-        self.meanings[name] = Lane(axis)
+        self.meanings[name] = Position(axis)
         return symbolic.variable(name, 0, extent - 1 if isinstance(extent, int) else 2**48)
 
     def stride(self, array: ir.Value, axis: int) -> Size:
@@ -118,10 +118,12 @@ class Symbols:
         return array, layout
 
     def access(self, op: tile.AccessOp, shape: tuple[int | str, ...] | None = None) -> Access:
-        """Locate the lanes of an access, or only those within `shape`."""
+        """Locate the elements of an access, or only those within `shape`."""
         array, layout = self.view(op.array)
         shape = shape_of(op.tile.type) if shape is None else shape
-        indices = [*map(self.size, op.indices)] or [self.lane(*axis) for axis in enumerate(shape)]
+        indices = [*map(self.size, op.indices)] or [
+            self.element(*axis) for axis in enumerate(shape)
+        ]
         return Access(array, layout, *layout.access(indices))
 
     def proves(self, lhs: Size, rhs: Size) -> bool:
@@ -141,19 +143,19 @@ class Symbols:
         found: set[int] = set()
         for name in symbolic.variables(size):
             match self.meanings[name]:
-                case Lane(axis):
+                case Position(axis):
                     found.add(axis)
-                case Lanes(value, axes):
+                case Varying(value, axes):
                     found |= {a for a, n in zip(axes, shape_of(value.type), strict=True) if n != 1}
         return tuple(sorted(found))
 
     def values_in(self, size: Size) -> list[ir.Value]:
-        """The values that `size` is computed from, apart from sizes, strides and lanes."""
+        """The values that `size` is computed from, apart from sizes, strides and positions."""
         meanings = (self.meanings[name] for name in symbolic.variables(size))
-        return [meaning.value for meaning in meanings if isinstance(meaning, Lanes)]
+        return [meaning.value for meaning in meanings if isinstance(meaning, Varying)]
 
     def split(self, size: Size) -> tuple[Size, Size]:
-        """`size` as a scalar plus a part that varies from lane to lane."""
+        """`size` as a scalar plus a part that varies from element to element."""
         terms = symbolic.terms(size)
         scalar = symbolic.from_terms(t for t in terms if not self.axes(symbolic.from_terms([t])))
         return scalar, size - scalar
@@ -184,31 +186,31 @@ class Symbols:
                         return [lower]
         return []
 
-    def _derive(self, lanes: Lanes, depth: int) -> "Size | None":
-        value, op = lanes.value, lanes.value.owner
+    def _derive(self, elements: Varying, depth: int) -> "Size | None":
+        value, op = elements.value, elements.value.owner
         if isinstance(op, ir.Block) or element_of(value.type) != integer(64):
             return None
         match op:
             case tile.SizeOp():
                 return self.view(op.view)[1].levels[0][int(op.axis.value)]
             case tile.BlockSizeOp():
-                self.meanings[op.label.value] = lanes
+                self.meanings[op.label.value] = elements
                 return symbolic.variable(op.label.value, op.choices[0], op.choices[-1])
             case tile.IotaOp():
-                return self.lane(lanes.axes[0], shape_of(value.type)[0])
+                return self.element(elements.axes[0], shape_of(value.type)[0])
             case tile.MaskOp():
-                return self.size(op.source, lanes.axes, depth)
-            case tile.ReshapeOp() if not op.axis_map[1] and lanes.axes:
+                return self.size(op.source, elements.axes, depth)
+            case tile.ReshapeOp() if not op.axis_map[1] and elements.axes:
                 kept, rank = op.axis_map[0], len(shape_of(op.source.type))
                 if len(kept) == rank:
                     return self.size(
-                        op.source, tuple(lanes.axes[kept[a]] for a in range(rank)), depth
+                        op.source, tuple(elements.axes[kept[a]] for a in range(rank)), depth
                     )
             case tile.BroadcastOp():
-                axes = tuple(lanes.axes[axis] for axis in from_attribute(op.axes))
+                axes = tuple(elements.axes[axis] for axis in from_attribute(op.axes))
                 return self.size(op.source, axes, depth)
             case _ if op.name in _ARITHMETIC:
-                operands = (self.size(operand, lanes.axes, depth) for operand in op.operands)
+                operands = (self.size(operand, elements.axes, depth) for operand in op.operands)
                 found: Size | None = _ARITHMETIC[op.name](*operands)
                 return found if found is not None and self._is_exact(found) else None
         number: int | None = constant_value(value)
@@ -226,12 +228,12 @@ class Symbols:
             or (isinstance(size, Expr) and symbolic.variables(size) <= self._labels.keys())
         )
 
-    def _unknown(self, lanes: Lanes, depth: int) -> Size:
-        value, name = lanes.value, f"%{len(self.meanings)}"
+    def _unknown(self, elements: Varying, depth: int) -> Size:
+        value, name = elements.value, f"%{len(self.meanings)}"
         parent = value.owner.owner if isinstance(value.owner, ir.Block) else None
         if isinstance(parent, func.FuncOp):
             name = "$" + tile.argument_attributes(value).get("tile.name", str(value.arg_number))
-        self.meanings[name] = lanes
+        self.meanings[name] = elements
         if isinstance(parent, tile.GridOp):
             self.limits[name] = self.size(parent.operands[value.arg_number], (), depth)
         elif isinstance(parent, scf.ForOp) and value.arg_number == 0:

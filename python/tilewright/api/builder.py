@@ -83,7 +83,7 @@ class Builder:
         *,
         other: ValueLike | None = None,
     ) -> build.View:
-        """Declare an array argument. Its overhang and padding read as `other`, by default 0.
+        """Declare an array argument. Out of bounds and in padding it reads as `other`, or else 0.
 
         Each size is a number, a name, or `None` for any size. Sizes with one name must be equal.
         """
@@ -173,11 +173,11 @@ class Builder:
         def stateless(index: build.Value, _: None) -> None:
             body(index)
 
-        turn: Callable[..., Any] = stateless if state is _NO_STATE else body
+        iteration: Callable[..., Any] = stateless if state is _NO_STATE else body
         initial = None if state is _NO_STATE else state
         if unroll:
-            return build.unroll(build.Range(start, stop, step), turn, initial)
-        return build.for_loop(start, stop, step, turn, initial)
+            return build.unroll(build.Range(start, stop, step), iteration, initial)
+        return build.for_loop(start, stop, step, iteration, initial)
 
     def while_loop(
         self, condition: Callable[[Any], ValueLike], body: Callable[[Any], Result], state: Any
@@ -209,7 +209,7 @@ class Builder:
         return call
 
     def require(self, condition: ValueLike, message: str) -> None:
-        """Stop with `message` unless `condition` holds in every data lane.
+        """Stop with `message` unless `condition` holds in every data element.
 
         A condition on sizes and integer arguments is checked before the launch, unless it stands
         in a loop or a branch.

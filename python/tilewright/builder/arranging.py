@@ -78,7 +78,7 @@ class Arrangeable(ABC):
         return self._then(geometry.Ravel())
 
     def pad(self, pad: Sequence[Sequence[Any]]) -> Self:
-        """Lengthen each axis by its `(before, after)` pair. The new lanes read as `other`."""
+        """Lengthen each axis by its `(before, after)` pair. The new elements read as `other`."""
         pairs = [self._shape(pair, "the padding of an axis") for pair in _items(pad, "padding")]
         if any(len(pair) != 2 for pair in pairs):
             raise Error("padding needs one (before, after) pair for each axis")

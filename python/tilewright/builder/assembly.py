@@ -60,7 +60,7 @@ def inline_assembly(
 
 
 def _registers(kinds: Sequence[DType], pack: int) -> list[int]:
-    """The width of each register. Narrow lanes share registers of up to 32 bits."""
+    """The width of each register. Narrow elements share registers of up to 32 bits."""
     if dtypes.bool_ in kinds:
         raise Error("inline assembly cannot take or give bools", remedy="cast them to tl.int32")
     widths = [max(min(dtype.bits * pack, 32), dtype.bits) for dtype in kinds]

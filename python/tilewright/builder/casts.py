@@ -77,7 +77,7 @@ def expect_fit(value: Value, dtype: DType, *, below: bool = True, above: bool = 
         known = symbolic.interval(value.symbolic)
         least, most = max(least, known[0]), min(most, known[1])
     bounds = [("ge", low)] * (below and least < low) + [("le", high)] * (above and most > high)
-    # What the device counts, such as a loop's turns, is not worth a test against 32 bits.
+    # What the device counts, such as a loop's iterations, is not worth a test against 32 bits.
     if bounds and (dtype.bits < 32 or build.current().hoist(value.handle)):
         message = f"an integer is out of range for {dtype}: cast the other operand to a wider type"
         for relation, bound in bounds:

@@ -20,14 +20,14 @@ def truth(condition: object) -> bool | Value:
     if any(size != 1 for size in value.sizes):
         raise Error(
             f"a tile of shape {list(value.sizes)} is neither true nor false",
-            remedy="choose lane by lane with tl.where, or reduce it with tl.any or tl.all",
+            remedy="choose element by element with tl.where, or reduce it with tl.any or tl.all",
         )
     test = cast(value[(0,) * value.ndim], dtypes.bool_)
     return test if test.number is None else bool(test.number)
 
 
 def require(condition: object, message: str, *, at_launch: bool = False) -> None:
-    """Stop with `message` unless every data lane of `condition` is true.
+    """Stop with `message` unless every data element of `condition` is true.
 
     The host checks it if it can, and if it is certain to be reached or `at_launch` says so.
     """

@@ -1,4 +1,4 @@
-"""Operations that combine lanes: reductions, scans and dots."""
+"""Operations that combine elements: reductions, scans and dots."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -35,7 +35,7 @@ _COMBINERS = {  # For signed integers, unsigned ones and floats.
 
 
 def reduce(symbol: str, value: Value, axes: Sequence[int]) -> Value:
-    """Combine the data lanes along `axes`, in the type of `value`."""
+    """Combine the data elements along `axes`, in the type of `value`."""
     combiner, result = _combiner(symbol, value.dtype), _combinable(value)
     for axis in sorted(axes, reverse=True):
         sizes = _without(result.sizes, axis)
@@ -61,7 +61,7 @@ def _combiner(symbol: str, dtype: DType) -> str:
 
 
 def _combinable(value: Value) -> Value:
-    """Lanes move between threads in 32 bits, so nothing is gained by less."""
+    """Elements move between threads in 32 bits, so nothing is gained by less."""
     return cast(value, widened(value.dtype)) if value.dtype.is_float else value
 
 
@@ -101,7 +101,7 @@ def combine_with(
         tracer.emit(tile.YieldOp, [], [scalar.handle for scalar in scalars])
     partial_sizes = partial_sizes_of(values)
     if not is_scan and (partial_sizes or not symbolic.is_at_most(1, values[0].sizes[axis])):
-        partial_sizes |= {1}  # A result with nothing to combine is overhang.
+        partial_sizes |= {1}  # A result with nothing to combine is out of bounds.
     return [define(*pair, sizes, partial_sizes) for pair in zip(op.results, kinds, strict=True)]
 
 

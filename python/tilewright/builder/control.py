@@ -19,7 +19,7 @@ from tilewright.builder.joining import (
     unpack,
     with_leaves,
 )
-from tilewright.builder.operators import with_overhang_of
+from tilewright.builder.operators import with_out_of_bounds_of
 from tilewright.builder.shapes import broadcast_to
 from tilewright.builder.sizes import as_size, emit_size, from_size, name_scalar
 from tilewright.builder.tracing import Pace, Scope, array_rules, current
@@ -104,9 +104,11 @@ def for_loop(
     first, last, stride = map(as_size, (start, stop, step))
     if not symbolic.is_at_most(1, stride):
         require(_value(stride) != 0, "the step of a loop must not be zero")
-        turns = -((_value(first) - _value(last)) // _value(stride))
+        iterations = -((_value(first) - _value(last)) // _value(stride))
         origin, pace = _value(first), _value(stride)
-        return for_loop(0, turns, 1, lambda turn, state: body(origin + turn * pace, state), state)
+        return for_loop(
+            0, iterations, 1, lambda iteration, state: body(origin + iteration * pace, state), state
+        )
     tracer, bounds = current(), [*map(emit_size, (first, last, stride))]
 
     def attempt(template: Any) -> tuple[ir.OpView, ir.Block, Scope, Any]:
@@ -142,7 +144,7 @@ def while_loop(
 def _settle(
     attempt: Callable[[Any], tuple[ir.OpView, ir.Block, Scope, Any]], initial: State
 ) -> State:
-    """Build a loop again until what a turn gives fits what it takes. Types only ever widen."""
+    """Build a loop again until what an iteration gives fits what it takes. Types only widen."""
     if array_rules():
         remedy = "do it in a kernel; to sort, use ein.sort or ein.argsort"
         raise Error("this needs a loop, which cannot be fused", remedy=remedy)
@@ -185,36 +187,42 @@ def branch(condition: object, then: Callable[[], State], otherwise: Callable[[],
 
 
 class Unrolled:
-    """One variable of an unrolled loop. Its overhang is treated as in a run-time loop."""
+    """One variable of an unrolled loop. Its bounds are treated as in a run-time loop."""
 
     def __init__(self, initial: Any) -> None:
         self._value = initial
-        self._turns: Value | None = None
-        """Overhang where the variable has been so in every turn."""
+        self._iterations: Value | None = None
+        """Out of bounds where the variable has been so in every iteration."""
 
     def advance(self, new: Any) -> Any:
-        """The variable at the start of the next turn, given what it is at the end of this one."""
+        """The variable at the start of the next iteration, given its value after this one."""
         if new is not self._value:
-            self._value, self._turns = _merge(new, self._value), _merge(new, self._turns)
+            self._value, self._iterations = _merge(new, self._value), _merge(new, self._iterations)
         return self._value
 
     def result(self) -> Any:
-        turns = self._turns
-        if not isinstance(turns, Value) or not turns.partial_sizes or turns is self._value:
+        iterations = self._iterations
+        if (
+            not isinstance(iterations, Value)
+            or not iterations.partial_sizes
+            or iterations is self._value
+        ):
             return self._value
-        return with_overhang_of(self._value, turns)
+        return with_out_of_bounds_of(self._value, iterations)
 
 
-def unroll(turns: Range, body: Callable[[Any, State], State], state: State) -> State:
-    """`for_loop` over constant bounds, with the body repeated for each turn."""
+def unroll(iterations: Range, body: Callable[[Any, State], State], state: State) -> State:
+    """`for_loop` over constant bounds, with the body repeated for each iteration."""
     variables = [*map(Unrolled, leaves(state))]
-    tracer, steps = current(), iter(turns)
-    pace = Pace(-((int(turns.start) - int(turns.stop)) // int(turns.step)), tracer.op_count)
-    for turn in steps:
-        state = body(turn, state)
+    tracer, steps = current(), iter(iterations)
+    pace = Pace(
+        -((int(iterations.start) - int(iterations.stop)) // int(iterations.step)), tracer.op_count
+    )
+    for iteration in steps:
+        state = body(iteration, state)
         tracer.expect_ops(pace.ahead(tracer.op_count))
         if len(values := list(leaves(state))) != len(variables):
-            raise JoinError(f"a turn takes {len(variables)} values, but gives {len(values)}")
+            raise JoinError(f"an iteration takes {len(variables)} values, but gives {len(values)}")
         state = with_leaves(state, map(Unrolled.advance, variables, values))
     final: State = with_leaves(state, map(Unrolled.result, variables))
     return final

@@ -228,7 +228,7 @@ def resized(view: View, axis: int, size: Size) -> View:
 
 
 def read(vector: View, index: Any) -> Value:
-    """Entries of a vector of offsets, as i64. One that is not there is 0, and no overhang."""
+    """Entries of a vector of offsets, as i64. One that is not there is data, and 0."""
     return cast(fill(vector[index].load(), 0), dtypes.int64)
 
 

@@ -58,7 +58,7 @@ def atomic(
     ordering: str | None = None,
     scope: str | None = None,
 ) -> Value:
-    """Lanes of the operands that broadcast to one element all update it."""
+    """Values that broadcast to one element all update it."""
     access = _Access(place, "update")
     dtype, narrowest = access.dtype, 16 if kind == "add" and access.dtype.is_float else 32
     if dtype.bits < narrowest or (kind in ("and", "or", "xor") and dtype.is_float):

@@ -322,24 +322,24 @@ def function(name: str, *operands: object) -> Value:
 
 
 def fill(operand: object, filler: object) -> Value:
-    """Overhang becomes data with the value `filler`."""
+    """Out-of-bounds elements become data with the value `filler`."""
     value = as_value(operand)
     other = broadcast_to(coerce(filler, value.dtype), value.sizes)
     return replace(apply("tile.fill", [value, other]), partial_sizes=frozenset())
 
 
 def mask(operand: Value, keep: Value) -> Value:
-    """The lanes where `keep` is false become overhang."""
+    """The elements where `keep` is false become out of bounds."""
     result = apply("tile.mask", [operand, broadcast_to(keep, operand.sizes)])
     return replace(result, partial_sizes=frozenset((1, *result.sizes)))
 
 
-def with_overhang_of(operand: object, *others: Value) -> Value:
-    """`operand`, broadcast against `others`, and overhang wherever one of them is."""
+def with_out_of_bounds_of(operand: object, *others: Value) -> Value:
+    """`operand`, broadcast against `others`, and out of bounds wherever one of them is."""
     always = reduce(operator.or_, ((other == other) | True for other in others))
     return where(always, operand, operand)
 
 
 def is_data(value: Value) -> Value:
-    """False in the overhang of `value`, and true elsewhere."""
-    return fill(with_overhang_of(True, value), False)
+    """False where `value` is out of bounds, and true elsewhere."""
+    return fill(with_out_of_bounds_of(True, value), False)

@@ -1,4 +1,4 @@
-"""Broadcasting, and the operations that move a tile's lanes."""
+"""Broadcasting, and the operations that move a tile's elements."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -70,7 +70,7 @@ def iota(size: Size, dtype: DType = dtypes.int64) -> Value:
 
 
 def positions(sizes: Sizes, axis: int, dtype: DType = dtypes.int64) -> Value:
-    """Each lane's position along `axis`, in a shape that broadcasts to `sizes`."""
+    """Each element's position along `axis`, in a shape that broadcasts to `sizes`."""
     return spread(iota(sizes[axis], dtype), [0], (sizes[axis], *[1] * (len(sizes) - axis - 1)))
 
 
@@ -94,20 +94,20 @@ def transpose(operand: object, order: Sequence[object] | None = None) -> Value:
 
 
 def reshape(value: Value, sizes: Sizes) -> Value:
-    """The same lanes in row-major order. One size may be -1."""
+    """The same elements in row-major order. One size may be -1."""
     sizes = tuple(map(plain, sizes))
     message = f"cannot reshape a tile of shape {list(value.sizes)} to {list(sizes)}"
-    lanes = symbolic.product(value.sizes)
+    elements = symbolic.product(value.sizes)
     if sizes.count(-1) == 1:
-        missing = _quotient(lanes, -symbolic.product(sizes))
+        missing = _quotient(elements, -symbolic.product(sizes))
         sizes = tuple(missing if size == -1 else size for size in sizes)
     sizes = tuple(map(extent_of, sizes))
     if sizes == value.sizes:
         return value
-    if (wanted := symbolic.product(sizes)) != lanes:
-        if isinstance(wanted - lanes, int):
+    if (wanted := symbolic.product(sizes)) != elements:
+        if isinstance(wanted - elements, int):
             raise Error(message)
-        require(from_size(lanes) == from_size(wanted), message)
+        require(from_size(elements) == from_size(wanted), message)
     old, new = ([n for n in shape if n != 1] for shape in (value.sizes, sizes))
     if (
         old == new
@@ -120,14 +120,14 @@ def reshape(value: Value, sizes: Sizes) -> Value:
     return replace(result, partial_sizes=frozenset((1, *result.sizes))) if is_regrouped else result
 
 
-def _quotient(lanes: Size, known: Size) -> Size:
-    """`lanes / known`. Unlike `symbolic.divide`, it cancels a size that may be zero."""
-    match symbolic.terms(lanes), symbolic.terms(known):
+def _quotient(elements: Size, known: Size) -> Size:
+    """`elements / known`. Unlike `symbolic.divide`, it cancels a size that may be zero."""
+    match symbolic.terms(elements), symbolic.terms(known):
         case ((atoms, factor),), ((known_atoms, known_factor),) if known_atoms:
             if Counter(known_atoms) <= Counter(atoms):
                 rest = tuple((Counter(atoms) - Counter(known_atoms)).elements())
                 return symbolic.floor_div(symbolic.from_terms([(rest, factor)]), known_factor)
-    return symbolic.floor_div(lanes, known)
+    return symbolic.floor_div(elements, known)
 
 
 def _embedding(old: Sizes, new: Sizes) -> list[int] | None:
@@ -138,7 +138,7 @@ def _embedding(old: Sizes, new: Sizes) -> list[int] | None:
 
 
 def gather(value: Value, indices: Value, axis: int) -> Value:
-    """Pick lanes along `axis` by indices in range. On the other axes, the two broadcast."""
+    """Pick elements along `axis` by indices in range. On the other axes, the two broadcast."""
     if not indices.dtype.is_integer:
         raise Error(f"indices must be integers, not {indices.dtype}")
     indices = cast(indices, dtypes.int32 if indices.dtype == dtypes.int32 else dtypes.int64)
@@ -179,8 +179,8 @@ def subscript(value: Value, key: object) -> Value:
                 layout = geometry.Layout.of(value.sizes).then(step)
                 (origin, _), sizes = layout.locate(((0,) * value.ndim,)), layout.levels[0]
                 if stride != 1 or sizes != value.sizes:
-                    lanes = positions(sizes, axis, index_dtype(value.sizes[axis]))
-                    picked = lanes * stride + from_size(origin[axis])
+                    elements = positions(sizes, axis, index_dtype(value.sizes[axis]))
+                    picked = elements * stride + from_size(origin[axis])
                     value = gather(value, picked, axis)
             case geometry.Index(at):
                 for axis, position in enumerate(at):

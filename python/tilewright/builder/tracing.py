@@ -20,8 +20,8 @@ from tilewright.ir.interface import Effect, effects, runs_on_host
 from tilewright.ir.locations import to_location, to_spans
 
 _current: ContextVar["Tracer"] = ContextVar("tracer")
-_SAMPLED_TURNS = 64
-"""The first turns of a loop are often special, so it takes this many to judge the rest by."""
+_SAMPLED_ITERATIONS = 64
+"""The first iterations of a loop are often special, so it takes this many to judge the rest by."""
 
 
 class TooLongError(Error):
@@ -29,19 +29,19 @@ class TooLongError(Error):
 
 
 class Pace:
-    """Foresees from the turns of an unrolled loop so far how much all the others will take."""
+    """Foresees from the iterations of an unrolled loop so far how much all the others will take."""
 
-    def __init__(self, turns: int, total: int) -> None:
-        self._turns, self._total = turns, total
+    def __init__(self, iterations: int, total: int) -> None:
+        self._iterations, self._total = iterations, total
         self._done, self._cheapest = 0, MAX_OPS
 
     def ahead(self, total: int) -> int:
-        """Note that a turn has ended with the count at `total`."""
+        """Note that an iteration has ended with the count at `total`."""
         self._cheapest = min(self._cheapest, total - self._total)
         self._done, self._total = self._done + 1, total
-        if self._done < _SAMPLED_TURNS:
+        if self._done < _SAMPLED_ITERATIONS:
             return 0
-        return self._cheapest * max(self._turns - self._done, 0)
+        return self._cheapest * max(self._iterations - self._done, 0)
 
 
 def current() -> "Tracer":

@@ -144,7 +144,7 @@ class Operand:
 
     @property
     def numel(self) -> Any:
-        """How many lanes it has, overhang included."""
+        """How many elements it has, in and out of bounds."""
         return math.prod(self.shape)
 
     @property
@@ -197,7 +197,7 @@ class Value(Operand):
     is_weak: bool = False
     """Whether it is a scalar that takes the type of what it meets, as a Python number does."""
     partial_sizes: frozenset[Size] = frozenset()
-    """The sizes of the axes that its overhang may involve. It has none if this is empty."""
+    """The sizes of the axes along which it may be out of bounds. Empty if it is all data."""
     number: Number | None = None
     symbolic: Size | None = None
     definition: tuple[ir.Value, Scope] | None = field(default=None, kw_only=True)
@@ -326,8 +326,8 @@ def type_of(dtype: DType, sizes: Sizes) -> ir.Type:
         raise Error(f"a tile cannot have shape {list(sizes)}: every size must be positive")
     if 2 ** sum((size - 1).bit_length() for size in static) > MAX_TILE_ELEMENTS:
         raise Error(
-            f"a tile of shape {list(sizes)} is too large: it may have {MAX_TILE_ELEMENTS:,} lanes, "
-            "with each axis rounded up to a power of two",
+            f"a tile of shape {list(sizes)} is too large: it may have {MAX_TILE_ELEMENTS:,} "
+            "elements, with each axis rounded up to a power of two",
             remedy="use smaller tiles, or symbolic sizes, which the compiler cuts up",
         )
     return tile_type([*map(build.declare_axis, sizes)], scalar_type(dtype))

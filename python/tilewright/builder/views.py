@@ -123,23 +123,23 @@ class View(Arrangeable, Place):
         return Value(dtypes.int64, is_weak=True, definition=(handle, tracer.root))
 
     def offsets(self, axis: int | None = None) -> Value:
-        """Each lane's coordinate along `axis` of the array, with just the axes that it varies on.
+        """Each element's coordinate along `axis` of the array, with just the axes it varies on.
 
-        With no axis, each lane's distance in elements from the start of the array. The outer
+        With no axis, each element's offset from the start of the array, in elements. The outer
         levels that have not been indexed stand at their first tile.
         """
         *outer, inner = self.layout.levels
-        lanes = _lanes(inner)
+        elements = _elements(inner)
         steps = self.layout.history[0 if axis is None else self.array.hidden_steps :]
-        indices = (*((0,) * len(level) for level in outer), lanes)
+        indices = (*((0,) * len(level) for level in outer), elements)
         coordinates, _ = Layout(self.layout.levels, steps).locate(indices)
         sizes, source = tuple(map(as_extent, inner)), self.source
         if axis is None:
-            parts = (_at(c, lanes, sizes) * self._stride(a) for a, c in enumerate(coordinates))
+            parts = (_at(c, elements, sizes) * self._stride(a) for a, c in enumerate(coordinates))
             return shapes.broadcast_to(cast(sum(parts, as_value(0)), dtypes.int64), sizes)
         coordinate = coordinates[as_axis(axis, source.ndim)]
-        kept = _varying(coordinate, lanes)
-        return _at(coordinate, [lanes[a] for a in kept], tuple(sizes[a] for a in kept))
+        kept = _varying(coordinate, elements)
+        return _at(coordinate, [elements[a] for a in kept], tuple(sizes[a] for a in kept))
 
     def __getitem__(self, key: object) -> Any:
         """A view, or with tiles among the indices, the elements that they select."""
@@ -195,9 +195,9 @@ class View(Arrangeable, Place):
     @property
     def partial_sizes(self) -> frozenset[Size]:
         """See `Value.partial_sizes`."""
-        lanes, sizes = _lanes(self._sizes), self.sizes
-        bounds = [bound for bound in self.layout.locate((lanes,))[1] if not bound.padding]
-        found = {sizes[axis] for bound in bounds for axis in _varying(bound.index, lanes)}
+        elements, sizes = _elements(self._sizes), self.sizes
+        bounds = [bound for bound in self.layout.locate((elements,))[1] if not bound.padding]
+        found = {sizes[axis] for bound in bounds for axis in _varying(bound.index, elements)}
         return frozenset((1, *found) if bounds else ())
 
     def check_accessible(self) -> None:
@@ -225,7 +225,7 @@ class View(Arrangeable, Place):
 
 @dataclass(frozen=True, eq=False)
 class Selection(Place):
-    """The elements of a view that tiles of indices pick. An index out of range gives overhang."""
+    """The elements of a view that tiles of indices pick. A bad index is out of bounds."""
 
     base: View
     indices: tuple[Value, ...]
@@ -289,14 +289,14 @@ def _is_tile(entry: object) -> bool:
     return isinstance(entry, Value) and bool(entry.sizes)
 
 
-def _lanes(shape: Sizes) -> tuple[Size, ...]:
+def _elements(shape: Sizes) -> tuple[Size, ...]:
     """A variable for the position along each axis. Their names are none that a user can give."""
     return tuple(symbolic.variable(f"#{axis}") for axis in range(len(shape)))
 
 
-def _varying(size: Size, lanes: Sequence[Size]) -> list[int]:
+def _varying(size: Size, elements: Sequence[Size]) -> list[int]:
     names = symbolic.variables(size)
-    return [axis for axis, lane in enumerate(lanes) if str(lane) in names]
+    return [axis for axis, element in enumerate(elements) if str(element) in names]
 
 
 _FUNCTIONS: dict[str, Callable[[Any, Any], Any]] = {
@@ -307,9 +307,9 @@ _FUNCTIONS: dict[str, Callable[[Any, Any], Any]] = {
 }
 
 
-def _at(size: Size, lanes: Sequence[Size], sizes: Sizes) -> Value:
-    """Compute `size` for each lane of a tile."""
-    names = [*map(str, lanes)]
+def _at(size: Size, elements: Sequence[Size], sizes: Sizes) -> Value:
+    """Compute `size` for each element of a tile."""
+    names = [*map(str, elements)]
 
     def value_of(variable: symbolic.Variable) -> Any:
         if variable.name in names:

@@ -19,15 +19,15 @@ def normalize(array: Array) -> Array:
         return array.replace(strides=row_major(array.shape))
     if 1 not in array.shape:
         return array
-    lanes, strides = _lanes(array), list(array.strides)
+    elements, strides = _elements(array), list(array.strides)
     used = [stride for size, stride in zip(array.shape, strides, strict=True) if size > 1]
-    is_aligned = all(stride == 1 or stride % lanes == 0 for stride in used)
+    is_aligned = all(stride == 1 or stride % elements == 0 for stride in used)
     has_unit_stride, packed = 1 in used, 1
     for axis, size in reversed(list(enumerate(array.shape))):
         if size == 1 and not has_unit_stride:
             strides[axis], has_unit_stride = 1, True
         elif size == 1:
-            strides[axis] = -(-max(packed, 1) // lanes) * lanes if is_aligned else packed
+            strides[axis] = -(-max(packed, 1) // elements) * elements if is_aligned else packed
         packed = size * strides[axis]
     return array.replace(strides=tuple(strides))
 
@@ -45,8 +45,8 @@ def gather_facts(
     multiples: dict[Extent, int] = defaultdict(lambda: 1)
     for array, labels in arrays.values():
         for label, size, stride in zip(labels, array.shape, array.strides, strict=True):
-            if stride == 1 and size > 1 and size % _lanes(array) == 0:
-                multiples[label] = max(multiples[label], _lanes(array))
+            if stride == 1 and size > 1 and size % _elements(array) == 0:
+                multiples[label] = max(multiples[label], _elements(array))
     facts = {
         index: _facts(array, tuple(multiples[label] for label in labels))
         for index, (array, labels) in arrays.items()
@@ -59,7 +59,7 @@ def _facts(array: Array, size_multiples: tuple[int, ...]) -> ArrayFacts:
     if not array.size:
         # With no alignment there is no descriptor, which an empty array cannot have.
         return ArrayFacts(offset_bits=32, sizes=sizes, size_multiples=size_multiples)
-    lanes, offsets = _lanes(array), array.offsets
+    elements, offsets = _elements(array), array.offsets
     alignments = VECTOR_BYTES, array.dtype.itemsize, 1
     return ArrayFacts(
         alignment=next(bytes for bytes in alignments if array.address % bytes == 0),
@@ -67,7 +67,9 @@ def _facts(array: Array, size_multiples: tuple[int, ...]) -> ArrayFacts:
         sizes=sizes,
         size_multiples=size_multiples,
         strides=tuple(_stride_fact(array, axis) for axis in range(len(sizes))),
-        stride_multiples=tuple(lanes if s > 0 and s % lanes == 0 else 1 for s in array.strides),
+        stride_multiples=tuple(
+            elements if s > 0 and s % elements == 0 else 1 for s in array.strides
+        ),
     )
 
 
@@ -79,7 +81,7 @@ def _stride_fact(array: Array, axis: int) -> int | str | None:
     return "packed" if is_packed else None
 
 
-def _lanes(array: Array) -> int:
+def _elements(array: Array) -> int:
     return VECTOR_BYTES // array.dtype.itemsize
 
 

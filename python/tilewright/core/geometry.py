@@ -25,10 +25,10 @@ WHOLE = -1
 
 @dataclass(frozen=True)
 class Bound:
-    """A lane reaches memory only where `0 <= index < size`.
+    """An element reaches memory only where `0 <= index < size`.
 
     Outside a `padding` bound it is data that reads as the fill value, whatever the bounds after
-    it say. Outside any other bound it is overhang.
+    it say. Outside any other bound it is out of bounds.
     """
 
     index: Any
@@ -77,7 +77,7 @@ class Tile(Step):
         joined = []
         for axis, outer, inner in zip(self._axes(levels[0]), *indices[:2], strict=True):
             joined.append(outer * axis.stride + inner * axis.dilation)
-            if axis.may_overhang:
+            if axis.may_overrun:
                 bounds.append(Bound(joined[-1], axis.extent))
         return (tuple(joined), *indices[2:])
 
@@ -123,9 +123,9 @@ class _TiledAxis:
         return count
 
     @property
-    def may_overhang(self) -> bool:
+    def may_overrun(self) -> bool:
         fits = self.stride == 1 or is_at_most((self.count - 1) * self.stride, self.slack)
-        # An empty axis has no tile, and one that is asked for all the same has no lane inside it.
+        # An empty axis has no tile, and one that is asked for all the same holds no element.
         return self.extent == 0 or not (self.floor_mode or fits)
 
 

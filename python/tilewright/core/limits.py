@@ -4,7 +4,7 @@ MAX_RANK = 16
 """Axes of an array, of one level of a view, or of a tile."""
 
 MAX_TILE_ELEMENTS = 2**18
-"""Lanes of one tile, with each axis rounded up to a power of two."""
+"""Elements of one tile, with each axis rounded up to a power of two."""
 
 MAX_CALL_DEPTH = 64
 """Helpers that call helpers."""
@@ -16,10 +16,10 @@ MAX_OPS = 50_000
 """Ops in one function once its helpers are inlined."""
 
 MAX_STEPS = 20_000
-"""Statements that one kernel may evaluate, counting each turn of an unrolled loop."""
+"""Statements that one kernel may evaluate, counting each iteration of an unrolled loop."""
 
-MAX_TURNS = 1024
-"""Turns of a `range` or a `while` that is unrolled because the kernel needs that."""
+MAX_ITERATIONS = 1024
+"""Iterations of a `range` or a `while` that is unrolled because the kernel needs that."""
 
 MAX_EXPRESSION_LENGTH = 1000
 """Characters of an expression in einx notation."""
@@ -28,7 +28,7 @@ MAX_EXPRESSION_DEPTH = 16
 """Parentheses and brackets inside each other."""
 
 SMALL_INDEX = 2**30
-"""The largest size that a kernel with 32-bit indices takes. The rest is room for overhang."""
+"""The largest size that a kernel with 32-bit indices takes. The rest is room for a last tile."""
 
 MAX_COMPILE_SECONDS = 300
 """How long Triton, LLVM and `ptxas` together may take for one device function."""

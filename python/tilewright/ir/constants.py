@@ -7,7 +7,7 @@ from tilewright.ir.types import element_of
 
 
 def constant(type: ir.Type, value: float) -> ir.Value:
-    """A scalar, or a tile of static shape with `value` in every lane. Integers wrap."""
+    """A scalar, or a tile of static shape with `value` in every element. Integers wrap."""
     element = element_of(type)
     if isinstance(element, ir.IntegerType):
         half = 2 ** (element.width - 1)
@@ -20,7 +20,7 @@ def constant(type: ir.Type, value: float) -> ir.Value:
 
 
 def constant_value(value: ir.Value) -> Any:
-    """The number in every lane of `value`, or `None` if it is not such a constant."""
+    """The number in every element of `value`, or `None` if it is not such a constant."""
     owner = value.owner
     if isinstance(owner, ir.OpView) and owner.name == "tile.broadcast":
         return constant_value(owner.operands[0])

@@ -103,7 +103,7 @@ class Effect(Flag):
     ANY = READ | WRITE | OUTPUT
 
 
-Overhang: TypeAlias = Literal["spreads", "ignored", "own"]
+OutOfBounds: TypeAlias = Literal["spreads", "ignored", "own"]
 """What an op does with out-of-bounds elements: they follow its axes into its results, and count as
 its `identity` along an axis that it reduces or scans; no result depends on them; or
 `tile-mask-padding` and the interpreter each have a rule for the op."""
@@ -122,7 +122,7 @@ class Rules:
 
     indexing: Callable[[Any], Axes] = Axes.unrelated
     effects: Callable[[Any], Effect] = lambda op: Effect.ANY
-    overhang: Overhang = "own"
+    out_of_bounds: OutOfBounds = "own"
     batched: Callable[[Any, int], Mapping[str, object] | None] = lambda op, count: None
     is_elementwise: bool = False
     """Whether each element of its results follows from the same element of its operands."""

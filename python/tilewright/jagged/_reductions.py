@@ -158,13 +158,17 @@ class _Pieces:
         own = own._replace(last=own.first + count)
         tiles = [own.of(p, 0).tile((PARTIALS_AT_ONCE, *[-1] * len(self.others))) for p in partials]
 
-        def turn(index: Any) -> Value:
+        def iteration(index: Any) -> Value:
             loaded = (view[(index, *[0] * len(self.others))].load() for view in tiles)
             return build.reduce(how, read(*loaded), [0])
 
-        turns = symbolic.ceil_div(count, PARTIALS_AT_ONCE)
+        iterations = symbolic.ceil_div(count, PARTIALS_AT_ONCE)
         result: Value = build.for_loop(
-            1, turns, 1, lambda i, so_far: build.binary(how, so_far, turn(i)), turn(0)
+            1,
+            iterations,
+            1,
+            lambda i, so_far: build.binary(how, so_far, iteration(i)),
+            iteration(0),
         )
         return result
 

@@ -152,9 +152,9 @@ def _invert(spec: ArraySpec, _: int) -> None:
 
     passed = build.for_loop(0, steps, 1, halve, at * 0)
     out.store(tl.where(passed < entries, passed - 1, -1))
-    # The lanes share the rows among them.
-    lanes = build.from_size(symbolic.maximum(rows.total, 1))
-    build.for_loop(0, entries, lanes, lambda first, _: rows.check(at + first), None)
+    # The tile's elements share the rows among them.
+    elements = build.from_size(symbolic.maximum(rows.total, 1))
+    build.for_loop(0, entries, elements, lambda first, _: rows.check(at + first), None)
 
 
 def _extents(rows: Rows, numbers: Value) -> tuple[Value, Value]:

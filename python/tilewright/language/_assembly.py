@@ -23,7 +23,7 @@ def elementwise_inline_asm(
     result_shape_dtypes: Sequence[Any],
     reference: Callable[..., Any] | None = None,
 ) -> list[Value]:
-    """Run `asm` on each group of `pack` lanes, and give a list of results.
+    """Run `asm` on each group of `pack` elements, and give a list of results.
 
     A result is described by a dtype, a `(shape, dtype)` pair, or anything that has both, such as
     a tile. The interpreter calls `reference` instead, with a NumPy array for each argument.

@@ -13,7 +13,7 @@ from tilewright.core.errors import Error
 
 
 def full(shape: Sequence[SizeLike] | SizeLike, value: ValueLike, dtype: object = None) -> Value:
-    """A tile with `value` in every lane."""
+    """A tile with `value` in every element."""
     filler = shapes.strong(as_value(value)) if dtype is None else coerce(value, as_dtype(dtype))
     return copy.copy(shapes.broadcast_to(filler, as_shape(shape)))  # No view of `value`.
 
@@ -27,7 +27,7 @@ def ones(shape: Sequence[SizeLike] | SizeLike, dtype: object = dtypes.float32) -
 
 
 def full_like(input: ValueLike, value: ValueLike, dtype: object = None) -> Value:
-    """A tile with the shape of `input`, and by default its type. It has no overhang."""
+    """A tile with the shape of `input`, and by default its type. All of it is data."""
     model = input if isinstance(input, Operand) else as_value(input)
     return full(model.shape, value, model.dtype if dtype is None else dtype)
 
@@ -45,8 +45,8 @@ def arange(start: SizeLike, end: SizeLike | None = None, dtype: object = dtypes.
     first, last = (0, as_size(start)) if end is None else (as_size(start), as_size(end))
     target = as_dtype(dtype)
     count = as_extent(from_size(last - first))
-    lanes = shapes.iota(count, dtypes.int32 if target == dtypes.int32 else dtypes.int64)
-    return (lanes + from_size(first)).to(target)
+    elements = shapes.iota(count, dtypes.int32 if target == dtypes.int32 else dtypes.int64)
+    return (elements + from_size(first)).to(target)
 
 
 def size(name: str) -> int | Value:

@@ -1,4 +1,4 @@
-"""Functions that treat each lane alone."""
+"""Functions that treat each element alone."""
 
 import enum
 from collections.abc import Callable
@@ -19,7 +19,7 @@ def _function(name: str) -> Callable[..., Value]:
         return operators.function(name, *operands)
 
     function.__name__ = function.__qualname__ = name
-    function.__doc__ = f"`{name}` of each lane, as in CUDA's math library."
+    function.__doc__ = f"`{name}` of each element, as in CUDA's math library."
     return method(function)
 
 
@@ -46,13 +46,13 @@ def cast(
 
 
 def where(condition: ValueLike, x: ValueLike, y: ValueLike) -> Value:
-    """`x` in the lanes where `condition` holds, and `y` in the others."""
+    """`x` in the elements where `condition` holds, and `y` in the others."""
     return build.where(condition, x, y)
 
 
 @method
 def fill(x: ValueLike, value: ValueLike) -> Value:
-    """`x`, with its overhang turned into data that holds `value`."""
+    """`x`, with its out-of-bounds elements turned into data that holds `value`."""
     return operators.fill(x, value)
 
 

@@ -17,7 +17,7 @@ def load(
     eviction_policy: str | None = None,
     volatile: bool = False,
 ) -> Value:
-    """Read a tile. Lanes where `mask` is false touch no memory, and are data that holds `other`.
+    """Read a tile. Elements where `mask` is false touch no memory, and are data that holds `other`.
 
     It takes one of `cache_modifier` (".ca", ".cg", ".cv"), `eviction_policy` ("evict_first",
     "evict_last") and `volatile`.

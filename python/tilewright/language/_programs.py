@@ -102,7 +102,7 @@ def static_print(*values: object, **options: Any) -> None:
 
 
 def device_assert(cond: ValueLike, msg: str = "", mask: ValueLike | None = None) -> None:
-    """Stop the kernel unless `cond` holds in every data lane that `mask` selects."""
+    """Stop the kernel unless `cond` holds in every data element that `mask` selects."""
     holds = cond if mask is None else build.where(mask, build.cast(cond, "bool"), True)
     build.require(holds, str(msg) or "assertion failed")
 

@@ -1,4 +1,4 @@
-"""Reductions, scans and dots. They see only data lanes.
+"""Reductions, scans and dots. They see only data elements.
 
 `axis` is one axis, a tuple of them, or `None` for all. The composite ones are made of plain
 reductions, so that they can walk a whole axis of any length.
@@ -86,18 +86,18 @@ def all(input: ValueLike, axis: Axis = None, keep_dims: bool = False) -> Value:
 
 
 def count_data(value: Value, axis: Axis, keep_dims: bool) -> int | Value:
-    """How many data lanes a reduction of `value` combines."""
+    """How many data elements a reduction of `value` combines."""
     sizes = [value.sizes[a] for a in _axes(axis, value)]
-    lanes = symbolic.product(sizes)
+    elements = symbolic.product(sizes)
     if value.partial_sizes.isdisjoint(size for size in sizes if size != 1):
-        return from_size(lanes)
-    one = build.cast(1, shapes.index_dtype(lanes))
-    return _reduce("+", operators.with_overhang_of(one, value), axis, keep_dims)
+        return from_size(elements)
+    one = build.cast(1, shapes.index_dtype(elements))
+    return _reduce("+", operators.with_out_of_bounds_of(one, value), axis, keep_dims)
 
 
 @method
 def mean(input: ValueLike, axis: Axis = None, keep_dims: bool = False) -> Value:
-    """The sum over the number of data lanes, in f32 or f64."""
+    """The sum over the number of data elements, in f32 or f64."""
     value = _floating(input)
     return sum(value, axis, keep_dims) / count_data(value, axis, keep_dims)
 
@@ -132,12 +132,12 @@ def _extreme(
     best = build.reduce(symbol, value, axes)
     wins = value == _restore(best, axes, value)
     wins = wins | isnan(value) if value.dtype.is_float else wins
-    lanes = symbolic.product(value.sizes[a] for a in axes)
-    dtype = shapes.index_dtype(lanes)
+    elements = symbolic.product(value.sizes[a] for a in axes)
+    dtype = shapes.index_dtype(elements)
     position = build.cast(0, dtype)
     for a in axes:
         position = position * from_size(value.sizes[a]) + shapes.positions(value.sizes, a, dtype)
-    candidates = where(wins, position, from_size(lanes) if first else 0)
+    candidates = where(wins, position, from_size(elements) if first else 0)
     index = build.reduce("min" if first else "max", candidates, axes).to(dtypes.int64)
     if keep_dims:
         return _restore(best, axes, value), _restore(index, axes, value)
@@ -152,7 +152,7 @@ def max(
     return_indices_tie_break_left: bool = True,
     keep_dims: bool = False,
 ) -> Any:
-    """NaN if any lane is NaN. With `return_indices`, a pair of it and `argmax`."""
+    """NaN if any element is NaN. With `return_indices`, a pair of it and `argmax`."""
     if return_indices:
         return _extreme("max", input, axis, return_indices_tie_break_left, keep_dims)
     return _reduce("max", as_value(input), axis, keep_dims)
@@ -166,7 +166,7 @@ def min(
     return_indices_tie_break_left: bool = True,
     keep_dims: bool = False,
 ) -> Any:
-    """NaN if any lane is NaN. With `return_indices`, a pair of it and `argmin`."""
+    """NaN if any element is NaN. With `return_indices`, a pair of it and `argmin`."""
     if return_indices:
         return _extreme("min", input, axis, return_indices_tie_break_left, keep_dims)
     return _reduce("min", as_value(input), axis, keep_dims)
@@ -280,7 +280,7 @@ def associative_scan(
     combine_fn: Callable[..., Any],
     reverse: bool = False,
 ) -> Any:
-    """Scan as `reduce` reduces. `combine_fn` takes the earlier lanes first, and must associate."""
+    """Scan as `reduce` reduces. `combine_fn` takes earlier elements first, and must associate."""
     values = _tiles(input)
     along = as_axis(axis, values[0].ndim)
     results = build.combine_with(combine_fn, values, along, is_scan=True, reverse=reverse)
@@ -289,7 +289,7 @@ def associative_scan(
 
 @method
 def histogram(input: ValueLike, num_bins: int, mask: ValueLike | None = None) -> Value:
-    """How many lanes hold each of the integers from 0 up to, but without, `num_bins`."""
+    """How many elements hold each of the integers from 0 up to, but without, `num_bins`."""
     value = as_value(input)
     if not value.dtype.is_integer:
         raise Error(f"a histogram needs integers, not {value.dtype}")

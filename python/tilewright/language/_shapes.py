@@ -1,4 +1,4 @@
-"""Moving lanes. Overhang moves with them."""
+"""Moving elements. Those that are out of bounds stay so."""
 
 from collections.abc import Sequence
 from functools import reduce
@@ -22,7 +22,7 @@ def _listed(items: tuple[Any, ...]) -> Sequence[Any]:
 
 @method
 def reshape(input: ValueLike, *shape: Any, can_reorder: bool = False) -> Value:
-    """The same lanes, in row-major order, with another shape. One size may be -1."""
+    """The same elements, in row-major order, with another shape. One size may be -1."""
     return shapes.reshape(as_value(input), as_shape(_listed(shape)))
 
 
@@ -34,13 +34,13 @@ def view(input: ValueLike, *shape: Any) -> Value:
 
 @method
 def ravel(x: ValueLike, can_reorder: bool = False) -> Value:
-    """All the lanes along one axis."""
+    """All the elements along one axis."""
     return reshape(x, -1)
 
 
 @method
 def item(input: ValueLike) -> Value:
-    """The scalar in a tile of one lane."""
+    """The scalar in a tile of one element."""
     return reshape(input, ())
 
 
@@ -92,36 +92,36 @@ def broadcast(input: ValueLike, other: ValueLike) -> tuple[Value, ...]:
 
 @method
 def gather(src: ValueLike, index: ValueLike, axis: int) -> Value:
-    """Pick lanes along `axis`, as NumPy's `take_along_axis`. Indices count as in `src[index]`."""
+    """Pick elements along `axis`, as `np.take_along_axis`. Indices count as in `src[index]`."""
     value = as_value(src)
     return shapes.take_along(value, as_value(index), as_axis(axis, value.ndim))
 
 
 @method
 def flip(x: ValueLike, dim: int | Sequence[int] | None = None) -> Value:
-    """Reverse the lanes along `dim`, by default the last axis."""
+    """Reverse the elements along `dim`, by default the last axis."""
     value = as_value(x)
     for axis in as_axes(-1 if dim is None else dim, value.ndim):
         if array_rules():
             value = value[(*[slice(None)] * axis, slice(None, None, -1))]
             continue
         size = value.sizes[axis]
-        lanes = shapes.positions(value.sizes, axis, shapes.index_dtype(size))
-        value = shapes.gather(value, from_size(size - 1) - lanes, axis)
+        elements = shapes.positions(value.sizes, axis, shapes.index_dtype(size))
+        value = shapes.gather(value, from_size(size - 1) - elements, axis)
     return value
 
 
 def _choose(is_first: Value, first: Value, second: Value) -> Value:
-    """A `where` in which each lane has the overhang of its own side alone."""
+    """A `where` in which each element is out of bounds only if its own side is."""
     if not (first.partial_sizes | second.partial_sizes):
         return build.where(is_first, first, second)
-    lanes = build.where(is_first, operators.fill(first, first), operators.fill(second, second))
+    elements = build.where(is_first, operators.fill(first, first), operators.fill(second, second))
     is_data = build.where(is_first, operators.is_data(first), operators.is_data(second))
-    return operators.mask(lanes, is_data)
+    return operators.mask(elements, is_data)
 
 
 def join(a: ValueLike, b: ValueLike) -> Value:
-    """Stack two tiles along a new last axis. A lane is overhang where either tile has it."""
+    """Stack two tiles along a new last axis. It is out of bounds where either tile is."""
     return build.where(shapes.iota(2, shapes.index_dtype(2)) == 0, *(_last(x) for x in (a, b)))
 
 
@@ -140,7 +140,7 @@ def split(a: ValueLike) -> tuple[Value, Value]:
 
 
 def interleave(a: ValueLike, b: ValueLike) -> Value:
-    """Alternate the lanes of two tiles along the last axis."""
+    """Alternate the elements of two tiles along the last axis."""
     pairs = join(a, b)
     return pairs if pairs.ndim == 1 else shapes.reshape(pairs, (*pairs.sizes[:-2], -1))
 
@@ -155,9 +155,12 @@ def cat(input: ValueLike, other: ValueLike, can_reorder: bool = False, dim: int 
         return as_value(rules.concatenate([first.to(dtype), second.to(dtype)], axis))
     border, total = first.sizes[axis], first.sizes[axis] + second.sizes[axis]
     sizes = (*first.sizes[:axis], total, *first.sizes[axis + 1 :])
-    lanes = shapes.positions(sizes, axis, shapes.index_dtype(total))
-    is_first = lanes < from_size(border)
-    picks = build.where(is_first, lanes, 0), build.where(is_first, 0, lanes - from_size(border))
+    elements = shapes.positions(sizes, axis, shapes.index_dtype(total))
+    is_first = elements < from_size(border)
+    picks = (
+        build.where(is_first, elements, 0),
+        build.where(is_first, 0, elements - from_size(border)),
+    )
     parts = (
         shapes.gather(part.to(dtype), picked, axis)
         for part, picked in zip((first, second), picks, strict=True)

@@ -1,6 +1,6 @@
 """Sorting, by a bitonic network over integer keys.
 
-Every exchange of this network puts the smaller key first. Lanes past the end can then be thought
+Every exchange of this network puts the smaller key first. Elements past the end can then be thought
 to hold the largest key and never move, so any size works.
 """
 
@@ -21,7 +21,7 @@ from tilewright.language._reductions import count_data
 
 @method
 def sort(x: ValueLike, dim: int | None = None, descending: bool = False) -> Value:
-    """Sort along `dim`, by default the last axis. NaN is the largest, and overhang comes last."""
+    """Sort along `dim`, by default the last axis. NaN is largest, and out of bounds comes last."""
     value, axis = _operand(x, dim)
     (keys,) = _network([_keys(value, descending)], axis)
     return _cut(_from_keys(~keys if descending else keys, value.dtype), value, axis)
@@ -29,29 +29,31 @@ def sort(x: ValueLike, dim: int | None = None, descending: bool = False) -> Valu
 
 @method
 def argsort(x: ValueLike, dim: int | None = None, descending: bool = False) -> Value:
-    """The positions, as int64, that `sort` takes its lanes from. Equal lanes keep their order."""
+    """The positions, as int64, that `sort` takes its elements from. Equal ones keep their order."""
     value, axis = _operand(x, dim)
     size = value.sizes[axis]
-    lanes = shapes.positions(value.sizes, axis, shapes.index_dtype(size))
+    elements = shapes.positions(value.sizes, axis, shapes.index_dtype(size))
     if value.partial_sizes:
-        lanes = where(operators.is_data(value), lanes, lanes + from_size(size))
+        elements = where(operators.is_data(value), elements, elements + from_size(size))
     if value.dtype.is_float:
         value = where(value == 0, 0, value)  # -0.0 ties with 0.0.
-    _, order = _network([_keys(value, descending), shapes.broadcast_to(lanes, value.sizes)], axis)
+    _, order = _network(
+        [_keys(value, descending), shapes.broadcast_to(elements, value.sizes)], axis
+    )
     return _cut(order.to(dtypes.int64), value, axis)
 
 
 @method
 def topk(x: ValueLike, k: SizeLike, dim: int | None = None) -> Value:
-    """The `k` largest lanes along `dim`, largest first."""
+    """The `k` largest elements along `dim`, largest first."""
     value, axis = _operand(x, dim)
     count, size = build.as_size(k), value.sizes[axis]
     if symbolic.is_at_most(count, 0):
         raise Error(f"topk needs a positive k, not {count}")
-    build.require(as_value(k) <= from_size(size), f"cannot take the top {count} of {size} lanes")
+    build.require(as_value(k) <= from_size(size), f"cannot take the top {count} of {size} elements")
     sizes = (*value.sizes[:axis], count, *value.sizes[axis + 1 :])
-    lanes = shapes.positions(sizes, axis, shapes.index_dtype(count))
-    return shapes.gather(sort(value, axis, descending=True), lanes, axis)
+    elements = shapes.positions(sizes, axis, shapes.index_dtype(count))
+    return shapes.gather(sort(value, axis, descending=True), elements, axis)
 
 
 def _operand(x: ValueLike, dim: int | None) -> tuple[Value, int]:
@@ -60,7 +62,7 @@ def _operand(x: ValueLike, dim: int | None) -> tuple[Value, int]:
 
 
 def _keys(value: Value, descending: bool) -> Value:
-    """Integers in the order of the sort. Overhang has the largest."""
+    """Integers in the order of the sort. Out-of-bounds elements have the largest."""
     keys = value.to(widened(value.dtype))
     if keys.dtype.is_float:
         bits = keys.to(f"int{keys.dtype.bits}", bitcast=True)
@@ -79,11 +81,11 @@ def _mirror(bits: Value) -> Value:
 
 
 def _cut(result: Value, source: Value, axis: int) -> Value:
-    """Give `result` as many data lanes along `axis` as `source` has."""
+    """Give `result` as many data elements along `axis` as `source` has."""
     if not source.partial_sizes:
         return result
     if source.sizes[axis] not in source.partial_sizes:
-        return operators.with_overhang_of(result, source)
+        return operators.with_out_of_bounds_of(result, source)
     count = count_data(source, axis, keep_dims=True)
     return operators.mask(result, shapes.positions(source.sizes, axis) < count)
 
@@ -92,18 +94,18 @@ def _network(columns: list[Value], axis: int) -> list[Value]:
     """Sort by the first tile, and break ties by the second, if there is one."""
     sizes = columns[0].sizes
     size = from_size(sizes[axis])
-    lanes = shapes.positions(sizes, axis, shapes.index_dtype(sizes[axis]))
+    elements = shapes.positions(sizes, axis, shapes.index_dtype(sizes[axis]))
 
     def exchange(state: tuple[Value, Value, list[Value]]) -> tuple[Value, Value, list[Value]]:
         half, distance, own = state
-        # The first step of a merge pairs lanes from the two ends, which spares reversing one run.
-        partners = lanes ^ where(distance == half, 2 * half - 1, distance)
-        partners = where(partners < size, partners, lanes)
+        # The first step of a merge pairs elements from both ends, which spares reversing one run.
+        partners = elements ^ where(distance == half, 2 * half - 1, distance)
+        partners = where(partners < size, partners, elements)
         theirs = [shapes.gather(column, partners, axis) for column in own]
         is_ahead = theirs[0] < own[0]
         if len(own) > 1:
             is_ahead = is_ahead | (theirs[0] == own[0]) & (theirs[1] < own[1])
-        takes = is_ahead == (lanes < partners)
+        takes = is_ahead == (elements < partners)
         merged = [where(takes, *pair) for pair in zip(theirs, own, strict=True)]
         half = where(distance == 1, 2 * half, half)
         return half, where(distance == 1, half, distance >> 1), merged

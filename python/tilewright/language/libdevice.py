@@ -6,7 +6,7 @@ The `fast_` and `_rn` ones are the plain functions: the compiler picks the instr
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-import tilewright.language._elementwise as _lanes
+import tilewright.language._elementwise as _functions
 from tilewright.builder import Value, as_value, binary
 from tilewright.builder.values import ValueLike
 from tilewright.core import dtypes
@@ -42,14 +42,14 @@ def _clz(x: ValueLike) -> Value:
 def _ffs(x: ValueLike) -> Value:
     """The position of the lowest set bit, counted from 1, or 0 if there is none."""
     bits = _bits(x)
-    return _lanes.where(bits == 0, 0, _popc(bits ^ bits - 1))
+    return _functions.where(bits == 0, 0, _popc(bits ^ bits - 1))
 
 
 def _ldexp(x: ValueLike, exponent: ValueLike) -> Value:
     """`x * 2 ** exponent`, for an integer exponent."""
     value = as_value(x)
     # In three parts, so that no factor overflows where the product does not.
-    whole = _lanes.clamp(as_value(exponent).to(dtypes.int64), -3000, 3000)
+    whole = _functions.clamp(as_value(exponent).to(dtypes.int64), -3000, 3000)
     scaled = value.to(dtypes.float64)
     for part in (whole // 3, (whole + 1) // 3, (whole + 2) // 3):
         scaled = scaled * (part + 1023 << 52).to(dtypes.float64, bitcast=True)
@@ -57,7 +57,7 @@ def _ldexp(x: ValueLike, exponent: ValueLike) -> Value:
 
 
 def _ignoring_nan(pick: Callable[..., Value]) -> Callable[[ValueLike, ValueLike], Value]:
-    return lambda x, y: pick(x, y, _lanes.PropagateNan.NONE)
+    return lambda x, y: pick(x, y, _functions.PropagateNan.NONE)
 
 
 def _operator(symbol: str) -> Callable[[ValueLike, ValueLike], Value]:
@@ -89,32 +89,32 @@ _FUNCTIONS: dict[str, Callable[..., Value]] = {
     **{f"{name}_rn": MATH[name] for name in ("fma", "rsqrt", "sqrt")},
     **{f"float2int_{mode}": _to_integer(name, dtypes.int32) for mode, name in _ROUNDINGS.items()},
     **{name: _reread(*types) for name, types in _SAME_BITS.items()},
-    "abs": _lanes.abs,
+    "abs": _functions.abs,
     "add_rn": _operator("+"),
     "clz": _clz,
     "div_rn": _operator("/"),
     "fast_dividef": _operator("/"),
-    "fdiv": _lanes.fdiv,
+    "fdiv": _functions.fdiv,
     "ffs": _ffs,
-    "finitef": _lanes.isfinite,
-    "fmax": _ignoring_nan(_lanes.maximum),
-    "fmin": _ignoring_nan(_lanes.minimum),
-    "isfinited": _lanes.isfinite,
-    "isinf": _lanes.isinf,
-    "isnan": _lanes.isnan,
+    "finitef": _functions.isfinite,
+    "fmax": _ignoring_nan(_functions.maximum),
+    "fmin": _ignoring_nan(_functions.minimum),
+    "isfinited": _functions.isfinite,
+    "isinf": _functions.isinf,
+    "isnan": _functions.isnan,
     "ldexp": _ldexp,
     "llrint": _to_integer("rint"),
     "llround": _to_integer("round"),
     "mul_rn": _operator("*"),
     "nearbyint": MATH["rint"],
-    "nextafter": _lanes.nextafter,
+    "nextafter": _functions.nextafter,
     "popc": _popc,
     "rcp_rn": lambda x: binary("/", 1, x),
-    "saturatef": lambda x: _lanes.clamp(x, 0, 1, _lanes.PropagateNan.NONE),
+    "saturatef": lambda x: _functions.clamp(x, 0, 1, _functions.PropagateNan.NONE),
     "scalbn": _ldexp,
-    "signbit": _lanes.signbit,
+    "signbit": _functions.signbit,
     "sub_rn": _operator("-"),
-    "umulhi": _lanes.umulhi,
+    "umulhi": _functions.umulhi,
 }
 
 globals().update(_FUNCTIONS)

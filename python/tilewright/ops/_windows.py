@@ -92,8 +92,8 @@ def _largest(x: Tile, out: Tile) -> None:
 
 def _position(x: Tile, out: Tile) -> None:
     """Where in its image each window's first maximum is."""
-    lane, place = tl.argmax(x, 1), 0
-    for axis, step in enumerate((lane // WINDOW[1], lane % WINDOW[1])):
+    element, place = tl.argmax(x, 1), 0
+    for axis, step in enumerate((element // WINDOW[1], element % WINDOW[1])):
         at = out.offsets(2 + axis) * STRIDE[axis] - PADDING[axis][0] + step * DILATION[axis]
         # Padding comes first in a tie at -inf. Then the first pixel is as large.
         place = place * x.source.shape[2 + axis] + tl.where(at < 0, at % DILATION[axis], at)
@@ -101,7 +101,7 @@ def _position(x: Tile, out: Tile) -> None:
 
 
 def _average(x: Tile, out: Tile, divisor: int | None, margin: tuple[int, int]) -> None:
-    """With no divisor, it counts the lanes that are at most `margin` outside the image."""
+    """With no divisor, it counts the elements that are at most `margin` outside the image."""
     assert x.dtype.is_float, f"input must hold floats, not {x.dtype}"
     count: Tile = 1
     for axis, reach in enumerate(margin):

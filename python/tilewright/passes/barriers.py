@@ -1,6 +1,6 @@
 """`tile-insert-barriers`: a program's accesses to one array keep their order."""
 
-from tilewright.analysis.accesses import array_of, is_write, keeps_elements_in_lanes
+from tilewright.analysis.accesses import array_of, is_write, keeps_positions
 from tilewright.analysis.symbols import Symbols
 from tilewright.core.mlir import func, ir, scf
 from tilewright.ir import rewriting, tile
@@ -15,7 +15,7 @@ Pending = frozenset[tile.AccessOp]
 class InsertBarriers(Pass, name="tile-insert-barriers"):
     """Put a barrier between two accesses to one array, if either writes.
 
-    A program's lanes are spread over threads, and not in the same way for every tile.
+    A program's elements are spread over threads, and not in the same way for every tile.
     """
 
     def run_on_kernel(self, kernel: func.FuncOp) -> None:
@@ -37,7 +37,7 @@ def _order(block: ir.Block, pending: Pending, symbols: Symbols) -> Pending:
         elif isinstance(op, scf.IfOp):
             pending = pending.union(*(_order(b, pending, symbols) for b in rewriting.blocks_of(op)))
         elif isinstance(op, scf.ForOp | scf.WhileOp):
-            # A turn may follow any access of the turn before that no barrier has waited for.
+            # An iteration may follow any access of the one before that no barrier has waited for.
             pending |= _since_last_barrier(op)
             for inner in rewriting.blocks_of(op):
                 pending |= _order(inner, pending, symbols)
@@ -58,7 +58,7 @@ def _conflict(earlier: tile.AccessOp, later: tile.AccessOp, symbols: Symbols) ->
     if not (is_write(earlier) or is_write(later)) or array_of(earlier) != array_of(later):
         return False
     if earlier == later and isinstance(later, tile.StoreOp):
-        return not keeps_elements_in_lanes(symbols, later)
+        return not keeps_positions(symbols, later)
     kinds = {get_attribute(op, "kind") for op in (earlier, later)}
     commute = len(kinds) == 1 and kinds.isdisjoint((None, "xchg", "cas"))
     return not commute or any(rewriting.is_used(op.previous) for op in (earlier, later))

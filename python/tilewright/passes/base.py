@@ -50,6 +50,6 @@ def expect_complete(kind: type[Pass], origin: str = "") -> None:
 
 
 def expect_masked(kernel: func.FuncOp, otherwise: str) -> None:
-    """Refuse a kernel that still has overhang. `otherwise` says what the pass would do to it."""
+    """Refuse a kernel that is not masked yet. `otherwise` says what the pass would do to it."""
     if tile.MASKED not in kernel.attributes:
         raise error_at(kernel, otherwise, "run tile-mask-padding first")

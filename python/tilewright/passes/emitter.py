@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from functools import reduce
 from typing import Any
 
-from tilewright.analysis.symbols import Lane, Lanes, Query, Symbols
+from tilewright.analysis.symbols import Position, Query, Symbols, Varying
 from tilewright.core import symbolic
 from tilewright.core.geometry import Bound
 from tilewright.core.mlir import arith, ir
@@ -43,9 +43,9 @@ class Emitter:
     def scalar(self, size: Size) -> ir.Value:
         return self.size(size).value
 
-    def size(self, size: Size) -> Lanes:
+    def size(self, size: Size) -> Varying:
         """Sum the terms axis by axis and outermost first, which leaves the least work in loops."""
-        added: dict[tuple[int, ...], list[tuple[Lanes, int]]] = {}
+        added: dict[tuple[int, ...], list[tuple[Varying, int]]] = {}
         for atoms, factor in symbolic.terms(size):
             factors = [*map(self._atom, atoms)]
             if abs(factor) != 1 or not atoms:
@@ -54,61 +54,63 @@ class Emitter:
             added.setdefault(term.axes, []).append((term, -1 if atoms and factor < 0 else 1))
         return self._fold("arith.addi", [self._signed_sum(terms) for terms in added.values()])
 
-    def inside(self, bound: Bound) -> list[Lanes]:
-        """The comparisons that `bound` needs. They set the lanes against one scalar."""
-        scalar, lanes = self.symbols.split(bound.index)
-        if lanes == 0:
-            scalar, lanes = 0, scalar
+    def inside(self, bound: Bound) -> list[Varying]:
+        """The comparisons that `bound` needs. They set the elements against one scalar."""
+        scalar, elements = self.symbols.split(bound.index)
+        if elements == 0:
+            scalar, elements = 0, scalar
         checks = []
         if not self.symbols.proves(0, bound.index):
-            checks.append(self.compare("sge", self.size(lanes), self.size(-scalar)))
+            checks.append(self.compare("sge", self.size(elements), self.size(-scalar)))
         if not self.symbols.proves(bound.index + 1, bound.size):
-            checks.append(self.compare("slt", self.size(lanes), self.size(bound.size - scalar)))
+            checks.append(self.compare("slt", self.size(elements), self.size(bound.size - scalar)))
         return checks
 
-    def compare(self, predicate: str, lhs: Lanes, rhs: Lanes) -> Lanes:
+    def compare(self, predicate: str, lhs: Varying, rhs: Varying) -> Varying:
         number = int(getattr(arith.CmpIPredicate, predicate))
         return self.apply("arith.cmpi", lhs, rhs, element=integer(1), predicate=number)
 
-    def all(self, masks: Iterable[Lanes]) -> Lanes:
+    def all(self, masks: Iterable[Varying]) -> Varying:
         return self._fold("arith.andi", [*dict.fromkeys(masks)] or [self.constant(integer(1), 1)])
 
-    def any(self, masks: Iterable[Lanes]) -> Lanes:
+    def any(self, masks: Iterable[Varying]) -> Varying:
         return self._fold("arith.ori", [*dict.fromkeys(masks)])
 
-    def negate(self, mask: Lanes) -> Lanes:
+    def negate(self, mask: Varying) -> Varying:
         return self.apply("arith.xori", mask, self.constant(integer(1), 1))
 
-    def constant(self, type: ir.Type, number: float) -> Lanes:
+    def constant(self, type: ir.Type, number: float) -> Varying:
         key = ("arith.constant", type, repr(number))
         if key not in self._memo:
             with ir.InsertionPoint.at_block_begin(self._anchors[0].operation.block), self._location:
                 self._memo[key] = constant(type, number)
-        return Lanes(self._memo[key])
+        return Varying(self._memo[key])
 
     def apply(
-        self, name: str, *operands: Lanes, element: ir.Type | None = None, **attributes: object
-    ) -> Lanes:
+        self, name: str, *operands: Varying, element: ir.Type | None = None, **attributes: object
+    ) -> Varying:
         """An elementwise op. By default it gives the element type of its last operand."""
         axes = tuple(sorted({axis for operand in operands for axis in operand.axes}))
         values = [self.spread(operand, axes) for operand in operands]
         type = self.type(axes, element or element_of(values[-1].type))
-        return Lanes(self.op(name, type, *values, **attributes), axes)
+        return Varying(self.op(name, type, *values, **attributes), axes)
 
-    def spread(self, lanes: Lanes, axes: tuple[int, ...] | None = None) -> ir.Value:
+    def spread(self, elements: Varying, axes: tuple[int, ...] | None = None) -> ir.Value:
         """Broadcast to `axes`, or to the whole tile."""
         axes = tuple(range(len(self.shape))) if axes is None else axes
-        if lanes.axes == axes:
-            return lanes.value
-        type = self.type(axes, element_of(lanes.value.type))
-        return self.op(tile.BroadcastOp, type, lanes.value, axes=tuple(map(axes.index, lanes.axes)))
+        if elements.axes == axes:
+            return elements.value
+        type = self.type(axes, element_of(elements.value.type))
+        return self.op(
+            tile.BroadcastOp, type, elements.value, axes=tuple(map(axes.index, elements.axes))
+        )
 
-    def involving(self, lanes: Lanes, axes: Iterable[int]) -> Lanes:
-        """`lanes`, repeated along those of `axes` that it lacks and that are longer than 1."""
-        wider = tuple(sorted({*lanes.axes, *(axis for axis in axes if self.shape[axis] != 1)}))
-        return Lanes(self.spread(lanes, wider), wider)
+    def involving(self, elements: Varying, axes: Iterable[int]) -> Varying:
+        """`elements`, repeated along those of `axes` that it lacks and that are longer than 1."""
+        wider = tuple(sorted({*elements.axes, *(axis for axis in axes if self.shape[axis] != 1)}))
+        return Varying(self.spread(elements, wider), wider)
 
-    def compact(self, value: ir.Value, axes: tuple[int, ...] | None = None) -> Lanes:
+    def compact(self, value: ir.Value, axes: tuple[int, ...] | None = None) -> Varying:
         """A tile without its broadcasts and its axes of size 1."""
         axes = tuple(range(len(shape_of(value.type)))) if axes is None else axes
         while isinstance(value.owner, tile.BroadcastOp):
@@ -117,7 +119,7 @@ class Emitter:
         kept = tuple(axis for axis, n in zip(axes, shape_of(value.type), strict=True) if n != 1)
         if kept != axes:
             value = self.op(tile.ReshapeOp, self.type(kept, element_of(value.type)), value)
-        return Lanes(value, kept)
+        return Varying(value, kept)
 
     def op(self, kind: Any, type: ir.Type, *operands: ir.Value, **attributes: object) -> ir.Value:
         """Any pure op with one result."""
@@ -133,18 +135,18 @@ class Emitter:
     def type(self, axes: Sequence[int], element: ir.Type) -> ir.Type:
         return tile_type([self.shape[axis] for axis in axes], element)
 
-    def _atom(self, atom: Atom) -> Lanes:
+    def _atom(self, atom: Atom) -> Varying:
         if isinstance(atom, Application):
             return self._application(atom)
         match self.symbols.meanings[atom.name]:
-            case Lane(axis):
-                return Lanes(self.op(tile.IotaOp, self.type((axis,), integer(64))), (axis,))
+            case Position(axis):
+                return Varying(self.op(tile.IotaOp, self.type((axis,), integer(64))), (axis,))
             case Query(op_class, array, axis):
-                return Lanes(self.op(op_class, integer(64), array, axis=axis))
-            case Lanes(value, axes):
+                return Varying(self.op(op_class, integer(64), array, axis=axis))
+            case Varying(value, axes):
                 return self.compact(value, axes)
 
-    def _application(self, atom: Application) -> Lanes:
+    def _application(self, atom: Application) -> Varying:
         lhs = self.size(atom.lhs)
         if atom.function in ("min", "max"):
             return self.apply(f"arith.{atom.function}si", lhs, self.size(atom.rhs))
@@ -154,7 +156,7 @@ class Emitter:
             return quotient
         return self.apply("arith.subi", lhs, self.apply("arith.muli", quotient, divisor))
 
-    def _signed_sum(self, terms: list[tuple[Lanes, int]]) -> Lanes:
+    def _signed_sum(self, terms: list[tuple[Varying, int]]) -> Varying:
         positive = [term for term, sign in terms if sign > 0] or [self.constant(integer(64), 0)]
         total = self._fold("arith.addi", positive)
         negative = [term for term, sign in terms if sign < 0]
@@ -164,8 +166,10 @@ class Emitter:
             else total
         )
 
-    def _fold(self, name: str, operands: list[Lanes]) -> Lanes:
-        ordered = sorted(operands, key=lambda lanes: (self._depth(lanes.value), len(lanes.axes)))
+    def _fold(self, name: str, operands: list[Varying]) -> Varying:
+        ordered = sorted(
+            operands, key=lambda elements: (self._depth(elements.value), len(elements.axes))
+        )
         return reduce(lambda lhs, rhs: self.apply(name, lhs, rhs), ordered)
 
     def _depth(self, value: ir.Value) -> int:

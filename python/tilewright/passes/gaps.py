@@ -16,7 +16,7 @@ from tilewright.ir.declare import create
 from tilewright.ir.types import integer, scalar_type, tile_type
 from tilewright.passes.base import Pass
 
-LANES = 256
+TILE_SIZE = 256
 
 
 class ClearGaps(Pass, name="tile-clear-gaps"):
@@ -69,8 +69,8 @@ class _Clearing:
             if self.array.arg_number in map(array_of, rewriting.walk(grid, tile.StoreOp)):
                 return grid  # type: ignore[no-any-return]
         with rewriting.before(rewriting.terminator(self.kernel.entry_block)):
-            elements = arithmetic("addi", _product(self.sizes), LANES - 1)
-            return tile.GridOp.over([arithmetic("floordivsi", elements, LANES)])
+            elements = arithmetic("addi", _product(self.sizes), TILE_SIZE - 1)
+            return tile.GridOp.over([arithmetic("floordivsi", elements, TILE_SIZE)])
 
     def _start(self, row: ir.Value) -> ir.Value:
         return arithmetic("minsi", _entry(self.offsets, row), self.total)
@@ -88,10 +88,10 @@ class _Clearing:
         shape[self.axis] = arithmetic("maxsi", arithmetic("subi", stop, start), 0)
         count = _product(shape)
         with _loop(
-            arithmetic("muli", share, LANES), count, arithmetic("muli", shares, LANES)
+            arithmetic("muli", share, TILE_SIZE), count, arithmetic("muli", shares, TILE_SIZE)
         ) as first:
             rest = arithmetic(
-                "addi", create(tile.IotaOp, [tile_type([LANES], integer(64))]).result, first
+                "addi", create(tile.IotaOp, [tile_type([TILE_SIZE], integer(64))]).result, first
             )
             mask, indices = building.compare("slt", rest, building.broadcast(count, rest)), []
             for size in reversed(shape[1:]):
@@ -103,7 +103,7 @@ class _Clearing:
             indices[self.axis] = building.select(
                 wraps, arithmetic("subi", place, self.total), place
             )
-            zeros = building.filled(tile_type([LANES], scalar_type(self.array.type.dtype)), 0)
+            zeros = building.filled(tile_type([TILE_SIZE], scalar_type(self.array.type.dtype)), 0)
             segments = ir.DenseI32ArrayAttr.get([1, 1, len(indices), 1])
             create(
                 "tile.store", [], [self.array, zeros, *indices, mask], operandSegmentSizes=segments

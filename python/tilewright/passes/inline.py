@@ -14,7 +14,7 @@ class Inline(Pass, name="tile-inline"):
     """Replace each call with the body of its callee, and remove the helpers.
 
     Every copied op is located at its own place, called from the place of the call. Nothing is
-    folded or merged, because that could change which lanes are overhang.
+    folded or merged, because that could change which elements are out of bounds.
     """
 
     def run(self, module: ir.Operation) -> None:
@@ -63,7 +63,7 @@ class _CallGraph:
                 raise _error(
                     (call, *chain),
                     f"inlining this call takes '{name}' past {MAX_OPS:,} ops",
-                    "call the helper in a loop, not once for each turn",
+                    "call the helper in a loop, not once for each iteration",
                 )
         return self.costs.setdefault(name, _Cost(ops, depth))
 

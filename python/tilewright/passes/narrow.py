@@ -92,7 +92,7 @@ class _Narrower:
             name: value for name, value in op.attributes.items() if name != "overflowFlags"
         }
         name = op.name
-        # Its sign may be lost in 32 bits, and Triton sees runs of lanes only in an unsigned one.
+        # Its sign may be lost in 32 bits, and Triton sees runs of elements only in an unsigned one.
         if name in UNSIGNED and shape_of(type):
             is_natural = all(self.ranges.of(operand).low >= 0 for operand in op.operands)
             name = UNSIGNED[name] if is_natural else name

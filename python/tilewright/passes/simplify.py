@@ -31,7 +31,7 @@ class Simplify(Pass, name="tile-simplify"):
     """
 
     def run_on_kernel(self, kernel: func.FuncOp) -> None:
-        expect_masked(kernel, "tile-simplify would change which lanes are overhang")
+        expect_masked(kernel, "tile-simplify would change which elements are out of bounds")
         ranges, obsolete = Ranges(), []
         for op in rewriting.walk(kernel):
             if isinstance(op, tile.AccessOp) and op.mask is not None and constant_value(op.mask):

@@ -80,7 +80,7 @@ def _rectangles(levels: Sequence[Sequence[int]]) -> list[Any]:
 def draw_tiles(offsets: Any, levels: Sequence[Sequence[int]], color: Any) -> Drawing:
     shapes = " of ".join(str(tuple(level)) for level in levels)
     if not 0 < offsets.size <= MAX_CELLS:
-        remedy = f"use sizes that give it from 1 to {MAX_CELLS} lanes"
+        remedy = f"use sizes that give it from 1 to {MAX_CELLS} elements"
         raise Error(f"cannot draw a view of shape {shapes}", remedy=remedy)
     *boxes, cells = _rectangles(levels)
     width, height = (boxes[0] if boxes else cells).max((0, 1)) + _MARGIN

@@ -18,7 +18,7 @@ func.func @two_levels(%a: !tile.view<f32, [[2], [4]]>) {
 // -----
 
 func.func @small_tile(%a: !tile.view<f32, [[4]]>) {
-  // expected-error @+1 {{has 2 lanes for an axis of size 4}}
+  // expected-error @+1 {{has 2 elements for an axis of size 4}}
   %0 = "tile.load"(%a) {operandSegmentSizes = array<i32: 1, 0, 0, 0>}
       : (!tile.view<f32, [[4]]>) -> tensor<2xf32>
   return

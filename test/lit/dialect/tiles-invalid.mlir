@@ -25,7 +25,7 @@ func.func @needless_names() {
 // -----
 
 func.func @stretch(%a: tensor<4xf32>) {
-  // expected-error @+1 {{cannot stretch 4 lanes to 8}}
+  // expected-error @+1 {{cannot stretch 4 elements to 8}}
   %0 = "tile.broadcast"(%a) {axes = [1]} : (tensor<4xf32>) -> tensor<4x8xf32>
   return
 }
@@ -56,8 +56,8 @@ func.func @not_transposed(%a: tensor<4x8xf32>) {
 
 // -----
 
-func.func @lost_lanes(%a: tensor<4x8xf32>) {
-  // expected-error @+1 {{must keep the number of lanes}}
+func.func @lost_elements(%a: tensor<4x8xf32>) {
+  // expected-error @+1 {{must keep the number of elements}}
   %0 = "tile.reshape"(%a) : (tensor<4x8xf32>) -> tensor<4xf32>
   return
 }

@@ -1,4 +1,4 @@
-// A pass that would lose or change overhang refuses to run before tile-mask-padding.
+// A pass that would change what is out of bounds refuses to run before tile-mask-padding.
 
 // RUN: %fails tile-opt %s --tile-lower-views | FileCheck %s -DPASS=tile-lower-views
 // RUN: %fails tile-opt %s --tile-schedule | FileCheck %s -DPASS=tile-schedule

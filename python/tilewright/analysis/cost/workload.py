@@ -71,7 +71,7 @@ class Workload:
     passes: Mapping[str, int]
     """Over each whole axis, if it is streamed."""
     endings: tuple[tuple[str, tuple[Extent, ...]], ...]
-    """For each op that ends a whole axis, that axis and the shape of its result."""
+    """For each op that reduces a whole axis, that axis and the shape of its result."""
 
     @classmethod
     def of(cls, kernel: func.FuncOp, program: ir.OpView, symbols: Symbols) -> Self:

@@ -16,12 +16,12 @@ from tilewright.backends.interpreter.memory import (
     from_bits,
     to_bits,
 )
-from tilewright.backends.interpreter.overhang import (
+from tilewright.backends.interpreter.out_of_bounds import (
     Condition,
     conditions_of,
-    lanes_of,
+    elements_of,
     union,
-    with_overhang,
+    with_out_of_bounds,
 )
 from tilewright.backends.interpreter.shapes import spread
 from tilewright.backends.interpreter.views import View
@@ -70,16 +70,16 @@ class _Site:
         mask: Any,
         skipped: Sequence[Condition],
     ) -> tuple[Access, list[Condition]]:
-        """The cells to touch, and the overhang, of which `skipped` is a part."""
+        """The cells to touch, and the out-of-bounds conditions, which include `skipped`."""
         shape = frame.shape(self.extents)
-        indices = [lanes_of(index) for index in indices]
+        indices = [elements_of(index) for index in indices]
         if isinstance(array, Memory):
-            memory, offsets, conditions, active = array, indices[0], [*skipped], lanes_of(mask)
+            memory, offsets, conditions, active = array, indices[0], [*skipped], elements_of(mask)
         else:
             assert isinstance(array.array, Memory)
             off = np.zeros((1,) * len(shape), bool)
             if indices and self.kind == "read" and self.mask_axes is not None:
-                off = ~_along(lanes_of(mask), self.mask_axes, shape)
+                off = ~_along(elements_of(mask), self.mask_axes, shape)
             if indices:
                 indices = [
                     _along(*pair, shape) for pair in zip(indices, self.index_axes, strict=True)
@@ -88,26 +88,26 @@ class _Site:
                 _expect_room(array, shape)
                 indices = list(np.indices(shape, sparse=True))[: len(array.shape)]
             offsets, conditions, padded = array.locate(indices, off)
-            memory, active = array.array, lanes_of(mask) & ~padded
+            memory, active = array.array, elements_of(mask) & ~padded
             conditions += skipped
         active = active & ~union(conditions)
         return Access.of(frame, self.kind, memory, offsets, active, shape), conditions
 
 
 def _along(index: Any, axes: frozenset[int], shape: tuple[int, ...]) -> Any:
-    """`index` at full length along `axes`, which its overhang then involves."""
+    """`index` at full length along `axes`, which its conditions then involve."""
     return spread(index, tuple(n if axis in axes else 1 for axis, n in enumerate(shape)))
 
 
 def _expect_room(view: View, shape: tuple[int, ...]) -> None:
-    if any(lanes < size for lanes, size in zip(shape, view.shape, strict=True)):
+    if any(elements < size for elements, size in zip(shape, view.shape, strict=True)):
         raise Error(f"a tile of shape {list(shape)} cannot hold a view of shape {list(view.shape)}")
 
 
 @rule("tile.load")
 def _load(op: AccessOp, decoder: Decoder) -> Evaluate:
     site, dtype = _Site.of(op, "read"), numpy_type(op.tile.type)
-    zero, tracks_overhang = scalar(0, dtype), decoder.tracks_overhang
+    zero, tracks_bounds = scalar(0, dtype), decoder.tracks_bounds
 
     def evaluate(frame: Frame, array: Any, *operands: Any) -> Any:
         if (window := site.window(frame, array)) is not None:
@@ -115,8 +115,8 @@ def _load(op: AccessOp, decoder: Decoder) -> Evaluate:
         indices, mask, other = site.split(operands)
         skipped = conditions_of(*indices, mask)
         access, conditions = site.resolve(frame, array, indices, mask, skipped)
-        lanes = access.read(lanes_of(other[0]) if other else zero)
-        return with_overhang(lanes, conditions) if tracks_overhang else lanes
+        elements = access.read(elements_of(other[0]) if other else zero)
+        return with_out_of_bounds(elements, conditions) if tracks_bounds else elements
 
     return evaluate
 
@@ -128,12 +128,12 @@ def _store(op: AccessOp, decoder: Decoder) -> Evaluate:
     def evaluate(frame: Frame, array: Any, value: Any, *operands: Any) -> None:
         if (window := site.window(frame, array)) is not None:
             array.array.expect_writable()
-            window[...] = to_bits(lanes_of(value))
+            window[...] = to_bits(elements_of(value))
             return
         indices, mask, _ = site.split(operands)
         skipped = conditions_of(value, *indices, mask) if indices else []
         access, _ = site.resolve(frame, array, indices, mask, skipped)
-        access.write(lanes_of(value))
+        access.write(elements_of(value))
 
     return evaluate
 
@@ -142,13 +142,13 @@ def _store(op: AccessOp, decoder: Decoder) -> Evaluate:
 def _atomic(op: AccessOp, decoder: Decoder) -> Evaluate:
     site, kind = _Site.of(op, "update"), get_attribute(op, "kind")
     combine = atomic_function(kind, op.array.type.dtype.kind, numpy_type(op.tile.type))
-    tracks_overhang = decoder.tracks_overhang
+    tracks_bounds = decoder.tracks_bounds
 
     def evaluate(frame: Frame, array: Any, value: Any, *operands: Any) -> Any:
         indices, mask, compare = site.split(operands)
         skipped = conditions_of(value, *operands)
         access, conditions = site.resolve(frame, array, indices, mask, skipped)
-        previous = access.update(combine, *map(lanes_of, (value, *compare)))
-        return with_overhang(previous, conditions) if tracks_overhang else previous
+        previous = access.update(combine, *map(elements_of, (value, *compare)))
+        return with_out_of_bounds(previous, conditions) if tracks_bounds else previous
 
     return evaluate

@@ -19,7 +19,7 @@ _wanted: ContextVar[tuple[bool, bool] | None] = ContextVar("checks", default=Non
 def check_writes(*, races: bool = True, gaps: bool = True) -> Iterator[None]:
     """Make the kernels that the interpreter runs in this block raise `Error` for a bad write.
 
-    With `races`, for an element that two programs write, or two lanes of one store, unless both
+    With `races`, for an element that two programs write, or one store writes twice, unless both
     writes are atomic. With `gaps`, for an element that nothing writes, in an array that the kernel
     stores to. Kernels that run on a GPU are not checked.
     """
@@ -66,7 +66,7 @@ class WriteChecker:
             self._check_programs(memory, cells, writers.stored)
         if self._races and kind == "write":
             self._check_programs(memory, cells, writers.updated)
-            _check_lanes(memory, cells)
+            _check_elements(memory, cells)
         marks = writers.stored if kind == "write" else writers.updated
         # The first of this launch stays, so that a later program cannot hide it by an update.
         marks[cells[marks[cells] < self._first_of_launch]] = program
@@ -101,21 +101,21 @@ class WriteChecker:
         earlier = marks[cells]
         clashes = (earlier >= self._first_of_launch) & (earlier < len(self._programs) - 1)
         if clashes.any():
-            lane = clashes.argmax()
-            first, second = (list(self._programs[n].position or ()) for n in (earlier[lane], -1))
+            element = clashes.argmax()
+            first, second = (list(self._programs[n].position or ()) for n in (earlier[element], -1))
             raise Error(
-                f"programs {first} and {second} both write {_cell_name(memory, cells[lane])}",
+                f"programs {first} and {second} both write {_cell_name(memory, cells[element])}",
                 remedy="give each element to one program, or combine the writes with an atomic",
             )
 
 
-def _check_lanes(memory: Memory, cells: Any) -> None:
+def _check_elements(memory: Memory, cells: Any) -> None:
     ordered = np.sort(cells)
     repeated = ordered[1:][ordered[1:] == ordered[:-1]]
     if repeated.size:
         raise Error(
-            f"two lanes of this store both write {_cell_name(memory, repeated[0])}",
-            remedy="give each element to one lane, or combine the writes with an atomic",
+            f"two elements of this store both write {_cell_name(memory, repeated[0])}",
+            remedy="write each element once, or combine the writes with an atomic",
         )
 
 

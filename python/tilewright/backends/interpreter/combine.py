@@ -1,4 +1,4 @@
-"""Ops that combine lanes, and have their own rules for overhang: custom combiners and dots."""
+"""Custom combiners and dots, which have their own rules for out-of-bounds elements."""
 
 from collections.abc import Sequence
 from typing import Any, TypeAlias
@@ -6,14 +6,14 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tilewright.backends.interpreter.machine import Block, Decoder, Evaluate, Frame, rule
-from tilewright.backends.interpreter.overhang import (
+from tilewright.backends.interpreter.out_of_bounds import (
     conditions_of,
+    elements_of,
     involved_axes,
-    lanes_of,
     select,
     split_at_axis,
     union,
-    with_overhang,
+    with_out_of_bounds,
 )
 from tilewright.backends.interpreter.shapes import spread
 from tilewright.core.mlir import ir
@@ -25,30 +25,30 @@ from tilewright.ir.numerics import (
 )
 from tilewright.ir.types import shape_of
 
-Lanes: TypeAlias = list[Any]
-"""Arrays whose first axis is the combined one. The last says which lanes are skipped."""
+Varying: TypeAlias = list[Any]
+"""Arrays whose first axis is the combined one. The last says which elements are skipped."""
 
 
 @rule("tile.reduce_with", variadic=True)
 def reduce_with(op: ir.OpView, decoder: Decoder) -> Evaluate:
     body, axis = decoder.region(op.regions[0]), get_attribute(op, "axis")
     extents = shape_of(op.operands[0].type)
-    tracks_overhang = decoder.tracks_overhang
+    tracks_bounds = decoder.tracks_bounds
 
     def evaluate(frame: Frame, *sources: Any) -> list[Any]:
         shape = frame.shape(extents)
         applied, passed = split_at_axis(conditions_of(*sources), axis, shape[axis])
-        lanes = _lanes(sources, applied, shape, axis)
+        elements = _elements(sources, applied, shape, axis)
         if shape[axis] == 0:
-            lanes = [np.zeros((1, *part.shape[1:]), part.dtype) for part in lanes]
-            applied = [np.ones((1,) * len(shape), bool)] * tracks_overhang
-        while (count := len(lanes[0])) > 1:
-            evens, odds = [x[: count - 1 : 2] for x in lanes], [x[1::2] for x in lanes]
-            lanes = _join(_apply(body, frame, evens, odds), [x[count & ~1 :] for x in lanes])
+            elements = [np.zeros((1, *part.shape[1:]), part.dtype) for part in elements]
+            applied = [np.ones((1,) * len(shape), bool)] * tracks_bounds
+        while (count := len(elements[0])) > 1:
+            evens, odds = [x[: count - 1 : 2] for x in elements], [x[1::2] for x in elements]
+            elements = _join(_apply(body, frame, evens, odds), [x[count & ~1 :] for x in elements])
         if applied:
             passed.append(union(applied).all(axis, keepdims=True))
         conditions = [condition.squeeze(axis) for condition in passed]
-        return [with_overhang(part[0], conditions) for part in lanes[:-1]]
+        return [with_out_of_bounds(part[0], conditions) for part in elements[:-1]]
 
     return evaluate
 
@@ -62,26 +62,31 @@ def scan_with(op: ir.OpView, decoder: Decoder) -> Evaluate:
     def evaluate(frame: Frame, *sources: Any) -> list[Any]:
         shape, conditions = frame.shape(extents), conditions_of(*sources)
         applied, _ = split_at_axis(conditions, axis, shape[axis])
-        lanes = [part[direction] for part in _lanes(sources, applied, shape, axis)]
+        elements = [part[direction] for part in _elements(sources, applied, shape, axis)]
         distance = 1
         while distance < shape[axis]:
-            earlier, later = [x[:-distance] for x in lanes], [x[distance:] for x in lanes]
-            lanes = _join([x[:distance] for x in lanes], _apply(body, frame, earlier, later))
+            earlier, later = [x[:-distance] for x in elements], [x[distance:] for x in elements]
+            elements = _join([x[:distance] for x in elements], _apply(body, frame, earlier, later))
             distance *= 2
-        return [with_overhang(np.moveaxis(x[direction], 0, axis), conditions) for x in lanes[:-1]]
+        return [
+            with_out_of_bounds(np.moveaxis(x[direction], 0, axis), conditions)
+            for x in elements[:-1]
+        ]
 
     return evaluate
 
 
-def _lanes(sources: Sequence[Any], skipped: list[Any], shape: tuple[int, ...], axis: int) -> Lanes:
-    parts = [*map(lanes_of, sources), union(skipped)]
+def _elements(
+    sources: Sequence[Any], skipped: list[Any], shape: tuple[int, ...], axis: int
+) -> Varying:
+    parts = [*map(elements_of, sources), union(skipped)]
     return [np.moveaxis(spread(part, shape), axis, 0) for part in parts]
 
 
-def _apply(body: Block, frame: Frame, left: Lanes, right: Lanes) -> Lanes:
-    """Run a combiner's body on many pairs of lanes at once."""
+def _apply(body: Block, frame: Frame, left: Varying, right: Varying) -> Varying:
+    """Run a combiner's body on many pairs of elements at once."""
     (*lhs, skips_left), (*rhs, skips_right) = left, right
-    combined = map(lanes_of, body.run(frame, lhs + rhs))
+    combined = map(elements_of, body.run(frame, lhs + rhs))
     results = [
         np.where(skips_right, a, np.where(skips_left, b, both))
         for a, b, both in zip(lhs, rhs, combined, strict=True)
@@ -89,7 +94,7 @@ def _apply(body: Block, frame: Frame, left: Lanes, right: Lanes) -> Lanes:
     return [*results, skips_left & skips_right]
 
 
-def _join(first: Lanes, second: Lanes) -> Lanes:
+def _join(first: Varying, second: Varying) -> Varying:
     return [np.concatenate(pair) for pair in zip(first, second, strict=True)]
 
 
@@ -104,7 +109,7 @@ def dot(op: ir.OpView, compute: Compute) -> Evaluate:
     row, column = len(lhs_extents) - 2, len(lhs_extents) - 1
 
     def prepare(source: Any, zeroed: list[Any], shape: tuple[int, ...]) -> Any:
-        return spread(select(zeroed, zero, lanes_of(source)), shape)
+        return spread(select(zeroed, zero, elements_of(source)), shape)
 
     def shared(conditions: list[Any], axis: int) -> list[Any]:
         return [c.swapaxes(row, column) for c in conditions if involved_axes(c) <= {axis}]
@@ -115,7 +120,7 @@ def dot(op: ir.OpView, compute: Compute) -> Evaluate:
         in_rhs, from_rhs = split_at_axis(conditions_of(rhs), row, rhs_shape[row])
         left = prepare(lhs, in_lhs + shared(in_rhs, row), lhs_shape)
         right = prepare(rhs, in_rhs + shared(in_lhs, column), rhs_shape)
-        total = compute(left, right, lanes_of(accumulator))
-        return with_overhang(total, from_lhs + from_rhs + conditions_of(accumulator))
+        total = compute(left, right, elements_of(accumulator))
+        return with_out_of_bounds(total, from_lhs + from_rhs + conditions_of(accumulator))
 
     return evaluate

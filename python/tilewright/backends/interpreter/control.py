@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from tilewright.backends.interpreter.machine import Decoder, Evaluate, Frame, rule
-from tilewright.backends.interpreter.overhang import Carried, conditions_of, lanes_of, union
+from tilewright.backends.interpreter.out_of_bounds import Carried, conditions_of, elements_of, union
 from tilewright.backends.interpreter.shapes import spread
 from tilewright.core.errors import Error
 from tilewright.core.mlir import ir
@@ -21,15 +21,15 @@ def _for(op: ir.OpView, decoder: Decoder) -> Evaluate:
     counter, highest = dtype.type, np.iinfo(dtype).max
 
     def evaluate(frame: Frame, *operands: Any) -> Any:
-        start, stop, step = (int(lanes_of(bound)) for bound in operands[:3])
+        start, stop, step = (int(elements_of(bound)) for bound in operands[:3])
         if step <= 0:
             raise Error(f"a loop's step must be positive, not {step}")
-        turns = range(start, stop, step)
-        if turns and turns[-1] + step > highest:
-            raise Error(f"the counter of this loop overflows {dtype} after {turns[-1]}")
+        iterations = range(start, stop, step)
+        if iterations and iterations[-1] + step > highest:
+            raise Error(f"the counter of this loop overflows {dtype} after {iterations[-1]}")
         carried = Carried(operands[3:])
-        for turn in turns:
-            carried.advance(body.run(frame, [counter(turn), *carried.values]))
+        for iteration in iterations:
+            carried.advance(body.run(frame, [counter(iteration), *carried.values]))
         return carried.results(carried.values)
 
     return evaluate
@@ -43,7 +43,7 @@ def _while(op: ir.OpView, decoder: Decoder) -> Evaluate:
         carried = Carried(initial)
         while True:
             condition, *forwarded = before.run(frame, carried.values)
-            if not lanes_of(condition):
+            if not elements_of(condition):
                 return carried.results(forwarded)
             carried.advance(after.run(frame, forwarded))
 
@@ -55,12 +55,12 @@ def _if(op: ir.OpView, decoder: Decoder) -> Evaluate:
     then, otherwise = map(decoder.region, op.regions)
 
     def evaluate(frame: Frame, condition: Any) -> list[Any]:
-        condition = lanes_of(condition)
+        condition = elements_of(condition)
         if condition.ndim == 0:
             return (then if condition else otherwise).run(frame, ())
-        # In the body of a custom combiner, scalars stand for many lanes at once.
+        # In the body of a custom combiner, scalars stand for many elements at once.
         sides = zip(then.run(frame, ()), otherwise.run(frame, ()), strict=True)
-        return [np.where(condition, lanes_of(a), lanes_of(b)) for a, b in sides]
+        return [np.where(condition, elements_of(a), elements_of(b)) for a, b in sides]
 
     return evaluate
 
@@ -87,7 +87,7 @@ def assertion(op: ir.OpView, decoder: Decoder) -> Evaluate:
     message, extents = get_attribute(op, "message"), shape_of(op.operands[0].type)
 
     def evaluate(frame: Frame, condition: Any) -> None:
-        holds = lanes_of(condition) | union(conditions_of(condition))
+        holds = elements_of(condition) | union(conditions_of(condition))
         if not spread(holds, frame.shape(extents)).all():
             where = f" (in program {list(frame.position)})" if frame.position else ""
             raise Error(message + where)
@@ -105,11 +105,11 @@ def printing(op: ir.OpView, text: str, as_unsigned: tuple[int, ...]) -> Evaluate
 
     def show(frame: Frame, position: int, value: Any) -> Any:
         shape = frame.shape(shapes[position])
-        lanes = unsigned(lanes_of(value)) if position in as_unsigned else lanes_of(value)
+        elements = unsigned(elements_of(value)) if position in as_unsigned else elements_of(value)
         hidden = union(conditions_of(value))
         if hidden.any():
-            return np.ma.array(spread(lanes, shape), mask=spread(hidden, shape))
-        return spread(lanes, shape)
+            return np.ma.array(spread(elements, shape), mask=spread(hidden, shape))
+        return spread(elements, shape)
 
     def evaluate(frame: Frame, *values: Any) -> None:
         shown = [show(frame, position, value) for position, value in enumerate(values)]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tilewright.backends.interpreter.machine import Decoder, Evaluate, Frame, rule
-from tilewright.backends.interpreter.overhang import conditions_of, lanes_of, union
+from tilewright.backends.interpreter.out_of_bounds import conditions_of, elements_of, union
 from tilewright.backends.interpreter.shapes import spread
 from tilewright.core.errors import Error
 from tilewright.core.mlir import ir
@@ -29,7 +29,9 @@ def _custom(op: ir.OpView, decoder: Decoder) -> Evaluate:
 
     def evaluate(frame: Frame, *operands: Any) -> list[Any]:
         results = body.run(frame, operands)
-        if reference is None or any(lanes_of(x).ndim > len(extents[0]) == 0 for x in operands[:1]):
+        if reference is None or any(
+            elements_of(x).ndim > len(extents[0]) == 0 for x in operands[:1]
+        ):
             return results  # In a combiner's body, scalars stand for many elements at once.
         values, shapes = [*operands, *results], [*map(frame.shape, extents)]
         # Only where all of a row is in bounds do NumPy's functions mean the same.
@@ -37,7 +39,7 @@ def _custom(op: ir.OpView, decoder: Decoder) -> Evaluate:
         for value, shape in zip(values, shapes, strict=True):
             is_out = spread(union(conditions_of(value)), shape)
             is_whole &= ~is_out.any(tuple(range(batch, len(shape))))
-        rows = [spread(lanes_of(x), s)[is_whole] for x, s in zip(values, shapes, strict=True)]
+        rows = [spread(elements_of(x), s)[is_whole] for x, s in zip(values, shapes, strict=True)]
         count = len(operands)
         if is_whole.any() and all(row.size for row in rows):
             expected = _expected(name, reference, rows[:count], rows[count:])

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from tilewright.backends.interpreter.machine import Decoder, Evaluate, Frame, default_rule, rule
-from tilewright.backends.interpreter.overhang import (
-    Overhanging,
+from tilewright.backends.interpreter.out_of_bounds import (
+    PartlyOutOfBounds,
     conditions_of,
-    lanes_of,
+    elements_of,
     select,
     split_at_axis,
-    with_overhang,
+    with_out_of_bounds,
 )
 from tilewright.backends.interpreter.shapes import spread
 from tilewright.core.errors import Error
@@ -29,28 +29,28 @@ from tilewright.ir.types import shape_of
 @default_rule
 def _declared(op: ir.OpView, decoder: Decoder) -> Evaluate:
     rules = interface.rules(op)
-    if rules.evaluate is None or rules.overhang != "spreads":
+    if rules.evaluate is None or rules.out_of_bounds != "spreads":
         raise error_at(op, f"the interpreter cannot run {op.operation.name}")
     compute = rules.evaluate(op)
     if rules.is_elementwise and len(op.results) == 1:
-        return lanewise(compute, decoder)
+        return per_element(compute, decoder)
     return _along_axes(op, compute)
 
 
-def lanewise(compute: Compute, decoder: Decoder) -> Evaluate:
-    """Evaluate by `compute`, which sees plain values, and unite the operands' overhang."""
+def per_element(compute: Compute, decoder: Decoder) -> Evaluate:
+    """Evaluate by `compute`, which sees plain values, and unite the operands' conditions."""
 
     def tracking(frame: Frame, *operands: Any) -> Any:
-        if Overhanging not in map(type, operands):
+        if PartlyOutOfBounds not in map(type, operands):
             return compute(*operands)
-        result = compute(*map(lanes_of, operands))
+        result = compute(*map(elements_of, operands))
         rank = result.ndim  # A scalar may select between tiles.
         conditions = (
             c if c.ndim == rank else c.reshape((1,) * rank) for c in conditions_of(*operands)
         )
-        return with_overhang(result, conditions)
+        return with_out_of_bounds(result, conditions)
 
-    return tracking if decoder.tracks_overhang else lambda frame, *operands: compute(*operands)
+    return tracking if decoder.tracks_bounds else lambda frame, *operands: compute(*operands)
 
 
 def _along_axes(op: ir.OpView, compute: Compute) -> Evaluate:
@@ -64,11 +64,13 @@ def _along_axes(op: ir.OpView, compute: Compute) -> Evaluate:
     is_plain = len(movers) == 1 and set(axes.kinds) <= {Kind.PARALLEL}
 
     def evaluate(frame: Frame, *operands: Any) -> Any:
-        if is_plain and Overhanging not in map(type, operands):
+        if is_plain and PartlyOutOfBounds not in map(type, operands):
             return compute(*operands)
         found = compute(*(read(frame, x) for read, x in zip(readers, operands, strict=True)))
         results = [
-            with_overhang(y, [c for move, x in zip(own, operands, strict=True) for c in move(x)])
+            with_out_of_bounds(
+                y, [c for move, x in zip(own, operands, strict=True) for c in move(x)]
+            )
             for y, own in zip([found] if len(movers) == 1 else found, movers, strict=True)
         ]
         return results[0] if len(movers) == 1 else results
@@ -85,10 +87,10 @@ def _reader(op: ir.OpView, axes: interface.Axes, position: int) -> Evaluate:
 
     def read(frame: Frame, operand: Any) -> Any:
         if not combined:
-            return lanes_of(operand)
+            return elements_of(operand)
         shape, conditions = frame.shape(extents), conditions_of(operand)
         applied = [c for axis in combined for c in split_at_axis(conditions, axis, shape[axis])[0]]
-        return spread(select(applied, identity, lanes_of(operand)), shape)
+        return spread(select(applied, identity, elements_of(operand)), shape)
 
     return read
 
@@ -120,9 +122,9 @@ def inline_assembly(op: ir.OpView, decoder: Decoder) -> Evaluate:
                 remedy="give it a Python `reference` that computes the same, or run on a GPU",
             )
         shape = frame.shape(extents)
-        # In the body of a custom combiner, scalars stand for many lanes at once.
-        shape = np.broadcast_shapes(shape, *(lanes_of(value).shape for value in operands))
-        arrays = [np.broadcast_to(lanes_of(value), shape).copy() for value in operands]
+        # In the body of a custom combiner, scalars stand for many elements at once.
+        shape = np.broadcast_shapes(shape, *(elements_of(value).shape for value in operands))
+        arrays = [np.broadcast_to(elements_of(value), shape).copy() for value in operands]
         try:
             results = reference(*arrays)
             results = results if isinstance(results, tuple | list) else (results,)
@@ -132,7 +134,7 @@ def inline_assembly(op: ir.OpView, decoder: Decoder) -> Evaluate:
         except Exception as error:
             raise Error(f"the reference of this inline assembly failed: {error}") from error
         return [
-            with_overhang(result.astype(dtype)[()], conditions_of(*operands))
+            with_out_of_bounds(result.astype(dtype)[()], conditions_of(*operands))
             for result, dtype in zip(results, dtypes, strict=True)
         ]
 

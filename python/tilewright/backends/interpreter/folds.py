@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from tilewright.backends.interpreter.machine import Decoder, Evaluate, Frame, rule
-from tilewright.backends.interpreter.overhang import (
+from tilewright.backends.interpreter.out_of_bounds import (
     Carried,
     common,
     conditions_of,
-    lanes_of,
+    elements_of,
     move,
-    with_overhang,
+    with_out_of_bounds,
 )
 from tilewright.core.mlir import ir
 from tilewright.ir.types import shape_of
@@ -60,6 +60,6 @@ def _run(value: Any, axis: int, start: int, stop: int) -> Any:
 
 
 def _stacked(first: Any, second: Any, axis: int) -> Any:
-    both = np.stack(np.broadcast_arrays(lanes_of(first), lanes_of(second)), axis)
+    both = np.stack(np.broadcast_arrays(elements_of(first), elements_of(second)), axis)
     conditions = common(conditions_of(first), conditions_of(second))
-    return with_overhang(both, [np.expand_dims(condition, axis) for condition in conditions])
+    return with_out_of_bounds(both, [np.expand_dims(condition, axis) for condition in conditions])

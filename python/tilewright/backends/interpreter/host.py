@@ -8,7 +8,7 @@ import numpy as np
 
 from tilewright.backends.interpreter.machine import Decoder, Evaluate, Frame, rule
 from tilewright.backends.interpreter.memory import Array, Memory
-from tilewright.backends.interpreter.overhang import lanes_of
+from tilewright.backends.interpreter.out_of_bounds import elements_of
 from tilewright.backends.interpreter.tma import Described
 from tilewright.backends.interpreter.tt import check_parameters, pointer_to
 from tilewright.compiler.launches import (
@@ -111,7 +111,7 @@ def _axis(op: ir.OpView, decoder: Decoder) -> Evaluate:
     label = get_attribute(op, "label")
 
     def evaluate(frame: Frame, size: Any) -> None:
-        frame.axes[label] = int(lanes_of(size))
+        frame.axes[label] = int(elements_of(size))
         if frame.axes[label] < 0:
             raise Error(f"a tile's axis cannot have size {frame.axes[label]} ({label})")
 
@@ -153,8 +153,8 @@ def _assume(op: ir.OpView, decoder: Decoder) -> Evaluate:
     claim = get_attribute(op, "claim")
 
     def evaluate(frame: Frame, source: Any) -> Any:
-        if not low <= int(lanes_of(source)) <= high:
-            message = f"{lanes_of(source)} was assumed to lie between {low} and {high}"
+        if not low <= int(elements_of(source)) <= high:
+            message = f"{elements_of(source)} was assumed to lie between {low} and {high}"
             if frame.position is not None:
                 raise Error(message)
             failure = GuardFailed(message)

@@ -123,8 +123,8 @@ def default_rule(function: Rule) -> Rule:
 class Decoder:
     """Gives each SSA value of a module a slot. There is no recursion, so one each is enough."""
 
-    def __init__(self, tracks_overhang: bool) -> None:
-        self.tracks_overhang = tracks_overhang
+    def __init__(self, tracks_bounds: bool) -> None:
+        self.tracks_bounds = tracks_bounds
         self.size = _DISCARD + 1
         self.calls: dict[str, set[str]] = {}
         """The functions that each function calls."""

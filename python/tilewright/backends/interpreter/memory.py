@@ -106,18 +106,18 @@ def from_bits(bits: Any, dtype: NumpyType) -> Any:
     return bits != 0 if dtype == np.bool_ else bits.view(dtype)
 
 
-def to_bits(lanes: Any) -> Any:
-    return lanes.view(bits_type(lanes.dtype))
+def to_bits(elements: Any) -> Any:
+    return elements.view(bits_type(elements.dtype))
 
 
 @dataclass(frozen=True, slots=True)
 class Access:
-    """The cells that the active lanes of a tile touch, in row-major order of the lanes."""
+    """The cells that the active elements of a tile touch, in row-major order of the elements."""
 
     memory: Memory
     shape: tuple[int, ...]
     active: Any
-    """Which lanes touch memory, or `None` if all do."""
+    """Which elements touch memory, or `None` if all do."""
     cells: Any
 
     @staticmethod
@@ -142,36 +142,36 @@ class Access:
     def read(self, other: Any) -> Any:
         return self._scatter(from_bits(self.memory.cells[self.cells], other.dtype), other)
 
-    def write(self, lanes: Any) -> None:
+    def write(self, elements: Any) -> None:
         if self.cells.size:
-            self.memory.cells[self.cells] = to_bits(self._gather(lanes))
+            self.memory.cells[self.cells] = to_bits(self._gather(elements))
 
     def update(self, combine: Callable[..., Any], *operands: Any) -> Any:
-        """Replace each cell by `combine(cell, *lanes)`, lane by lane, and give what was there."""
+        """Replace each cell by `combine(cell, *elements)`, one by one, and give what was there."""
         memory, dtype = self.memory.cells, operands[0].dtype
         operands = tuple(map(self._gather, operands))
         previous = np.zeros(len(self.cells), dtype)
-        for lanes in _rounds(self.cells):
-            cells = self.cells[lanes]
-            previous[lanes] = old = memory[cells].view(dtype)
-            memory[cells] = to_bits(combine(old, *(operand[lanes] for operand in operands)))
+        for elements in _rounds(self.cells):
+            cells = self.cells[elements]
+            previous[elements] = old = memory[cells].view(dtype)
+            memory[cells] = to_bits(combine(old, *(operand[elements] for operand in operands)))
         return self._scatter(previous, np.zeros((), dtype))
 
-    def _gather(self, lanes: Any) -> Any:
-        lanes = spread(lanes, self.shape)
-        return lanes.reshape(-1) if self.active is None else lanes[self.active]
+    def _gather(self, elements: Any) -> Any:
+        elements = spread(elements, self.shape)
+        return elements.reshape(-1) if self.active is None else elements[self.active]
 
     def _scatter(self, values: Any, other: Any) -> Any:
         if self.active is None:
             return values.reshape(self.shape)[()]
-        lanes = np.empty(self.shape, values.dtype)
-        lanes[...] = other
-        lanes[self.active] = values
-        return lanes[()]
+        elements = np.empty(self.shape, values.dtype)
+        elements[...] = other
+        elements[self.active] = values
+        return elements[()]
 
 
 def _rounds(cells: Any) -> list[Any]:
-    """Split lanes into as few groups as can be, so that no group touches a cell twice."""
+    """Split elements into as few groups as can be, so that no group touches a cell twice."""
     if not cells.size:
         return []
     order = np.argsort(cells, kind="stable")

@@ -7,7 +7,7 @@ import numpy as np
 
 from tilewright.backends.interpreter.machine import Decoder, Evaluate, Frame, rule
 from tilewright.backends.interpreter.ordering import Barrier, Slot
-from tilewright.backends.interpreter.overhang import lanes_of
+from tilewright.backends.interpreter.out_of_bounds import elements_of
 from tilewright.backends.interpreter.partitions import Partition, Work, run_partitions
 from tilewright.backends.interpreter.shapes import spread
 from tilewright.backends.interpreter.tma import Described
@@ -149,7 +149,7 @@ def _write(op: ir.OpView, decoder: Decoder) -> Evaluate:
 
     def evaluate(frame: Frame, buffer: Buffer, tile: Any) -> None:
         buffer.slot.fill(frame.partition.event("a write", spans), frame.partition.clock)
-        buffer.put(spread(lanes_of(tile), frame.shape(shape)))
+        buffer.put(spread(elements_of(tile), frame.shape(shape)))
 
     return evaluate
 
@@ -198,7 +198,7 @@ def _drain(op: ir.OpView, decoder: Decoder) -> Evaluate:
 @rule("pipe.pack")
 def _pack(op: ir.OpView, decoder: Decoder) -> Evaluate:
     shape = shape_of(op.tile.type)
-    return lambda frame, tile: spread(lanes_of(tile), frame.shape(shape))
+    return lambda frame, tile: spread(elements_of(tile), frame.shape(shape))
 
 
 @rule("pipe.dot")
@@ -216,7 +216,7 @@ def _dot(op: ir.OpView, decoder: Decoder) -> Evaluate:
 
         def multiply() -> Any:
             left = lhs.get() if type(lhs) is Buffer else lhs
-            return product(left, rhs.get(), lanes_of(_landed(accumulator)))
+            return product(left, rhs.get(), elements_of(_landed(accumulator)))
 
         partition.dots.append(work := Work(dot, multiply))
         return work

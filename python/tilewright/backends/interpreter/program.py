@@ -32,7 +32,7 @@ from tilewright.ir.locations import to_spans
 from tilewright.ir.rewriting import walk
 
 PRETEND_MULTIPROCESSORS = 3
-"""So few that a persistent loop takes several turns on a small array."""
+"""So few that a persistent loop takes several iterations on a small array."""
 
 
 class Program:
@@ -43,7 +43,7 @@ class Program:
 
     def __init__(self, module: ir.Module) -> None:
         kernel = tile.only_kernel(module)
-        decoder = Decoder(tracks_overhang=tile.MASKED not in kernel.attributes)
+        decoder = Decoder(tracks_bounds=tile.MASKED not in kernel.attributes)
         with np.errstate(all="ignore"):
             self._functions = {
                 get_attribute(op, "sym_name"): decoder.function(op)

@@ -8,7 +8,7 @@ import numpy as np
 
 from tilewright.backends.interpreter.machine import Decoder, Evaluate, Frame, rule
 from tilewright.backends.interpreter.memory import Access, AccessKind, Array, Memory
-from tilewright.backends.interpreter.overhang import union
+from tilewright.backends.interpreter.out_of_bounds import union
 from tilewright.backends.interpreter.views import View
 from tilewright.compiler.launches import Descriptor
 from tilewright.core.errors import Error
@@ -38,7 +38,9 @@ class Described:
             )
         if kind != "read" and min(corner) < 0:
             raise Error(f"a TMA store cannot start at {corner}, before its array")
-        places = [at + lane for at, lane in zip(corner, np.indices(box, sparse=True), strict=True)]
+        places = [
+            at + element for at, element in zip(corner, np.indices(box, sparse=True), strict=True)
+        ]
         sizes, strides = self.descriptor.sizes, self.descriptor.strides
         outside = union((at < 0) | (at >= size) for at, size in zip(places, sizes, strict=True))
         offsets = sum(at * stride for at, stride in zip(places, strides, strict=True))
@@ -91,7 +93,7 @@ def bulk_load(op: ir.OpView, decoder: Decoder) -> Evaluate:
 
 @rule("tile.bulk_store")
 def bulk_store(op: ir.OpView, decoder: Decoder) -> Evaluate:
-    def evaluate(frame: Frame, target: Described, lanes: Any, *corner: Any) -> None:
-        target.access(frame, "write", corner).write(lanes)
+    def evaluate(frame: Frame, target: Described, elements: Any, *corner: Any) -> None:
+        target.access(frame, "write", corner).write(elements)
 
     return evaluate

@@ -87,8 +87,8 @@ def _print(op: ir.OpView, decoder: Decoder) -> Evaluate:
 
 @rule("tt.make_range")
 def _make_range(op: ir.OpView, decoder: Decoder) -> Evaluate:
-    lanes = np.arange(get_attribute(op, "start"), get_attribute(op, "end"), dtype=np.int32)
-    return lambda frame: lanes
+    elements = np.arange(get_attribute(op, "start"), get_attribute(op, "end"), dtype=np.int32)
+    return lambda frame: elements
 
 
 @rule("tt.splat")
@@ -140,13 +140,13 @@ def _exact(op: ir.OpView, decoder: Decoder) -> Evaluate:
         "tt.precise_divf": operator.truediv,
         "tt.precise_sqrt": np.sqrt,
     }
-    return elementwise.lanewise(functions[op.name], decoder)
+    return elementwise.per_element(functions[op.name], decoder)
 
 
 @rule("tt.extern_elementwise")
 def _libdevice(op: ir.OpView, decoder: Decoder) -> Evaluate:
     function, dtype = tt.LIBDEVICE[get_attribute(op, "symbol")]
-    return elementwise.lanewise(float_function(function, dtype.numpy), decoder)
+    return elementwise.per_element(float_function(function, dtype.numpy), decoder)
 
 
 @rule("tt.dot")
@@ -161,7 +161,7 @@ def _accessor(op: ir.OpView, kind: AccessKind) -> Callable[[Frame, Any, Any], Ac
     shape, itemsize = shape_of(op.pointer.type), numpy_type(op.tile.type).itemsize
 
     def access(frame: Frame, pointers: Any, mask: Any) -> Access:
-        # A masked lane may point anywhere, so the first active one says which array is meant.
+        # A masked element may point anywhere, so the first active one says which array is meant.
         first = shapes.spread(pointers, shape).flat[shapes.spread(mask, shape).argmax()]
         memory = _pointee(frame, first) if mask.any() else next(iter(frame.arrays.values()))
         if mask.any() and memory.dtype.itemsize != itemsize:
@@ -173,7 +173,7 @@ def _accessor(op: ir.OpView, kind: AccessKind) -> Callable[[Frame, Any, Any], Ac
 
 
 def _junk(dtype: NumpyType) -> Any:
-    """What an undefined lane holds: NaN, or a large number, so that any use of it shows."""
+    """What an undefined element holds: NaN, or a large number, so that any use of it shows."""
     pattern = np.frombuffer(b"\xff" * 7 + b"\x7f", np.uint8)[-dtype.itemsize :]
     return np.True_ if dtype == np.bool_ else pattern.view(dtype)[0]
 
@@ -191,7 +191,9 @@ def _load(op: ir.OpView, decoder: Decoder) -> Evaluate:
 @rule("tt.store")
 def _store(op: ir.OpView, decoder: Decoder) -> Evaluate:
     access = _accessor(op, "write")
-    return lambda frame, pointers, lanes, mask=np.True_: access(frame, pointers, mask).write(lanes)
+    return lambda frame, pointers, elements, mask=np.True_: access(frame, pointers, mask).write(
+        elements
+    )
 
 
 _ATOMICS = {
@@ -210,8 +212,8 @@ def _atomic(op: ir.OpView, decoder: Decoder) -> Evaluate:
     function = atomic_function(*_ATOMICS.get(kind, (kind, "int")), dtype)
     access, junk = _accessor(op, "update"), _junk(dtype)
 
-    def evaluate(frame: Frame, pointers: Any, lanes: Any, mask: Any = np.True_) -> Any:
-        return np.where(mask, access(frame, pointers, mask).update(function, lanes), junk)[()]
+    def evaluate(frame: Frame, pointers: Any, elements: Any, mask: Any = np.True_) -> Any:
+        return np.where(mask, access(frame, pointers, mask).update(function, elements), junk)[()]
 
     return evaluate
 
@@ -220,7 +222,7 @@ def _atomic(op: ir.OpView, decoder: Decoder) -> Evaluate:
 def _compare_and_swap(op: ir.OpView, decoder: Decoder) -> Evaluate:
     access, swap = _accessor(op, "update"), atomic_function("cas", "int", numpy_type(op.tile.type))
 
-    def evaluate(frame: Frame, pointers: Any, compare: Any, lanes: Any) -> Any:
-        return access(frame, pointers, np.True_).update(swap, lanes, compare)
+    def evaluate(frame: Frame, pointers: Any, compare: Any, elements: Any) -> Any:
+        return access(frame, pointers, np.True_).update(swap, elements, compare)
 
     return evaluate

@@ -1,4 +1,4 @@
-"""Views, and where the lanes of a tile land in them."""
+"""Views, and where the elements of a tile land in them."""
 
 import math
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ import numpy as np
 
 from tilewright.backends.interpreter.machine import Decoder, Evaluate, Frame, rule
 from tilewright.backends.interpreter.memory import Array, Memory, strided
-from tilewright.backends.interpreter.overhang import Condition, Overhanging, lanes_of
+from tilewright.backends.interpreter.out_of_bounds import Condition, PartlyOutOfBounds, elements_of
 from tilewright.core import geometry, symbolic
 from tilewright.core.errors import Error
 from tilewright.core.geometry import Layout
@@ -17,28 +17,28 @@ from tilewright.core.mlir import ir
 from tilewright.ir.attributes import get_attribute
 from tilewright.ir.tile import ViewOp
 
-MIN_WINDOW_LANES = 2048
-"""Below this, computing each lane's offset is quicker than looking for a window."""
+MIN_WINDOW_ELEMENTS = 2048
+"""Below this, computing each element's offset is quicker than looking for a window."""
 
 
 @dataclass(frozen=True, slots=True)
 class View:
     array: Array
     layout: Layout
-    is_overhang: bool = False
-    """Whether an index that led here was overhang."""
+    is_out_of_bounds: bool = False
+    """Whether an index that led here was out of bounds."""
 
     @property
     def shape(self) -> tuple[Any, ...]:
         return self.layout.levels[0]
 
     def locate(self, indices: Sequence[Any], off: Condition) -> tuple[Any, list[Condition], Any]:
-        """The offsets of the elements at `indices`, their overhang, and which are padding.
+        """The offsets of the elements at `indices`, their conditions, and which are padding.
 
-        The lanes that are `off` count as padding.
+        The elements that are `off` count as padding.
         """
         coordinates, bounds = self.layout.access(indices)
-        padded, conditions = off, [np.ones((1,) * off.ndim, bool)] * self.is_overhang
+        padded, conditions = off, [np.ones((1,) * off.ndim, bool)] * self.is_out_of_bounds
         for bound in bounds:
             outside = (bound.index < 0) | (bound.index >= bound.size)
             if bound.padding:
@@ -50,8 +50,13 @@ class View:
     def window(self, shape: tuple[int, ...]) -> Any:
         """A NumPy view of the bits of a tile, if it is evenly spaced and all of it is memory."""
         assert isinstance(self.array, Memory)
-        is_worthwhile = math.prod(shape) >= MIN_WINDOW_LANES and not self.array.observers
-        if not is_worthwhile or self.is_overhang or shape != self.shape or not self._is_affine():
+        is_worthwhile = math.prod(shape) >= MIN_WINDOW_ELEMENTS and not self.array.observers
+        if (
+            not is_worthwhile
+            or self.is_out_of_bounds
+            or shape != self.shape
+            or not self._is_affine()
+        ):
             return None
         # An affine map is known from the origin and from one step along each axis.
         probes = np.eye(len(shape), len(shape) + 1, 1, np.int64) * (np.array(shape)[:, None] > 1)
@@ -85,7 +90,7 @@ def _view(op: ViewOp, decoder: Decoder) -> Evaluate:
     fields = tuple(vars(template).values())
 
     def evaluate(frame: Frame, view: View, *parameters: Any) -> View:
-        pending = (int(lanes_of(parameter)) for parameter in parameters)
+        pending = (int(elements_of(parameter)) for parameter in parameters)
 
         def known(field: Any) -> Any:
             if isinstance(field, tuple):
@@ -93,8 +98,8 @@ def _view(op: ViewOp, decoder: Decoder) -> Evaluate:
             return next(pending) if isinstance(field, symbolic.Expr) else field
 
         step = type(template)(*map(known, fields))
-        is_overhang = view.is_overhang or Overhanging in map(type, parameters)
-        return View(view.array, view.layout.then(step, level), is_overhang)
+        is_out_of_bounds = view.is_out_of_bounds or PartlyOutOfBounds in map(type, parameters)
+        return View(view.array, view.layout.then(step, level), is_out_of_bounds)
 
     return evaluate
 

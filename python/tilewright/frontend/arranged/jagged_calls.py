@@ -69,10 +69,10 @@ class JaggedCall(Call):
                     return
                 axis, stop = axes[0], reduce(symbolic.maximum, wanted[axes[0]])
 
-                def turn(index: Any, _: None) -> None:
+                def iteration(index: Any, _: None) -> None:
                     walk(axes[1:], [*at[:axis], index, *at[axis + 1 :]])
 
-                build.for_loop(at[axis], stop, counts[axis], turn, None)
+                build.for_loop(at[axis], stop, counts[axis], iteration, None)
 
             walk(loops, position)
 
@@ -127,21 +127,21 @@ class JaggedCall(Call):
         for view in (view for view in self.sizing.views if view.input in self.jagged):
             if (axes := self.sizing.axes[view]) is None:
                 raise self.sizing.disagreement(view)
-            lanes = tuple(
+            elements = tuple(
                 tuple(
                     0 if n == 1 else symbolic.variable(f"#{depth}.{a}") for a, n in enumerate(level)
                 )
                 for depth, level in enumerate(view.layout.levels)
             )
-            (row, *_), _ = view.layout.locate(lanes)
-            if row != 0 and row not in lanes[0]:
+            (row, *_), _ = view.layout.locate(elements)
+            if row != 0 and row not in elements[0]:
                 message = (
                     f"each program must see one row of '{view.name}', along an axis of the grid"
                 )
                 raise Error(
                     message, remedy="give the batch a tile size of 1, and do not flatten it"
                 )
-            found.add(None if row == 0 else axes[lanes[0].index(row)])
+            found.add(None if row == 0 else axes[elements[0].index(row)])
         if len(found) > 1:
             raise Error("the jagged arrays must have their batch along one axis of the grid")
         return found.pop()

@@ -144,7 +144,7 @@ class Sizing:
             first, second = view.layout.levels[0][axis], self.leader.layout.levels[0][other]
             if _is_jagged(mine[axis]) or _is_jagged(theirs[other]):
                 self._merge_alike(first, second)
-                continue  # The shorter view has overhang.
+                continue  # The shorter view goes out of bounds.
             are_alike = _renaming(first, second) is not None
             if not _always_equal(mine[axis], theirs[other]):
                 if (stretch and mine[axis] == 1) or (not are_alike and self._repeats(view, first)):

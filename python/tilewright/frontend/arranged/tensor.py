@@ -60,8 +60,8 @@ class Tensor(Arrangeable):
     """An array whose sizes may be symbols, or one level of a view of such an array.
 
     Give `ndim`, or a `shape` in which `None` is a fresh symbol. Rank 0 is a scalar argument, and a
-    compile-time one with `constexpr`; `value` is then its default. Lanes outside the array read as
-    `other`. `shape_options={"constexpr": True}` compiles a kernel for each size; a tuple of such
+    compile-time one with `constexpr`; `value` is then its default. Elements outside the array read
+    as `other`. `shape_options={"constexpr": True}` compiles a kernel for each size; a tuple of such
     dictionaries has one for each axis.
 
     No operation moves data or changes its operand.
@@ -229,7 +229,7 @@ class Tensor(Arrangeable):
 
     @places.located
     def eval(self, /, subs: Mapping[Any, Any] | None = None) -> np.ndarray[Any, np.dtype[np.intp]]:
-        """The flat source offset of each lane, over all levels, and -1 outside the source."""
+        """The flat source offset of each element, over all levels, and -1 outside the source."""
         view = self if subs is None else self.subs(subs)
         sizes = [*view.source._extents, *(size for move in moves_of(view) for size in move.sizes)]
         if unknown := sorted({name for size in sizes for name in symbolic.variables(size)}):
@@ -334,9 +334,9 @@ def _offsets(layout: Layout) -> np.ndarray[Any, np.dtype[np.intp]]:
     shape: Any = tuple(size for level in layout.levels for size in level)
     if np.prod(shape, dtype=object) > MAX_EVALUATED or len(shape) > 2 * MAX_RANK:
         raise Error(f"a view of shape {shape} is too large to evaluate")
-    lanes = iter(np.indices(shape, sparse=True))
+    elements = iter(np.indices(shape, sparse=True))
     coordinates, bounds = layout.locate(
-        tuple(tuple(next(lanes) for _ in level) for level in layout.levels)
+        tuple(tuple(next(elements) for _ in level) for level in layout.levels)
     )
     offsets: Any = np.zeros(shape, np.intp)
     for coordinate, size in zip(coordinates, layout.source_shape, strict=True):

@@ -304,7 +304,7 @@ def _operand(node: ast.expr, frame: Frame) -> Any:
 def _short_circuit(
     frame: Frame, is_and: bool, first: Any, rest: Callable[[], Any], nodes: Sequence[ast.expr]
 ) -> Any:
-    """`first and rest()`, or `first or rest()`. On tiles, lane by lane."""
+    """`first and rest()`, or `first or rest()`. On tiles, element by element."""
     if operators.is_tile(first) or (isinstance(first, Value) and all(map(_is_arithmetic, nodes))):
         return operators.eager(is_and, first, rest())
     sides = (rest, lambda: first) if is_and else (lambda: first, rest)

@@ -149,8 +149,8 @@ class Liveness:
     ) -> None:
         self._overwrites, self._reads = overwrites, reads
         self.after: dict[ast.stmt, Names] = {}
-        self.between_turns: dict[ast.stmt, Names] = {}
-        """For each loop, what a later turn or the code after the loop may read."""
+        self.between_iterations: dict[ast.stmt, Names] = {}
+        """For each loop, what a later iteration or the code after the loop may read."""
         self.after_jumps: dict[ast.stmt, Names] = {}
         """Where a `break` or a `continue` in this statement would lead."""
         self._captured = frozenset(
@@ -194,5 +194,5 @@ class Liveness:
         # Liveness only ever flows back to the head once, so the second pass sees the fixed point.
         for _ in range(2):
             head |= self._block(loop.body, head, _Targets(live, head)) - counters
-        self.between_turns[loop] = head | live | self._captured
+        self.between_iterations[loop] = head | live | self._captured
         return head | self._reads(loop.iter) if isinstance(loop, ast.For) else head

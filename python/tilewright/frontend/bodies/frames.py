@@ -91,7 +91,7 @@ class Evaluation(ABC):
         self.dependencies = Dependencies()
         self.frames: list[Frame] = []
         self.suspects: dict[Loop, tuple[bool, int]] = {}
-        """The run-time loops that could be unrolled: whether each is finished, and its turns."""
+        """Run-time loops that could be unrolled: whether each is finished, and its iterations."""
         self.is_over = False
         self.prints_or_asserts = False
         self.steps = self._recursions = 0
@@ -252,7 +252,7 @@ class Frame:
         self.outputs: Names = frozenset()
         """The parameters that stand for a view, so that assigning to them stores."""
         self.unrolling: list[tuple[ast.For, int]] = []
-        """The loops that are being unrolled, each with its turns if all are sure to run, or 0."""
+        """The loops being unrolled, each with its iterations if all are sure to run, or 0."""
 
     @property
     def span(self) -> Span:

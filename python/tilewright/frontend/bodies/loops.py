@@ -1,8 +1,8 @@
 """Loops.
 
 A `range` or a `while` becomes a run-time loop, unless nothing in it is a run-time value. If the
-trace then fails and the loop's turns are known, it is unrolled in the next attempt. So a body may
-use its counter as a constant, and a long loop still costs no more to compile than a short one.
+trace then fails and the loop's iterations are known, it is unrolled in the next attempt. So a body
+may use its counter as a constant, and a long loop still costs no more to compile than a short one.
 """
 
 import ast
@@ -26,7 +26,7 @@ from tilewright.builder import (
     while_loop,
 )
 from tilewright.core.errors import Error
-from tilewright.core.limits import MAX_STEPS, MAX_TURNS
+from tilewright.core.limits import MAX_ITERATIONS, MAX_STEPS
 from tilewright.frontend.bodies import flow
 from tilewright.frontend.bodies.branches import choose, unless_jumped
 from tilewright.frontend.bodies.expressions import assign, evaluate, iterate, test
@@ -41,8 +41,8 @@ from tilewright.frontend.bodies.frames import (
     holds_runtime,
 )
 
-TURN = "the number of the turn"
-IS_FIRST = "whether this is the first turn"
+ITERATION = "the number of the iteration"
+IS_FIRST = "whether this is the first iteration"
 State: TypeAlias = dict[str, Any]
 Path: TypeAlias = tuple[Any, ...]
 
@@ -68,7 +68,7 @@ class _Runner:
         self.jumps = flow.jumps_in(loop.body)
         self.exits = bool(self.jumps - {ast.Continue})
         liveness = frame.definition.liveness
-        self.live = liveness.between_turns[loop] & frame.names - frame.outputs
+        self.live = liveness.between_iterations[loop] & frame.names - frame.outputs
         self.live_after_jumps = liveness.after[loop] | liveness.after_jumps[loop]
         self.counters = flow.names_bound(loop.target) if isinstance(loop, ast.For) else frozenset()
 
@@ -79,34 +79,40 @@ class _Runner:
         if any(map(is_runtime, bounds)):
             return self._roll_for(loop, *bounds)
         steps = range(*bounds)
-        turns = len(steps[: MAX_TURNS + 1])
-        if turns < 2 or getattr(values, "unrolled", False) or self._prefers_unrolling(turns):
+        iterations = len(steps[: MAX_ITERATIONS + 1])
+        if (
+            iterations < 2
+            or getattr(values, "unrolled", False)
+            or self._prefers_unrolling(iterations)
+        ):
             return self._unroll(loop, steps)
-        self._suspect(turns, is_finished=False)
-        with self._too_long_to_unroll() if turns > MAX_TURNS else nullcontext():
+        self._suspect(iterations, is_finished=False)
+        with self._too_long_to_unroll() if iterations > MAX_ITERATIONS else nullcontext():
             self._roll_for(loop, *bounds)
-        return self._suspect(turns, is_finished=True)
+        return self._suspect(iterations, is_finished=True)
 
     def run_while(self, loop: ast.While) -> None:
-        if self._prefers_unrolling(MAX_TURNS) or self._has_walrus(loop):
+        if self._prefers_unrolling(MAX_ITERATIONS) or self._has_walrus(loop):
             carried, tested = _Carried(self.frame, self.live), None
-            for turn in range(MAX_TURNS + 1):
+            for iteration in range(MAX_ITERATIONS + 1):
                 if is_runtime(self.frame.variables[JUMP]) or self._has_left():
                     break
-                if (condition := test(loop.test, self.frame)) is not True or turn == MAX_TURNS:
+                if (
+                    condition := test(loop.test, self.frame)
+                ) is not True or iteration == MAX_ITERATIONS:
                     if condition is False:
                         return carried.finish()
                     tested = condition if flow.has_effects(loop.test) else None
                     break
-                self._unrolled_turn(carried, self.body)
+                self._unrolled_iteration(carried, self.body)
             carried.finish()
             if not self._has_left():
-                with self._too_long_to_unroll() if turn == MAX_TURNS else nullcontext():
+                with self._too_long_to_unroll() if iteration == MAX_ITERATIONS else nullcontext():
                     self._roll_while(loop, tested)
             return None
-        self._suspect(MAX_TURNS, is_finished=False)
+        self._suspect(MAX_ITERATIONS, is_finished=False)
         self._roll_while(loop)
-        return self._suspect(MAX_TURNS, is_finished=True)
+        return self._suspect(MAX_ITERATIONS, is_finished=True)
 
     def land(self, jump: Jump, *, may_go_on: bool) -> None:
         """Arrive where `jump` leads. Any other jump, if `may_go_on`, is still pending."""
@@ -117,14 +123,16 @@ class _Runner:
             pending = where(pending == jump.value, 0, pending) if may_go_on else Jump.NONE.value
         self.frame.variables[JUMP] = pending
 
-    def _prefers_unrolling(self, turns: int) -> bool:
+    def _prefers_unrolling(self, iterations: int) -> bool:
         names = flow.names_read(self.loop) | flow.names_bound(self.loop)
         is_constant = not any(holds_runtime(self.frame.peek(name)) for name in names)
-        return turns <= MAX_TURNS and (is_constant or self.loop in self.evaluation.lessons.unrolled)
+        return iterations <= MAX_ITERATIONS and (
+            is_constant or self.loop in self.evaluation.lessons.unrolled
+        )
 
-    def _suspect(self, turns: int, *, is_finished: bool) -> None:
-        if turns <= MAX_TURNS:
-            self.evaluation.suspects[self.loop] = is_finished, turns
+    def _suspect(self, iterations: int, *, is_finished: bool) -> None:
+        if iterations <= MAX_ITERATIONS:
+            self.evaluation.suspects[self.loop] = is_finished, iterations
 
     @contextmanager
     def _too_long_to_unroll(self) -> Iterator[None]:
@@ -133,8 +141,10 @@ class _Runner:
             yield
         except Error as error:
             if re.search("(run|compile).time|constant", error.message):
-                limit = f"the loop on line {self.loop.lineno} is past the limit of {MAX_TURNS:,}"
-                remedy = f"{limit} turns that are unrolled on demand"
+                limit = (
+                    f"the loop on line {self.loop.lineno} is past the limit of {MAX_ITERATIONS:,}"
+                )
+                remedy = f"{limit} iterations that are unrolled on demand"
                 error.remedy = f"{remedy}: {error.remedy}" if error.remedy else remedy
             raise
 
@@ -147,18 +157,20 @@ class _Runner:
         return bool(flow.names_bound(loop.test))
 
     def _unroll(self, loop: ast.For, items: Iterable[Any]) -> None:
-        def turn(item: Any) -> None:
+        def iteration(item: Any) -> None:
             assign(loop.target, item, self.frame)
             self.body()
 
         carried = _Carried(self.frame, self.live - self.counters)
-        turns = len(items[: MAX_STEPS + 1]) if isinstance(items, range) and not self.exits else 0
-        self.frame.unrolling.append((loop, 0 if self.jumps else turns))
+        iterations = (
+            len(items[: MAX_STEPS + 1]) if isinstance(items, range) and not self.exits else 0
+        )
+        self.frame.unrolling.append((loop, 0 if self.jumps else iterations))
         self.evaluation.expect_steps(_least_steps(self.frame.unrolling))
         tracer = current()
-        steps, ops = Pace(turns, self.evaluation.steps), Pace(turns, tracer.op_count)
+        steps, ops = Pace(iterations, self.evaluation.steps), Pace(iterations, tracer.op_count)
         for item in items:
-            self._unrolled_turn(carried, partial(turn, item))
+            self._unrolled_iteration(carried, partial(iteration, item))
             if self._has_left():
                 break
             if is_runtime(self.frame.variables[JUMP]):
@@ -169,19 +181,19 @@ class _Runner:
         carried.finish()
 
     def _refuse_iterators_in_use(self, loop: ast.For) -> None:
-        """Unrolling takes every item, whichever turn is the last at run time."""
+        """Unrolling takes every item, whichever iteration is the last at run time."""
         for name in sorted(flow.names_read(loop.iter) & self.live):
             if isinstance(self.frame.peek(name), Iterator):
                 message = f"how much of `{name}` this loop leaves is known only at run time"
                 raise Error(message, remedy="use a tuple instead of an iterator")
 
-    def _unrolled_turn(self, carried: "_Carried", body: Callable[[], None]) -> None:
-        def turn() -> None:
+    def _unrolled_iteration(self, carried: "_Carried", body: Callable[[], None]) -> None:
+        def iteration() -> None:
             body()
             self.land(Jump.CONTINUE, may_go_on=self.exits)
 
         jump = self.frame.variables[JUMP]
-        unless_jumped(self.frame, jump, turn, self.live, self.live_after_jumps)
+        unless_jumped(self.frame, jump, iteration, self.live, self.live_after_jumps)
         carried.advance()
 
     def _roll_for(self, loop: ast.For, start: Any, stop: Any, step: Any) -> None:
@@ -190,32 +202,32 @@ class _Runner:
 
         if not self.exits:
             return self._roll(
-                lambda turn, state: for_loop(
-                    start, stop, step, lambda i, now: turn(now, partial(begin, i)), state
+                lambda iteration, state: for_loop(
+                    start, stop, step, lambda i, now: iteration(now, partial(begin, i)), state
                 )
             )
 
-        # Only a `while` can end early. It counts turns, since `start` may be overhang.
+        # Only a `while` can end early. It counts iterations, since `start` may be out of bounds.
         def goes_on(state: State) -> Any:
-            distance = stop - (start + state[TURN] * step)
+            distance = stop - (start + state[ITERATION] * step)
             is_before_stop = choose(
                 self.frame, step > 0, lambda: distance > 0, lambda: distance < 0
             )
             return (state[JUMP] == Jump.NONE.value) & is_before_stop
 
-        def run(turn: Callable[..., State], state: State) -> State:
+        def run(iteration: Callable[..., State], state: State) -> State:
             def body(now: State) -> State:
-                after = turn(now, partial(begin, start + now[TURN] * step))
-                return after | {TURN: now[TURN] + 1}
+                after = iteration(now, partial(begin, start + now[ITERATION] * step))
+                return after | {ITERATION: now[ITERATION] + 1}
 
-            result: State = while_loop(goes_on, body, state | {TURN: 0})
+            result: State = while_loop(goes_on, body, state | {ITERATION: 0})
             return {name: result[name] for name in state}
 
         require(step != 0, "the step of a range must not be zero")
         return self._roll(run)
 
     def _roll_while(self, loop: ast.While, tested: Any = None) -> None:
-        """`tested` is the first turn's condition, if that has run and must not run again."""
+        """`tested` is the first iteration's condition, if that has run and must not run again."""
         if self._has_walrus(loop):
             remedy = "assign before the loop and at the end of its body"
             raise Error("the condition of a run-time loop cannot assign", remedy=remedy)
@@ -232,9 +244,9 @@ class _Runner:
             conditions.append(choose(frame, is_running, holds, lambda: False))
             return conditions[-1]
 
-        def run(turn: Callable[..., State], state: State) -> State:
+        def run(iteration: Callable[..., State], state: State) -> State:
             first, later = ({}, {}) if tested is None else ({IS_FIRST: True}, {IS_FIRST: False})
-            result: State = while_loop(goes_on, lambda now: turn(now) | later, state | first)
+            result: State = while_loop(goes_on, lambda now: iteration(now) | later, state | first)
             return {name: result[name] for name in state}
 
         self._roll(run)
@@ -242,7 +254,7 @@ class _Runner:
             raise TooLongError("this loop never ends", remedy="give it a `break`")
 
     def _roll(self, build: Callable[[Callable[..., State], State], State]) -> None:
-        """Let `build` make a run-time loop, given one turn and the variables to carry."""
+        """Let `build` make a run-time loop, given one iteration and the variables to carry."""
         frame, lessons = self.frame, self.evaluation.lessons
         before = frame.variables
         bound = flow.names_bound(*self.loop.body) - self.counters
@@ -251,7 +263,7 @@ class _Runner:
         carried += [JUMP] * self.exits + [RESULT] * (ast.Return in self.jumps)
         kept = ((self.live | frame.hidden) & before.keys()) - {*carried, *bound, *self.counters}
 
-        def turn(state: State, begin: Callable[[], None] = lambda: None) -> State:
+        def iteration(state: State, begin: Callable[[], None] = lambda: None) -> State:
             frame.variables = before | state | {JUMP: Jump.NONE.value}
             begin()
             self.body()
@@ -265,7 +277,7 @@ class _Runner:
             }
 
         with self.evaluation.region():
-            result = build(turn, {name: before[name] for name in carried})
+            result = build(iteration, {name: before[name] for name in carried})
         frame.variables = before | result
         for name in ((bound | self.counters) & self.live) - set(carried):
             frame.variables[name] = Unreadable(
@@ -275,18 +287,18 @@ class _Runner:
 
 
 def _least_steps(nest: Sequence[tuple[ast.For, int]]) -> int:
-    """What the innermost loop takes, over all turns of those loops that repeat it just as it is."""
-    loop, turns = nest[-1]
-    steps, bounds = turns * (len(loop.body) + 1), flow.names_read(loop.iter)
-    for outer, turns in reversed(nest[:-1]):
-        if not turns or loop not in outer.body or bounds & flow.names_bound(outer):
+    """What the innermost loop takes, over all iterations of the loops that repeat it unchanged."""
+    loop, iterations = nest[-1]
+    steps, bounds = iterations * (len(loop.body) + 1), flow.names_read(loop.iter)
+    for outer, iterations in reversed(nest[:-1]):
+        if not iterations or loop not in outer.body or bounds & flow.names_bound(outer):
             break
-        loop, steps, bounds = outer, steps * turns, bounds | flow.names_read(outer.iter)
+        loop, steps, bounds = outer, steps * iterations, bounds | flow.names_read(outer.iter)
     return steps
 
 
 class _Carried:
-    """An unrolled loop's variables and their items, which treat overhang as in a run-time loop."""
+    """An unrolled loop's variables and their items, whose bounds are as in a run-time loop."""
 
     def __init__(self, frame: Frame, names: flow.Names) -> None:
         self._frame, self._names = frame, sorted(names)

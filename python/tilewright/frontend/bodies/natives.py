@@ -175,8 +175,8 @@ def _rounding(function: Callable[[Any], Any], value: Any) -> Any:
 def _reversed(items: Any) -> Any:
     if not isinstance(items, Range):
         return reversed(items)
-    turns = -((items.start - items.stop) // items.step)
-    last = items.start + (turns - 1) * items.step
+    iterations = -((items.start - items.stop) // items.step)
+    last = items.start + (iterations - 1) * items.step
     return Range(last, items.start - items.step, -items.step, items.unrolled)
 
 

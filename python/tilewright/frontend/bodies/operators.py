@@ -53,7 +53,7 @@ def binary(op: ast.operator, lhs: Any, rhs: Any, *, in_place: bool = False) -> A
 
 
 def eager(is_and: bool, first: Any, second: Any) -> Any:
-    """What `and` or `or` gives in each lane, when both operands have been computed."""
+    """What `and` or `or` gives in each element, when both operands have been computed."""
     if not is_runtime(first):
         return (first and second) if is_and else (first or second)
     if first.dtype == dtypes.bool_ and _is_bool(second):
@@ -94,8 +94,8 @@ def _contains(item: Any, container: Any) -> Any:
         return item in container
     if isinstance(container, range):
         offset = item - container.start
-        turn = offset // container.step
-        return (offset % container.step == 0) & (turn >= 0) & (turn < len(container))
+        index = offset // container.step
+        return (offset % container.step == 0) & (index >= 0) & (index < len(container))
     return reduce(lambda a, b: eager(False, a, b), (_equal(item, key) for key in keys), False)
 
 

@@ -126,10 +126,10 @@ def _place(view: _View) -> tuple[Shape, Strided]:
 def _can_reshape(view: _View, strides: Sequence[int]) -> bool:
     """Whether NumPy and PyTorch need no copy: no new axis spans two that lie apart in memory."""
     axes = [(n, step) for n, step in zip(view.source.shape, strides, strict=True) if n != 1]
-    borders, lanes = list(accumulate(lengths(view.index_map.shape), operator.mul)), 1
+    borders, elements = list(accumulate(lengths(view.index_map.shape), operator.mul)), 1
     for (size, step), (inner, inner_step) in pairwise(axes):
-        lanes *= size
-        if step != inner * inner_step and lanes not in borders:
+        elements *= size
+        if step != inner * inner_step and elements not in borders:
             return False
     return True
 

@@ -172,19 +172,19 @@ class Lifted:
                 layout = layout.with_levels(
                     tuple(tuple(map(guards.extent, n)) for n in layout.levels)
                 )
-        lanes = self._shape(op.tile, ())
-        counters = [counter(len(counts) + axis, size) for axis, size in enumerate(lanes)]
-        names = (str(self._symbols.lane(*axis)) for axis in enumerate(shape_of(op.tile.type)))
+        elements = self._shape(op.tile, ())
+        counters = [counter(len(counts) + axis, size) for axis, size in enumerate(elements)]
+        names = (str(self._symbols.element(*axis)) for axis in enumerate(shape_of(op.tile.type)))
         named = dict(zip(names, counters, strict=True))
         indices = [symbolic.substitute(self._size(index), named) for index in op.indices]
-        maps.append(IndexMap.of(layout, (*counts, *lanes), indices or counters))
+        maps.append(IndexMap.of(layout, (*counts, *elements), indices or counters))
         if not all(each.strided is not None and each.is_inside() for each in maps):
             raise NotLiftable
         return Route(array.arg_number, maps)
 
     def _shape(self, value: ir.Value, counts: Shape) -> Shape:
-        lanes = (self._extents.get(extent, extent) for extent in shape_of(value.type))
-        return (*[product(counts)] * bool(counts), *lanes)
+        elements = (self._extents.get(extent, extent) for extent in shape_of(value.type))
+        return (*[product(counts)] * bool(counts), *elements)
 
     def _compute(self, op: ir.OpView, operands: Sequence[Value], counts: Shape) -> Any:
         if isinstance(op, tile.AssertOp):

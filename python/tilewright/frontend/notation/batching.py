@@ -109,7 +109,7 @@ class Batch:
                 raise Unbatchable(but_one=True)
         elif _passes_values_on(op):
             if self._axes_of(list(op.operands)[: len(op.operands) - len(_joins(op))]):
-                raise Unbatchable  # The turns of a loop differ from one position to the next.
+                raise Unbatchable  # The iterations of a loop differ from one position to the next.
         elif isinstance(op.parent.opview, tile.CustomCombinerOp) or (
             batched(op, 1) is None and not isinstance(op, tile.RestrideOp)
         ):

@@ -217,7 +217,7 @@ class JaggedProgram(Program):
         super().declare()
         for output in (output for output in self.plan.outputs if output.name in self.rows):
             self.declare_output(output, [])
-        # The batch keeps its name and its size in the body, but a program has one lane of it.
+        # The batch keeps its name and its size in the body, but a program has one element of it.
         tracer, one = build.current(), build.emit_size(1)
         tracer.emit("tile.axis", [], [one], on_host=True, label=self.batch)
         tracer.root.memo["axis", self.batch] = one

@@ -15,7 +15,7 @@ from tilewright.frontend.notation.syntax import Axis
 MAX_STATIC_NUMERAL = 64
 """A larger one is a size like any other, so that the compiler can cut its axis up."""
 
-MAX_STATIC_LANES = 2**13
+MAX_STATIC_ELEMENTS = 2**13
 """So are the largest of several, once their product passes this."""
 
 MAX_RUNS = 4
@@ -23,7 +23,7 @@ MAX_RUNS = 4
 
 MIN_DOT_ROWS = 128
 
-VECTOR_LANES = 16
+VECTOR_ELEMENTS = 16
 """The most elements in one access."""
 
 
@@ -81,15 +81,17 @@ def size_sources(
     constants: Collection[str],
 ) -> dict[str, Source]:
     read = {getattr(n, "name", None) for o in inputs if o.kind == "array" for n in o.term}
-    sources, lanes = {}, 1
+    sources, elements = {}, 1
     for axis in sorted(axes, key=lambda axis: axis.value or 0):
-        size, lanes = sizes[axis.name], lanes * (axis.value or 1)
-        is_small_numeral = 0 < (axis.value or 0) <= MAX_STATIC_NUMERAL and lanes <= MAX_STATIC_LANES
+        size, elements = sizes[axis.name], elements * (axis.value or 1)
+        is_small_numeral = (
+            0 < (axis.value or 0) <= MAX_STATIC_NUMERAL and elements <= MAX_STATIC_ELEMENTS
+        )
         if size and (is_small_numeral or axis.name in constants):
             sources[axis.name] = Source(static=size)
         elif axis.name not in read:
             limit = SMALL_INDEX if size <= SMALL_INDEX else MAX_SIZE
-            sources[axis.name] = Source(None, size and math.gcd(size, VECTOR_LANES), limit)
+            sources[axis.name] = Source(None, size and math.gcd(size, VECTOR_ELEMENTS), limit)
     return sources
 
 
@@ -129,5 +131,5 @@ def hidden_multiple(
     if len(runs) != 1 or any(piece.seen for piece, _ in layouts):
         return 1
     own = [sizes[name] for name in runs[0]]
-    multiple = math.gcd(math.prod(own), VECTOR_LANES)
+    multiple = math.gcd(math.prod(own), VECTOR_ELEMENTS)
     return multiple if all(own) and multiple >= 4 and own[-1] % min(multiple, 8) else 1

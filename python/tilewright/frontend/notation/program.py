@@ -316,7 +316,7 @@ class Program(bodies.Conventions):
         return self._label(" ".join(stems if last in run else run), size)
 
     def _check_axes(self, ops: Sequence[ir.OpView]) -> None:
-        """Refuse what mixes the lanes of an axis that is not in brackets."""
+        """Refuse what mixes the elements of an axis that is not in brackets."""
         pieces = [piece for operand in self.operands for piece in operand.pieces]
         hidden = {self.axes[name].written for piece in pieces for name in piece.hidden.values()}
         tiled = {name for name, axis in self.axes.items() if not axis.is_bracketed}

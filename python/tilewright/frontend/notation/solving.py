@@ -199,8 +199,8 @@ def _expand(term: Term, counts: Mapping[Repeat, int], suffix: str | None = None)
     nodes: list[Node] = []
     for node in term:
         if isinstance(node, Repeat):
-            for turn in range(count := counts[node]):
-                nodes += _expand(node.items, counts, f".{turn}" if count > 1 else "")
+            for repeat in range(count := counts[node]):
+                nodes += _expand(node.items, counts, f".{repeat}" if count > 1 else "")
         elif not isinstance(node, Axis):
             nodes.append(replace(node, items=_expand(node.items, counts, suffix)))
         elif suffix is None:
@@ -234,8 +234,8 @@ class _Sizes:
         """Where the equations leave sizes open, `merge` fixes one that does not matter."""
         for name, axis in self.axes.items():
             if (size := given.get(axis.written)) is not None:
-                turn = name.removeprefix(axis.written).lstrip(".")
-                self.sizes[name] = size[int(turn or 0)] if isinstance(size, tuple) else size
+                repeat = name.removeprefix(axis.written).lstrip(".")
+                self.sizes[name] = size[int(repeat or 0)] if isinstance(size, tuple) else size
                 self.origins[name] = "by keyword"
         pending = [
             (node, size, name)

@@ -26,7 +26,7 @@ _VERBS = {
 
 
 def combined_axes(op: ir.OpView) -> Iterator[tuple[str, Extent]]:
-    """The axes whose lanes `op` does not treat one by one, each with a verb for what it does."""
+    """The axes whose elements `op` does not treat one by one, each with a verb for what it does."""
     if type(op) in _VERBS:
         # From the back, as the operand may have hidden axes in front already.
         shape = shape_of(op.results[0].type)
@@ -81,8 +81,8 @@ def _indexed_load(gather: tile.GatherOp, load: tile.LoadOp, axes: Sequence[int])
 
     def index(axis: int, extent: Extent) -> ir.Value:
         if axis != gather.axis.value:
-            lanes = create(tile.IotaOp, [tile_type([extent], i64)]).result
-            return create(tile.BroadcastOp, [type], [lanes], axes=[axis]).result
+            elements = create(tile.IotaOp, [tile_type([extent], i64)]).result
+            return create(tile.BroadcastOp, [type], [elements], axes=[axis]).result
         if element_of(gather.indices.type) == i64:
             return gather.indices
         return create("arith.extsi", [type], [gather.indices]).result

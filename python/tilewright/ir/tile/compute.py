@@ -107,7 +107,7 @@ def accumulator_dtype(operand: DType) -> DType:
     return dtypes.float32 if operand.is_float else dtypes.int32
 
 
-class DotOp(TileOp, name="dot", traits=[Pure], overhang="own"):
+class DotOp(TileOp, name="dot", traits=[Pure], out_of_bounds="own"):
     """`lhs @ rhs + accumulator`, for tiles of rank 2, or of rank 3 with a leading batch axis.
 
     Operands of up to 32 bits accumulate in 32, and integers are signed. The optional `precision`
@@ -169,7 +169,7 @@ class DotOp(TileOp, name="dot", traits=[Pure], overhang="own"):
         expect(precision in DOT_PRECISIONS, f"has precision {precision!r}, not {DOT_PRECISIONS}")
 
 
-class CombinerOp(TileOp, traits=[Pure], overhang="spreads"):
+class CombinerOp(TileOp, traits=[Pure], out_of_bounds="spreads"):
     tile: Result
     source: Operand
     combiner: ir.StringAttr
@@ -205,9 +205,9 @@ class CombinerOp(TileOp, traits=[Pure], overhang="spreads"):
 
 
 class ReduceOp(CombinerOp, name="reduce"):
-    """Combine the data lanes along `axis`, in any order, and drop the axis.
+    """Combine the data elements along `axis`, in any order, and drop the axis.
 
-    `combiner` names an `arith` op. With no data lanes the result is its identity.
+    `combiner` names an `arith` op. With no data elements the result is its identity.
 
         %sums = "tile.reduce"(%x) {combiner = "addf", axis = 1} : (tensor<4x8xf32>) -> tensor<4xf32>
     """
@@ -240,7 +240,7 @@ class ReduceOp(CombinerOp, name="reduce"):
 
 
 class ScanOp(CombinerOp, name="scan"):
-    """Combine each lane with the data lanes before it, or after it if `reverse` is true."""
+    """Combine each element with the data elements before it, or after it if `reverse` is true."""
 
     EXAMPLES = tuple(
         f'{{combiner = "{c}", axis = 1, reverse = {way}}} : ({t}[m, n]) -> {t}[m, n]'
@@ -278,7 +278,7 @@ class ScanOp(CombinerOp, name="scan"):
         return lambda source: ufunc.accumulate(source[in_order], axis, working)[in_order]
 
 
-class CustomCombinerOp(MixedOp, traits=[Pure], overhang="own"):
+class CustomCombinerOp(MixedOp, traits=[Pure], out_of_bounds="own"):
     axis: ir.IntegerAttr
     body: ir.Region
 
@@ -307,7 +307,7 @@ class ReduceWithOp(CustomCombinerOp, name="reduce_with"):
     """Reduce several tiles together, with an associative and commutative `body` over scalars.
 
     The body takes the left values, then the right ones. It needs no identity: a result that has
-    no data lanes to combine is overhang.
+    no data elements to combine is out of bounds.
     """
 
     EXAMPLES = (_ADDITION + " {axis = 1} : (i32[m, n]) -> i32[m]",)
@@ -333,7 +333,9 @@ class ScanWithOp(CustomCombinerOp, name="scan_with"):
         return Axes.aligned(self, {self.axis.value: Kind.SCANNED})
 
 
-class YieldOp(MixedSinkOp, name="yield", traits=[Pure, ir.IsTerminatorTrait], overhang="ignored"):
+class YieldOp(
+    MixedSinkOp, name="yield", traits=[Pure, ir.IsTerminatorTrait], out_of_bounds="ignored"
+):
     """End a region of a `reduce_with`, a `scan_with`, a `fold` or a `custom`."""
 
     def check(self) -> None:
@@ -375,7 +377,7 @@ class LibdeviceOp(ElementwiseOp, name="libdevice"):
 
 
 class InlineAsmOp(MixedElementwiseOp, name="inline_asm"):
-    """Apply PTX to each group of `pack` lanes, with LLVM's `constraints`.
+    """Apply PTX to each group of `pack` elements, with LLVM's `constraints`.
 
     The optional `reference` names the Python function that the interpreter runs instead.
     """
@@ -397,7 +399,7 @@ class InlineAsmOp(MixedElementwiseOp, name="inline_asm"):
         expect(pack > 0 and pack & (pack - 1) == 0, "needs a `pack` that is a power of two")
 
 
-class PrintOp(MixedSinkOp, name="print", traits=[Writes], overhang="ignored"):
+class PrintOp(MixedSinkOp, name="print", traits=[Writes], out_of_bounds="ignored"):
     """Print `text` and then the operands. `unsigned` lists those to read as unsigned."""
 
     text: ir.StringAttr
@@ -411,8 +413,8 @@ class PrintOp(MixedSinkOp, name="print", traits=[Writes], overhang="ignored"):
         )
 
 
-class AssertOp(AlignedOp, name="assert", traits=[ReadsAndWrites], overhang="own"):
-    """Stop with `message` unless every data lane of `condition` is true.
+class AssertOp(AlignedOp, name="assert", traits=[ReadsAndWrites], out_of_bounds="own"):
+    """Stop with `message` unless every data element of `condition` is true.
 
     Outside a grid it is checked on the host, before anything is launched.
     """

@@ -13,7 +13,7 @@ from tilewright.ir.tile.dialect import expect_tiles
 from tilewright.ir.types import shape_of
 
 
-class CustomOp(MixedOp, name="custom", traits=[Pure], overhang="own"):
+class CustomOp(MixedOp, name="custom", traits=[Pure], out_of_bounds="own"):
     """The user's op `kind`, with the optional `fields`. `tile-expand` replaces it with `body`.
 
     The first `batch` axes of every operand and result are parallel. `derivative` is empty, or takes

@@ -9,7 +9,7 @@ from tilewright.core.mlir import ext, ir
 from tilewright.ir.attributes import from_attribute, get_attribute, to_attribute
 from tilewright.ir.caching import by_type
 from tilewright.ir.declare import Op, Pure, Reads, ReadsAndWrites, Writes, expect
-from tilewright.ir.interface import RULES, Axes, Effect, Overhang, Rules
+from tilewright.ir.interface import RULES, Axes, Effect, OutOfBounds, Rules
 from tilewright.ir.types import Extent, is_tile
 
 
@@ -24,7 +24,7 @@ _EFFECTS = {
     ReadsAndWrites: Effect.ANY,
 }
 _METHODS = ("indexing", "effects", "batched", "stream", "evaluate", "vjp", "expand")
-_CONSTANTS = ("overhang", "is_elementwise", "runs_on_host", "keeps_zero", "cost", "examples")
+_CONSTANTS = ("out_of_bounds", "is_elementwise", "runs_on_host", "keeps_zero", "cost", "examples")
 _REQUIRED = ("indexing", "stream", "evaluate", "vjp", "COST")
 """No default for these is both safe and useful."""
 
@@ -33,22 +33,22 @@ class TileOp(Op, dialect=Tile):
     """An op that declares its `Rules`, as members. The bases below supply the usual ones."""
 
     # An annotation here would declare a field.
-    OVERHANG = cast("Overhang | None", None)
+    OUT_OF_BOUNDS = cast("OutOfBounds | None", None)
     IS_ELEMENTWISE = RUNS_ON_HOST = KEEPS_ZERO = False
     EXAMPLES = cast("tuple[str, ...]", ())
     EFFECTS = Effect.ANY
     expand = cast("Any", None)
 
-    def __init_subclass__(cls, overhang: Overhang | None = None, **options: Any) -> None:
-        if overhang is not None:
-            cls.OVERHANG = overhang
+    def __init_subclass__(cls, out_of_bounds: OutOfBounds | None = None, **options: Any) -> None:
+        if out_of_bounds is not None:
+            cls.OUT_OF_BOUNDS = out_of_bounds
         if name := options.get("name"):
             traits = [*getattr(cls, "_traits", ()), *options.get("traits", ())]
             declared = [_EFFECTS[trait] for trait in traits if trait in _EFFECTS]
             missing = [f"`{member}`" for member in _REQUIRED if not hasattr(cls, member)]
-            missing += ["`overhang=`"] * (cls.OVERHANG is None)
+            missing += ["`out_of_bounds=`"] * (cls.OUT_OF_BOUNDS is None)
             missing += ["its effects, as a trait"] * (not declared)
-            if missing or cls.OVERHANG is None:
+            if missing or cls.OUT_OF_BOUNDS is None:
                 raise TypeError(f"tile.{name} must declare {', '.join(missing)}")
             cls.EFFECTS = declared[-1]
             RULES[cls] = Rules(
@@ -91,7 +91,7 @@ class AlignedOp(TileOp):
         return {}
 
 
-class ElementwiseOp(AlignedOp, traits=[Pure], overhang="spreads"):
+class ElementwiseOp(AlignedOp, traits=[Pure], out_of_bounds="spreads"):
     IS_ELEMENTWISE = True
     COST = 1
 

@@ -12,7 +12,7 @@ from tilewright.ir.tile.shapes import IotaOp
 from tilewright.ir.types import shape_of, with_shape
 
 
-class FoldOp(MixedOp, name="fold", traits=[Pure], overhang="own"):
+class FoldOp(MixedOp, name="fold", traits=[Pure], out_of_bounds="own"):
     """Reduce inputs along the whole axis `label` to states, which do not span it.
 
     The operands are the first states and then the inputs. `step` takes the states and any run of

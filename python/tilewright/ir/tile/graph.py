@@ -75,7 +75,7 @@ def _expect_rank(sizes: Shape, rank: int) -> None:
     expect(len(sizes) == rank, f"needs {rank} integers in {list(sizes)}")
 
 
-class ExtentOp(ScalarOp, name="extent", traits=[Pure], overhang="ignored"):
+class ExtentOp(ScalarOp, name="extent", traits=[Pure], out_of_bounds="ignored"):
     """The value of a size of a graph.
 
     It may be any expression in the graph's named sizes.
@@ -96,9 +96,10 @@ class ExtentOp(ScalarOp, name="extent", traits=[Pure], overhang="ignored"):
 
 
 class RestrideOp(ShapeOp, name="restride"):
-    """Pick lanes at regular steps, as a slice, a flip or a diagonal does. Only a graph has it.
+    """Pick elements at regular steps, as a slice, a flip or a diagonal does. Only a graph has it.
 
-    Lane `i` of the result is lane `offset + sum(i * strides)` of the source, in row-major order.
+    Element `i` of the result is element `offset + sum(i * strides)` of the source, in row-major
+    order.
 
         %odd = "tile.restride"(%x) {offset = 1, strides = [2]} : (tensor<8xf32>) -> tensor<4xf32>
     """
@@ -141,7 +142,7 @@ def index_map(op: ir.OpView) -> IndexMap:
     return IndexMap.following(shape, source, [*map(places.get, range(len(source)))])
 
 
-class BufferOp(ScalarOp, name="buffer", traits=[Writes], overhang="ignored"):
+class BufferOp(ScalarOp, name="buffer", traits=[Writes], out_of_bounds="ignored"):
     """A new array of a graph, with any contents. Its `strides` leave no gaps."""
 
     array: Result
@@ -156,7 +157,7 @@ class BufferOp(ScalarOp, name="buffer", traits=[Writes], overhang="ignored"):
         _expect_rank(strided_of(self).strides, len(array_shape(self.array.type)))
 
 
-class WindowOp(ScalarOp, name="window", traits=[Pure], overhang="ignored"):
+class WindowOp(ScalarOp, name="window", traits=[Pure], out_of_bounds="ignored"):
     """The memory of a graph's array under another `shape`, `offset` and `strides`, in elements.
 
     The result may have labels for its sizes, as the kernel that takes it does.
@@ -177,7 +178,7 @@ class WindowOp(ScalarOp, name="window", traits=[Pure], overhang="ignored"):
             _expect_rank(sizes, len(self.view.type.levels[0]))
 
 
-class FreeOp(ScalarOp, name="free", traits=[Writes], overhang="ignored"):
+class FreeOp(ScalarOp, name="free", traits=[Writes], out_of_bounds="ignored"):
     """A graph has no more use for `array`, and lets go of it."""
 
     array: Operand

@@ -23,7 +23,9 @@ from tilewright.ir.types import element_of, integer, is_tile, scalar_type, shape
 I64: Any = ir.IntegerType[64]
 
 
-class GridOp(ScalarOp, name="grid", traits=[ReadsAndWrites, ir.NoTerminatorTrait], overhang="own"):
+class GridOp(
+    ScalarOp, name="grid", traits=[ReadsAndWrites, ir.NoTerminatorTrait], out_of_bounds="own"
+):
     """Run `body` once for each point below `counts`, in any order or at once.
 
     Each run is a program, and the body's arguments are its position. `tile-schedule` leaves one
@@ -61,7 +63,7 @@ class GridOp(ScalarOp, name="grid", traits=[ReadsAndWrites, ir.NoTerminatorTrait
         expect(ir.get_parent_of_type(self, GridOp) is None, "cannot be inside another grid")
 
 
-class AxisOp(ScalarOp, name="axis", traits=[Writes], overhang="ignored"):
+class AxisOp(ScalarOp, name="axis", traits=[Writes], out_of_bounds="ignored"):
     """Give a run-time size a name, so that the tiles after it can span it whole.
 
     `tile-tiling` replaces such axes with static tiles.
@@ -76,7 +78,7 @@ class AxisOp(ScalarOp, name="axis", traits=[Writes], overhang="ignored"):
     RUNS_ON_HOST = True
 
 
-class RaggedOp(ScalarOp, name="ragged", traits=[Writes], overhang="ignored"):
+class RaggedOp(ScalarOp, name="ragged", traits=[Writes], out_of_bounds="ignored"):
     """Say that the whole axis `label` is as long as row `row` of `rows` jagged ones.
 
     Row `i` lies between `starts[i]`, or 0 for the first, and the next start, or `total`.
@@ -101,7 +103,7 @@ class RaggedOp(ScalarOp, name="ragged", traits=[Writes], overhang="ignored"):
         expect(ranks == [1] and is_index, "needs a vector of i32 or i64 starts")
 
 
-class BlockSizeOp(ScalarOp, name="block_size", traits=[Pure], overhang="ignored"):
+class BlockSizeOp(ScalarOp, name="block_size", traits=[Pure], out_of_bounds="ignored"):
     """A tile size between `low` and `high` that the tuner picks, as `tiles[label]` of the config.
 
     `tile-tiling` makes it a constant, and gives a static size to the axes that it determines.
@@ -127,7 +129,7 @@ class BlockSizeOp(ScalarOp, name="block_size", traits=[Pure], overhang="ignored"
         expect(self.low.value > 0 and self.choices, "needs bounds with a valid size between them")
 
 
-class SizeOp(ScalarOp, name="size", traits=[Pure], overhang="ignored"):
+class SizeOp(ScalarOp, name="size", traits=[Pure], out_of_bounds="ignored"):
     """The size of one axis of a view's outermost level."""
 
     size: ext.Result[I64]
@@ -141,7 +143,7 @@ class SizeOp(ScalarOp, name="size", traits=[Pure], overhang="ignored"):
         expect_axis(self.axis, len(self.view.type.levels[0]))
 
 
-class AllocOp(ScalarOp, name="alloc", traits=[Writes], overhang="ignored"):
+class AllocOp(ScalarOp, name="alloc", traits=[Writes], out_of_bounds="ignored"):
     """A scratch array, through which one grid passes values to a later one.
 
     It starts with any contents. It is row-major, except that each row starts at a multiple of
@@ -175,7 +177,7 @@ def array_number(array: ir.Value) -> int:
     return len(block.arguments) + allocated.index(array)
 
 
-class ArrayOp(ScalarOp, traits=[Pure], overhang="ignored"):
+class ArrayOp(ScalarOp, traits=[Pure], out_of_bounds="ignored"):
     def check_array(self) -> int:
         """Check that `array` is a whole array, and give its rank."""
         expect_view(self.array.type)
@@ -232,13 +234,13 @@ class DescribeOp(ArrayOp, name="describe"):
         )
 
 
-class MultiprocessorsOp(ScalarOp, name="multiprocessors", traits=[Pure], overhang="ignored"):
+class MultiprocessorsOp(ScalarOp, name="multiprocessors", traits=[Pure], out_of_bounds="ignored"):
     """How many multiprocessors the device has."""
 
     count: ext.Result[I64]
 
 
-class AssumeOp(ScalarOp, name="assume", traits=[Writes], overhang="spreads"):
+class AssumeOp(ScalarOp, name="assume", traits=[Writes], out_of_bounds="spreads"):
     """`source`, which is known to lie between `low` and `high`, both included.
 
     Outside a grid it is a guard: the host checks it, and if it fails, the kernel is compiled
@@ -259,7 +261,7 @@ class AssumeOp(ScalarOp, name="assume", traits=[Writes], overhang="spreads"):
         expect(self.low.value <= self.high.value, "needs `low` to be at most `high`")
 
 
-class BindOp(ScalarOp, name="bind", traits=[Pure], overhang="ignored"):
+class BindOp(ScalarOp, name="bind", traits=[Pure], out_of_bounds="ignored"):
     """Pass a scalar, a pointer or a descriptor to a launch."""
 
     argument: ext.Result[ArgumentType]
@@ -271,7 +273,7 @@ class BindOp(ScalarOp, name="bind", traits=[Pure], overhang="ignored"):
         expect(is_scalar or isinstance(type, PointerType | DescriptorType), f"cannot pass {type}")
 
 
-class LaunchOp(ScalarOp, name="launch", traits=[ReadsAndWrites], overhang="ignored"):
+class LaunchOp(ScalarOp, name="launch", traits=[ReadsAndWrites], out_of_bounds="ignored"):
     """Run `programs` programs of the device function `kernel`. It is what a grid lowers to."""
 
     programs: ext.Operand[I64]

@@ -14,7 +14,7 @@ adds the rest, all of which is optional:
 | function | `tile.target` | a key of `TARGETS`; the default is sm_90 |
 | function | `tile.small_indices` | no size passes `SMALL_INDEX`, and passes may add guards |
 | function | `tile.refuted` | the claims of guards that have failed, which no pass makes again |
-| function | `tile.masked` | `tile-mask-padding` has run, so no lane is overhang any more |
+| function | `tile.masked` | `tile-mask-padding` has run, so no element is out of bounds any more |
 """
 
 import dataclasses
@@ -98,13 +98,13 @@ class ArrayFacts(_Record):
 
     @classmethod
     def _of_scratch(cls, array: ir.Value) -> "ArrayFacts":
-        outer, lanes = len(array.type.levels[0]) - 1, 16 // array.type.dtype.itemsize
+        outer, elements = len(array.type.levels[0]) - 1, 16 // array.type.dtype.itemsize
         return cls(
             alignment=16,
             offset_bits=32 if SMALL_INDICES in array.owner.parent.attributes else 64,
             size_multiples=(1,) * (outer + 1),
             strides=(*[None] * outer, 1),
-            stride_multiples=(*[lanes] * outer, 1),
+            stride_multiples=(*[elements] * outer, 1),
         )
 
     def is_valid(self) -> bool:
@@ -153,11 +153,11 @@ class Config(_Record):
     resident: tuple[str, ...] = ()
     """The whole axes that are known to fit their tile, and so need no loop."""
     even: tuple[str, ...] = ()
-    """The whole axes that are known to be multiples of their tile, and so have no overhang."""
+    """The whole axes that are known to be multiples of their tile, and so stay in bounds."""
     warps: int | None = None
     """How many warps run each program."""
     stages: int | None = None
-    """How many turns of a loop are in flight at once."""
+    """How many iterations of a loop are in flight at once."""
     band: int | None = None
     """How many rows of the grid are walked together, column by column."""
     persistent: bool | None = None

@@ -41,13 +41,13 @@ ATOMIC_ORDERINGS = ("relaxed", "acquire", "release", "acq_rel")
 ATOMIC_SCOPES = ("cta", "gpu", "sys")
 
 
-class AccessOp(MachineOp, overhang="own"):
+class AccessOp(MachineOp, out_of_bounds="own"):
     """What loads, stores and atomics share. Each has a `tile`: the value that it moves.
 
-    `array` is a view with one level. Without `indices`, lane `i` of the tile is element `i` of the
-    view, and the tile may be larger than the view. With `indices`, one i64 tile for each axis of
-    the view, each lane goes where they say. Either way, lanes outside the view are overhang and
-    touch no memory. Nor do lanes where `mask` is false, but those are data.
+    `array` is a view with one level. Without `indices`, element `i` of the tile is element `i` of
+    the view, and the tile may be larger than the view. With `indices`, one i64 tile for each axis
+    of the view, each element goes where they say. Either way, elements outside the view are out of
+    bounds and touch no memory. Nor do elements where `mask` is false, but those are data.
 
     After `tile-lower-views`, `array` is a pointer, and the one index is an offset in elements.
     """
@@ -82,7 +82,7 @@ class AccessOp(MachineOp, overhang="own"):
         expect(len(shape) == len(sizes), f"moves a tile of rank {len(sizes)}, not {len(shape)}")
         for size, extent in zip(sizes, shape, strict=True):
             too_small = isinstance(size, int) and isinstance(extent, int) and extent < size
-            expect(not too_small, f"has {extent} lanes for an axis of size {size}")
+            expect(not too_small, f"has {extent} elements for an axis of size {size}")
 
     def check_choices(self, **choices: tuple[str, ...]) -> None:
         for name, allowed in choices.items():
@@ -91,7 +91,7 @@ class AccessOp(MachineOp, overhang="own"):
 
 
 class LoadOp(AccessOp, name="load", traits=[Reads]):
-    """Read a tile. Lanes that touch no memory hold `other`, a scalar or a tile, or else zero.
+    """Read a tile. Elements that touch no memory hold `other`, a scalar or a tile, or else zero.
 
     Optional attributes: `cache_modifier`, `eviction_policy` and `volatile`.
 
@@ -121,7 +121,7 @@ class LoadOp(AccessOp, name="load", traits=[Reads]):
 
 
 class StoreOp(AccessOp, name="store", traits=[Writes]):
-    """Write a tile to exactly the view's data lanes. With `indices`, it also skips its overhang.
+    """Write a tile to exactly the view's data elements. A scatter also skips those out of bounds.
 
     Optional attributes: `cache_modifier` and `eviction_policy`.
     """
@@ -141,10 +141,10 @@ class StoreOp(AccessOp, name="store", traits=[Writes]):
 
 
 class AtomicOp(AccessOp, name="atomic", traits=[ReadsAndWrites]):
-    """Combine each lane of `tile` into memory, atomically, and give what was there before.
+    """Combine each element of `tile` into memory, atomically, and give what was there before.
 
     `kind` is add, max, min, and, or, xor, xchg or cas; cas writes where memory has the bits of
-    `compare`. It skips the overhang of every operand, and skipped lanes give zero.
+    `compare`. It skips the out-of-bounds elements of every operand, and skipped elements give zero.
     Optional attributes: `ordering` (default acq_rel) and `scope` (default gpu).
     """
 
@@ -171,7 +171,7 @@ class AtomicOp(AccessOp, name="atomic", traits=[ReadsAndWrites]):
         )
 
 
-class BulkOp(MachineOp, overhang="ignored"):
+class BulkOp(MachineOp, out_of_bounds="ignored"):
     indexing = Axes.unrelated
 
     def check(self) -> None:
@@ -203,5 +203,5 @@ class BulkStoreOp(BulkOp, name="bulk_store", traits=[Writes]):
     corner: Sequence[ext.Operand[ir.IntegerType[32]]]
 
 
-class BarrierOp(ScalarOp, name="barrier", traits=[ReadsAndWrites], overhang="ignored"):
+class BarrierOp(ScalarOp, name="barrier", traits=[ReadsAndWrites], out_of_bounds="ignored"):
     """Wait until all the threads of this program have finished their earlier accesses."""

@@ -1,4 +1,4 @@
-"""Ops that make tiles, move their lanes, or say which lanes are overhang."""
+"""Ops that make tiles, move their elements, or say which elements are out of bounds."""
 
 import math
 from collections.abc import Mapping
@@ -13,7 +13,7 @@ from tilewright.ir.tile.dialect import AlignedOp, TileOp, expect_axis, expect_or
 from tilewright.ir.types import element_of, integer, shape_of, with_element
 
 
-class IotaOp(TileOp, name="iota", traits=[Pure], overhang="ignored"):
+class IotaOp(TileOp, name="iota", traits=[Pure], out_of_bounds="ignored"):
     """The integers 0, 1, 2 and so on, as a tile of rank 1."""
 
     tile: Result
@@ -29,7 +29,7 @@ class IotaOp(TileOp, name="iota", traits=[Pure], overhang="ignored"):
         expect(element_of(self.tile.type) in (integer(32), integer(64)), "gives i32 or i64")
 
 
-class ShapeOp(TileOp, traits=[Pure], overhang="own"):
+class ShapeOp(TileOp, traits=[Pure], out_of_bounds="own"):
     tile: Result
     source: Operand
 
@@ -43,7 +43,7 @@ class ShapeOp(TileOp, traits=[Pure], overhang="own"):
         self.check_shapes(shape_of(self.source.type), shape_of(self.tile.type))
 
 
-class BroadcastOp(ShapeOp, name="broadcast", overhang="spreads"):
+class BroadcastOp(ShapeOp, name="broadcast", out_of_bounds="spreads"):
     """Repeat a scalar or a tile. Axis `i` of the source becomes axis `axes[i]`, in rising order.
 
     Source axes of size 1 may grow.
@@ -84,10 +84,10 @@ class BroadcastOp(ShapeOp, name="broadcast", overhang="spreads"):
             "needs one rising result axis for each source axis",
         )
         for size, axis in zip(source, axes, strict=True):
-            expect(size in (1, result[axis]), f"cannot stretch {size} lanes to {result[axis]}")
+            expect(size in (1, result[axis]), f"cannot stretch {size} elements to {result[axis]}")
 
 
-class TransposeOp(ShapeOp, name="transpose", overhang="spreads"):
+class TransposeOp(ShapeOp, name="transpose", out_of_bounds="spreads"):
     """Reorder axes: axis `i` of the result is axis `order[i]` of the source."""
 
     order: ir.ArrayAttr
@@ -115,7 +115,7 @@ class TransposeOp(ShapeOp, name="transpose", overhang="spreads"):
 
 
 class ReshapeOp(ShapeOp, name="reshape"):
-    """Give the same lanes, in row-major order, another shape. One lane may become a scalar.
+    """Give the same elements, in row-major order, another shape. One element may become a scalar.
 
     Axes of size 1 aside, the axes that both shapes start or end with are kept, and the rest are
     regrouped. Regrouped axes have to be static, or follow from block sizes.
@@ -153,15 +153,15 @@ class ReshapeOp(ShapeOp, name="reshape"):
 
     def check_shapes(self, source: tuple[int, ...], result: tuple[int, ...]) -> None:
         if all(isinstance(n, int) for n in source + result):
-            expect(math.prod(source) == math.prod(result), "must keep the number of lanes")
+            expect(math.prod(source) == math.prod(result), "must keep the number of elements")
 
 
 class GatherOp(ShapeOp, name="gather"):
-    """Pick lanes along one axis, as NumPy's `take_along_axis` does.
+    """Pick elements along one axis, as NumPy's `take_along_axis` does.
 
-    The result has the shape of `indices`, which match the source on the other axes. A lane is
-    overhang if its index is, or if the lane that it picks is. An index that is out of range gives
-    overhang, and picks lane 0.
+    The result has the shape of `indices`, which match the source on the other axes. An element is
+    out of bounds if its index is, or if the element that it picks is. An index that is out of range
+    picks element 0, and the result there is out of bounds.
     """
 
     indices: Operand
@@ -192,7 +192,7 @@ class GatherOp(ShapeOp, name="gather"):
         )
 
 
-class OverhangOp(AlignedOp, traits=[Pure], overhang="own"):
+class OutOfBoundsOp(AlignedOp, traits=[Pure], out_of_bounds="own"):
     """`tile-mask-padding` turns these ops into selects."""
 
     tile: Result
@@ -216,8 +216,8 @@ class OverhangOp(AlignedOp, traits=[Pure], overhang="own"):
         expect(other.type == expected, f"expects a second operand of {expected}")
 
 
-class MaskOp(OverhangOp, name="mask"):
-    """Make overhang of the lanes where `keep` is false. Their values stay."""
+class MaskOp(OutOfBoundsOp, name="mask"):
+    """Put the elements where `keep` is false out of bounds. Their values stay."""
 
     keep: Operand
 
@@ -227,16 +227,16 @@ class MaskOp(OverhangOp, name="mask"):
         return [dy, None]
 
 
-class FillOp(OverhangOp, name="fill"):
-    """Turn overhang into data, with the values of `other`."""
+class FillOp(OutOfBoundsOp, name="fill"):
+    """Turn out-of-bounds elements into data, with the values of `other`."""
 
     other: Operand
 
 
-class MergeOp(OverhangOp, name="merge"):
-    """One turn of an unrolled loop: `source` where it is data, and `previous` elsewhere.
+class MergeOp(OutOfBoundsOp, name="merge"):
+    """One iteration of an unrolled loop: `source` where it is data, and `previous` elsewhere.
 
-    A lane stays overhang only if it is so in both.
+    An element stays out of bounds only if it is so in both.
     """
 
     previous: Operand

@@ -22,7 +22,7 @@ I64 = ir.IntegerType[64]
 DYNAMIC = "?"
 
 
-class ViewOp(ScalarOp, traits=[Pure], overhang="spreads"):
+class ViewOp(ScalarOp, traits=[Pure], out_of_bounds="spreads"):
     view: Result
     source: Operand
     parameters: Sequence[ext.Operand[I64]]
@@ -166,7 +166,7 @@ class RavelViewOp(ViewOp, name="ravel"):
 
 
 class PadViewOp(ViewOp, name="pad"):
-    """Lengthen each axis at both ends. New lanes read as the fill value, and are data."""
+    """Lengthen each axis at both ends. New elements read as the fill value, and are data."""
 
     before: ir.ArrayAttr
     after: ir.ArrayAttr
@@ -182,7 +182,7 @@ class SliceViewOp(ViewOp, name="slice"):
 
 
 class SegmentViewOp(ViewOp, name="segment"):
-    """Keep one row of a jagged axis: the lanes from `start` up to, but without, `stop`.
+    """Keep one row of a jagged axis: the elements from `start` up to, but without, `stop`.
 
     Both are clamped to the axis, and a row that ends before it starts is empty. So no offsets,
     however wrong, lead outside the array.
@@ -204,7 +204,7 @@ class SegmentViewOp(ViewOp, name="segment"):
 class IndexViewOp(ViewOp, name="index"):
     """Fix the axes that have a position. A level that loses every axis gives way to the next.
 
-    A position outside its axis makes every lane overhang.
+    A position outside its axis puts every element out of bounds.
 
         %tile = "tile.index"(%tiles, %i) {positions = ["?"]}
             : (!tile.view<f32, [[3], [4]]>, i64) -> !tile.view<f32, [[4]]>

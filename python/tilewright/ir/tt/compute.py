@@ -35,7 +35,7 @@ class MixedOp(TritonOp, mixed=["inputs", "outputs"]):
 
 
 def shortest_dot(operand: dtypes.DType) -> int:
-    """The fewest lanes that the shared axis of a `tt.dot` may have."""
+    """The fewest elements that the shared axis of a `tt.dot` may have."""
     return 32 if operand.bits == 8 else 16
 
 
@@ -50,7 +50,7 @@ class ElementwiseOp(TritonOp, traits=[Pure]):
 
 
 class BitcastOp(TritonOp, name="bitcast", traits=[Pure]):
-    """Read each lane's bits as another type of the same width, or point to such a type."""
+    """Read each element's bits as another type of the same width, or point to such a type."""
 
     tile: Result
     source: Operand
@@ -100,7 +100,7 @@ class PreciseSqrtOp(PreciseOp, name="precise_sqrt"):
 
 
 class ExternElementwiseOp(ElementwiseOp, name="extern_elementwise"):
-    """Apply the libdevice function `symbol`, such as `__nv_tanhf`, to each lane."""
+    """Apply the libdevice function `symbol`, such as `__nv_tanhf`, to each element."""
 
     tile: Result
     arguments: Sequence[Operand]
@@ -119,7 +119,7 @@ class ExternElementwiseOp(ElementwiseOp, name="extern_elementwise"):
 
 
 class InlineAsmOp(MixedOp, name="elementwise_inline_asm", traits=[Pure]):
-    """Apply PTX to each group of `packed_element` lanes.
+    """Apply PTX to each group of `packed_element` elements.
 
     The optional `reference` is that of `tile.inline_asm`. Triton ignores it.
     """
@@ -138,7 +138,7 @@ class InlineAsmOp(MixedOp, name="elementwise_inline_asm", traits=[Pure]):
 class DotOp(TritonOp, name="dot", traits=[Pure]):
     """`lhs @ rhs + accumulator`, of rank 2 or 3. Integers are signed.
 
-    The shared axis has at least 16 lanes, or 32 for 8-bit types. `inputPrecision` is 0 for tf32,
+    The shared axis has at least 16 elements, or 32 for 8-bit types. `inputPrecision` is 0 for tf32,
     1 for tf32x3 and 2 for ieee.
     """
 
@@ -160,7 +160,7 @@ class DotOp(TritonOp, name="dot", traits=[Pure]):
         expect(self.tile.type == self.accumulator.type, "gives its accumulator's type")
         expect(element_of(self.lhs.type) == element_of(self.rhs.type), "multiplies equal types")
         shortest = shortest_dot(dtype_of(self.lhs.type))
-        expect(lhs[-1] >= shortest, f"needs a shared axis of at least {shortest} lanes")
+        expect(lhs[-1] >= shortest, f"needs a shared axis of at least {shortest} elements")
         expect_cases(self, inputPrecision=DOT_PRECISIONS)
 
 

@@ -60,7 +60,7 @@ class BarrierOp(TritonOp, name="barrier", traits=[ReadsAndWrites]):
 
 
 class PrintOp(MixedSinkOp, name="print", traits=[Writes]):
-    """Print `prefix` and then each lane. `isSigned` has a 0 or a 1 for each operand."""
+    """Print `prefix` and then each element. `isSigned` has a 0 or a 1 for each operand."""
 
     prefix: ir.StringAttr
     hex: Any
@@ -73,7 +73,7 @@ class PrintOp(MixedSinkOp, name="print", traits=[Writes]):
 
 
 class AssertOp(TritonOp, name="assert", traits=[ReadsAndWrites]):
-    """Stop the launch with `message` unless every lane of `condition` is true."""
+    """Stop the launch with `message` unless every element of `condition` is true."""
 
     condition: Operand
     message: ir.StringAttr

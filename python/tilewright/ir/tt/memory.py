@@ -56,7 +56,7 @@ class AddPtrOp(TritonOp, name="addptr", traits=[Pure]):
 
 
 class AccessOp(TritonOp):
-    """What loads, stores and atomics share: each lane has a pointer, and maybe a mask."""
+    """What loads, stores and atomics share: each element has a pointer, and maybe a mask."""
 
     def check_access(self, mask: ir.Value | None, *tiles: ir.Value | None) -> None:
         expect_tensors(*self.operands)
@@ -71,7 +71,7 @@ class AccessOp(TritonOp):
 
 
 class LoadOp(AccessOp, name="load", traits=[Reads]):
-    """Read through pointers. Where `mask` is false, the lane is `other`, or else undefined.
+    """Read through pointers. Where `mask` is false, the element is `other`, or else undefined.
 
     Optional attributes: `cache`, `evict` and `isVolatile`.
     """
@@ -98,7 +98,7 @@ class StoreOp(AccessOp, name="store", traits=[Writes]):
 
 
 class AtomicRMWOp(AccessOp, name="atomic_rmw", traits=[ReadsAndWrites]):
-    """Combine each lane into memory, and give what was there. Masked lanes are undefined.
+    """Combine each element into memory, and give what was there. Masked elements are undefined.
 
     `atomic_rmw_op` counts from 1 through and, or, xor, add, fadd, max, min, umax, umin and exch.
     """
@@ -116,7 +116,7 @@ class AtomicRMWOp(AccessOp, name="atomic_rmw", traits=[ReadsAndWrites]):
 
 
 class AtomicCASOp(AccessOp, name="atomic_cas", traits=[ReadsAndWrites]):
-    """Write each lane where memory has the bits of `compare`, and give what was there."""
+    """Write each element where memory has the bits of `compare`, and give what was there."""
 
     previous: Result
     pointer: Operand

@@ -1,4 +1,4 @@
-"""Ops that make tensors or move their lanes."""
+"""Ops that make tensors or move their elements."""
 
 import math
 from typing import Any
@@ -22,10 +22,10 @@ class MakeRangeOp(TritonOp, name="make_range", traits=[Pure]):
 
     def check(self) -> None:
         expect_tensors(self.tile)
-        lanes = self.end.value - self.start.value
+        elements = self.end.value - self.start.value
         expect(
-            lanes > 0 and self.tile.type == tile_type([lanes], integer(32)),
-            f"gives {lanes} lanes of i32",
+            elements > 0 and self.tile.type == tile_type([elements], integer(32)),
+            f"gives {elements} elements of i32",
         )
 
 
@@ -40,17 +40,17 @@ class ShapeOp(TritonOp, traits=[Pure]):
 
 
 class SplatOp(ShapeOp, name="splat"):
-    """A tensor with one scalar, or one pointer, in every lane."""
+    """A tensor with one scalar, or one pointer, in every element."""
 
     def check_shapes(self, source: Shape, result: Shape) -> None:
         expect(result and not source, "makes a tensor of a scalar")
 
 
 class UnsplatOp(ShapeOp, name="unsplat"):
-    """The only lane of a tensor, as a scalar."""
+    """The only element of a tensor, as a scalar."""
 
     def check_shapes(self, source: Shape, result: Shape) -> None:
-        expect(set(source) == {1} and not result, "makes a scalar of a tensor with one lane")
+        expect(set(source) == {1} and not result, "makes a scalar of a tensor with one element")
 
 
 class ExpandDimsOp(ShapeOp, name="expand_dims"):
@@ -87,15 +87,15 @@ class TransOp(ShapeOp, name="trans"):
 
 
 class ReshapeOp(ShapeOp, name="reshape"):
-    """Give a tensor's lanes, in row-major order, another shape."""
+    """Give a tensor's elements, in row-major order, another shape."""
 
     def check_shapes(self, source: Shape, result: Shape) -> None:
         expect(source and result, "takes and gives tensors")
-        expect(math.prod(source) == math.prod(result), "must keep the number of lanes")
+        expect(math.prod(source) == math.prod(result), "must keep the number of elements")
 
 
 class GatherOp(ShapeOp, name="gather"):
-    """Pick lanes along `axis`, as NumPy's `take_along_axis` does. Indices must be in range."""
+    """Pick elements along `axis`, as NumPy's `take_along_axis` does. Indices must be in range."""
 
     indices: Operand
     axis: ir.IntegerAttr

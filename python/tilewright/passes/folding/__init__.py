@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from tilewright.analysis.axes import has_overhang_of_its_own, programs_of, whole_axes
+from tilewright.analysis.axes import has_out_of_bounds_of_its_own, programs_of, whole_axes
 from tilewright.analysis.dependents import Centered, Tied, Weighted
 from tilewright.analysis.passes import Passes
 from tilewright.analysis.reductions import reduced_axis
@@ -44,7 +44,7 @@ class FormFolds(Pass, name="tile-form-folds"):
         streamed = {a for a in axes if axes[a].is_streamed(config) and not axes[a].why_whole}
         if not streamed:
             return
-        has_gaps, signs = has_overhang_of_its_own(kernel, symbols), Signs(kernel)
+        has_gaps, signs = has_out_of_bounds_of_its_own(kernel, symbols), Signs(kernel)
         separate_host(kernel)
         for program in programs_of(kernel):
             passes = Passes(program, streamed, signs)

@@ -165,7 +165,7 @@ class KernelWriter:
             step.result.value.owner,
             dtype_of(step.result.value.type),
         )
-        if 0 in tile.array_shape(value.type):  # Whatever combines it has no lanes to combine.
+        if 0 in tile.array_shape(value.type):  # Whatever combines it has no elements to combine.
             return Tile(build.cast(0, dtype))
         match op:
             case ir.Block():

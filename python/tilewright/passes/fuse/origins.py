@@ -70,7 +70,7 @@ def is_plain_load(op: ir.OpView) -> bool:
 
 
 def keeps_order(op: ir.OpView | ir.Block) -> bool:
-    """Whether `op` gives the lanes of its source in the same row-major order."""
+    """Whether `op` gives the elements of its source in the same row-major order."""
     return isinstance(op, (*tile.REGROUPINGS, tile.BroadcastOp)) and tile.index_map(op).keeps_order
 
 
@@ -99,7 +99,7 @@ def _origin(op: ir.OpView, operands: dict[ir.Value, Origin]) -> Origin:
             max_length = None
     if isinstance(op, tile.DotOp | tile.CombinerOp):
         return Origin(math.inf, math.inf, op, max_length)
-    is_slow = rules(op).cost >= SLOW and _lanes(op.result) not in (0, 1)
+    is_slow = rules(op).cost >= SLOW and _elements(op.result) not in (0, 1)
     own = math.inf if is_slow else bool(operands) and not isinstance(op, tile.VIEWS)
     origin = Origin(
         own + sum(origin.ops for origin in operands.values()),
@@ -110,7 +110,7 @@ def _origin(op: ir.OpView, operands: dict[ir.Value, Origin]) -> Origin:
     for value, before in () if isinstance(op, WIDENINGS) else operands.items():
         if (
             before.anchor is not None
-            and _lanes(value) == _lanes(op.result)
+            and _elements(value) == _elements(op.result)
             and _has_one_user(value)
         ):
             origin = replace(origin, anchor=before.anchor)
@@ -124,9 +124,9 @@ def _has_one_user(value: ir.Value) -> bool:
     )
 
 
-def _lanes(value: ir.Value) -> Size:
+def _elements(value: ir.Value) -> Size:
     return product(tile.array_shape(value.type))
 
 
 def _bytes(value: ir.Value) -> int:
-    return estimate(_lanes(value)) * dtype_of(value.type).itemsize
+    return estimate(_elements(value)) * dtype_of(value.type).itemsize

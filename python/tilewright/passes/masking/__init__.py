@@ -1,4 +1,4 @@
-"""`tile-mask-padding`: tiles grow to powers of two, and overhang becomes selects."""
+"""`tile-mask-padding`: tiles grow to powers of two, and out-of-bounds elements become selects."""
 
 from tilewright.core.mlir import func, ir
 from tilewright.ir import rewriting, tile
@@ -11,7 +11,7 @@ from tilewright.passes.masking.state import Masks
 class MaskPadding(Pass, name="tile-mask-padding"):
     """Pad tiles to powers of two, and give reductions, scans, dots and loops their identities.
 
-    Afterwards no lane is overhang, so any pass may fold what it likes.
+    Afterwards no element is out of bounds, so any pass may fold what it likes.
     """
 
     def run_on_kernel(self, kernel: func.FuncOp) -> None:

@@ -1,9 +1,9 @@
-"""Overhang through loops and branches."""
+"""Out-of-bounds elements through loops and branches."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tilewright.analysis.symbols import Lanes
+from tilewright.analysis.symbols import Varying
 from tilewright.core.mlir import ir, scf
 from tilewright.ir import rewriting, tile
 from tilewright.ir.attributes import from_attribute
@@ -24,8 +24,8 @@ def _branch(masks: Masks, op: scf.IfOp, visit: Visit) -> None:
     for block in blocks:
         visit(block)
     ends = [rewriting.terminator(block) for block in blocks]
-    yielded: list[list[Lanes]] = []
-    shared: list[list[Lanes]] = []
+    yielded: list[list[Varying]] = []
+    shared: list[list[Varying]] = []
     owners: list[int] = []
     for position, result in enumerate(op.results):
         sides = [masks.of(end.operands[position]) for end in ends]
@@ -34,7 +34,9 @@ def _branch(masks: Masks, op: scf.IfOp, visit: Visit) -> None:
         for axes in groups[0] | groups[1]:
             emitters = [masks.emitter(end, result) for end in ends]
             pairs = zip(emitters, groups, strict=True)
-            yielded.append([Lanes(e.spread(e.all(g.get(axes, ())), axes), axes) for e, g in pairs])
+            yielded.append(
+                [Varying(e.spread(e.all(g.get(axes, ())), axes), axes) for e, g in pairs]
+            )
             owners.append(position)
     results = list(op.results)
     if yielded:
@@ -42,7 +44,7 @@ def _branch(masks: Masks, op: scf.IfOp, visit: Visit) -> None:
             _lengthen(masks, end, [pair[side].value for pair in yielded])
         results = _lengthen(masks, op, results=[pair[0].value.type for pair in yielded])
     for owner, pair, mask in zip(owners, yielded, results[len(shared) :], strict=True):
-        shared[owner].append(Lanes(mask, pair[0].axes))
+        shared[owner].append(Varying(mask, pair[0].axes))
     for result, conditions in zip(results, shared, strict=False):
         masks.set(result, conditions)
 
@@ -91,7 +93,7 @@ class _Loop:
 
 
 class _Variable:
-    """One carried value, and the masks that say which of its lanes have been data."""
+    """One carried value, and the masks that say which of its elements have been data."""
 
     def __init__(self, loop: _Loop, position: int) -> None:
         self.loop, self.masks, self.position = loop, loop.masks, position
@@ -101,9 +103,9 @@ class _Variable:
         groups = by_axes(self.initial)
         self.alive = {axes: loop.add(emit.all(group).value) for axes, group in groups.items()}
         for block, variables in enumerate(loop.variables):
-            alive = [Lanes(masks[block], axes) for axes, masks in self.alive.items()]
+            alive = [Varying(masks[block], axes) for axes, masks in self.alive.items()]
             self.masks.set(variables[position], alive)
-        self.every_turn: list[Lanes] = []
+        self.every_iteration: list[Varying] = []
 
     def settle(self) -> dict[ir.Value, Conditions]:
         """The masks of this variable that turn out never to change, and what they stand for."""
@@ -111,7 +113,7 @@ class _Variable:
         return {
             self.alive[axes][-1]: group
             for axes, group in by_axes(self.initial).items()
-            if Lanes(self.alive[axes][-1], axes) in yielded or set(group) <= set(yielded)
+            if Varying(self.alive[axes][-1], axes) in yielded or set(group) <= set(yielded)
         }
 
     def carry(self, settled: dict[ir.Value, Conditions]) -> None:
@@ -121,7 +123,7 @@ class _Variable:
 
         def resolved(value: ir.Value) -> Conditions:
             return distinct(
-                Lanes(part.value, condition.axes)
+                Varying(part.value, condition.axes)
                 for condition in masks.of(value)
                 for part in settled.get(condition.value, (condition,))
             )
@@ -132,34 +134,36 @@ class _Variable:
         hidden = resolved(self.old)
         seen = [c for c in steady if c not in hidden and self._is_observed(c, resolved)]
         end.operands[self.position] = masks.select(end, (*varying, *seen), new, self.old)
-        self.every_turn = steady
+        self.every_iteration = steady
         for axes, group in by_axes(varying).items():
-            some_turn = loop.add(outside.spread(outside.constant(integer(1), 0), axes))[-1]
-            loop.advance(some_turn, emit.any([Lanes(some_turn, axes), emit.all(group)]).value)
-            self.every_turn.append(Lanes(some_turn, axes))
+            some_iteration = loop.add(outside.spread(outside.constant(integer(1), 0), axes))[-1]
+            loop.advance(
+                some_iteration, emit.any([Varying(some_iteration, axes), emit.all(group)]).value
+            )
+            self.every_iteration.append(Varying(some_iteration, axes))
         for axes, (*_, alive) in self.alive.items():
             if alive not in settled:
                 now = emit.all(by_axes(conditions).get(axes, ()))
-                loop.advance(alive, emit.any([Lanes(alive, axes), now]).value)
+                loop.advance(alive, emit.any([Varying(alive, axes), now]).value)
 
-    def conclude(self, results: dict[ir.Value, ir.Value], ran: Lanes | None, user: Any) -> None:
-        """`ran` says whether the loop took a turn, unless it is sure to."""
+    def conclude(self, results: dict[ir.Value, ir.Value], ran: Varying | None, user: Any) -> None:
+        """`ran` says whether the loop's body ran, unless it is sure to."""
         result = results[self.old]
-        conditions = [Lanes(results.get(c.value, c.value), c.axes) for c in self.every_turn]
+        conditions = [Varying(results.get(c.value, c.value), c.axes) for c in self.every_iteration]
         if ran is not None:
             emit, both = self.masks.emitter(user, result), set(conditions) & set(self.initial)
             conditions = [c if c in both else emit.any([c, emit.negate(ran)]) for c in conditions]
             conditions += [emit.any([c, ran]) for c in self.initial if c not in both]
         self.masks.set(result, conditions)
 
-    def _is_observed(self, condition: Lanes, resolved: Callable[[ir.Value], Conditions]) -> bool:
-        """Whether lanes of the variable outside `condition` can reach anything but overhang."""
+    def _is_observed(self, condition: Varying, resolved: Callable[[ir.Value], Conditions]) -> bool:
+        """Whether elements of the variable outside `condition` can reach anything that is data."""
         if not self.loop.is_counted:
             return True
         pending, visited = [(self.old, condition.axes)], set()
         while pending:
             value, axes = place = pending.pop()
-            if place in visited or Lanes(condition.value, axes) in resolved(value):
+            if place in visited or Varying(condition.value, axes) in resolved(value):
                 continue
             visited.add(place)
             for use in value.uses:
@@ -189,19 +193,19 @@ def _loop(masks: Masks, op: scf.ForOp | scf.WhileOp, visit: Visit) -> None:
     for variable in variables:
         variable.carry(settled)
     emit, ran = masks.emitter(op, ()), None
-    if not any(variable.every_turn or variable.initial for variable in variables):
+    if not any(variable.every_iteration or variable.initial for variable in variables):
         return
     if not loop.is_counted:
-        ran = Lanes(loop.add(emit.constant(integer(1), 0).value)[-1])
+        ran = Varying(loop.add(emit.constant(integer(1), 0).value)[-1])
         loop.advance(ran.value, emit.constant(integer(1), 1).value)
     elif not masks.symbols.proves(
         masks.symbols.size(op.lowerBound) + 1, masks.symbols.size(op.upperBound)
     ):
-        ran = emit.compare("slt", Lanes(op.lowerBound), Lanes(op.upperBound))
+        ran = emit.compare("slt", Varying(op.lowerBound), Varying(op.upperBound))
     following = rewriting.next_op(op)
     results = loop.finish()
     for variable in variables if following is not None else ():
-        variable.conclude(results, ran and Lanes(results.get(ran.value, ran.value)), following)
+        variable.conclude(results, ran and Varying(results.get(ran.value, ran.value)), following)
 
 
 RULES: dict[str, Callable[[Masks, Any, Visit], None]] = {

@@ -1,4 +1,4 @@
-"""Reshaping axes whose padding lies between their lanes."""
+"""Reshaping axes whose padding lies between their elements."""
 
 import math
 from collections.abc import Sequence
@@ -29,12 +29,12 @@ def regroup(
 
     with rewriting.before(user):
         if (padded(old), padded(new)) != (tuple(old), tuple(new)):
-            lanes, wanted = math.prod(padded(old)), math.prod(padded(new))
-            position = _ravel(unravel(masks.symbols.lane(first, wanted), padded(new)), new)
+            elements, wanted = math.prod(padded(old)), math.prod(padded(new))
+            position = _ravel(unravel(masks.symbols.element(first, wanted), padded(new)), new)
             source = _ravel(unravel(position, tuple(old)), padded(old))
             emit = masks.emitter(user, shape_of(type_with(wanted)))
-            indices = emit.spread(emit.size(symbolic.minimum(source, lanes - 1)))
-            flat = create(tile.ReshapeOp, [type_with(lanes)], [value]).result
+            indices = emit.spread(emit.size(symbolic.minimum(source, elements - 1)))
+            flat = create(tile.ReshapeOp, [type_with(elements)], [value]).result
             value = create(tile.GatherOp, [type_with(wanted)], [flat, indices], axis=first).result
         return create(tile.ReshapeOp, [type_with(*padded(new))], [value]).result
 

@@ -1,10 +1,10 @@
-"""What each op without control flow does with overhang: the table of docs/overhang.md."""
+"""The out-of-bounds rule of each op without control flow: the table of docs/out-of-bounds.md."""
 
 from collections.abc import Callable
 from typing import Any
 
 from tilewright.analysis.involvement import bound_axes, index_axes
-from tilewright.analysis.symbols import Lanes
+from tilewright.analysis.symbols import Varying
 from tilewright.core.geometry import Bound
 from tilewright.core.mlir import arith, func, ir
 from tilewright.ir import interface, rewriting, tile
@@ -26,9 +26,9 @@ def apply(masks: Masks, op: ir.OpView) -> None:
     rules = interface.rules(op)
     if rule := _RULES.get(type(op)):
         rule(masks, op)
-    elif rules.overhang == "spreads":
+    elif rules.out_of_bounds == "spreads":
         (_spread if rules.indexing == Axes.aligned else _follow_axes)(masks, op)
-    elif rules.overhang == "own" and not op.has_trait(ir.IsTerminatorTrait):
+    elif rules.out_of_bounds == "own" and not op.has_trait(ir.IsTerminatorTrait):
         raise error_at(op, f"tile-mask-padding has no rule for {op.name}")
 
 
@@ -109,8 +109,8 @@ def _access(masks: Masks, op: tile.AccessOp) -> None:
 
 
 def _inside_view(masks: Masks, op: tile.AccessOp, emit: Emitter) -> Conditions:
-    conditions: list[Lanes] = []
-    not_padding: list[Lanes] = []
+    conditions: list[Varying] = []
+    not_padding: list[Varying] = []
     padded_axes: set[int] = set()
     if isinstance(op, tile.LoadOp) and op.indices and op.mask is not None:
         # A mask guards the indices: where it is off, they may be anything.
@@ -134,12 +134,12 @@ def _reshape(masks: Masks, op: tile.ReshapeOp) -> None:
     before, after = masks.emitter(op, op.source), masks.emitter(op, op.tile)
     sizes = [masks.shape(op.source)[a] for a in old], [masks.shape(op.tile)[a] for a in new]
 
-    def move(lanes: Lanes) -> Lanes:
-        if not set(lanes.axes) & set(old):
-            return moved(after, lanes, kept)
-        axes = tuple(sorted({*lanes.axes, *old}))
-        value = regroup(masks, op, before.spread(lanes, axes), axes.index(old[0]), *sizes)
-        return Lanes(value, tuple(sorted({*(kept[a] for a in axes if a in kept), *new})))
+    def move(elements: Varying) -> Varying:
+        if not set(elements.axes) & set(old):
+            return moved(after, elements, kept)
+        axes = tuple(sorted({*elements.axes, *old}))
+        value = regroup(masks, op, before.spread(elements, axes), axes.index(old[0]), *sizes)
+        return Varying(value, tuple(sorted({*(kept[a] for a in axes if a in kept), *new})))
 
     conditions, result = [*map(move, masks.of(op.source))], op.tile
     if not old:
@@ -160,7 +160,7 @@ def _gather(masks: Masks, op: tile.GatherOp) -> None:
     source, emit = masks.emitter(op, op.source), masks.emitter(op, op.tile)
     size, known = masks.shape(op.source)[axis], masks.symbols.ranges.of(indices)
     conditions = [*masks.of(indices), *(c for c in masks.of(op.source) if axis not in c.axes)]
-    picked: list[Lanes] = []
+    picked: list[Varying] = []
     if known.low < 0 or known.high >= size:
         limit = emit.constant(element_of(indices.type), size)
         in_range = emit.compare("ult", emit.compact(indices), limit)
@@ -170,7 +170,7 @@ def _gather(masks: Masks, op: tile.GatherOp) -> None:
         type, keep = with_element(op.tile.type, integer(1)), source.spread(source.all(along))
         picked.append(emit.compact(emit.op(tile.GatherOp, type, keep, op.indices, axis=axis)))
     if picked:
-        # An index that is overhang may hold anything, so it decides nothing.
+        # An index that is out of bounds may hold anything, so it decides nothing.
         check = emit.any([emit.all(picked), *map(emit.negate, masks.of(indices))])
         conditions.append(emit.involving(check, range(len(emit.shape))))
     masks.set(op.tile, conditions)
@@ -184,8 +184,8 @@ def _split(masks: Masks, op: ir.OpView, values: list[ir.Value], axis: int) -> tu
     return tuple(applied), [c for c in conditions if axis not in c.axes]
 
 
-def _without(condition: Lanes, axis: int) -> Lanes:
-    return Lanes(condition.value, tuple(a - (a > axis) for a in condition.axes if a != axis))
+def _without(condition: Varying, axis: int) -> Varying:
+    return Varying(condition.value, tuple(a - (a > axis) for a in condition.axes if a != axis))
 
 
 @_rule(tile.ReduceWithOp, tile.ScanWithOp)
@@ -200,7 +200,7 @@ def _combine_with(masks: Masks, op: tile.CustomCombinerOp) -> None:
             type = emit.type([a for a in keep.axes if a != axis], integer(1))
             at = keep.axes.index(axis)
             some = emit.op(tile.ReduceOp, type, keep.value, combiner="ori", axis=at)
-            passed.append(Lanes(some, keep.axes))
+            passed.append(Varying(some, keep.axes))
         conditions = tuple(_without(c, axis) for c in passed)
     if applied:
         results = _skipping(op, emit.spread(emit.all(applied)))
@@ -210,7 +210,7 @@ def _combine_with(masks: Masks, op: tile.CustomCombinerOp) -> None:
 
 
 def _skipping(op: tile.CustomCombinerOp, keep: ir.Value) -> list[ir.Value]:
-    """The results of `op` with one more operand, which says whether a lane counts."""
+    """The results of `op` with one more operand, which says whether an element counts."""
     count, flag, body = len(op.operands), integer(1), op.body.blocks[0]
     types = [*op.results.types, with_element(op.results[0].type, flag)]
     attributes = {
@@ -218,8 +218,8 @@ def _skipping(op: tile.CustomCombinerOp, keep: ir.Value) -> list[ir.Value]:
     }
     with rewriting.before(op):
         longer = create(type(op), types, [*op.operands, keep], **attributes)
-    elements = [*body.arguments.types[:count], flag]
-    block = longer.body.blocks.append(*elements * 2, arg_locs=[op.location] * 2 * len(elements))
+    types = [*body.arguments.types[:count], flag]
+    block = longer.body.blocks.append(*types * 2, arg_locs=[op.location] * 2 * len(types))
     (*left, has_left), (*right, has_right) = (
         block.arguments[: count + 1],
         block.arguments[count + 1 :],
@@ -246,7 +246,7 @@ def _dot(masks: Masks, op: tile.DotOp) -> None:
         # Zero times an infinity is not zero, so where one factor ends the other has to end too.
         others = [c for c in splits[1 - side][0] if set(c.axes) <= {depths[1 - side]}]
         applied = distinct(
-            [*splits[side][0], *(Lanes(c.value, (axis,) * len(c.axes)) for c in others)]
+            [*splits[side][0], *(Varying(c.value, (axis,) * len(c.axes)) for c in others)]
         )
         needed = tuple(c for c in applied if c not in masks.zeros.get(value, ()))
         op.operands[side] = masks.select(op, needed, value, 0)
@@ -286,7 +286,7 @@ def _fill(masks: Masks, op: tile.FillOp) -> None:
 def _merge(masks: Masks, op: tile.MergeOp) -> None:
     emit = masks.emitter(op, op.tile)
     new, old = by_axes(masks.of(op.source)), by_axes(masks.of(op.previous))
-    conditions: list[Lanes] = []
+    conditions: list[Varying] = []
     for axes in (axes for axes in new if axes in old):
         if set(old[axes]) <= set(new[axes]):
             conditions += old[axes]

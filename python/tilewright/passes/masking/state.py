@@ -1,14 +1,14 @@
-"""Which lanes of each value are data.
+"""Which elements of each value are data.
 
-Each condition of docs/overhang.md is a mask that is true for data. Masks are emitted as soon as
-they are known, and those that nothing comes to use are removed at the end. The lanes that padding
-adds follow from a value's declared shape, so they are not tracked.
+Each condition of docs/out-of-bounds.md is a mask that is true for data. Masks are emitted as soon
+as they are known, and those that nothing comes to use are removed at the end. The elements that
+padding adds follow from a value's declared shape, so they are not tracked.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeAlias
 
-from tilewright.analysis.symbols import Lanes, Symbols
+from tilewright.analysis.symbols import Symbols, Varying
 from tilewright.core.geometry import Bound
 from tilewright.core.mlir import arith, func, ir
 from tilewright.ir import rewriting, tile
@@ -17,14 +17,14 @@ from tilewright.ir.locations import error_at
 from tilewright.ir.types import element_of, integer, shape_of, tile_type, with_shape
 from tilewright.passes.emitter import Emitter, Memo
 
-Conditions: TypeAlias = tuple[Lanes, ...]
+Conditions: TypeAlias = tuple[Varying, ...]
 
 
 def padded(shape: Sequence[int]) -> tuple[int, ...]:
     return tuple(1 << (size - 1).bit_length() for size in shape)
 
 
-def distinct(conditions: Iterable[Lanes]) -> Conditions:
+def distinct(conditions: Iterable[Varying]) -> Conditions:
     return tuple(dict.fromkeys(conditions))
 
 
@@ -35,14 +35,16 @@ def by_axes(conditions: Conditions) -> dict[tuple[int, ...], Conditions]:
     return groups
 
 
-def moved(emit: Emitter, condition: Lanes, places: Mapping[int, int] | Sequence[int]) -> Lanes:
+def moved(emit: Emitter, condition: Varying, places: Mapping[int, int] | Sequence[int]) -> Varying:
     """`condition` in the tile of `emit`, where its axis `a` has become `places[a]`."""
     axes = [places[axis] for axis in condition.axes]
     if axes == sorted(axes):
-        return Lanes(condition.value, tuple(axes))
+        return Varying(condition.value, tuple(axes))
     order = tuple(map(axes.index, sorted(axes)))
     type = tile_type([emit.shape[axis] for axis in sorted(axes)], integer(1))
-    return Lanes(emit.op(tile.TransposeOp, type, condition.value, order=order), tuple(sorted(axes)))
+    return Varying(
+        emit.op(tile.TransposeOp, type, condition.value, order=order), tuple(sorted(axes))
+    )
 
 
 class Masks:
@@ -64,7 +66,7 @@ class Masks:
     def of(self, *values: ir.Value | None) -> Conditions:
         return distinct(c for v in values if v is not None for c in self._conditions.get(v, ()))
 
-    def set(self, value: ir.Value, conditions: Iterable[Lanes]) -> None:
+    def set(self, value: ir.Value, conditions: Iterable[Varying]) -> None:
         kept = distinct(c for c in conditions if constant_value(c.value) in (None, 0))
         if kept:
             self._conditions[value] = kept
@@ -76,7 +78,7 @@ class Masks:
     def padding(self, value: ir.Value, user: ir.OpView) -> Conditions:
         emit = self.emitter(user, value)
         sizes = enumerate(zip(emit.shape, self.shape(value), strict=True))
-        bounds = (Bound(self.symbols.lane(a, lanes), size) for a, (lanes, size) in sizes)
+        bounds = (Bound(self.symbols.element(a, elements), size) for a, (elements, size) in sizes)
         return tuple(c for bound in bounds for c in emit.inside(bound))
 
     def emitter(self, user: ir.OpView, like: ir.Value | Sequence[int]) -> Emitter:
@@ -125,7 +127,7 @@ class Masks:
         type = with_shape(value.type, padded(shape))
         if isinstance(op, arith.ConstantOp):
             if (number := constant_value(value)) is None:
-                raise error_at(op, "a constant tile must have the same value in every lane")
+                raise error_at(op, "a constant tile must have the same value in every element")
             with rewriting.before(op):
                 self.replace(op, [constant(type, number)])
         else:

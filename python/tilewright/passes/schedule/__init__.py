@@ -28,7 +28,7 @@ class Schedule(Pass, name="tile-schedule"):
     """Loop over the grid on one program for each multiprocessor. By default, around a TMA dot."""
 
     def run_on_kernel(self, kernel: func.FuncOp) -> None:
-        expect_masked(kernel, "tile-schedule would change which lanes are overhang")
+        expect_masked(kernel, "tile-schedule would change which elements are out of bounds")
         options = {name: value for name, value in vars(self).items() if value is not None}
         config = dataclasses.replace(tile.Config.of(kernel), **options)
         if not config.is_valid():

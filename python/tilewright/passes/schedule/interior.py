@@ -51,7 +51,7 @@ def _edges(op: tile.AccessOp, ranges: Ranges) -> list[ir.Value]:
     is_aligned = isinstance(address, tile.AddressOp) and has_aligned_rows(address.array)
     if op.mask is None or not shape or not is_aligned:
         return []
-    lanes = min(VECTOR_BYTES // op.array.type.dtype.itemsize, shape[-1])
+    elements = min(VECTOR_BYTES // op.array.type.dtype.itemsize, shape[-1])
     return [
         mask
         for mask in _along_last_axis(op.mask)
@@ -59,7 +59,7 @@ def _edges(op: tile.AccessOp, ranges: Ranges) -> list[ir.Value]:
         and test.predicate.value == arith.CmpIPredicate.slt
         and isinstance(test.lhs.owner, tile.IotaOp)
         and isinstance(test.rhs.owner, tile.BroadcastOp)
-        and ranges.of(test.rhs).multiple % lanes
+        and ranges.of(test.rhs).multiple % elements
     ]
 
 

@@ -29,7 +29,7 @@ def peel_loops(kernel: func.FuncOp) -> None:
 def _peel(loop: scf.ForOp, answers: list[bool | None], symbols: Symbols) -> None:
     """`answers` has what each comparison in the loop should give in the main part."""
     limits = [
-        None if answer is None else threshold(op, answer, loop, symbols, every_lane=True)
+        None if answer is None else threshold(op, answer, loop, symbols, every_element=True)
         for op, answer in zip(rewriting.walk(loop, arith.CmpIOp), answers, strict=True)
     ]
     begins = [limit.at for limit in limits if limit and not limit.is_below]
@@ -39,12 +39,12 @@ def _peel(loop: scf.ForOp, answers: list[bool | None], symbols: Symbols) -> None
     start, stop, step = map(symbols.size, list(loop.operands)[:3])
     emit = Emitter(symbols, {}, loop)
 
-    def first_turn_from(counter: Size) -> Size:
-        turns = symbolic.ceil_div(symbolic.minimum(counter, stop) - start, step)
-        return start + symbolic.maximum(turns, 0) * step  # type: ignore[no-any-return]
+    def first_iteration_from(counter: Size) -> Size:
+        iterations = symbolic.ceil_div(symbolic.minimum(counter, stop) - start, step)
+        return start + symbolic.maximum(iterations, 0) * step  # type: ignore[no-any-return]
 
-    begin = first_turn_from(reduce(symbolic.maximum, begins, start))
-    end = symbolic.maximum(first_turn_from(reduce(symbolic.minimum, ends, stop)), begin)
+    begin = first_iteration_from(reduce(symbolic.maximum, begins, start))
+    end = symbolic.maximum(first_iteration_from(reduce(symbolic.minimum, ends, stop)), begin)
     first, last = emit.scalar(begin), emit.scalar(end)
     if begins:
         # This one stays pipelined, or ptxas would run all the kernel's `wgmma`s one at a time.
@@ -59,7 +59,7 @@ def _peel(loop: scf.ForOp, answers: list[bool | None], symbols: Symbols) -> None
 
 
 def _split_off(loop: scf.ForOp, counter: ir.Value) -> scf.ForOp:
-    """Move the turns before `counter` to a new loop."""
+    """Move the iterations before `counter` to a new loop."""
     first = loop.operation.clone(ir.InsertionPoint(loop)).opview
     first.operands[1] = loop.operands[0] = counter
     for position, result in enumerate(first.results):
@@ -68,7 +68,7 @@ def _split_off(loop: scf.ForOp, counter: ir.Value) -> scf.ForOp:
 
 
 def _unpipeline_if_short(loop: scf.ForOp, limits: list[Size], bound: Size) -> None:
-    """A limit that moves with the loop's own bound leaves a turn or two, too few to pipeline."""
+    """A limit that moves with the loop's own bound leaves too few iterations to pipeline."""
     if all(symbolic.variables(limit) & symbolic.variables(bound) for limit in limits):
         loop.attributes["tt.num_stages"] = ir.IntegerAttr.get(integer(32), 1)
 

@@ -4,8 +4,8 @@ import dataclasses
 
 from tilewright.analysis.axes import (
     Axis,
-    axes_that_pass_overhang_on,
-    has_overhang_of_its_own,
+    axes_that_pass_out_of_bounds_on,
+    has_out_of_bounds_of_its_own,
     must_fit,
     splittable_axis,
     whole_axes,
@@ -64,10 +64,10 @@ class Tiling(Pass, name="tile-tiling"):
         is_split = (config.splits or 1) > 1
         shared = splittable_axis(kernel, axes, will_fold=False) if is_split else None
         streamed = {label for label in axes if axes[label].is_streamed(config)}
-        # A loop with no turns would leave no overhang in its results.
-        must_turn = streamed and streamed & axes_that_pass_overhang_on(kernel, symbols)
-        has_overhang = bool(streamed) and has_overhang_of_its_own(kernel, symbols)
-        wide = streamed if has_overhang else must_turn
+        # A loop with no iterations would leave nothing out of bounds in its results.
+        never_empty = streamed and streamed & axes_that_pass_out_of_bounds_on(kernel, symbols)
+        has_out_of_bounds = bool(streamed) and has_out_of_bounds_of_its_own(kernel, symbols)
+        wide = streamed if has_out_of_bounds else never_empty
         tiles = {a: _tile_size(axis, config, a in wide) for a, axis in axes.items()}
         for op in rewriting.walk(kernel, tile.BlockSizeOp):
             with rewriting.before(op):
@@ -83,10 +83,10 @@ class Tiling(Pass, name="tile-tiling"):
         if shared in streamed and shared is not None and config.splits:
             share = split(kernel, shared, config.splits, axes, tiles)
             rewriting.remove_dead_code(kernel)
-        turns = spread_rows(kernel, axes, tiles, config.resident)
-        cutter = Cutter(kernel, axes, tiles, config, must_turn)
+        own_tiles = spread_rows(kernel, axes, tiles, config.resident)
+        cutter = Cutter(kernel, axes, tiles, config, never_empty)
         declared = {op.label.value: op.location for op in rewriting.walk(kernel, tile.AxisOp)}
-        (tiler := Tiler(cutter, share, turns)).tile_block(kernel.entry_block, {})
+        (tiler := Tiler(cutter, share, own_tiles)).tile_block(kernel.entry_block, {})
         for label in named:
             remark(declared[label], f"axis {label} {_role(label, tiler)}")
         cutter.ledger.report()
@@ -130,13 +130,13 @@ def _role(label: str, tiler: Tiler) -> str:
     return role
 
 
-def _tile_size(axis: Axis, config: tile.Config, may_overhang: bool) -> int:
+def _tile_size(axis: Axis, config: tile.Config, may_overrun: bool) -> int:
     if not axis.is_fixed:
-        # No condition involves an axis of one lane, so a reduction would pass its overhang on.
+        # No condition involves an axis of one element, so a reduction would pass its conditions on.
         may_be_empty = axis.label in config.resident and not symbolic.is_at_most(1, axis.size)
-        return max(config.tiles[axis.label], 2 if may_overhang or may_be_empty else 1)
+        return max(config.tiles[axis.label], 2 if may_overrun or may_be_empty else 1)
     size = symbolic.substitute(axis.size, dict(config.tiles))
     assert isinstance(size, int)
     if size < 1:
-        raise Error(f"the block sizes leave {axis.label} no lanes", spans=axis.spans)
+        raise Error(f"the block sizes leave {axis.label} no elements", spans=axis.spans)
     return size

@@ -30,10 +30,10 @@ class Cutter:
         axes: Mapping[str, Axis],
         tiles: Mapping[str, int],
         config: tile.Config,
-        must_turn: set[str],
+        never_empty: set[str],
     ) -> None:
-        self.must_turn = must_turn
-        """The streamed axes whose loops take a turn even if it adds nothing."""
+        self.never_empty = never_empty
+        """The streamed axes whose loops run once even if it adds nothing."""
         self.axes, self.tiles, self.even = axes, tiles, config.even
         divided = {a for a in axes if a not in config.resident and not axes[a].is_fixed}
         self.parallel = {label for label in divided if axes[label].is_parallel}
@@ -79,9 +79,9 @@ class Cutter:
 
     def retype(self, value: ir.Value, shape: Sequence[Extent], op: ir.OpView) -> None:
         sizes = self.tile_shape(shape)
-        if (lanes := math.prod(1 << (size - 1).bit_length() for size in sizes)) > MAX_TILE_ELEMENTS:
+        if (count := math.prod(1 << (size - 1).bit_length() for size in sizes)) > MAX_TILE_ELEMENTS:
             message = (
-                f"a tile of shape {sizes} takes {lanes} lanes; the limit is {MAX_TILE_ELEMENTS}"
+                f"a tile of shape {sizes} takes {count} elements; the limit is {MAX_TILE_ELEMENTS}"
             )
             raise error_at(op, message, "use smaller tiles, and loop over them")
         if sizes != list(shape):
@@ -94,8 +94,8 @@ class Cutter:
             if label not in at:
                 continue
             size, start = self.tiles[label], at[label] * self.tiles[label]
-            if label in self.must_turn and not symbolic.is_at_most(1, self.sizes[label]):
-                # An empty axis has no tile, and a tile out of range is overhang on every axis.
+            if label in self.never_empty and not symbolic.is_at_most(1, self.sizes[label]):
+                # An empty axis has no tile, and a tile out of range is out of bounds on every axis.
                 steps.append(geometry.Slice(axis, start, start + size, 1))
             else:
                 tiled[label] = size
@@ -133,7 +133,7 @@ class Cutter:
         user: ir.OpView,
         axes: Sequence[int] | None = None,
     ) -> ir.Value:
-        """A tile of `shape` with overhang past the end of `axes`, by default all that have one."""
+        """A tile of `shape` with the bounds of `axes`, by default of all that have an end."""
         emit = self.emitter(user, shape)
         for axis in self._open_axes(shape) if axes is None else axes:
             bound = geometry.Bound(self._index(axis, shape[axis], at), self.sizes[shape[axis]])
@@ -143,7 +143,7 @@ class Cutter:
         return value
 
     def _index(self, axis: int, label: str, at: Mapping[str, Size]) -> Size:
-        return at.get(label, 0) * self.tiles[label] + self.symbols.lane(axis, self.tiles[label])
+        return at.get(label, 0) * self.tiles[label] + self.symbols.element(axis, self.tiles[label])
 
     def _open_axes(self, shape: Sequence[Any]) -> list[int]:
         return [a for a, n in enumerate(shape) if n in self.axes and not self.axes[n].is_fixed]
@@ -153,7 +153,7 @@ class Cutter:
         made = self._open_axes(shape)
         if not isinstance(op, tile.BroadcastOp):
             return made
-        if _has_overhang_anyway(op.result):
+        if _has_out_of_bounds_anyway(op.result):
             return []
         given = zip(from_attribute(op.axes), shape_of(op.source.type), strict=True)
         return sorted(set(made) - {axis for axis, extent in given if extent != 1})
@@ -167,12 +167,12 @@ class Cutter:
                     raise error_at(op, message, "reshape the view, or make the size a constant")
 
 
-def _has_overhang_anyway(value: ir.Value) -> bool:
-    """Whether each user gets the overhang of its axes from an operand that is no broadcast."""
+def _has_out_of_bounds_anyway(value: ir.Value) -> bool:
+    """Whether each user gets the bounds of its axes from an operand that is no broadcast."""
 
     def is_covered(user: ir.OpView, position: int) -> bool:
         if isinstance(user, tile.FoldOp) and position >= len(user.results):
-            return _has_overhang_anyway(user.step.blocks[0].arguments[position])
+            return _has_out_of_bounds_anyway(user.step.blocks[0].arguments[position])
         tiles = [operand for operand in user.operands if shape_of(operand.type)]
         return rewriting.is_elementwise(user) and not all(map(_is_broadcast, tiles))
 

@@ -1,4 +1,4 @@
-"""Leaving out the turns in which a `where` on coordinates keeps no lane."""
+"""Leaving out the iterations in which a `where` on coordinates keeps no element."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -17,22 +17,22 @@ Idle: TypeAlias = tuple[ir.Value, float]
 """An input of a reduction, and the number at which its elements change nothing."""
 
 
-def skip_idle_turns(
+def skip_idle_iterations(
     loop: scf.ForOp, members: Sequence[Sequence[Idle]], cutter: Cutter, axis: str
 ) -> bool:
-    """Narrow `loop` to the turns in which some member gets anything but its identity, if it can."""
+    """Narrow `loop` to the iterations in which some member gets more than its identity."""
     symbols = cutter.symbols
     start, stop = symbols.size(loop.lowerBound), symbols.size(loop.upperBound)
     starts, stops = [], []
     for inputs in members:
         tests = [test for value, identity in inputs for test in _tests_to_pass(value, identity)]
-        limits = [threshold(*test, loop, symbols, every_lane=False) for test in tests]
+        limits = [threshold(*test, loop, symbols, every_element=False) for test in tests]
         starts.append(
             reduce(symbolic.maximum, [t.at for t in limits if t and not t.is_below], start)
         )
         stops.append(reduce(symbolic.minimum, [t.at for t in limits if t and t.is_below], stop))
     first, end = reduce(symbolic.minimum, starts), reduce(symbolic.maximum, stops)
-    if axis in cutter.must_turn and (first, end) != (start, stop):
+    if axis in cutter.never_empty and (first, end) != (start, stop):
         first = symbolic.minimum(first, stop - 1)
         end = symbolic.maximum(end, first + 1)
     for position, bound in enumerate((first, end)):
@@ -41,7 +41,7 @@ def skip_idle_turns(
 
 
 def _tests_to_pass(value: ir.Value, identity: float) -> Iterator[tuple[arith.CmpIOp, bool]]:
-    """Comparisons, each with the answer without which a lane of `value` is `identity`."""
+    """Comparisons, each with the answer without which an element of `value` is `identity`."""
     op = value.owner
     if isinstance(op, arith.ExtFOp | arith.TruncFOp | tile.MaskOp) or is_move(op):
         yield from _tests_to_pass(op.operands[0], identity)

@@ -14,7 +14,7 @@ from tilewright.ir.constants import constant
 from tilewright.ir.declare import create
 from tilewright.ir.types import dtype_of, integer, shape_of, with_shape
 
-JOINED_LANES = 4096
+JOINED_ELEMENTS = 4096
 """How many partial results one program of the second grid reads."""
 
 
@@ -71,7 +71,9 @@ def split(
             with rewriting.before(op):
                 op.operands[total] = filled(op.result, 0)
     whole = math.prod(tiles[a] for a in labels_of(parts) if not axes[a].is_parallel)
-    _relabel(second, sizes, max(JOINED_LANES // whole >> (count - 1).bit_length(), 1), axes, tiles)
+    _relabel(
+        second, sizes, max(JOINED_ELEMENTS // whole >> (count - 1).bit_length(), 1), axes, tiles
+    )
     return Share(label, first.program.arguments[len(first.operands) - 1], count)
 
 
@@ -134,7 +136,7 @@ def _relabel(
     axes: dict[str, Axis],
     tiles: dict[str, int],
 ) -> None:
-    """Give the second grid parallel axes of its own, whose tiles have `room` lanes in all."""
+    """Give the second grid parallel axes of its own, whose tiles have `room` elements in all."""
     writes = rewriting.walk(grid, tile.StoreOp | tile.AtomicOp)
     values = list(rewriting.values_in(grid))
     names = {}

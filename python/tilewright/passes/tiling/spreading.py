@@ -26,15 +26,15 @@ def spread_rows(
     resident: Collection[str],
 ) -> dict[str, ir.Value]:
     """Use up each `tile.ragged`. For each axis that is now in the grid, give a program's tile."""
-    turns = {}
+    own_tiles = {}
     for op in rewriting.walk(kernel, tile.RaggedOp):
         label = op.label.value
         is_used = label in labels_of(rewriting.values_in(op.parent.opview))
         if axes[label].is_parallel and is_used and label not in resident:
             (axis,) = (a for a in rewriting.walk(kernel, tile.AxisOp) if a.label == op.label)
-            turns[label] = _spread(op, axis.size, tiles[label])
+            own_tiles[label] = _spread(op, axis.size, tiles[label])
         op.erase()
-    return turns
+    return own_tiles
 
 
 def _spread(op: tile.RaggedOp, length: ir.Value, size: int) -> ir.Value:
@@ -50,16 +50,16 @@ def _spread(op: tile.RaggedOp, length: ir.Value, size: int) -> ir.Value:
     with ir.InsertionPoint.at_block_begin(grid.program), op.location:
         row = _search(op, position, size)
         first = arithmetic("muli", _first_program(op, row, size), arithmetic("minsi", row, 1))
-        turn = arithmetic("maxsi", arithmetic("subi", position, first), 0)
-        turn = arithmetic("minsi", turn, arithmetic("floordivsi", op.total, size))
+        index = arithmetic("maxsi", arithmetic("subi", position, first), 0)
+        index = arithmetic("minsi", index, arithmetic("floordivsi", op.total, size))
     for user, number in uses:
         user.operands[number] = row
     with rewriting.before(op):
-        busy = scf.IfOp(building.compare("slt", arithmetic("muli", turn, size), length))
+        busy = scf.IfOp(building.compare("slt", arithmetic("muli", index, size), length))
     rewriting.move_ops(ops[ops.index(op) + 1 :], busy.then_block)
     with ir.InsertionPoint(busy.then_block), op.location:
         scf.YieldOp([])
-    return turn
+    return index
 
 
 def _check_every_row(op: tile.RaggedOp) -> None:
@@ -96,8 +96,8 @@ def _search(op: tile.RaggedOp, program: ir.Value, size: int) -> ir.Value:
     with ir.InsertionPoint(body):
         low, span = body.arguments
         step = arithmetic("shrsi", arithmetic("addi", span, WAYS - 1), WAYS.bit_length() - 1)
-        lanes = create(tile.IotaOp, [tile_type([WAYS], i64)]).result
-        probes = arithmetic("addi", arithmetic("muli", arithmetic("addi", lanes, 1), step), low)
+        elements = create(tile.IotaOp, [tile_type([WAYS], i64)]).result
+        probes = arithmetic("addi", arithmetic("muli", arithmetic("addi", elements, 1), step), low)
         is_row = building.compare("slt", probes, building.broadcast(op.rows, probes))
         firsts = _first_program(op, probes, size)
         is_passed = building.compare("sle", firsts, building.broadcast(program, probes))
@@ -115,7 +115,7 @@ def _first_program(op: tile.RaggedOp, row: ir.Value, size: int) -> ir.Value:
     type = with_element(row.type, scalar_type(op.starts.type.dtype))
     segments = ir.DenseI32ArrayAttr.get([1, 1, 0, 0])
     start = create("tile.load", [type], [op.starts, row], operandSegmentSizes=segments).result
-    # A row that does not exist starts at 0, and leaves the program no overhang to carry.
+    # A row that does not exist starts at 0, and leaves the program no condition to carry.
     start = create(tile.FillOp, [type], [start, building.filled(type, 0)]).result
     start = start if type == row.type else emit("arith.extsi", row.type, start)
     start = arithmetic("minsi", arithmetic("maxsi", start, 0), op.total)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from tilewright.analysis.accesses import keeps_elements_in_lanes
+from tilewright.analysis.accesses import keeps_positions
 from tilewright.analysis.reductions import reduced_axis, scanned_axis
 from tilewright.core import symbolic
 from tilewright.core.mlir import ir, scf
@@ -16,7 +16,7 @@ from tilewright.ir.types import dtype_of, element_of, integer, shape_of, with_el
 from tilewright.passes.remarks import remark
 from tilewright.passes.tiling.cutting import Cutter, Values
 from tilewright.passes.tiling.repeats import Branches, branches_around
-from tilewright.passes.tiling.skipping import skip_idle_turns
+from tilewright.passes.tiling.skipping import skip_idle_iterations
 
 
 @dataclass
@@ -31,7 +31,7 @@ class Scope:
     outer: "Scope | None" = None
     copies: dict[ir.Value, ir.Value] = field(default_factory=dict)
     starts: dict[ir.Value, ir.Value] = field(default_factory=dict)
-    """What each variable of the loop starts as, becomes in a turn, and ends as."""
+    """What each variable of the loop starts as, becomes in an iteration, and ends as."""
     nexts: dict[ir.Value, ir.Value] = field(default_factory=dict)
     results: dict[ir.Value, ir.Value] = field(default_factory=dict)
 
@@ -62,9 +62,7 @@ class Streamer:
         """Emit an op that has an effect, for every tile."""
         if pending := [a for a in self.cutter.streams(op.operands) if a not in scope.positions]:
             # After an earlier pass, the end of the axis is what the cache still holds.
-            is_free = isinstance(op, tile.StoreOp) and keeps_elements_in_lanes(
-                self.cutter.symbols, op
-            )
+            is_free = isinstance(op, tile.StoreOp) and keeps_positions(self.cutter.symbols, op)
             with self._loop(pending[0], scope, is_free and pending[0] in self.loops) as inner:
                 self.perform(op, inner)
         else:
@@ -75,24 +73,24 @@ class Streamer:
         axis = reduced_axis(members[0])
         assert axis is not None
         # Elements that meet only after the loop are cheaper, unless registers are scarce.
-        by_lanes = not any(map(_has_inits, members))
+        per_element = not any(map(_has_inits, members))
         with self._loop(axis, scope) as inner:
-            variables = [self._accumulate(op, inner, scope, by_lanes) for op in members]
+            variables = [self._accumulate(op, inner, scope, per_element) for op in members]
             if self.cutter.axes[axis].is_reversed is None:
                 idle = [
                     [(self._value(op.operands[at], inner), n) for at, n in op.stream().idle.items()]
                     for op in members
                 ]
-                if skip_idle_turns(inner.loop, idle, self.cutter, axis):
+                if skip_idle_iterations(inner.loop, idle, self.cutter, axis):
                     remark(members[0], f"the loop leaves out the tiles of {axis} that are masked")
             start, stop = map(self.cutter.symbols.size, list(inner.loop.operands)[:2])
         results = []
         for op, own in zip(members, variables, strict=True):
             values = [inner.results[variable] for variable in own]
-            if by_lanes and isinstance(op, tile.ReduceOp):
+            if per_element and isinstance(op, tile.ReduceOp):
                 values = self._clone(op, values, scope)
             if not (_has_inits(op) or self.cutter.symbols.proves(start + 1, stop)):
-                # With no turn, nothing would have told the identity where the other axes end.
+                # With no iteration, nothing would have told the identity where the other axes end.
                 shape = self.cutter.shapes[op.results[0]]
                 values = [
                     self.cutter.ended(v, shape, scope.positions, scope.anchor) for v in values
@@ -100,7 +98,7 @@ class Streamer:
             results.append(values)
         return results
 
-    def _accumulate(self, op: ir.OpView, inner: Scope, outer: Scope, by_lanes: bool) -> Values:
+    def _accumulate(self, op: ir.OpView, inner: Scope, outer: Scope, per_element: bool) -> Values:
         """Add to the loop the variables that hold the state of `op`."""
         combiner, total, _ = op.stream()
         if isinstance(combiner, ir.Region):
@@ -114,7 +112,7 @@ class Streamer:
             tiles = [states[0] if at == total else self._value(v, inner) for at, v in operands]
             nexts = self._clone(op, tiles, inner)
         else:
-            is_deferred = by_lanes and isinstance(op, tile.ReduceOp)
+            is_deferred = per_element and isinstance(op, tile.ReduceOp)
             like = op.source if is_deferred else op.result
             identity = tile.COMBINERS[combiner].identity(dtype_of(like.type))
             states = [inner.carry(self._filled(like, identity, outer))]
@@ -144,7 +142,7 @@ class Streamer:
     def _accumulate_with(
         self, op: ir.OpView, combiner: ir.Region, inner: Scope, outer: Scope
     ) -> Values:
-        """With no identity to start from, a flag says which lanes have begun."""
+        """With no identity to start from, a flag says which elements have begun."""
         parts = self._clone(op, [self._value(operand, inner) for operand in op.operands], inner)
         totals = [inner.carry(self._filled(result, 0, outer)) for result in op.results]
         begun = inner.carry(self._filled(op.results[0], 0, outer, integer(1)))
@@ -164,7 +162,7 @@ class Streamer:
                     tiles[old] = new if operands else broadcast(new, begun)
             for total, part, both in zip(totals, parts, end.operands, strict=True):
                 inner.nexts[total] = building.select(begun, as_tile(both), part)
-            # True, but overhang wherever the tile had nothing to combine.
+            # True, but out of bounds wherever the tile had nothing to combine.
             is_float = not isinstance(element_of(parts[0].type), ir.IntegerType)
             inner.nexts[begun] = building.compare("ueq" if is_float else "eq", parts[0], parts[0])
         return totals
@@ -188,17 +186,17 @@ class Streamer:
     def _loop(self, axis: str, scope: Scope, backwards: bool = False) -> Iterator[Scope]:
         cutter, anchor = self.cutter, scope.anchor
         count = cutter.count(axis)
-        if axis in cutter.must_turn:
+        if axis in cutter.never_empty:
             count = symbolic.maximum(count, 1)
         number, sharers = self.shares.get(axis, (0, 1))
-        turns = symbolic.ceil_div(count, sharers)
-        bounds = number * turns, symbolic.minimum((number + 1) * turns, count), 1
+        iterations = symbolic.ceil_div(count, sharers)
+        bounds = number * iterations, symbolic.minimum((number + 1) * iterations, count), 1
         start, stop, step = map(cutter.emitter(anchor).scalar, bounds)
         with rewriting.before(anchor):
             loop = rewriting.counted_loop(start, stop, step)
-        turn = cutter.symbols.size(loop.induction_variable)
+        iteration = cutter.symbols.size(loop.induction_variable)
         scanned = cutter.axes[axis].is_reversed
-        at = count - 1 - turn if (backwards if scanned is None else scanned) else turn
+        at = count - 1 - iteration if (backwards if scanned is None else scanned) else iteration
         self.loops[axis].append(branches_around(loop))
         inner = Scope(rewriting.terminator(loop.body), {**scope.positions, axis: at}, axis, scope)
         scope.anchor = loop
@@ -216,13 +214,13 @@ class Streamer:
         pending = [value]
         while self._is_missing(value, scope):
             op = pending[-1].owner
-            home, ends = self._home(pending[-1], scope), reduced_axis(op) in self.cutter.streamed
-            needs = [] if ends else op.operands
+            home, reduces = self._home(pending[-1], scope), reduced_axis(op) in self.cutter.streamed
+            needs = [] if reduces else op.operands
             if not self._is_missing(pending[-1], scope):
                 pending.pop()
             elif missing := [operand for operand in needs if self._is_missing(operand, scope)]:
                 pending += missing
-            elif ends:
+            elif reduces:
                 home.copies.update(zip(op.results, *self.accumulate([op], home), strict=True))
             else:
                 home.copies.update(zip(op.results, self._copy(op, home), strict=True))

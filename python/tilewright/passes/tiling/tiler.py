@@ -17,18 +17,18 @@ from tilewright.passes.tiling.streaming import Scope, Streamer
 class Tiler:
     """Ops on parallel, resident and fixed axes change in place.
 
-    An op whose result spans a streamed axis waits. Whatever ends that axis (a reduction, a dot or
-    a write) becomes a loop, and the waiting ops that it needs are copied into the loop.
+    An op whose result spans a streamed axis waits. Whatever consumes that axis (a reduction, a dot
+    or a write) becomes a loop, and the waiting ops that it needs are copied into the loop.
     """
 
     def __init__(
         self,
         cutter: Cutter,
         share: Share | None,
-        turns: Mapping[str, ir.Value],
+        own_tiles: Mapping[str, ir.Value],
     ) -> None:
         self.cutter, self.share = cutter, share
-        self.turns = turns
+        self.own_tiles = own_tiles
         """For each jagged axis that is spread over the grid, the tile that a program has found."""
         self.streamer = Streamer(cutter)
 
@@ -41,8 +41,8 @@ class Tiler:
             op = pending.pop()
             if isinstance(op, tile.AxisOp):
                 self._declare(op)
-                if (turn := self.turns.get(op.label.value)) is not None:
-                    positions = {**positions, op.label.value: cutter.symbols.size(turn)}
+                if (index := self.own_tiles.get(op.label.value)) is not None:
+                    positions = {**positions, op.label.value: cutter.symbols.size(index)}
             elif isinstance(op, tile.GridOp):
                 self._tile_grid(op)
             elif not cutter.streams([*op.operands, *op.results]):
@@ -93,7 +93,7 @@ class Tiler:
         cutter = self.cutter
         writes = rewriting.walk(grid, tile.StoreOp | tile.AtomicOp)
         ordered = labels_of([*(op.tile for op in writes), *rewriting.values_in(grid)])
-        labels = [label for label in ordered if label in cutter.parallel - self.turns.keys()]
+        labels = [label for label in ordered if label in cutter.parallel - self.own_tiles.keys()]
         counts = [cutter.emitter(grid).scalar(cutter.count(label)) for label in labels]
         with rewriting.before(grid):
             larger = tile.GridOp.over([*grid.operands, *counts])

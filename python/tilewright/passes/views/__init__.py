@@ -21,7 +21,7 @@ class LowerViews(Pass, name="tile-lower-views"):
     """Use TMA wherever it is legal, or nowhere. By default, around dots."""
 
     def run_on_kernel(self, kernel: func.FuncOp) -> None:
-        expect_masked(kernel, "tile-lower-views would lose track of overhang")
+        expect_masked(kernel, "tile-lower-views would lose track of out-of-bounds elements")
         symbols, obsolete = Symbols(kernel), []
         memo: Memo = {}
         wanted = (
@@ -68,7 +68,7 @@ def _lower_to_pointer(op: tile.AccessOp, access: Access, emit: Emitter) -> None:
     steps = (at * symbols.stride(array, axis) for axis, at in enumerate(access.coordinates))
     offset = emit.spread(emit.size(symbolic.recombine(sum(steps))))
     if tile.ArrayFacts.of(array).offset_bits == 32:
-        # The lanes that wrap are all masked.
+        # The elements that wrap are all masked.
         offset = emit.op("arith.trunci", with_element(offset.type, integer(32)), offset)
     pointer = emit.op(tile.AddressOp, tile.PointerType.get(array.type.element), array)
     mask = emit.spread(emit.all(checks)) if checks else None

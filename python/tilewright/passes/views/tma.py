@@ -7,7 +7,7 @@ from collections import Counter
 
 from tilewright.analysis import accesses
 from tilewright.analysis.ranges import Range
-from tilewright.analysis.symbols import Access, Lanes, Symbols
+from tilewright.analysis.symbols import Access, Symbols, Varying
 from tilewright.core import symbolic
 from tilewright.core.geometry import Bound
 from tilewright.core.limits import SMALL_INDEX
@@ -48,7 +48,7 @@ def obstacles(
                 is_safe, pays = accesses.array_of(op) not in written, accesses.feeds_dot(op.tile)
             else:
                 is_alone = isinstance(op, tile.StoreOp) and uses[accesses.array_of(op)] == 1
-                is_safe = is_alone and accesses.keeps_elements_in_lanes(symbols, op)
+                is_safe = is_alone and accesses.keeps_positions(symbols, op)
                 # Triton would stage a bare accumulator before it frees the buffers of its loop.
                 pays = has_dot and not isinstance(op.tile.owner, scf.ForOp)
             if wanted or pays:
@@ -82,16 +82,18 @@ def lower(op: tile.AccessOp, access: Access, emit: Emitter) -> None:
     descriptor_type = tile.DescriptorType.get(box_type)
     descriptor = emit.op(tile.DescribeOp, descriptor_type, access.array, order=order)
     coordinates = _coordinates([corner[axis] for axis in order], checks, emit)
-    lanes = [walked[axis] for axis in order if axis in walked]
+    elements = [walked[axis] for axis in order if axis in walked]
     with rewriting.before(op):
         if isinstance(op, tile.LoadOp):
             value = create(tile.BulkLoadOp, [box_type], [descriptor, *coordinates]).result
-            value = _reshaped(value, [emit.shape[axis] for axis in lanes])
-            value = _reshaped(_transposed(value, [*map(lanes.index, sorted(lanes))]), emit.shape)
+            value = _reshaped(value, [emit.shape[axis] for axis in elements])
+            value = _reshaped(
+                _transposed(value, [*map(elements.index, sorted(elements))]), emit.shape
+            )
             rewriting.replace(op, [value])
         else:
-            value = _reshaped(op.tile, [emit.shape[axis] for axis in sorted(lanes)])
-            value = _transposed(value, [*map(sorted(lanes).index, lanes)])
+            value = _reshaped(op.tile, [emit.shape[axis] for axis in sorted(elements)])
+            value = _transposed(value, [*map(sorted(elements).index, elements)])
             create(tile.BulkStoreOp, [], [descriptor, value, *coordinates])
 
 
@@ -111,14 +113,14 @@ def _require_plain(op: tile.AccessOp, emit: Emitter) -> None:
 
 def _walked_axes(access: Access, emit: Emitter) -> dict[int, int]:
     """The tile's axis for each axis of the array that it walks. The tile must be a box."""
-    lanes = {emit.symbols.lane(a, size): a for a, size in enumerate(emit.shape) if size > 1}
+    elements = {emit.symbols.element(a, size): a for a, size in enumerate(emit.shape) if size > 1}
     moves = [emit.symbols.split(at)[1] for at in access.coordinates]
-    is_box = Counter(move for move in moves if move != 0) == Counter(lanes.keys())
+    is_box = Counter(move for move in moves if move != 0) == Counter(elements.keys())
     _require(
-        (len(lanes) > 1, "the tile is a single row"),
+        (len(elements) > 1, "the tile is a single row"),
         (is_box, "the tile is no box of neighbouring elements"),
     )
-    return {axis: lanes[move] for axis, move in enumerate(moves) if move != 0}
+    return {axis: elements[move] for axis, move in enumerate(moves) if move != 0}
 
 
 def _box_order(access: Access, walked: dict[int, int], shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -144,7 +146,7 @@ def _box_order(access: Access, walked: dict[int, int], shape: tuple[int, ...]) -
     return order
 
 
-def _checks_left(access: Access, emit: Emitter) -> list[Lanes]:
+def _checks_left(access: Access, emit: Emitter) -> list[Varying]:
     """The scalar checks that remain. The array's own bounds must cover all the others."""
     symbols, checks = emit.symbols, []
     edges = list(zip(access.coordinates, access.layout.source_shape, strict=True))
@@ -180,7 +182,7 @@ def _is_aligned(
     )
 
 
-def _coordinates(corner: list[Size], checks: list[Lanes], emit: Emitter) -> list[ir.Value]:
+def _coordinates(corner: list[Size], checks: list[Varying], emit: Emitter) -> list[ir.Value]:
     """The corner in 32 bits. Where a check fails, the box moves past the end of the array."""
     values = []
     for at in corner:
@@ -189,7 +191,7 @@ def _coordinates(corner: list[Size], checks: list[Lanes], emit: Emitter) -> list
         values.append(emit.size(at))
     if checks:
         values[0] = emit.apply("arith.select", emit.all(checks), values[0], emit.size(SMALL_INDEX))
-    return [emit.op("arith.trunci", integer(32), lanes.value) for lanes in values]
+    return [emit.op("arith.trunci", integer(32), elements.value) for elements in values]
 
 
 def _reshaped(value: ir.Value, shape: list[int] | tuple[int, ...]) -> ir.Value:

@@ -38,7 +38,7 @@ func.func @effects(%floats: !floats, %bools: !bools, %counts: !counts, %halves: 
     %y = "tile.load"(%f, %i) {volatile, operandSegmentSizes = array<i32: 1, 1, 0, 0>} : (!f, i64) -> f32
     "tile.barrier"() : () -> ()
 
-    // Lanes that an atomic skips give zero.
+    // Elements that an atomic skips give zero.
     // CHECK: %[[OLD:.*]] = "tt.atomic_rmw"({{.*}}, %[[ON]]) {atomic_rmw_op = 8 : i32, {{.*}} scope = 2 : i32, sem = 1 : i32}
     // CHECK: arith.select %[[ON]], %[[OLD]],
     %count = "tile.atomic"(%c, %at, %at, %on)

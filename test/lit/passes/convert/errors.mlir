@@ -32,7 +32,7 @@ func.func @odd_size(%n: i64) {
 
 // -----
 
-func.func @overhang(%n: i64, %keep: i1) {
+func.func @out_of_bounds(%n: i64, %keep: i1) {
   "tile.grid"(%n) ({
   ^bb0(%i: i64):
     // expected-error @below {{tile.mask cannot run on a GPU}}

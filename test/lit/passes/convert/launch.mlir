@@ -36,13 +36,13 @@ func.func @"scale it"(%x: !array {tile.facts = {alignment = 16, size_multiples =
   %size = "tile.size"(%x) {axis = 0} : (!array) -> i64
   %n = arith.trunci %size : i64 to i32
   %programs = arith.ceildivsi %size, %width : i64
-  %lanes = "tile.iota"() : () -> tensor<1024xi32>
+  %elements = "tile.iota"() : () -> tensor<1024xi32>
   "tile.grid"(%programs) ({
   ^bb0(%i: i64):
     %wide = arith.muli %i, %width : i64
     %first = arith.trunci %wide : i64 to i32
     %start = "tile.broadcast"(%first) {axes = []} : (i32) -> tensor<1024xi32>
-    %at = arith.addi %start, %lanes : tensor<1024xi32>
+    %at = arith.addi %start, %elements : tensor<1024xi32>
     %end = "tile.broadcast"(%n) {axes = []} : (i32) -> tensor<1024xi32>
     %inside = arith.cmpi slt, %at, %end : tensor<1024xi32>
     %p = "tile.address"(%x) : (!array) -> !pointer

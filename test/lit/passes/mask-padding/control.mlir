@@ -7,13 +7,13 @@
 !four = tensor<4xf32>
 #load = array<i32: 1, 0, 0, 0>
 
-// CHECK-LABEL: func.func @last_turn_overhangs
+// CHECK-LABEL: func.func @last_iteration_is_partial
 // CHECK:         scf.for {{.*}} iter_args(%[[OLD:[a-z0-9]+]] = %arg1
 // CHECK:           %[[DATA:.*]] = arith.cmpi slt
 // CHECK:           %[[NEW:.*]] = arith.mulf %[[OLD]],
 // CHECK-NEXT:      %[[KEPT:.*]] = arith.select %[[DATA]], %[[NEW]], %[[OLD]]
 // CHECK:           scf.yield %[[KEPT]]
-func.func @last_turn_overhangs(%x: !ten, %ones: !four) -> !four {
+func.func @last_iteration_is_partial(%x: !ten, %ones: !four) -> !four {
   %c0 = arith.constant 0 : i64
   %c1 = arith.constant 1 : i64
   %c3 = arith.constant 3 : i64
@@ -28,14 +28,14 @@ func.func @last_turn_overhangs(%x: !ten, %ones: !four) -> !four {
 }
 
 // The one select is after the loop.
-// CHECK-LABEL: func.func @every_turn_overhangs_alike
+// CHECK-LABEL: func.func @every_iteration_is_partial_alike
 // CHECK:         %[[DATA:.*]] = arith.cmpi slt
 // CHECK:         %[[PRODUCT:.*]] = scf.for
 // CHECK:           %[[NEW:.*]] = arith.mulf
 // CHECK-NEXT:      scf.yield %[[NEW]] :
 // CHECK:         arith.select %[[DATA]], %[[PRODUCT]],
 // CHECK-NEXT:    "tile.reduce"
-func.func @every_turn_overhangs_alike(%x: !three, %ones: !four) -> f32 {
+func.func @every_iteration_is_partial_alike(%x: !three, %ones: !four) -> f32 {
   %c0 = arith.constant 0 : i64
   %c1 = arith.constant 1 : i64
   %c3 = arith.constant 3 : i64
@@ -48,14 +48,14 @@ func.func @every_turn_overhangs_alike(%x: !three, %ones: !four) -> f32 {
   return %all : f32
 }
 
-// A loop with no turns changes nothing, so then every lane is data.
-// CHECK-LABEL: func.func @perhaps_no_turn
+// A loop with no iterations changes nothing, so then every element is data.
+// CHECK-LABEL: func.func @perhaps_no_iteration
 // CHECK:         %[[RAN:.*]] = arith.cmpi slt, %{{.*}}, %arg2 : i64
 // CHECK:         arith.xori %[[RAN]],
 // CHECK:         %[[DATA:.*]] = arith.ori
 // CHECK:         arith.select %[[DATA]],
 // CHECK-NEXT:    "tile.reduce"
-func.func @perhaps_no_turn(%x: !three, %ones: !four, %n: i64) -> f32 {
+func.func @perhaps_no_iteration(%x: !three, %ones: !four, %n: i64) -> f32 {
   %c0 = arith.constant 0 : i64
   %c1 = arith.constant 1 : i64
   %product = scf.for %i = %c0 to %n step %c1 iter_args(%old = %ones) -> !four : i64 {

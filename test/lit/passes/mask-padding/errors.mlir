@@ -27,7 +27,7 @@ func.func @lowered(%x: !tile.pointer<f32>, %at: i64) {
 // -----
 
 func.func @uneven_constant() {
-  // expected-error @+1 {{a constant tile must have the same value in every lane}}
+  // expected-error @+1 {{a constant tile must have the same value in every element}}
   %0 = arith.constant dense<[1, 2, 3]> : tensor<3xi32>
   return
 }

@@ -1,4 +1,4 @@
-// Every axis of this matmul may overhang, and that costs no select. A second run changes nothing.
+// Every axis of this matmul may overrun, and that costs no select. A second run changes nothing.
 
 // RUN: tile-opt %S/../../driver/Inputs/matmul-v1.mlir --tile-inline --tile-tiling --tile-mask-padding -o %t
 // RUN: FileCheck %s --implicit-check-not=arith.select < %t

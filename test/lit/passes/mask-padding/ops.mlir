@@ -1,4 +1,4 @@
-// The table of docs/overhang.md. A view of 3 elements in a tile of 4 lanes has one of overhang.
+// The table of docs/out-of-bounds.md. A view of 3 elements in a tile of 4 has one out of bounds.
 
 // RUN: tile-opt %s --tile-mask-padding | FileCheck %s --implicit-check-not=arith.select \
 // RUN:   --implicit-check-not='"tile.fill"' --implicit-check-not='"tile.mask"' --implicit-check-not='"tile.merge"'
@@ -23,9 +23,9 @@ func.func @tiles_grow(%x: !tile.view<f32, [[3, 5]]>) {
 // CHECK-LABEL: func.func @maximum_selects_its_identity
 // CHECK-DAG:     %[[LOWEST:.*]] = arith.constant 0xFF800000 : f32
 // CHECK-DAG:     %[[THREE:.*]] = arith.constant 3 : i64
-// CHECK-DAG:     %[[LANES:.*]] = "tile.iota"
+// CHECK-DAG:     %[[ELEMENTS:.*]] = "tile.iota"
 // CHECK-DAG:     %[[END:.*]] = "tile.broadcast"(%[[THREE]])
-// CHECK-DAG:     %[[DATA:.*]] = arith.cmpi slt, %[[LANES]], %[[END]]
+// CHECK-DAG:     %[[DATA:.*]] = arith.cmpi slt, %[[ELEMENTS]], %[[END]]
 // CHECK-DAG:     %[[X:.*]] = "tile.load"
 // CHECK-DAG:     %[[FILL:.*]] = "tile.broadcast"(%[[LOWEST]])
 // CHECK:         %[[SAFE:.*]] = arith.select %[[DATA]], %[[X]], %[[FILL]]
@@ -56,7 +56,7 @@ func.func @sum_of_another_fill(%x: !three) -> f32 {
   return %1 : f32
 }
 
-// The lane that rounding 3 up to 4 adds is overhang too.
+// The element that rounding 3 up to 4 adds is out of bounds too.
 // CHECK-LABEL: func.func @scan_of_a_grown_tile
 // CHECK:         %[[EXP:.*]] = math.exp
 // CHECK:         %[[SAFE:.*]] = arith.select %{{.*}}, %[[EXP]],
@@ -79,7 +79,7 @@ func.func @padding_is_data(%x: !three) -> f32 {
   return %1 : f32
 }
 
-// Only the rows overhang. The transpose makes them columns, and the first reduction passes them on.
+// Only the rows overrun. The transpose makes them columns, and the first reduction passes them on.
 // CHECK-LABEL: func.func @conditions_move_and_wait
 // CHECK:         %[[TURNED:.*]] = "tile.transpose"
 // CHECK-NEXT:    %[[ROWS:.*]] = "tile.reduce"(%[[TURNED]])
@@ -106,12 +106,12 @@ func.func @dot_of_a_computed_factor(%a: !tile.view<f32, [[4, 3]]>, %b: !tile.vie
   return %3 : !square
 }
 
-// An infinity in the other factor, times the zero of overhang, would be NaN.
-// CHECK-LABEL: func.func @dot_ends_both_factors
+// An infinity in the other factor, times a zero from out of bounds, would be NaN.
+// CHECK-LABEL: func.func @dot_masks_both_factors
 // CHECK:         %[[LHS:.*]] = "tile.load"
 // CHECK:         %[[RHS:.*]] = arith.select %{{.*}}, %arg1,
 // CHECK-NEXT:    "tile.dot"(%[[LHS]], %[[RHS]], %arg2)
-func.func @dot_ends_both_factors(%a: !tile.view<f32, [[4, 3]]>, %b: !square, %c: !square) -> !square {
+func.func @dot_masks_both_factors(%a: !tile.view<f32, [[4, 3]]>, %b: !square, %c: !square) -> !square {
   %0 = "tile.load"(%a) {operandSegmentSizes = #load} : (!tile.view<f32, [[4, 3]]>) -> !square
   %1 = "tile.dot"(%0, %b, %c) : (!square, !square, !square) -> !square
   return %1 : !square
@@ -127,10 +127,10 @@ func.func @fill_makes_data(%x: !three, %other: !four) -> f32 {
   return %2 : f32
 }
 
-// CHECK-LABEL: func.func @mask_makes_overhang
+// CHECK-LABEL: func.func @mask_makes_out_of_bounds
 // CHECK:         %[[SAFE:.*]] = arith.select %arg1, %arg0,
 // CHECK-NEXT:    "tile.reduce"(%[[SAFE]])
-func.func @mask_makes_overhang(%x: !four, %keep: tensor<4xi1>) -> f32 {
+func.func @mask_makes_out_of_bounds(%x: !four, %keep: tensor<4xi1>) -> f32 {
   %0 = "tile.mask"(%x, %keep) : (!four, tensor<4xi1>) -> !four
   %1 = "tile.reduce"(%0) {combiner = "addf", axis = 0} : (!four) -> f32
   return %1 : f32
@@ -146,10 +146,10 @@ func.func @merge_keeps_the_previous_value(%x: !three, %previous: !four) -> f32 {
   return %2 : f32
 }
 
-// CHECK-LABEL: func.func @atomic_skips_overhang
+// CHECK-LABEL: func.func @atomic_skips_out_of_bounds
 // CHECK:         %[[DATA:.*]] = arith.cmpi slt
 // CHECK:         "tile.atomic"(%arg1, %{{.*}}, %arg2, %[[DATA]])
-func.func @atomic_skips_overhang(%x: !three, %bins: !tile.view<f32, [[9]]>, %at: tensor<4xi64>) {
+func.func @atomic_skips_out_of_bounds(%x: !three, %bins: !tile.view<f32, [[9]]>, %at: tensor<4xi64>) {
   %0 = "tile.load"(%x) {operandSegmentSizes = #load} : (!three) -> !four
   %1 = "tile.atomic"(%bins, %0, %at) {kind = "add", operandSegmentSizes = array<i32: 1, 1, 1, 0, 0>}
       : (!tile.view<f32, [[9]]>, !four, tensor<4xi64>) -> !four
@@ -167,18 +167,18 @@ func.func @gather_stays_in_range(%x: !four, %at: tensor<4xi64>) -> f32 {
   return %1 : f32
 }
 
-// CHECK-LABEL: func.func @assert_holds_in_overhang
+// CHECK-LABEL: func.func @assert_holds_in_out_of_bounds
 // CHECK:         %[[TRUE:.*]] = arith.constant true
 // CHECK:         %[[ALL:.*]] = "tile.broadcast"(%[[TRUE]])
 // CHECK-NEXT:    %[[SAFE:.*]] = arith.select %{{.*}}, %{{.*}}, %[[ALL]]
 // CHECK-NEXT:    "tile.assert"(%[[SAFE]])
-func.func @assert_holds_in_overhang(%x: !tile.view<i1, [[3]]>) {
+func.func @assert_holds_in_out_of_bounds(%x: !tile.view<i1, [[3]]>) {
   %0 = "tile.load"(%x) {operandSegmentSizes = #load} : (!tile.view<i1, [[3]]>) -> tensor<4xi1>
   "tile.assert"(%0) {message = "false"} : (tensor<4xi1>) -> ()
   return
 }
 
-// A combiner has no identity, so each lane says whether it counts.
+// A combiner has no identity, so each element says whether it counts.
 // CHECK-LABEL: func.func @custom_combiner
 // CHECK:         "tile.reduce_with"(%{{.*}}, %{{.*}})
 // CHECK-NEXT:    ^bb0(%[[A:.*]]: f32, %[[HAS_A:.*]]: i1, %[[B:.*]]: f32, %[[HAS_B:.*]]: i1):
@@ -197,7 +197,7 @@ func.func @custom_combiner(%x: !three) -> f32 {
   return %1 : f32
 }
 
-// In a tile of 2x4, the six lanes of 2x3 are not the first six.
+// In a tile of 2x4, the six elements of 2x3 are not the first six.
 // CHECK-LABEL: func.func @reshape_closes_the_gaps
 // CHECK:         "tile.gather"
 func.func @reshape_closes_the_gaps(%x: !tile.view<f32, [[2, 3]]>, %out: !tile.view<f32, [[6]]>) {

@@ -1,4 +1,4 @@
-// Only a loop's last turn pays for overhang.
+// Only a loop's last iteration pays for out-of-bounds elements.
 
 // RUN: tile-opt %s --tile-tiling=tiles=n:64 --tile-mask-padding --tile-lower-views --cse \
 // RUN:   --tile-schedule --tile-simplify | FileCheck %s

@@ -26,11 +26,11 @@ func.func @single_value(%x: !sixteens {tile.facts = #sixteens}) -> (i64, i64, i6
 // CHECK-DAG:     %[[SOME:.*]] = arith.cmpi slt
 // CHECK:         return %[[ALL]], %[[NONE]], %[[SOME]]
 func.func @decided_comparison() -> (tensor<8xi1>, tensor<8xi1>, tensor<8xi1>) attributes {tile.masked} {
-  %lanes = "tile.iota"() : () -> tensor<8xi64>
+  %elements = "tile.iota"() : () -> tensor<8xi64>
   %c7 = arith.constant dense<7> : tensor<8xi64>
-  %all = arith.cmpi sle, %lanes, %c7 : tensor<8xi64>
-  %none = arith.cmpi ugt, %lanes, %c7 : tensor<8xi64>
-  %some = arith.cmpi slt, %lanes, %c7 : tensor<8xi64>
+  %all = arith.cmpi sle, %elements, %c7 : tensor<8xi64>
+  %none = arith.cmpi ugt, %elements, %c7 : tensor<8xi64>
+  %some = arith.cmpi slt, %elements, %c7 : tensor<8xi64>
   return %all, %none, %some : tensor<8xi1>, tensor<8xi1>, tensor<8xi1>
 }
 
@@ -143,15 +143,15 @@ func.func @remainder(%x: !sixteens, %any: i64) -> (i64, i64) attributes {tile.ma
 }
 
 // CHECK-LABEL: func.func @small_remainder
-// CHECK:         %[[LANES:.*]] = "tile.iota"
+// CHECK:         %[[ELEMENTS:.*]] = "tile.iota"
 // CHECK:         %[[BY7:.*]] = arith.remsi
-// CHECK-NEXT:    return %[[LANES]], %[[BY7]]
+// CHECK-NEXT:    return %[[ELEMENTS]], %[[BY7]]
 func.func @small_remainder() -> (tensor<8xi64>, tensor<8xi64>) attributes {tile.masked} {
-  %lanes = "tile.iota"() : () -> tensor<8xi64>
+  %elements = "tile.iota"() : () -> tensor<8xi64>
   %c8 = arith.constant dense<8> : tensor<8xi64>
   %c7 = arith.constant dense<7> : tensor<8xi64>
-  %0 = arith.remsi %lanes, %c8 : tensor<8xi64>
-  %1 = arith.remsi %lanes, %c7 : tensor<8xi64>
+  %0 = arith.remsi %elements, %c8 : tensor<8xi64>
+  %1 = arith.remsi %elements, %c7 : tensor<8xi64>
   return %0, %1 : tensor<8xi64>, tensor<8xi64>
 }
 
@@ -206,11 +206,11 @@ func.func @before_broadcast(%x: tensor<4xf32>) -> (!square, !square) attributes 
 // CHECK:         "tile.load"(%arg0, %{{[0-9]+}}) {cache_modifier = ".cg"
 // CHECK-NEXT:    "tile.assert"(%arg1)
 func.func @needless_checks(%x: !tile.pointer<f32>, %unknown: i1) -> tensor<8xf32> attributes {tile.masked} {
-  %lanes = "tile.iota"() : () -> tensor<8xi64>
+  %elements = "tile.iota"() : () -> tensor<8xi64>
   %c8 = arith.constant dense<8> : tensor<8xi64>
-  %inside = arith.cmpi slt, %lanes, %c8 : tensor<8xi64>
+  %inside = arith.cmpi slt, %elements, %c8 : tensor<8xi64>
   "tile.assert"(%inside) {message = "outside"} : (tensor<8xi1>) -> ()
-  %0 = "tile.load"(%x, %lanes, %inside) {cache_modifier = ".cg", operandSegmentSizes = array<i32: 1, 1, 1, 0>}
+  %0 = "tile.load"(%x, %elements, %inside) {cache_modifier = ".cg", operandSegmentSizes = array<i32: 1, 1, 1, 0>}
       : (!tile.pointer<f32>, tensor<8xi64>, tensor<8xi1>) -> tensor<8xf32>
   "tile.assert"(%unknown) {message = "unknown"} : (i1) -> ()
   return %0 : tensor<8xf32>

@@ -16,14 +16,14 @@
 // RUN: %fails tile-opt %s --tile-tiling=resident=blok | FileCheck %s --check-prefix=ERROR -DTEXT="named 'blok'"
 // ERROR: error: {{.*}}[[TEXT]]
 
-!lanes = tensor<?xi64, ["block + 3"]>
+!data = tensor<?xi64, ["block + 3"]>
 
 func.func @kernel(%out: !tile.view<i64, [[1]]>) {
   %c3 = arith.constant 3 : i64
   %block = "tile.block_size"() {label = "block", low = 16, high = 32} : () -> i64
   %size = arith.addi %block, %c3 : i64
   "tile.axis"(%size) {label = "block + 3"} : (i64) -> ()
-  %0 = "tile.iota"() : () -> !lanes
-  "tile.store"(%out, %0) {operandSegmentSizes = array<i32: 1, 1, 0, 0>} : (!tile.view<i64, [[1]]>, !lanes) -> ()
+  %0 = "tile.iota"() : () -> !data
+  "tile.store"(%out, %0) {operandSegmentSizes = array<i32: 1, 1, 0, 0>} : (!tile.view<i64, [[1]]>, !data) -> ()
   return
 }

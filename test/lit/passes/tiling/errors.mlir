@@ -29,9 +29,9 @@ func.func @tile_on_the_host() {
 
 // -----
 
-// It has 2^18 + 1 lanes, and then grows to a power of two.
+// It has 2^18 + 1 elements, and then grows to a power of two.
 func.func @huge() {
-  // expected-error @+1 {{takes 524288 lanes; the limit is 262144}}
+  // expected-error @+1 {{takes 524288 elements; the limit is 262144}}
   %0 = "tile.iota"() : () -> tensor<262145xi64>
   "tile.print"(%0) {text = "", unsigned = [], operandSegmentSizes = array<i32: 1, 0, 0, 0, 0, 0, 0, 0>} : (tensor<262145xi64>) -> ()
   return

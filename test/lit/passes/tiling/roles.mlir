@@ -31,16 +31,16 @@ func.func @pointwise(%x: !matrix, %out: !matrix) {
   return
 }
 
-// Lanes meet once, after the loop.
+// Elements meet once, after the loop.
 // CHECK-LABEL: func.func @row_maximum
 // CHECK:         %[[LOWEST:.*]] = arith.constant 0xFF800000 : f32
 // CHECK:         "tile.grid"(%{{[0-9]+}}) ({
 // CHECK:           %[[START:.*]] = "tile.broadcast"(%[[LOWEST]])
-// CHECK:           %[[LANES:.*]] = scf.for {{.*}} iter_args(%[[BEST:.*]] = %[[START]]) -> (tensor<4x32xf32>)
+// CHECK:           %[[ELEMENTS:.*]] = scf.for {{.*}} iter_args(%[[BEST:.*]] = %[[START]]) -> (tensor<4x32xf32>)
 // CHECK:             %[[TILE:.*]] = "tile.load"
 // CHECK-NEXT:        arith.maximumf %[[BEST]], %[[TILE]]
 // CHECK-NEXT:        scf.yield
-// CHECK:           "tile.reduce"(%[[LANES]]) {{.*}} -> tensor<4xf32>
+// CHECK:           "tile.reduce"(%[[ELEMENTS]]) {{.*}} -> tensor<4xf32>
 
 // RESIDENT-LABEL: func.func @row_maximum
 // RESIDENT:         "tile.assert"({{.*}}) {message = "n must be at most 32"}

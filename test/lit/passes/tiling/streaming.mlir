@@ -63,7 +63,7 @@ func.func @dependent_reductions(%x: !vector, %out: !cell) {
   return
 }
 
-// The same with an exp takes one pass: each turn rescales the sum so far to the new maximum.
+// The same with an exp takes one pass: each iteration rescales the sum so far to the new maximum.
 // CHECK-LABEL: func.func @running_rescale
 // CHECK:         scf.for
 // CHECK:           "tile.load"

@@ -1,8 +1,9 @@
 """Starting a loop's TMA loads earlier than Triton does. The worker loads this file by its path.
 
-Triton refills a buffer at the end of a turn, when the next turn is about to wait for it. In a loop
-with several dots, as in attention, the buffer is free as soon as the turn has waited for its first
-dot. The rewrite is on Triton's TritonGPU text, and leaves any loop that it does not fully know.
+Triton refills a buffer at the end of an iteration, when the next iteration is about to wait for it.
+In a loop with several dots, as in attention, the buffer is free as soon as the iteration has waited
+for its first dot. The rewrite is on Triton's TritonGPU text, and leaves any loop that it does not
+fully know.
 """
 
 import re
@@ -37,7 +38,7 @@ def _reordered(body: list[str], stages: int, barrier: str) -> list[str]:
         first -= 1
     refill = body[first:-1]
     passed = {op[1] for op in ops[wait:first] if op and op[1]}
-    # With a buffer for each stage, the one to refill was last read in the turn before.
+    # With a buffer for each stage, the one to refill was last read in the iteration before.
     buffers = [line for line in refill if "ttg.memdesc_index" in line]
     is_safe = (
         0 < names[first:].count(_COPY) == names.count(_COPY)

@@ -1,4 +1,4 @@
-"""Ops that combine lanes: reductions, scans and dots."""
+"""Ops that combine elements: reductions, scans and dots."""
 
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
@@ -126,7 +126,7 @@ def _dot(
     elif dtype == dtypes.float64:
         # Triton lays a factor out for the narrowest load that it can see, and then fails for f64.
         lhs, rhs = (
-            _first_lanes(lowering, value, rank - 1, shape_of(value.type)[-1])
+            _first_elements(lowering, value, rank - 1, shape_of(value.type)[-1])
             if _is_widened(old)
             else value
             for old, value in ((op.lhs, lhs), (op.rhs, rhs))
@@ -149,7 +149,7 @@ def _dot(
     )
     for axis in (rank - 2, rank - 1):
         if shape_of(product.type)[axis] != shape[axis]:
-            product = _first_lanes(lowering, product, axis, shape[axis])
+            product = _first_elements(lowering, product, axis, shape[axis])
     return product
 
 
@@ -158,7 +158,7 @@ def _is_widened(value: ir.Value) -> bool:
     return any(dtype_of(load.type).bits < dtype_of(value.type).bits for load in loads)
 
 
-def _first_lanes(lowering: Lowering, value: ir.Value, axis: int, size: int) -> ir.Value:
+def _first_elements(lowering: Lowering, value: ir.Value, axis: int, size: int) -> ir.Value:
     shape = shape_of(value.type)
     shorter = [*shape[:axis], size, *shape[axis + 1 :]]
     return gather(lowering, value, broadcast(iota(size), shorter, [axis]), axis)
@@ -169,9 +169,9 @@ def _pad(value: ir.Value, axis: int, size: int) -> ir.Value:
     shape = shape_of(value.type)
     if shape[axis] == size:
         return value
-    before, lanes, after = shape[:axis], shape[axis], shape[axis + 1 :]
+    before, elements, after = shape[:axis], shape[axis], shape[axis + 1 :]
     kept = [n for n in range(len(shape) + 1) if n != axis]
-    copies = broadcast(bits_of(value), [*before, size // lanes, lanes, *after], kept)
+    copies = broadcast(bits_of(value), [*before, size // elements, elements, *after], kept)
     longer = [*before, size, *after]
-    is_first = broadcast(compare("slt", iota(size), lanes), longer, [axis])
+    is_first = broadcast(compare("slt", iota(size), elements), longer, [axis])
     return bitcast(select(is_first, reshape(copies, longer), 0), element_of(value.type))

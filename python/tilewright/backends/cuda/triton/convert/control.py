@@ -158,5 +158,5 @@ def _check_constraints(text: str, pack: int, op: ir.OpView) -> None:
         if given != needed:
             raise Error(
                 f"this assembly has {needed} {side} registers, but {given} {side} constraints",
-                remedy="give each register one constraint; narrow lanes share a 32-bit register",
+                remedy="give each register one constraint; narrow elements share a 32-bit register",
             )

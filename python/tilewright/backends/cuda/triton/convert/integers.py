@@ -1,6 +1,7 @@
 """Integer ops that Triton lacks, or that LLVM leaves undefined for some operands.
 
-Overhang may hold anything, so a division by zero gives zero, and a shift may be of any length.
+Out-of-bounds elements may hold anything, so a division by zero gives zero, and a shift may be of
+any length.
 """
 
 from tilewright.analysis.ranges import Range

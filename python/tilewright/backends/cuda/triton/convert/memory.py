@@ -133,8 +133,8 @@ def _float_extremum(
     One NaN wins in both orders: all ones for a minimum, and all but the sign for a maximum.
     """
 
-    def among_active(lanes: ir.Value) -> ir.Value:
-        return lanes if mask is None else apply("arith.andi", lanes, mask)
+    def among_active(elements: ir.Value) -> ir.Value:
+        return elements if mask is None else apply("arith.andi", elements, mask)
 
     winner = 2 ** (width_of(value) - 1) - 1 if kind == "max" else -1
     reverse = "umin" if kind == "max" else "umax"
@@ -157,10 +157,10 @@ def _compare_and_swap(
     mask: ir.Value | None,
     order: dict[str, Any],
 ) -> ir.Value:
-    """Triton's has no mask. Idle lanes go to the first element, and swap a value for itself."""
+    """Triton's has no mask. Masked elements go to the first, and swap a value for itself."""
     if mask is None:
         return build(tt.AtomicCASOp, value.type, _pointers(base, offsets), expected, value, **order)
-    # If no lane is active, the array may have no first element.
+    # If all are masked, the array may have no first element.
     is_needed = mask
     for _ in shape_of(mask.type):
         (is_needed,) = reduce([is_needed], 0, lambda lhs, rhs: [apply("arith.ori", lhs, rhs)])

@@ -69,9 +69,9 @@ def width_of(value: ir.Value) -> int:
     return int(element_of(value.type).width)
 
 
-def iota(lanes: int) -> ir.Value:
-    start, end = tt.i32_attribute(0), tt.i32_attribute(lanes)
-    return build(tt.MakeRangeOp, tile_type([lanes], integer(32)), start=start, end=end)
+def iota(elements: int) -> ir.Value:
+    start, end = tt.i32_attribute(0), tt.i32_attribute(elements)
+    return build(tt.MakeRangeOp, tile_type([elements], integer(32)), start=start, end=end)
 
 
 def broadcast(value: ir.Value, shape: Sequence[int], axes: Sequence[int] = ()) -> ir.Value:

@@ -1,4 +1,4 @@
-"""Ops that make tiles or move their lanes."""
+"""Ops that make tiles or move their elements."""
 
 import math
 
@@ -22,14 +22,14 @@ from tilewright.ir.attributes import get_attribute
 from tilewright.ir.constants import constant, constant_value
 from tilewright.ir.types import element_of, integer, shape_of, with_shape
 
-MAX_SHUFFLED_LANES = 128
+MAX_SHUFFLED_ELEMENTS = 128
 """A longer gather goes through shared memory. Its shuffles would grow with the square of it."""
 
 
 @rule("arith.constant")
 def _constant(lowering: Lowering, op: ir.OpView) -> ir.Value:
     if constant_value(op.result) is None:
-        raise Error("a constant tile must have one value in all its lanes")
+        raise Error("a constant tile must have one value in all its elements")
     return build(op.name, op.result.type, value=op.attributes["value"])
 
 
@@ -67,9 +67,9 @@ def _reshape(lowering: Lowering, op: tile.ReshapeOp, source: ir.Value) -> ir.Val
 @rule("tile.gather")
 def _gather(lowering: Lowering, op: tile.GatherOp, source: ir.Value, indices: ir.Value) -> ir.Value:
     axis = get_attribute(op, "axis")
-    lanes = shape_of(source.type)[axis]
-    if not lowering.ranges.of(op.indices).within(Range(0, lanes - 1)):
-        indices = select(compare("ult", indices, lanes), indices, 0)
+    elements = shape_of(source.type)[axis]
+    if not lowering.ranges.of(op.indices).within(Range(0, elements - 1)):
+        indices = select(compare("ult", indices, elements), indices, 0)
     if width_of(source) == 1:
         source = cast("arith.extui", source, integer(8))
     picked = gather(lowering, source, resize(indices, 32), axis)
@@ -77,19 +77,19 @@ def _gather(lowering: Lowering, op: tile.GatherOp, source: ir.Value, indices: ir
 
 
 def gather(lowering: Lowering, source: ir.Value, indices: ir.Value, axis: int) -> ir.Value:
-    shape, lanes = shape_of(indices.type), shape_of(source.type)[axis]
+    shape, elements = shape_of(indices.type), shape_of(source.type)[axis]
     size, room = math.prod(shape_of(source.type)) * width_of(source) // 8, lowering.target
-    if lanes > MAX_SHUFFLED_LANES and size > room.shared_memory:
-        message = f"moving lanes along this axis takes {size} bytes of shared memory"
+    if elements > MAX_SHUFFLED_ELEMENTS and size > room.shared_memory:
+        message = f"moving elements along this axis takes {size} bytes of shared memory"
         raise Error(f"{message}, and {room.name} has {room.shared_memory}", remedy="shorten it")
     attributes: dict[str, object] = {"axis": tt.i32_attribute(axis)}
     # Triton would pick a layout in which one warp holds the axis, and give it to the result too.
     # The spare threads of a shorter result break a scan.
-    if lanes > MAX_SHUFFLED_LANES or (shape[axis] < lanes and lowering.has_scan):
+    if elements > MAX_SHUFFLED_ELEMENTS or (shape[axis] < elements and lowering.has_scan):
         attributes["efficient_layout"] = None
-    if len(shape) > 1 and shape[axis] > lanes:
+    if len(shape) > 1 and shape[axis] > elements:
         # Triton cannot lay out a gather that lengthens one of several axes, so repeat the source.
-        repeated = (*shape[:axis], shape[axis] // lanes, lanes, *shape[axis + 1 :])
+        repeated = (*shape[:axis], shape[axis] // elements, elements, *shape[axis + 1 :])
         kept = [other for other in range(len(repeated)) if other != axis]
         source = reshape(broadcast(source, repeated, kept), shape)
     return build(tt.GatherOp, with_shape(source.type, shape), source, indices, **attributes)

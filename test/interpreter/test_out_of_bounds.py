@@ -1,4 +1,4 @@
-"""The rules of docs/overhang.md, one by one. `tl.fill` shows which lanes are overhang."""
+"""The rules of docs/out-of-bounds.md, one by one. `tl.fill` shows what is out of bounds."""
 
 import operator
 
@@ -9,7 +9,7 @@ import tilewright as tw
 import tilewright.language as tl
 
 _ = -99
-"""Stands for overhang."""
+"""Stands for an element that is out of bounds."""
 
 ROW = [1, 2, 3]
 MATRIX = [[1, 2, 3], [4, 5, 6]]
@@ -19,15 +19,15 @@ def tile(view, *shape, at=0):
     return view.tile(shape)[(at, *[0] * (len(shape) - 1))].load()
 
 
-def running_total(b, x, turns):
-    return b.loop(0, turns, lambda i, total: total + tile(x, 2, at=i), 10)
+def running_total(b, x, iterations):
+    return b.loop(0, iterations, lambda i, total: total + tile(x, 2, at=i), 10)
 
 
 CASES = {
     "a load": (ROW, lambda b, x: tile(x, 4), [1, 2, 3, _]),
     "a tile out of range": (ROW, lambda b, x: tile(x, 2, at=2), [_, _]),
     "padding is data": (ROW, lambda b, x: tile(x.pad([(1, 1)]), 6), [0, 1, 2, 3, 0, _]),
-    "a masked lane is data": (
+    "a masked element is data": (
         ROW,
         lambda b, x: x.tile([4])[0].load(tl.arange(0, 4) != 1, 7),
         [1, 7, 3, _],
@@ -39,7 +39,7 @@ CASES = {
         [7, 1, 2, 3, _],
     ),
     "where unites": (ROW, lambda b, x: tl.where(tl.arange(0, 4) < 1, tile(x, 4), 0), [1, 0, 0, _]),
-    "no error in overhang": (ROW, lambda b, x: 6 // tile(x, 4), [6, 3, 2, _]),
+    "no error out of bounds": (ROW, lambda b, x: 6 // tile(x, 4), [6, 3, 2, _]),
     "a transpose": (MATRIX, lambda b, x: tile(x, 3, 2).T, [[1, 4, _], [2, 5, _]]),
     "a reshape": (MATRIX, lambda b, x: tl.reshape(tile(x, 2, 4), [8]), [1, 2, 3, _, 4, 5, 6, _]),
     "a gather": (
@@ -75,7 +75,7 @@ CASES = {
         lambda b, x: tl.max(tl.gather(tile(x, 2, 4), tl.full([2, 2], 3, tl.int32), 1) > -1, 1),
         [0, 0],
     ),
-    "an index that is overhang picks nothing": (
+    "an index that is out of bounds picks nothing": (
         ROW,
         lambda b, x: b.loop(
             0, 2, lambda i, _: tl.gather(tile(x, 5), tl.arange(3, 5) + 0 * x[5 * i].load(), 0), 0
@@ -99,7 +99,7 @@ CASES = {
         [3, _],
     ),
     "a loop keeps old values": (ROW, lambda b, x: running_total(b, x, 3), [14, 12]),
-    "overhang in every turn": ([5], lambda b, x: running_total(b, x, 2), [15, _]),
+    "out of bounds in every iteration": ([5], lambda b, x: running_total(b, x, 2), [15, _]),
     "nested loops": (
         ROW,
         lambda b, x: b.loop(
@@ -110,7 +110,7 @@ CASES = {
         ),
         [14, _],
     ),
-    "a loop with no turns": ([5], lambda b, x: running_total(b, x, x.shape[0] - 1), [10, 10]),
+    "a loop with no iterations": ([5], lambda b, x: running_total(b, x, x.shape[0] - 1), [10, 10]),
 }
 
 
@@ -132,7 +132,7 @@ def test_rule(backend, data, compute, expected):
         (lambda out, value: out[3 - tl.arange(0, 4)].store(value), [-1, 4, 3, 2]),
         (tl.atomic_add, [1, 2, 3, -1]),
     ],
-    ids=["a store writes the view's lanes", "an indexed store skips", "an atomic skips"],
+    ids=["a store writes the view's elements", "an indexed store skips", "an atomic skips"],
 )
 def test_write(backend, write, expected):
     with tw.Builder() as b:
@@ -143,7 +143,7 @@ def test_write(backend, write, expected):
     assert out.tolist() == expected
 
 
-def test_an_assertion_holds_in_overhang_and_fails_at_its_line():
+def test_an_assertion_holds_in_out_of_bounds_and_fails_at_its_line():
     with tw.Builder() as b:
         x = b.array("x", [None], tw.int32)
         with b.grid(2) as (i,):
@@ -153,7 +153,7 @@ def test_an_assertion_holds_in_overhang_and_fails_at_its_line():
         b.kernel(np.int32([1, 2, 0]))
 
 
-def test_print_hides_overhang(capsys):
+def test_print_hides_out_of_bounds(capsys):
     with tw.Builder() as b:
         x = b.array("x", [None], tw.uint8)
         with b.grid(1):
@@ -163,7 +163,7 @@ def test_print_hides_overhang(capsys):
 
 
 @pytest.mark.parametrize("step", [1, -1, 2])
-def test_large_tiles_with_and_without_overhang(backend, rng, step):
+def test_large_tiles_with_and_without_out_of_bounds(backend, rng, step):
     with tw.Builder() as b:
         x, out = b.array("x", ["m", "n"], tw.int32), b.array("y", ["n", "m"], tw.int32)
         x, out = x.tile([64, 32]), out.permute([1, 0]).tile([64, 32])
@@ -174,7 +174,7 @@ def test_large_tiles_with_and_without_overhang(backend, rng, step):
     np.testing.assert_array_equal(out, x.T + 1)
 
 
-def test_programs_do_not_share_a_reduction_that_passes_overhang_on(backend, rng):
+def test_programs_do_not_share_a_reduction_that_passes_out_of_bounds_on(backend, rng):
     with tw.Builder() as b:
         x, out = b.array("x", [None, "n"], tw.int32), b.array("y", [], tw.int32)
         with b.grid(1):
@@ -187,7 +187,7 @@ def test_programs_do_not_share_a_reduction_that_passes_overhang_on(backend, rng)
 
 
 @pytest.mark.parametrize(("length", "tile"), [(0, 1), (0, 4), (9, 4)])
-def test_a_streamed_loop_with_nothing_to_add_passes_overhang_on(backend, length, tile):
+def test_a_streamed_loop_with_nothing_to_add_passes_out_of_bounds_on(backend, length, tile):
     """The axis is empty, or a `where` masks all its tiles."""
     with tw.Builder() as b:
         x, out = b.array("x", [None, "n"], tw.int32), b.array("out", [None], tw.int32)
@@ -200,7 +200,7 @@ def test_a_streamed_loop_with_nothing_to_add_passes_overhang_on(backend, length,
     assert out.tolist() == [4, 1]
 
 
-def test_an_empty_row_passes_overhang_on(backend):
+def test_an_empty_row_passes_out_of_bounds_on(backend):
     with tw.Builder() as b:
         x, out = b.jagged("x", ["b", "n", None], tw.int32), b.array("out", ["b"], tw.int32)
         with b.grid(x.batch) as (row,):
