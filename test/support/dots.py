@@ -5,6 +5,7 @@ Each multiplies a left operand, with rows `m` and a long axis `n`, by `v`, which
 
 import dataclasses
 import linecache
+import math
 import random
 import re
 from dataclasses import dataclass, field
@@ -85,6 +86,9 @@ s = tl.where(total == 0, 0, s / total)"""
 
 TOLERANCES = {np.float16: 4e-3, ml_dtypes.bfloat16: 3e-2}
 """Relative to the largest element."""
+
+GPU_TILES = 300
+"""So many that a persistent program gets several, on a GPU too."""
 
 
 class Wide(np.ndarray):
@@ -254,6 +258,10 @@ class Dots:
         arrays = [self.array(name, rng) for name in self.arrays]
         length = int(rng.choice([0, 1, self.sizes["n"] // 2, self.sizes["n"]]))
         kernel = self.kernel().configure(warp_specialize=True)
+        expected = self.expected(arrays, length)
+        if backend.is_gpu and self.persistent:
+            tiles = math.prod(self.batch) * -(-self.sizes["m"] // self.options["tiles"]["m"])
+            arrays = [_repeated(array, -(-GPU_TILES // tiles)) for array in arrays]
         try:
             with interleaving(self.seed):
                 found = backend.run(kernel, *arrays, length=length)
@@ -268,8 +276,14 @@ class Dots:
             self.check(backend)
             return
         found = found if isinstance(found, tuple) else [found]
-        for actual, expected in zip(found, self.expected(arrays, length), strict=True):
-            tolerance = TOLERANCES[self.dtype] * np.abs(expected).max()
-            np.testing.assert_allclose(
-                actual.astype(float), expected, 0, tolerance, False, "wrong out"
-            )
+        for actual, wanted in zip(found, expected, strict=True):
+            tolerance = TOLERANCES[self.dtype] * np.abs(wanted).max()
+            for copy in actual.astype(float).reshape(-1, *wanted.shape):
+                np.testing.assert_allclose(copy, wanted, 0, tolerance, False, "wrong out")
+
+
+def _repeated(array, times):
+    """Along a new first axis, with the strides of the others as they were."""
+    copies = np.stack([array.base] * times)
+    strides = copies.strides[0], *array.strides
+    return np.lib.stride_tricks.as_strided(copies, (times, *array.shape), strides)
