@@ -7,7 +7,7 @@ from numpy.lib.stride_tricks import as_strided, sliding_window_view
 from tilewright.core import geometry, guards, symbolic
 from tilewright.core.errors import Error
 from tilewright.core.guards import Example, named
-from tilewright.core.indexing import IndexMap, Strided, counters, index_operand
+from tilewright.core.indexing import IndexMap, Strided
 
 N = named("n")
 
@@ -16,14 +16,14 @@ def numbered(shape):
     return np.arange(np.prod(shape, dtype=int)).reshape(shape)
 
 
-def picked(index_map, source, n=None, operands=()):
+def picked(index_map, source, n=None):
     """What the map gives of `source`, with `n` for its named size."""
 
     def at_n(sizes):
         return tuple(symbolic.substitute(size, {"n": n}) for size in sizes)
 
     plain = IndexMap(*map(at_n, (index_map.shape, index_map.source, index_map.coordinates)))
-    at = plain(np.indices(plain.shape), operands)
+    at = plain(np.indices(plain.shape))
     return np.broadcast_to(source.reshape(plain.source)[at], plain.shape)
 
 
@@ -101,14 +101,6 @@ def test_a_restride_is_as_strided(seed):
     assert (index_map.order is not None) == (seed % 2 == 1)
     if index_map.order is not None:
         np.testing.assert_array_equal(expected.transpose(index_map.order).ravel(), source)
-
-
-def test_index_operands_make_a_gather(rng):
-    source, rows = numbered((7, 5)), rng.integers(7, size=(3, 5))
-    gather = IndexMap((3, 5), (7, 5), (index_operand(0), counters((3, 5))[1]))
-    expected = np.take_along_axis(source, rows, 0)
-    np.testing.assert_array_equal(picked(gather, source, operands=[rows]), expected)
-    assert gather.strided is None
 
 
 def test_padding_and_a_last_partial_tile_leave_the_source():

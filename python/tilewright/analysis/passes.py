@@ -81,7 +81,7 @@ class Passes:
             if not isinstance(found, Centered):
                 self._check_reach(found.extremum, found.early, op)
             if isinstance(found, Weighted):
-                self._check_axes(found, label)
+                self._check_axes(found)
         except Opaque as opaque:
             return self._walk(op, label, waits, opaque)
         return self.dependents.append(found)
@@ -100,7 +100,7 @@ class Passes:
             if is_stuck or isinstance(op, tile.AxisOp):
                 raise Opaque(op, "it cannot move up to the maximum")
 
-    def _check_axes(self, found: Weighted, label: str) -> None:
+    def _check_axes(self, found: Weighted) -> None:
         """One loop can hold the states only if the same loops stand around each."""
         op, rows = found.reduction.op, shape_of(found.extremum.result.type)
         for other in shape_of(op.result.type):

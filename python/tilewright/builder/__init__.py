@@ -26,7 +26,7 @@ from tilewright.builder.sizes import (
     from_size,
 )
 from tilewright.builder.tracing import Pace, TooLongError, Tracer, current, helper
-from tilewright.builder.values import Operand, Value, as_value, is_runtime
+from tilewright.builder.values import Operand, Value, as_value, is_runtime, is_tile
 from tilewright.builder.views import Place, Selection, View
 
 __all__ = [
@@ -69,6 +69,7 @@ __all__ = [
     "inline_assembly",
     "invert",
     "is_runtime",
+    "is_tile",
     "load",
     "negate",
     "print_values",

@@ -283,6 +283,10 @@ def is_runtime(value: object) -> bool:
     return isinstance(value, Operand)
 
 
+def is_tile(value: object) -> bool:
+    return isinstance(value, Value) and value.ndim > 0
+
+
 def as_value(value: object) -> Value:
     """Load a view, or make a weak scalar of a number or a symbol."""
     match value:

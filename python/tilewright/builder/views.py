@@ -14,7 +14,7 @@ from tilewright.builder.checks import require
 from tilewright.builder.operators import binary, compare
 from tilewright.builder.sizes import as_extent, as_size, emit_size, from_size
 from tilewright.builder.tracing import Scope, current
-from tilewright.builder.values import Operand, Sizes, Value, ValueLike, as_value
+from tilewright.builder.values import Operand, Sizes, Value, ValueLike, as_value, is_tile
 from tilewright.core import dtypes, geometry, symbolic
 from tilewright.core.dtypes import DType
 from tilewright.core.errors import Error
@@ -144,12 +144,12 @@ class View(Arrangeable, Place):
     def __getitem__(self, key: object) -> Any:
         """A view, or with tiles among the indices, the elements that they select."""
         entries = [e.load() if isinstance(e, Place) else e for e in expand_key(key, self.ndim)]
-        if not any(map(_is_tile, entries)):
+        if not any(map(is_tile, entries)):
             return self._subscript(tuple(entries))
-        view = self._subscript(tuple(slice(None) if _is_tile(e) else e for e in entries))
+        view = self._subscript(tuple(slice(None) if is_tile(e) else e for e in entries))
         view = view if view.is_innermost else view.ravel()
-        chosen = [e for e in entries if e is None or isinstance(e, slice) or _is_tile(e)]
-        tiles = {axis: entry for axis, entry in enumerate(chosen) if _is_tile(entry)}
+        chosen = [e for e in entries if e is None or isinstance(e, slice) or is_tile(e)]
+        tiles = {axis: entry for axis, entry in enumerate(chosen) if is_tile(entry)}
         # As in NumPy, the indices' axes come first unless all the indices are neighbours.
         places = [p for p, e in enumerate(entries) if e is not None and not isinstance(e, slice)]
         are_neighbours = places[-1] - places[0] + 1 == len(places)
@@ -283,10 +283,6 @@ def _checked(layout: Layout, step: Step, level: int) -> Layout:
         holds = compare("le", from_size(need.lhs), from_size(need.rhs))
         require(holds, need.message, at_launch=True)
     return result
-
-
-def _is_tile(entry: object) -> bool:
-    return isinstance(entry, Value) and bool(entry.sizes)
 
 
 def _elements(shape: Sizes) -> tuple[Size, ...]:

@@ -1,7 +1,7 @@
 """Index maps: which element of a source each element of a result is.
 
-A view, a reshape, a restride, a sliding window and a gather are all such maps. Their coordinates
-are symbolic sizes, so composing two maps is substitution, and shapes may be symbolic too.
+A view, a reshape, a restride and a sliding window are all such maps. Their coordinates are
+symbolic sizes, so composing two maps is substitution, and shapes may be symbolic too.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -38,7 +38,7 @@ class IndexMap:
     shape: Shape
     source: Shape
     coordinates: tuple[Size, ...]
-    """For each axis of the source, in terms of `counters(shape)` and of index operands."""
+    """For each axis of the source, in terms of `counters(shape)`."""
     bounds: tuple[Bound, ...] = ()
     """Where it may leave its source, in the same terms."""
 
@@ -62,15 +62,15 @@ class IndexMap:
         position = (strided or Strided(row_major(shape)))(counters(shape))
         return IndexMap(shape, (elements,), (position,))
 
-    def __call__(self, at: Sequence[Any], operands: Sequence[Any] = ()) -> tuple[Any, ...]:
+    def __call__(self, at: Sequence[Any]) -> tuple[Any, ...]:
         """The coordinates of the element `at`. Indices are numbers, sizes or NumPy arrays."""
-        return tuple(map(_substitution(at, operands), self.coordinates))
+        return tuple(map(_substitution(at), self.coordinates))
 
     def then(self, inner: "IndexMap") -> "IndexMap":
-        """Through this map, and on through `inner`, which has no index operands."""
+        """Through this map, and on through `inner`."""
         is_same = self.source == inner.shape
         at = self.coordinates if is_same else unravel(self.position, inner.shape)
-        move = _substitution(at, ())
+        move = _substitution(at)
         bounds = (replace(bound, index=move(bound.index)) for bound in inner.bounds)
         return IndexMap(self.shape, inner.source, inner(at), (*self.bounds, *bounds))
 
@@ -128,11 +128,6 @@ def counters(shape: Shape) -> tuple[Size, ...]:
     return tuple(counter(axis, size) for axis, size in enumerate(shape))
 
 
-def index_operand(number: int) -> Size:
-    """The element of a map's index operand `number`, an array of the map's own shape."""
-    return symbolic.variable(f"#{number}", *symbolic.INT64)
-
-
 def row_major(shape: Sequence[Size]) -> tuple[Any, ...]:
     strides: list[Size] = [1]
     for size in reversed(shape[1:]):
@@ -162,12 +157,8 @@ def packed_order(strides: Mapping[Any, Size], sizes: Any) -> list[Any] | None:
     return order[::-1] if len(order) == len(strides) else None
 
 
-def _substitution(at: Sequence[Any], operands: Sequence[Any]) -> Callable[[Size], Any]:
-    given = {f"#{number}": operand for number, operand in enumerate(operands)}
-
+def _substitution(at: Sequence[Any]) -> Callable[[Size], Any]:
     def value_of(variable: Variable) -> Any:
-        if isinstance(variable, Counter):
-            return at[variable.axis]
-        return given[variable.name] if variable.name in given else symbolic.from_atom(variable)
+        return at[variable.axis] if isinstance(variable, Counter) else symbolic.from_atom(variable)
 
     return lambda size: symbolic.evaluate(size, value_of)

@@ -162,13 +162,11 @@ def extend(
     return longer
 
 
-def counted_loop(
-    start: ir.Value, stop: ir.Value, step: ir.Value, inits: Sequence[ir.Value] = ()
-) -> scf.ForOp:
-    """An `scf.for` whose body yields what it was given."""
-    loop = scf.ForOp(start, stop, step, list(inits))
+def counted_loop(start: ir.Value, stop: ir.Value, step: ir.Value) -> scf.ForOp:
+    """An `scf.for` that carries nothing yet."""
+    loop = scf.ForOp(start, stop, step)
     with ir.InsertionPoint(loop.body):
-        scf.YieldOp(list(loop.inner_iter_args))
+        scf.YieldOp([])
     return loop
 
 

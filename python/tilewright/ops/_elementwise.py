@@ -151,9 +151,9 @@ def add(input: Array, other: Array | float, *, alpha: float = 1, out: Array = No
     if shape != input.shape:
         if isinstance(other, np.generic):  # It has a shape, but must not widen `input`.
             return add(input, other.item(), alpha=alpha, out=out)
-        if out is None and not (input.shape and other.shape):
+        if out is None and not (input.shape and shape):
             dtype = _unwidened(input, other)
-        shape = common_shape(input.shape, other.shape)
+        shape = common_shape(input.shape, shape)
         input, other = expanded(input, shape, "input"), expanded(other, shape, "other")
     return elementwise(_add, input, out)(input, other, alpha=factor, out=out, out_dtype=dtype)
 

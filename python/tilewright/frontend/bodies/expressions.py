@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial, singledispatch
 from typing import Any
 
-from tilewright.builder import Value, View, is_runtime, truth
+from tilewright.builder import Value, View, is_runtime, is_tile, truth
 from tilewright.core.errors import Error
 from tilewright.core.symbols import Symbol
 from tilewright.frontend.bodies import flow, operators, spellings
@@ -305,7 +305,7 @@ def _short_circuit(
     frame: Frame, is_and: bool, first: Any, rest: Callable[[], Any], nodes: Sequence[ast.expr]
 ) -> Any:
     """`first and rest()`, or `first or rest()`. On tiles, element by element."""
-    if operators.is_tile(first) or (isinstance(first, Value) and all(map(_is_arithmetic, nodes))):
+    if is_tile(first) or (isinstance(first, Value) and all(map(_is_arithmetic, nodes))):
         return operators.eager(is_and, first, rest())
     sides = (rest, lambda: first) if is_and else (lambda: first, rest)
     return choose(frame, truth(first), *sides)

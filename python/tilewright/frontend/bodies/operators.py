@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
-from tilewright.builder import Value, View, as_value, is_runtime, truth, where
+from tilewright.builder import View, as_value, is_runtime, truth, where
 from tilewright.core import dtypes
 from tilewright.core.errors import Error
 from tilewright.frontend.bodies.frames import holds_runtime
@@ -39,10 +39,6 @@ def loaded(value: Any) -> Any:
         if not value.layout.history:  # It is a `.source`.
             return value
     return as_value(value) if is_runtime(value) else value
-
-
-def is_tile(value: object) -> bool:
-    return isinstance(value, Value) and value.ndim > 0
 
 
 def binary(op: ast.operator, lhs: Any, rhs: Any, *, in_place: bool = False) -> Any:

@@ -4,7 +4,7 @@ import ast
 from collections.abc import Sequence
 from functools import partial, singledispatch
 
-from tilewright.builder import require, truth
+from tilewright.builder import is_tile, require, truth
 from tilewright.core.errors import Error
 from tilewright.frontend.bodies import operators
 from tilewright.frontend.bodies.branches import fork, unless_jumped
@@ -138,7 +138,7 @@ def _return(statement: ast.Return, frame: Frame) -> None:
 def _assert(statement: ast.Assert, frame: Frame) -> None:
     frame.evaluation.prints_or_asserts = True
     condition = evaluate(statement.test, frame)
-    if not operators.is_tile(condition) and (condition := truth(condition)) is True:
+    if not is_tile(condition) and (condition := truth(condition)) is True:
         return
     detail = evaluate(statement.msg, frame) if statement.msg else ast.unparse(statement.test)
     require(condition, f"assertion failed: {detail}")

@@ -109,12 +109,12 @@ def extent_of(term: Term) -> Extent:
     return (term[0].extent[0], term[-1].extent[1]) if term else (0, 0)
 
 
-def spell(term: Term, name: Callable[[Axis], str] = lambda axis: axis.written) -> str:
+def spell(term: Term) -> str:
     """The text of a term, but for its brackets."""
 
     def of_node(node: Node) -> str:
         if isinstance(node, Axis):
-            return name(node)
+            return node.written
         text = (" + " if isinstance(node, Sum) else " ").join(map(of_node, node.items))
         return f"{text}..." if isinstance(node, Repeat) else f"({text})"
 
