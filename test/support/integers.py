@@ -83,6 +83,8 @@ def _other(op, operands, shape):
             return signed(a, bits)
         case "arith.extui", a:
             return a % 2**bits
+        case "tile.reduce", a:
+            return BINARY[f"arith.{get_attribute(op, 'combiner')}"].reduce(a, 1)
         case "tile.reshape", a:
             return a.reshape(-1, *shape)
         case "tile.transpose", a:
@@ -108,6 +110,7 @@ class Arithmetic:
                 v for v, (shape, bits) in self._types.items() if bits < 64 and {*shape} <= {2}
             ]
             choose.choice(steps)(choose.choice([*usable, "%a", "%b"]))
+        self._end_of_a_range()
 
     def __str__(self):
         types = ", ".join(map(self._type, self._types))
@@ -159,6 +162,15 @@ class Arithmetic:
         else:
             factors = choose.sample([self._emit(name, [a, b], *type), again], 2)
             self._emit("arith.subi", [a, self._emit("arith.muli", factors, *type)], *type)
+
+    def _end_of_a_range(self):
+        """The least or the greatest of `start + iota`, which at times wraps."""
+        terms = [self._emit("arith.extsi", ["%a"], (), 32), self._constant([0, 2**31 - 8], (), 32)]
+        start = self._emit("arith.addi", terms, (), 32)
+        spread = self._emit("tile.broadcast", [start], (4,), 32, "axes = []")
+        terms = self._choose.sample([spread, self._emit("tile.iota", [], (4,), 32)], 2)
+        attributes = f'axis = 0, combiner = "{self._choose.choice(["minsi", "maxsi"])}"'
+        self._emit("tile.reduce", [self._emit("arith.addi", terms, (4,), 32)], (), 32, attributes)
 
     def _comparison(self, a):
         predicate = f"predicate = {self._choose.randrange(len(PREDICATES))}"

@@ -123,6 +123,20 @@ def _decided_extreme(op: ir.OpView, ranges: Ranges) -> ir.Value | None:
     return None
 
 
+@_rule("tile.reduce")
+def _end_of_a_range(op: tile.ReduceOp, ranges: Ranges) -> ir.Value | None:
+    """The least of `start + iota` is `start`, and the greatest is a tile further on."""
+    terms = _operands(op.source, "arith.addi")
+    if op.combiner.value not in ("minsi", "maxsi") or not terms or _may_wrap(op.source, ranges):
+        return None
+    for iota, spread in (terms, terms[::-1]):
+        for start in _operands(spread, "tile.broadcast"):
+            if isinstance(iota.owner, tile.IotaOp) and not shape_of(start.type):
+                last = shape_of(iota.type)[0] - 1 if op.combiner.value == "maxsi" else 0
+                return emit("arith.addi", start.type, start, constant(start.type, last))
+    return None
+
+
 @_rule("arith.andi", "arith.ori")
 def _constant_mask(op: ir.OpView, ranges: Ranges) -> ir.Value | None:
     for mask, other in (op.operands, list(op.operands)[::-1]):
