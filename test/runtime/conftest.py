@@ -2,6 +2,7 @@ import pytest
 
 import tilewright as tw
 from support import mock_cuda
+from tilewright.backends.cuda.driver import Device
 from tilewright.compiler import variants
 from tilewright.runtime import protocols
 from tilewright.tuning import records
@@ -50,6 +51,13 @@ def device(request, torch):
     """PyTorch's name for a device on which kernels are launched, rather than interpreted."""
     request.getfixturevalue(request.param)
     return "cuda" if request.param == "gpu" else "cpu"
+
+
+@pytest.fixture
+def hopper(device):
+    """Skips a test of warp specialisation on other GPUs."""
+    if Device.get(0).target.name != "sm_90":
+        pytest.skip("needs an sm_90 GPU")
 
 
 @pytest.fixture

@@ -147,6 +147,18 @@ def test_scratch_arrays(torch, device, exported):
         assert torch.equal(out, x * x + 2 * x)
 
 
+def test_a_specialised_kernel(torch, device, hopper, exported, request):
+    a, b, out = (torch.randint(-3, 4, (n, 72), device=device).half() for n in (600, 72, 600))
+    matmul = exported(kernels.specialized_matmul(8), (a, b))
+    # TMA cannot read the last, which goes to the general variant.
+    for x, y in [(a, b), (a[:136], b), (a[:136, 1:], b[1:])]:
+        assert matmul(x, y, out.zero_()[: len(x)]) == (0, "success")
+        assert torch.equal(out[: len(x)], (x.float() @ y.float()).half())
+        assert not out[len(x) :].any()
+    if device == "cpu":
+        assert [n.function.warps for n in request.getfixturevalue("mock").launches] == [12, 12, 8]
+
+
 def test_a_failure_of_the_driver_is_returned(mock, torch, exported):
     increment = exported(kernels.increment(block=32), [tw.spec(64, "float32")])
     mock.failures["cuLibraryLoadData"] = 209

@@ -93,6 +93,32 @@ def test_descriptors_follow_their_arrays(torch, device):
         assert torch.equal(c, a.float() @ b.float())
 
 
+@pytest.mark.parametrize("warps", [4, 8], ids=["alternating", "two groups"])
+def test_a_specialised_kernel_stays_native(torch, device, hopper, misses, warps):
+    matmul = kernels.specialized_matmul(warps)
+    for _ in range(2):
+        a, b = (torch.randint(-3, 4, (n, 72), device=device).half() for n in (600, 72))
+        assert torch.equal(matmul(a, b), (a.float() @ b.float()).half())
+    assert len(misses) == 1
+
+
+def test_a_specialised_kernel_is_captured_and_replayed(torch, device, hopper, request):
+    matmul = kernels.specialized_matmul(8)
+    a, b = torch.zeros(2, 136, 136, dtype=torch.half, device=device)
+    if device == "cuda":
+        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+            product = matmul(a, b)
+        work = [graph.replay]
+    else:
+        request.getfixturevalue("mock").graph = work = []
+        product = matmul(a, b)
+    for value in (2, 3):
+        a.fill_(value), b.fill_(1)
+        (replay,) = work
+        replay()
+        assert (product == 136 * value).all()
+
+
 def test_descriptors_are_encoded_once_for_an_address(mock):
     matmul = kernels.matmul().configure(bulk_copies=True, persistent=True)
     arrays = [CudaArray(np.ones((96, 96), np.float16)) for _ in range(3)]

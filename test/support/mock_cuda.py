@@ -51,12 +51,14 @@ def compile_device(source, target):
     """Stands in for Triton."""
     boxes = [box for _, box, _, _ in _parameters(source.text) if box]
     shapes = [tuple(map(int, re.findall(r"(\d+)x", box))) for box in boxes]
+    # Each partition of a specialised kernel takes a group of four warps.
+    warps = 4 * source.text.count('"pipe.partition"') or source.warps
     return triton.Binary(
         name=source.name,
         stages={"ptx": source.text},
-        cubin=f"{source.warps} {source.stages}\n{source.text}\0".encode(),
+        cubin=f"{warps} {source.stages}\n{source.text}\0".encode(),
         shared=40_000 * source.stages,
-        threads=32 * source.warps,
+        threads=32 * warps,
         registers=32,
         spills=0,
         descriptors=tuple(triton.TensorMap(shape, 0) for shape in shapes),

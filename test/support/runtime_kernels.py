@@ -73,6 +73,17 @@ def matmul(block=32):
     return tw.make(arrangement, application, [tw.Tensor(2) for _ in range(3)])
 
 
+def specialized_matmul(warps):
+    """Two groups of consumers, which alternate with 4 warps, and share each tile with 8."""
+
+    @tw.kernel("m [k], [k] n -> m n")
+    def matmul(a, b):
+        return tl.dot(a, b)
+
+    options = {"warps": warps, "stages": 3, "persistent": True, "warp_specialize": True}
+    return matmul.configure(m=16 * warps, n=64, k=32, **options)
+
+
 _THROUGH_SCRATCH = """
 !array = !tile.view<f32, [["m", "n"]]>
 !tile_ = tensor<?x?xf32, ["m", "n"]>

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from tilewright.backends.cuda.driver import Device
@@ -90,7 +91,8 @@ def _general(kernel: Inlined, example: Variant, choices: Choices) -> Variant:
     target = as_target(example.specialization.target)
 
     def compiled(pinned: Config) -> Variant:
-        config = kernel.profile.complete(pinned, target)
+        # The producer warp needs TMA, which cannot take just any strides.
+        config = kernel.profile.complete(replace(pinned, warp_specialize=False), target)
         general = Specialization((), config, target.name, small_indices=False)
         (variant := Variant.get(example.compiler, kernel, general)).build()
         return variant
