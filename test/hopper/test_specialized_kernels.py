@@ -1,0 +1,164 @@
+"""Kernels with warp specialisation forced on, so that each is specialised or raises."""
+
+import math
+import runpy
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import tilewright as tw
+import tilewright.language as tl
+from support import attentions
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+ATTENTION = "b... m [d], b... [n d], b... [n e] -> b... m [e]"
+
+SCHEDULES = {
+    "one group": {"m": 64, "warps": 4, "persistent": False},
+    "alternating": {"m": 64, "warps": 4, "persistent": True},
+    "two groups": {"m": 128, "warps": 8, "persistent": True},
+}
+
+
+@pytest.fixture(params=SCHEDULES)
+def schedule(request):
+    return SCHEDULES[request.param]
+
+
+def specialized(kernel, **options):
+    return kernel.configure(warp_specialize=True, interpret="lowered", **{"stages": 2} | options)
+
+
+def normal(rng, *shapes):
+    return [rng.standard_normal(shape).astype(np.float16) for shape in shapes]
+
+
+def small(rng, *shapes, dtype=np.float16):
+    """Integers whose products every type sums exactly."""
+    return [rng.integers(-2, 3, shape).astype(dtype) for shape in shapes]
+
+
+def attend(q, k, v, scale, bias=0):
+    scores = q.astype(float) @ k.astype(float).swapaxes(-1, -2) * scale + bias
+    weights = np.exp(scores - scores.max(-1, keepdims=True))
+    return weights / weights.sum(-1, keepdims=True) @ v.astype(float)
+
+
+def future(queries, keys):
+    return np.where(np.tri(queries, keys), 0, -np.inf)
+
+
+def assert_close(found, expected):
+    np.testing.assert_allclose(found, expected, rtol=2e-3, atol=2e-3)
+
+
+@tw.kernel("m [k], [k] n -> m n")
+def matmul(a, b):
+    return tl.dot(a, b)
+
+
+attention = tw.kernel(ATTENTION)(attentions.readme)
+
+
+@pytest.mark.parametrize(("queries", "keys"), [(1, 1), (131, 63), (65, 257)])
+def test_attention_at_odd_lengths(backend, rng, schedule, queries, keys):
+    q, k, v = normal(rng, (2, queries, 32), (2, keys, 32), (2, keys, 32))
+    found = backend.run_once(specialized(attention, n=64, **schedule), q, k, v, scale=0.2)
+    assert_close(found, attend(q, k, v, 0.2))
+
+
+def test_causal_attention(backend, rng, schedule):
+    @tw.kernel(ATTENTION)
+    def causal(q, k, v):
+        is_seen = tl.index("m")[:, None] >= tl.index("n")[None, :]
+        scores = tl.where(is_seen, tl.dot(q, tl.trans(k)) * 0.2, -math.inf)
+        return tl.dot(tl.softmax(scores, axis=-1).to(v.dtype), v)
+
+    q, k, v = normal(rng, *[(2, 300, 32)] * 3)
+    found = backend.run_once(specialized(causal, n=64, **schedule), q, k, v)
+    assert_close(found, attend(q, k, v, 0.2, future(300, 300)))
+
+
+@pytest.mark.parametrize("keys", [200, 201], ids=["through TMA", "through pointers"])
+def test_attention_with_a_bias(backend, rng, keys):
+    @tw.kernel("m [d], [n d], [n e], m [n] -> m [e]")
+    def biased(q, k, v, bias):
+        weights = tl.softmax(tl.dot(q, tl.trans(k)) * 0.2 + bias, axis=-1)
+        return tl.dot(weights.to(v.dtype), v)
+
+    q, k, v, bias = normal(rng, (150, 32), (keys, 32), (keys, 32), (150, keys))
+    found = backend.run_once(specialized(biased, n=64, **SCHEDULES["two groups"]), q, k, v, bias)
+    assert_close(found, attend(q, k, v, 0.2, bias))
+
+
+@pytest.mark.parametrize(("d", "e"), [(128, 32), (24, 72)])
+def test_keys_and_values_of_different_widths(backend, rng, d, e):
+    q, k, v = normal(rng, (150, d), (200, d), (200, e))
+    kernel = specialized(attention, n=64, **SCHEDULES["two groups"])
+    assert_close(backend.run_once(kernel, q, k, v, scale=0.1), attend(q, k, v, 0.1))
+
+
+def test_grouped_queries(backend, rng):
+    """Three heads of queries share each head of keys and values."""
+    grouped = tw.kernel("b... h... m [d], b... [n d], b... [n e] -> b... h... m [e]")
+    kernel = specialized(grouped(attentions.readme), n=64, **SCHEDULES["alternating"])
+    q, k, v = normal(rng, (2, 3, 70, 32), (2, 130, 32), (2, 130, 32))
+    found = backend.run_once(kernel, q, k, v, scale=0.2)
+    assert_close(found, attend(q, k[:, None], v[:, None], 0.2))
+
+
+def test_two_dots_that_share_an_operand(backend, rng, schedule):
+    @tw.kernel("m [k], [k] n, [k] n -> m n")
+    def gated(x, gate, up):
+        return tl.maximum(tl.dot(x, gate), 0) * tl.dot(x, up)
+
+    x, gate, up = small(rng, (200, 104), (104, 72), (104, 72))
+    found = backend.run_once(specialized(gated, n=64, k=32, **schedule), x, gate, up)
+    np.testing.assert_array_equal(found, np.maximum(x @ gate, 0) * (x @ up))
+
+
+def test_a_reduction_in_the_epilogue(backend, rng, schedule):
+    @tw.kernel("m [k], [k n] -> m [n], m")
+    def centred(a, b):
+        product = tl.dot(a, b)
+        top = tl.max(product, 1)
+        return product - top[:, None], top
+
+    a, b = small(rng, (200, 104), (104, 56))
+    found, top = backend.run_once(specialized(centred, n=64, k=32, **schedule), a, b)
+    np.testing.assert_array_equal(top, (a @ b).max(1))
+    np.testing.assert_array_equal(found, a @ b - (a @ b).max(1, keepdims=True))
+
+
+@pytest.mark.parametrize("dtype", [ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2, np.int8])
+def test_factors_of_eight_bits(backend, rng, schedule, dtype):
+    a, b = small(rng, (130, 336), (72, 336), dtype=dtype)
+    out = np.zeros((130, 72), np.int32 if dtype is np.int8 else np.float32)
+    backend.run_once(specialized(matmul, n=64, k=128, **schedule), a, b.T, out=out)
+    np.testing.assert_array_equal(out, a.astype(float) @ b.astype(float).T)
+
+
+def test_an_arranged_matmul(backend, rng):
+    kernel = runpy.run_path(EXAMPLES / "matmul.py")["matmul"]
+    a, b, out = small(rng, (200, 104), (104, 72), (200, 72))
+    tiles = {"BLOCK_M": 64, "BLOCK_N": 64, "BLOCK_K": 32}
+    backend.run(specialized(kernel, **tiles, warps=4, persistent=True), a, b, out)
+    np.testing.assert_array_equal(out, a @ b)
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_arranged_attention(backend, rng, causal):
+    kernel = runpy.run_path(EXAMPLES / "attention.py")["attention"]
+    q, k, v, out = normal(rng, *[(1, 2, 200, 32)] * 4)
+    kernel = specialized(kernel, BLOCK_M=128, BLOCK_N=64, warps=8)
+    backend.run_once(kernel, q, k, v, 0.2, out, causal=causal)
+    assert_close(out, attend(q, k, v, 0.2, future(200, 200) if causal else 0))
+
+
+def test_a_built_matmul(backend, rng):
+    kernel = runpy.run_path(EXAMPLES / "builder_matmul.py")["matmul"]
+    a, b, out = small(rng, (200, 104), (104, 72), (200, 72))
+    backend.run(specialized(kernel, n=64, k=32, **SCHEDULES["two groups"]), a, b, out)
+    np.testing.assert_array_equal(out, a @ b)
