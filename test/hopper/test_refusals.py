@@ -131,6 +131,15 @@ def multiplies_in_a_while_loop(builder, a, b, out):
     out.store(builder.while_loop(lambda state: state[0] < 3, step, start)[1])
 
 
+def counts_in_a_while_loop(builder, a, b, out):
+    def step(count):
+        tl.atomic_add(out[0, 0], 1)
+        return count + 1
+
+    builder.while_loop(lambda count: count < 3, step, 0)
+    a.store(tl.dot(b.load(), b.load()))
+
+
 def carries_rows_and_columns(builder, a, b, out):
     steps = builder.loop(0, a[0, 0].load().to(tl.int32), lambda _, x: x * 2, tl.arange(0, 64))
     out.store(tl.dot(a.load(), b.load()) * steps[:, None] * steps[None, :])
@@ -158,6 +167,7 @@ def steers_by_a_tile(builder, a, b, out):
         (has_a_batch, "a tile of this dot has a batch axis"),
         (has_three_axes, "this broadcast has a tile of more than two axes"),
         (multiplies_in_a_while_loop, "a `while` loop carries, copies or multiplies tiles"),
+        (counts_in_a_while_loop, "every group of warps would repeat what this `while` loop writes"),
         (carries_rows_and_columns, "a tile serves both along the rows of a dot and across them"),
         (steers_by_a_tile, "what it loads depends on a tile, which the producer does not have"),
     ],

@@ -47,6 +47,8 @@ def check(grid: tile.GridOp, groups: int) -> None:
             has_tiles = any(shape_of(value.type) for value in (*op.operands, *op.results))
             if has_tiles or any(map(_is_tma, rewriting.walk(op))) or rewriting.walk(op, tile.DotOp):
                 raise refusal(op, "a `while` loop carries, copies or multiplies tiles")
+            if Effect.WRITE in effects(op):
+                raise refusal(op, "every group of warps would repeat what this `while` loop writes")
 
 
 def _is_tma(op: ir.OpView) -> bool:

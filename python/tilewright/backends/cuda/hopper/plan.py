@@ -111,7 +111,9 @@ class Plan:
         loops = [op for op in self.grid.program if rewriting.walk(op, tile.DotOp)]
         if len(loops) != 1 or not isinstance(loop := loops[0], scf.ForOp) or len(loop.results):
             return None
-        is_persistent = self.grid.program.arguments[0] in rewriting.sources_of([loop.lowerBound])
+        # Only the loop that scheduling makes of a grid is known to have independent iterations.
+        steps = rewriting.sources_of([loop.step])
+        is_persistent = any(isinstance(step.owner, tile.MultiprocessorsOp) for step in steps)
         has_all = len(self.channels.inside(loop)) == len(self.channels.all)
         inner = [op for op in loop.body if rewriting.walk(op, tile.DotOp)]
         is_simple = len(inner) == 1 and len(self.channels.inside(inner[0])) == len(
