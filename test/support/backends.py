@@ -21,13 +21,14 @@ class Backend:
 
 
 class Interpreter(Backend):
-    def __init__(self, *, compiles=False, reparses=True):
-        self._compiles, self._reparses = compiles, reparses
+    def __init__(self, *, compiles=False, reparses=True, compares_passes=True):
+        self._compiles, self._reparses, self._compares_passes = compiles, reparses, compares_passes
 
     def run(self, kernel, /, *args, **kwargs):
         spare_args, spare_kwargs = clone((args, kwargs))
         result = kernel(*args, **kwargs)
-        check_every_pass(*kernel._specialize(*spare_args, **spare_kwargs), self._reparses)
+        if self._compares_passes:
+            check_every_pass(*kernel._specialize(*spare_args, **spare_kwargs), self._reparses)
         if self._compiles:
             kernel.compile(*args, **kwargs)
         return result

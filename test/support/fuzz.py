@@ -89,7 +89,10 @@ def main():
     def backend(seed):
         if options.gpu:
             return Gpu(margins=not options.tight)
-        return Interpreter(compiles=options.compile, reparses=seed % 10 == 0)
+        # An online softmax rounds its weights differently, and a dot of them can cancel.
+        return Interpreter(
+            compiles=options.compile, reparses=seed % 10 == 0, compares_passes=not options.dots
+        )
 
     def check(seed):
         case = random_case(seed, options.dots)
