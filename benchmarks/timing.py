@@ -1,6 +1,7 @@
 """Device times of calls, and the GPU's measured limits."""
 
 import functools
+import random
 import statistics
 import time
 
@@ -61,12 +62,12 @@ def in_turns(calls):
     if not calls:
         return {}
     clocks = {name: _Clock(call) for name, call in calls.items()}
-    order = list(clocks.values())
+    order, shuffle = list(clocks.values()), random.Random(0).shuffle
     for clock in order:
         clock.sample()
     rounds = int(1e6 * _SECONDS / max(sum(clock.microseconds()[0] for clock in order), 1))
     for _ in range(min(max(rounds, _FEWEST_ROUNDS), _MOST_ROUNDS)):
-        order.append(order.pop(0))  # A call's speed depends on the heat that the last one left.
+        shuffle(order)  # A call's speed depends on the heat that the last one left.
         for clock in order:
             clock.sample()
     return {

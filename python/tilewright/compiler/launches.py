@@ -46,6 +46,8 @@ class Descriptor:
     strides: tuple[int, ...]
     """In elements."""
     box: tuple[int, ...]
+    start: int = 0
+    """The offset of its origin from the array's first element."""
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,12 @@ MAX_PROGRAMS = 2**31 - 1
 WARPS = (1, 2, 4, 8, 16, 32)
 """How many may run one program."""
 
+GROUP_WARPS, GROUP_ROWS = 4, 64
+"""The warps that issue one `wgmma`, and its rows."""
+
+CONSUMER_WARPS = (4, 8, 12, 16)
+"""How many may work beside a producer warp."""
+
 DEFAULT_WARPS, DEFAULT_STAGES = 4, 3
 
 VECTOR_BYTES = 16

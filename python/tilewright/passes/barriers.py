@@ -57,6 +57,8 @@ def _since_last_barrier(loop: ir.OpView) -> Pending:
 def _conflict(earlier: tile.AccessOp, later: tile.AccessOp, symbols: Symbols) -> bool:
     if not (is_write(earlier) or is_write(later)) or array_of(earlier) != array_of(later):
         return False
+    if "disjoint" in earlier.attributes or "disjoint" in later.attributes:
+        return False
     if earlier == later and isinstance(later, tile.StoreOp):
         return not keeps_positions(symbols, later)
     kinds = {get_attribute(op, "kind") for op in (earlier, later)}

@@ -105,9 +105,8 @@ class _Clearing:
             )
             zeros = building.filled(tile_type([TILE_SIZE], scalar_type(self.array.type.dtype)), 0)
             segments = ir.DenseI32ArrayAttr.get([1, 1, len(indices), 1])
-            create(
-                "tile.store", [], [self.array, zeros, *indices, mask], operandSegmentSizes=segments
-            )
+            operands = [self.array, zeros, *indices, mask]
+            create("tile.store", [], operands, operandSegmentSizes=segments, disjoint=None)
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from typing import Any, Self
 from tilewright.compiler.user_passes import UserPasses
 from tilewright.core.errors import Error
 from tilewright.core.limits import MAX_TILE_ELEMENTS
-from tilewright.core.targets import WARPS
+from tilewright.core.targets import CONSUMER_WARPS, WARPS
 from tilewright.ir.tile import Config
 
 LEVELS = ("off", "quick", "full")
@@ -23,9 +23,10 @@ def _count(most: int) -> tuple[Callable[[Any], bool], str]:
     return accepts, f"an integer from 1 to {most}"
 
 
+_WARP_COUNTS = "1, 2, 4, 8, 16 or 32, or with warp specialisation 12"
 _FLAG = (lambda value: isinstance(value, bool)), "True or False"
 _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
-    "warps": (lambda n: type(n) is int and n in WARPS, "1, 2, 4, 8, 16 or 32"),
+    "warps": (lambda n: type(n) is int and n in WARPS + CONSUMER_WARPS, _WARP_COUNTS),
     "stages": _count(32),
     "band": _count(2**16),
     "splits": _count(1024),
@@ -34,6 +35,7 @@ _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
     "persistent": _FLAG,
     "bulk_copies": _FLAG,
     "warp_specialize": _FLAG,
+    "stream_k": _FLAG,
     "tuning": (lambda level: isinstance(level, str) and level in LEVELS, "off, quick or full"),
 }
 _TILE_RULE = _count(MAX_TILE_ELEMENTS)

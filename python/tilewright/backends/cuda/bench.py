@@ -1,5 +1,6 @@
 """Running candidates on scratch copies, to compare their results and to time them."""
 
+import random
 import statistics
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -66,7 +67,7 @@ class Bench:
         return [self._read(self._scratch.moved(array)) for array in self._outputs]
 
     def time(self, runs: Sequence[Run]) -> list[float]:
-        """The seconds that each takes. They run in turns, so that drift treats them alike."""
+        """The seconds that each takes. They take turns, so that drift treats them alike."""
         seconds = [min(taken) for taken in self._runs(runs, _FIRST_RUNS)]
         close = [i for i, taken in enumerate(seconds) if taken <= _CONTENDER * min(seconds)]
         count = min(int(_SECONDS_EACH / max(min(seconds), 1e-6)), _MOST_RUNS)
@@ -78,19 +79,22 @@ class Bench:
         return seconds
 
     def _runs(self, runs: Sequence[Run], count: int) -> list[list[float]]:
+        # A run's speed depends on the heat that the last one left, so each round has its own order.
+        sample, every = random.Random(0).sample, range(len(runs))
+        order = [index for _ in range(count) for index in sample(every, len(runs))]
         with driver.events(2 * len(runs) * count) as events:
             pairs = list(zip(events[::2], events[1::2], strict=True))
             self._stream.clear(self._flush)
-            for run, (start, end) in zip(list(runs) * count, pairs, strict=True):
+            for index, (start, end) in zip(order, pairs, strict=True):
                 for array in self._updated:
                     self._scratch.restore(array)
                 self._stream.clear(self._flush)
                 self._stream.record(start)
-                run(*self._arguments)
+                runs[index](*self._arguments)
                 self._stream.record(end)
             self._stream.synchronize()
             seconds = [driver.seconds_between(*pair) for pair in pairs]
-        return [seconds[index :: len(runs)] for index in range(len(runs))]
+        return [[s for s, own in zip(seconds, order, strict=True) if own == i] for i in every]
 
     def _read(self, array: Array) -> np.ndarray[Any, Any]:
         span, itemsize = array.span, array.dtype.itemsize

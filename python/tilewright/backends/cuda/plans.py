@@ -99,9 +99,11 @@ def _pack_parameter(
     argument: Pointer | Descriptor | Scalar, places: Mapping[int, tuple[int, int]]
 ) -> bytes:
     """`places` gives the slot of each argument that is read from one, and an offset in bytes."""
-    if not isinstance(argument, Scalar):
-        kind = _Parameter.POINTER if isinstance(argument, Pointer) else _Parameter.DESCRIPTOR
-        return struct.pack("qqq", kind, *places[argument.argument])
+    if isinstance(argument, Pointer):
+        return struct.pack("qqq", _Parameter.POINTER, *places[argument.argument])
+    if isinstance(argument, Descriptor):
+        (slot, offset), start = places[argument.argument], argument.start * argument.dtype.itemsize
+        return struct.pack("qqq", _Parameter.DESCRIPTOR, slot, offset + start)
     if argument.argument is not None and argument.argument in places:
         return struct.pack("qqq", scalar_kind(argument.dtype), *places[argument.argument])
     if argument.dtype.is_float:
@@ -118,6 +120,7 @@ def _pack_descriptor(descriptor: Descriptor, layout: TensorMap) -> bytes:
     dtype = descriptor.dtype
     strides = [stride * dtype.itemsize for stride in descriptor.strides]
     extent = sum((n - 1) * stride for n, stride in zip(descriptor.sizes, strides, strict=True))
+    extent += descriptor.start * dtype.itemsize
     # Drivers up to 13.1 set a bit in the map that is wrong for arrays under 128 KiB.
     has_wrong_bit = driver.version() <= 13010 and extent + 1 < 128 * 1024
     return struct.pack(

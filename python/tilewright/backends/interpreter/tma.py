@@ -1,7 +1,7 @@
 """TMA loads and stores, under the hardware's rules."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -44,7 +44,7 @@ class Described:
         sizes, strides = self.descriptor.sizes, self.descriptor.strides
         outside = union((at < 0) | (at >= size) for at, size in zip(places, sizes, strict=True))
         offsets = sum(at * stride for at, stride in zip(places, strides, strict=True))
-        return Access.of(frame, kind, self.array, offsets, ~outside, box)
+        return Access.of(frame, kind, self.array, self.descriptor.start + offsets, ~outside, box)
 
 
 def _broken_rules(array: Array, descriptor: Descriptor) -> Iterator[str]:
@@ -70,7 +70,7 @@ def _broken_rules(array: Array, descriptor: Descriptor) -> Iterator[str]:
 @rule("tile.describe")
 def _describe(op: ir.OpView, decoder: Decoder) -> Evaluate:
     order, box = get_attribute(op, "order"), shape_of(op.result.type.tile_type)
-    is_scratch = not isinstance(op.array, ir.BlockArgument)
+    cut, is_scratch = get_attribute(op, "cut"), not isinstance(op.array, ir.BlockArgument)
 
     def evaluate(frame: Frame, view: View) -> Described:
         array = view.array
@@ -78,11 +78,21 @@ def _describe(op: ir.OpView, decoder: Decoder) -> Evaluate:
         if is_scratch:  # It has memory even if it is empty.
             sizes = tuple(max(size, 1) for size in sizes)
         descriptor = Descriptor(array.index, order, array.dtype, sizes, strides, box)
+        if cut is not None:
+            descriptor = _with_end(descriptor, order.index(cut))
         if reason := next(_broken_rules(array, descriptor), None):
             raise Error(f"{array.name} is unfit for TMA: {reason}")
         return Described(array, descriptor)
 
     return evaluate
+
+
+def _with_end(whole: Descriptor, axis: int) -> Descriptor:
+    """A step along the new axis moves the whole array, and so its end, by one along `axis`."""
+    size, stride = whole.sizes[axis], whole.strides[axis]
+    order, sizes = (whole.order[axis], *whole.order), (size + 1, *whole.sizes)
+    strides = stride, *whole.strides
+    return replace(whole, order=order, sizes=sizes, strides=strides, start=-size * stride)
 
 
 @rule("tile.bulk_load")

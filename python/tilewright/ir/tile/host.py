@@ -215,6 +215,10 @@ class DescribeOp(ArrayOp, name="describe"):
 
     The last of them has unit stride, and the address and the other strides are multiples of
     16 bytes.
+
+    With the optional `cut`, an outer axis of the array, each copy says where that axis ends. The
+    box then has one more axis at the front, whose coordinate is that end, and the coordinate
+    along `cut` counts as if the array had been moved so that its own end lay there.
     """
 
     descriptor: Result
@@ -225,10 +229,11 @@ class DescribeOp(ArrayOp, name="describe"):
         rank = self.check_array()
         expect_order(self.order, rank)
         expect(isinstance(self.descriptor.type, DescriptorType), "gives a descriptor")
-        box = self.descriptor.type.tile_type
+        box, cut = self.descriptor.type.tile_type, get_attribute(self, "cut")
+        expect(cut in (None, *get_attribute(self, "order")[:-1]), "can only cut an outer axis")
         expect(
             is_tile(box)
-            and len(shape_of(box)) == rank
+            and len(shape_of(box)) == rank + (cut is not None)
             and element_of(box) == scalar_type(self.array.type.dtype),
             "needs a box of the array's rank and element type",
         )

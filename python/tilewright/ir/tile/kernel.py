@@ -24,7 +24,7 @@ from typing import Any, Self
 
 from tilewright.core.errors import Error
 from tilewright.core.mlir import func, ir
-from tilewright.core.targets import DEFAULT_TARGET, WARPS, Target, as_target
+from tilewright.core.targets import CONSUMER_WARPS, DEFAULT_TARGET, WARPS, Target, as_target
 from tilewright.ir.attributes import from_attribute, get_attribute, to_attribute
 from tilewright.ir.locations import error_at
 from tilewright.ir.tile.dialect import ViewType
@@ -170,6 +170,8 @@ class Config(_Record):
     """Whether to copy the operands of dots to scratch arrays, where TMA could not read them."""
     warp_specialize: bool | None = None
     """Whether one warp makes the TMA loads for the others. Then `warps` counts only those."""
+    stream_k: bool | None = None
+    """Whether specialised, persistent programs share the loops of the last wave's tiles."""
     experiment: int | None = None
     realign: tuple[int, ...] = ()
     """The arguments that are copied although it could, because their rows straddle sectors."""
@@ -187,13 +189,13 @@ class Config(_Record):
 
     def is_valid(self) -> bool:
         counts = [count for count in (self.stages, self.band, self.splits) if count is not None]
-        flags = self.persistent, self.bulk_copies, self.repack, self.warp_specialize
+        flags = self.persistent, self.bulk_copies, self.repack, self.warp_specialize, self.stream_k
         return (
             all(map(_is_positive, (*self.tiles.values(), *counts)))
             and all(name in self.tiles for name in self.resident + self.even)
             and all(isinstance(flag, bool | None) for flag in flags)
             and all(isinstance(argument, int) for argument in self.realign)
-            and self.warps in (None, *WARPS)
+            and self.warps in (None, *WARPS, *CONSUMER_WARPS * bool(self.warp_specialize))
         )
 
 

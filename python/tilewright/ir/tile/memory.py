@@ -123,7 +123,8 @@ class LoadOp(AccessOp, name="load", traits=[Reads]):
 class StoreOp(AccessOp, name="store", traits=[Writes]):
     """Write a tile to exactly the view's data elements. A scatter also skips those out of bounds.
 
-    Optional attributes: `cache_modifier` and `eviction_policy`.
+    Optional attributes: `cache_modifier`, `eviction_policy`, and `disjoint`, which promises that no
+    other access touches its elements.
     """
 
     array: Operand

@@ -10,7 +10,7 @@ from tilewright.core.symbolic import Size
 from tilewright.ir import rewriting, tile
 from tilewright.ir.declare import create
 from tilewright.ir.types import shape_of, with_shape
-from tilewright.passes.masking.state import Masks, padded
+from tilewright.passes.masking.state import Masks
 
 
 def regroup(
@@ -22,7 +22,7 @@ def regroup(
     new: Sequence[int],
 ) -> ir.Value:
     """Turn the axes of `value` from `first` on, declared with sizes `old`, into axes of `new`."""
-    shape = shape_of(value.type)
+    shape, padded = shape_of(value.type), masks.padded
 
     def type_with(*middle: int) -> ir.Type:
         return with_shape(value.type, (*shape[:first], *middle, *shape[first + len(old) :]))

@@ -11,6 +11,7 @@ from typing import TypeAlias
 from tilewright.analysis.symbols import Symbols, Varying
 from tilewright.core.geometry import Bound
 from tilewright.core.mlir import arith, func, ir
+from tilewright.core.targets import GROUP_ROWS, GROUP_WARPS
 from tilewright.ir import rewriting, tile
 from tilewright.ir.constants import constant, constant_value
 from tilewright.ir.locations import error_at
@@ -18,10 +19,6 @@ from tilewright.ir.types import element_of, integer, shape_of, tile_type, with_s
 from tilewright.passes.emitter import Emitter, Memo
 
 Conditions: TypeAlias = tuple[Varying, ...]
-
-
-def padded(shape: Sequence[int]) -> tuple[int, ...]:
-    return tuple(1 << (size - 1).bit_length() for size in shape)
 
 
 def distinct(conditions: Iterable[Varying]) -> Conditions:
@@ -59,6 +56,9 @@ class Masks:
         self._declared: dict[ir.Value, tuple[int, ...]] = {}
         self._memo: Memo = {}
         self._bypassed: list[ir.OpView] = []
+        config = tile.Config.of(kernel)
+        groups = (config.warps or 0) // GROUP_WARPS if config.warp_specialize else 0
+        self._shared_rows = groups * GROUP_ROWS
         for value in list(rewriting.values_in(kernel)):
             self._pad(value)
         self.symbols = Symbols(kernel)
@@ -70,6 +70,10 @@ class Masks:
         kept = distinct(c for c in conditions if constant_value(c.value) in (None, 0))
         if kept:
             self._conditions[value] = kept
+
+    def padded(self, shape: Sequence[int]) -> tuple[int, ...]:
+        """192 rows stay as they are if three groups of warps will each take 64 of them."""
+        return tuple(n if n == self._shared_rows else 1 << (n - 1).bit_length() for n in shape)
 
     def shape(self, value: ir.Value) -> tuple[int, ...]:
         """The shape that `value` had before it was padded."""
@@ -122,9 +126,9 @@ class Masks:
         op = owner.owner if isinstance(owner, ir.Block) else owner
         if any(isinstance(extent, str) for extent in shape):
             raise error_at(op, "tile-mask-padding needs static tiles", "run tile-tiling first")
-        if padded(shape) == shape:
+        if self.padded(shape) == shape:
             return
-        type = with_shape(value.type, padded(shape))
+        type = with_shape(value.type, self.padded(shape))
         if isinstance(op, arith.ConstantOp):
             if (number := constant_value(value)) is None:
                 raise error_at(op, "a constant tile must have the same value in every element")

@@ -1,6 +1,7 @@
 """Accesses that TMA can make.
 
-It copies a box whose edges follow the array's axes, and knows only the array's own bounds.
+It copies a box whose edges follow the array's axes, and knows only the array's own bounds. A view
+may still end early along one outer axis, as a jagged row does: see `tile.describe`.
 """
 
 from collections import Counter
@@ -40,15 +41,17 @@ def obstacles(
     for grid in rewriting.walk(kernel, tile.GridOp):
         ops = rewriting.walk(grid, tile.AccessOp)
         ops = [op for op in ops if isinstance(op.array.type, tile.ViewType)]
-        uses = Counter(map(accesses.array_of, ops))
+        uses = Counter(accesses.array_of(op) for op in ops if "disjoint" not in op.attributes)
         written = {accesses.array_of(op) for op in ops if accesses.is_write(op)}
+        ops = [op for op in ops if "disjoint" not in op.attributes]
         has_dot = bool(rewriting.walk(grid, tile.DotOp))
         for op in ops:
             if isinstance(op, tile.LoadOp):
                 is_safe, pays = accesses.array_of(op) not in written, accesses.feeds_dot(op.tile)
             else:
                 is_alone = isinstance(op, tile.StoreOp) and uses[accesses.array_of(op)] == 1
-                is_safe = is_alone and accesses.keeps_positions(symbols, op)
+                loops = (isinstance(a, scf.ForOp | scf.WhileOp) for a in rewriting.ancestors(op))
+                is_safe = is_alone and (not any(loops) or accesses.keeps_positions(symbols, op))
                 # Triton would stage a bare accumulator before it frees the buffers of its loop.
                 pays = has_dot and not isinstance(op.tile.owner, scf.ForOp)
             if wanted or pays:
@@ -72,16 +75,20 @@ def lower(op: tile.AccessOp, access: Access, emit: Emitter) -> None:
     walked = _walked_axes(access, emit)
     order = _box_order(access, walked, emit.shape)
     corner = [emit.symbols.split(at)[0] for at in access.coordinates]
-    checks = _checks_left(access, emit)
+    checks, ends = _checks_left(access, order, emit)
     is_aligned = _is_aligned(op, access, corner, order[-1], emit)
     _require((is_aligned, f"the tile's rows may not start and end at {VECTOR_BYTES} bytes"))
     if op.mask is not None:
         checks.append(emit.compact(op.mask))
     box = [emit.shape[walked[axis]] if axis in walked else 1 for axis in order]
-    box_type = tile_type(box, element_of(op.tile.type))
-    descriptor_type = tile.DescriptorType.get(box_type)
-    descriptor = emit.op(tile.DescribeOp, descriptor_type, access.array, order=order)
-    coordinates = _coordinates([corner[axis] for axis in order], checks, emit)
+    box_type = tile_type([1] * len(ends) + box, element_of(op.tile.type))
+    descriptor_type, cut = tile.DescriptorType.get(box_type), next(iter(ends), None)
+    attributes = {"order": order} | ({} if cut is None else {"cut": cut})
+    descriptor = emit.op(tile.DescribeOp, descriptor_type, access.array, **attributes)
+    if cut is not None:
+        corner[cut] += access.layout.source_shape[cut] - ends[cut]
+    coordinates = _coordinates(list(ends.values()), [], emit)
+    coordinates += _coordinates([corner[axis] for axis in order], checks, emit)
     elements = [walked[axis] for axis in order if axis in walked]
     with rewriting.before(op):
         if isinstance(op, tile.LoadOp):
@@ -146,9 +153,11 @@ def _box_order(access: Access, walked: dict[int, int], shape: tuple[int, ...]) -
     return order
 
 
-def _checks_left(access: Access, emit: Emitter) -> list[Varying]:
-    """The scalar checks that remain. The array's own bounds must cover all the others."""
-    symbols, checks = emit.symbols, []
+def _checks_left(
+    access: Access, order: tuple[int, ...], emit: Emitter
+) -> tuple[list[Varying], dict[int, Size]]:
+    """The scalar checks that remain, and where the view ends along an axis that it cuts short."""
+    symbols, checks, ends = emit.symbols, [], dict[int, Size]()
     edges = list(zip(access.coordinates, access.layout.source_shape, strict=True))
 
     def is_covered(bound: Bound) -> bool:
@@ -158,12 +167,22 @@ def _checks_left(access: Access, emit: Emitter) -> list[Varying]:
             symbols.proves(bound.index + 1, bound.size) or 0 in ends
         )
 
-    for bound in access.bounds:
-        if is_covered(bound):
+    def is_along(bound: Bound, axis: int) -> bool:
+        at = access.coordinates[axis]
+        is_in_step = not symbols.axes(at - bound.index + bound.size)
+        return is_in_step and symbols.proves(0, bound.index) and symbols.proves(0, at)
+
+    for bound in (bound for bound in access.bounds if not is_covered(bound)):
+        if not symbols.axes(bound.index):
+            checks += emit.inside(bound)
             continue
-        _require((not symbols.axes(bound.index), "its view ends before the array does"))
-        checks += emit.inside(bound)
-    return checks
+        outer = [*ends] or (order[:-1] if len(order) < MAX_TMA_RANK else ())
+        if (axis := next((axis for axis in outer if is_along(bound, axis)), None)) is None:
+            raise Unfit("its view ends before the array does")
+        at, size = edges[axis]
+        end = symbolic.maximum(at - bound.index + bound.size, 0)
+        ends[axis] = symbolic.minimum(end, ends.get(axis, size))
+    return checks, ends
 
 
 def _is_aligned(

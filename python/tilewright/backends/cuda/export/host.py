@@ -186,8 +186,11 @@ class HostProgram:
 
     def _describe(self, op: ir.OpView, name: str, layout: TensorMap) -> list[str]:
         array = op.operands[0]
-        order, box = (syntax.braces(reversed(n)) for n in (get_attribute(op, "order"), layout.box))
-        fields = syntax.braces([order, box, tensor_map_type(array.type.dtype), layout.swizzle])
+        axes, cut = get_attribute(op, "order"), get_attribute(op, "cut")
+        axes = axes if cut is None else (cut, *axes)
+        order, box = (syntax.braces(reversed(n)) for n in (axes, layout.box))
+        element = tensor_map_type(array.type.dtype)
+        fields = syntax.braces([order, box, len(axes), element, layout.swizzle])
         encode = f"TRY(describe(&{name}, &{self._names[array]}, (tma_box){fields}));"
         return [f"tensor_map {name};", encode]
 

@@ -236,19 +236,22 @@ HELPER int open_arena(arena *scratch, void *stream) {
 
 /* Launches. These give the driver's status. */
 
-typedef struct { int order[5]; uint32_t box[5]; int dtype, swizzle; } tma_box; /* Inner first. */
+/* Inner axes first. One more than the array has is the end of an axis, which each copy gives. */
+typedef struct { int order[5]; uint32_t box[5]; int rank, dtype, swizzle; } tma_box;
 
 HELPER int describe(tensor_map *map, const view *a, tma_box copy) {
   static const uint32_t every_element[5] = {1, 1, 1, 1, 1};
   uint64_t shape[5] = {0}, strides[6] = {0};
-  for (int axis = 0; axis < a->rank; ++axis) {
+  for (int axis = 0; axis < copy.rank; ++axis) {
     shape[axis] = round_up(a->shape[copy.order[axis]], 1); /* Scratch arrays may be empty. */
     strides[axis] = a->strides[copy.order[axis]] * a->itemsize;
   }
+  uintptr_t origin = (uintptr_t)a->data;
+  if (copy.rank > a->rank) origin -= shape[a->rank]++ * strides[a->rank];
   int version = 0, code = cuDriverGetVersion(&version);
   if (code) return code;
-  code = cuTensorMapEncodeTiled(map, copy.dtype, a->rank, a->data, shape, strides + 1, copy.box,
-                                every_element, 0, copy.swizzle, PROMOTE_128_BYTES, 0);
+  code = cuTensorMapEncodeTiled(map, copy.dtype, copy.rank, (void *)origin, shape, strides + 1,
+                                copy.box, every_element, 0, copy.swizzle, PROMOTE_128_BYTES, 0);
   /* Drivers up to 13.1 set a bit in the map that is wrong for arrays under 128 KiB. */
   if (!code && version <= 13010 && a->high * a->itemsize + 1 < 128 * 1024)
     map->words[1] &= ~(UINT64_C(1) << 21);

@@ -5,16 +5,14 @@ from tilewright.backends.cuda.hopper.loops import PipelinedConsumer
 from tilewright.backends.cuda.hopper.plan import Plan
 from tilewright.backends.cuda.hopper.producer import Producer
 from tilewright.core.mlir import func, ir
-from tilewright.core.targets import Target
+from tilewright.core.targets import GROUP_WARPS, Target
 from tilewright.ir import pipe, rewriting, tile
 from tilewright.ir.attributes import get_attribute, to_attribute
 from tilewright.ir.declare import create
 from tilewright.passes.base import Pass
 from tilewright.passes.remarks import remark
 
-GROUP_WARPS = 4
-
-REGISTERS = {1: (256, 40), 2: (240, 24), 4: (112, 32)}
+REGISTERS = {1: (256, 40), 2: (240, 24), 3: (160, 32), 4: (112, 32)}
 """Of a consumer's thread and of the producer's, by the number of consumers."""
 
 
@@ -38,19 +36,19 @@ class SpecializeWarps(Pass, name="tile-specialize-warps"):
             raise legality.refusal(kernel, "the kernel has no dot")
         for grid in grids:
             with grid.location:
-                _specialize(grid, target)
+                _specialize(grid, tile.Config.of(kernel), target)
         rewriting.remove_dead_code(kernel)
 
 
-def _specialize(grid: tile.GridOp, target: Target) -> None:
+def _specialize(grid: tile.GridOp, config: tile.Config, target: Target) -> None:
     groups = get_attribute(grid, "warps") // GROUP_WARPS
     if groups not in REGISTERS:
-        raise legality.refusal(grid, "it needs 4, 8 or 16 warps")
+        raise legality.refusal(grid, "it needs 4, 8, 12 or 16 warps")
     legality.check(grid, groups)
     legality.place_accumulators(grid)
     for op in rewriting.walk(grid, tile.DescribeOp):
         op.move_before(grid)
-    plan = Plan(grid, groups, target)
+    plan = Plan(grid, groups, config, target)
     with rewriting.before(grid):
         new = tile.GridOp.over(grid.operands)
     with ir.InsertionPoint(new.program):
@@ -61,7 +59,7 @@ def _specialize(grid: tile.GridOp, target: Target) -> None:
         with _partition(body, GROUP_WARPS, consumer):
             PipelinedConsumer(plan, number).program()
     with _partition(body, 1, producer):
-        Producer(plan).block(grid.program)
+        Producer(plan).program()
     how = "which take the tiles in turn" if plan.tiles else "which share the rows of each tile"
     roles = f"{plan.consumers} groups of consumers, {how}" if plan.consumers > 1 else "a consumer"
     remark(rewriting.walk(grid, tile.DotOp)[0], f"warp specialisation: a producer warp and {roles}")

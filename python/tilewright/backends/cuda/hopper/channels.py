@@ -6,7 +6,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from tilewright.backends.cuda.hopper.legality import refusal
+from tilewright.backends.cuda.hopper.legality import check_share, refusal
 from tilewright.backends.cuda.hopper.rows import Rows, Use, uses_of
 from tilewright.core.mlir import ir, scf
 from tilewright.ir import pipe, rewriting, tile
@@ -92,6 +92,7 @@ def new_barriers(slots: int, count: int) -> ir.Value:
 
 def check_box(op: ir.OpView, box: Box, groups: int) -> None:
     type = without_leading_ones(box.type(groups))
+    check_share(op, type)
     if len(shape_of(type)) != 2 or shape_of(type)[1] * dtype_of(type).itemsize < MIN_ROW_BYTES:
         raise refusal(op, f"this tile is no matrix with rows of {MIN_ROW_BYTES} bytes or more")
 

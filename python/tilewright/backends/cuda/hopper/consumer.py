@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from tilewright.backends.cuda.hopper.channels import Batch, View, shared
-from tilewright.backends.cuda.hopper.legality import refusal
+from tilewright.backends.cuda.hopper.legality import check_share, refusal
 from tilewright.backends.cuda.hopper.plan import Plan
 from tilewright.backends.cuda.hopper.roles import Role, Values, arrive, buffer, index, plus, wait
 from tilewright.backends.cuda.hopper.rows import Use, uses_of
@@ -50,10 +50,8 @@ class Consumer(Role):
         self.flights: list[Flight] = []
 
     def program(self) -> None:
-        grid = self.plan.grid
-        host = list(grid.operation.block.operations)
-        self.run(op for op in host[: host.index(grid)] if op in self.plan.rows.loops)
-        self.block(grid.program)
+        self.run(op for op in self.host_ops() if op in self.plan.rows.loops)
+        self.block(self.plan.grid.program)
         if self.plan.stores:
             create(pipe.DrainOp)
 
@@ -217,6 +215,8 @@ def _check_layout(op: ir.OpView, types: list[ir.Type], *, is_read: bool = False)
     """A consumer holds every tile as the tensor cores hold a matrix, or a row or column of one."""
     if any(len(shape_of(type)) > 2 for type in types):
         raise refusal(op, f"this {name_of(op)} has a tile of more than two axes")
+    for type in types:
+        check_share(op, type)
     drops_axes = isinstance(op, tile.ReshapeOp) and len(shape_of(op.source.type)) > 1
     if not is_read and (drops_axes or isinstance(op, tile.TransposeOp)):
         raise refusal(op, f"this {name_of(op)} moves elements between threads")

@@ -11,6 +11,9 @@ from tilewright.ir.attributes import get_attribute
 
 _NARROWEST, _WIDEST = 8, 256
 _SWIZZLE_BYTES = 128
+_ONE_WARP = (
+    "#ttg.blocked<{sizePerThread = [1], threadsPerWarp = [32], warpsPerCTA = [1], order = [0]}>"
+)
 _BARRIER = "#ttg.swizzled_shared<{vec = 1, perPhase = 1, maxPhase = 1, order = [0]}>"
 
 
@@ -23,9 +26,13 @@ class Layouts:
         dot, *_ = rewriting.walk(function, pipe.DotOp)
         self._bits = dot.rhs.type.tile_type.element_type.width
         self._dropped = _dropped_axes(function)
+        alone = (op for op in rewriting.walk(function, pipe.PartitionOp) if op.warps.value == 1)
+        self._in_one_warp = {value for op in alone for value in rewriting.values_in(op)}
 
     def type_of(self, value: ir.Value) -> ir.Type:
         match type := value.type:
+            case ir.RankedTensorType() if value in self._in_one_warp:
+                return self.laid_out(type, _ONE_WARP)
             case ir.RankedTensorType() if type.rank == 2:
                 return self.laid_out(type, self.matrix(type.shape[1]))
             case ir.RankedTensorType():

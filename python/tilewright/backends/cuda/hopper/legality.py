@@ -3,15 +3,13 @@
 from tilewright.compiler.backend import NotApplicable
 from tilewright.core import dtypes
 from tilewright.core.mlir import arith, ir, scf
+from tilewright.core.targets import GROUP_ROWS
 from tilewright.ir import building, rewriting, tile
 from tilewright.ir.constants import constant_value
 from tilewright.ir.interface import Effect, Kind, effects, extents
 from tilewright.ir.locations import to_spans
 from tilewright.ir.types import dtype_of, shape_of
 from tilewright.passes.remarks import name_of
-
-GROUP_ROWS = 64
-"""Of one `wgmma`."""
 
 _FP8_PARTIAL_SUM = 128
 _FACTORS = dtypes.float16, dtypes.bfloat16, dtypes.float8_e4m3fn, dtypes.float8_e5m2, dtypes.int8
@@ -49,6 +47,17 @@ def check(grid: tile.GridOp, groups: int) -> None:
                 raise refusal(op, "a `while` loop carries, copies or multiplies tiles")
             if Effect.WRITE in effects(op):
                 raise refusal(op, "every group of warps would repeat what this `while` loop writes")
+
+
+def is_persistent(loop: scf.ForOp) -> bool:
+    """Only the loop that scheduling makes of a grid is known to have independent iterations."""
+    steps = rewriting.sources_of([loop.step])
+    return any(isinstance(step.owner, tile.MultiprocessorsOp) for step in steps)
+
+
+def check_share(op: ir.OpView, type: ir.Type) -> None:
+    if odd := next((size for size in shape_of(type) if size.bit_count() != 1), None):
+        raise refusal(op, f"only the rows of its dots can have a tile of {odd}")
 
 
 def _is_tma(op: ir.OpView) -> bool:

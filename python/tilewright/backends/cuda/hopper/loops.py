@@ -25,14 +25,17 @@ class PipelinedConsumer(Consumer):
         if op in tiles:
             self._alternate(op)
         elif isinstance(op, scf.ForOp) and is_chain(op, views.__contains__):
-            return self._chain(op, passes_turn=has_turn)
+            self._chain(op, passes_turn=has_turn)
+            has_turn = False
         elif isinstance(op, scf.ForOp) and (rotation := _rotation(op)):
             self._rotate(op, rotation)
         else:
             self.copy_control(op)
         if has_turn:
             self._pass_turn()
-        return None
+        if (stream_k := self.plan.stream_k) and op == stream_k.loop:
+            sums = self.gather(op.results, op, range(len(op.results)))
+            self.bind(op.results, stream_k.exchange(sums, self.get, self.group))
 
     def _await_turn(self) -> None:
         """The consumers' barriers are a ring, and the first starts as if it had been passed to."""

@@ -3,9 +3,11 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from tilewright.core.mlir import ir, scf
+from tilewright.core.mlir import arith, ir, scf
 from tilewright.ir import rewriting, tile
-from tilewright.ir.interface import rules
+from tilewright.ir.interface import Effect, effects, rules
+
+_ADDITIONS = arith.AddFOp, arith.AddIOp
 
 
 def is_chain(loop: scf.ForOp, is_in_shared_memory: Callable[[ir.Value], bool]) -> bool:
@@ -26,6 +28,19 @@ def _chain(loop: scf.ForOp, position: int) -> list[tile.DotOp]:
             break
         value, dots = user.tile, [*dots, user]
     return []
+
+
+def only_adds(loop: scf.ForOp, position: int) -> bool:
+    """Whether a variable is a plain sum, which nothing else in the loop reads."""
+    value = loop.inner_iter_args[position]
+    while len(uses := list(value.uses)) == 1:
+        user, at = uses[0].owner, uses[0].operand_number
+        if user == rewriting.terminator(loop.body):
+            return bool(at == position)
+        if not (at == 2 if isinstance(user, tile.DotOp) else isinstance(user, _ADDITIONS)):
+            break
+        value = user.results[0]
+    return False
 
 
 @dataclass(frozen=True)
@@ -65,10 +80,15 @@ class Rotation:
         return Rotation(head, deferred, [op for op in ops if op not in (*head, *tail)], tail)
 
 
+def writes_nothing(op: ir.OpView) -> bool:
+    inner = [part for part in (op, *rewriting.walk(op)) if not len(part.regions)]
+    return all(isinstance(part, tile.AssumeOp) or Effect.WRITE not in effects(part) for part in inner)
+
+
 def _dots(loop: scf.ForOp) -> list[tile.DotOp]:
     """Those of a loop whose ops may be reordered."""
     *ops, _ = loop.body.operations
-    is_plain = all(map(rewriting.is_removable, ops))
+    is_plain = all(writes_nothing(op) and not rules(op).is_control_flow for op in ops)
     return [op for op in ops if isinstance(op, tile.DotOp)] if is_plain else []
 
 

@@ -10,8 +10,9 @@ from tilewright.backends.cuda.hopper.channels import (
     new_barriers,
     new_ring,
 )
-from tilewright.backends.cuda.hopper.legality import refusal
+from tilewright.backends.cuda.hopper.legality import is_persistent, refusal
 from tilewright.backends.cuda.hopper.rows import Rows, uses_of
+from tilewright.backends.cuda.hopper.stream_k import StreamK
 from tilewright.compiler.backend import OutOfResources
 from tilewright.core.mlir import ir, scf
 from tilewright.core.targets import Target
@@ -35,8 +36,9 @@ class Turns:
 class Plan:
     """`groups` consumers share the rows of each tile. Or two alternate, with a tile each."""
 
-    def __init__(self, grid: tile.GridOp, groups: int, target: Target) -> None:
+    def __init__(self, grid: tile.GridOp, groups: int, config: tile.Config, target: Target) -> None:
         self.grid, self.groups = grid, groups
+        self.stream_k = StreamK.apply_to(grid, groups) if config.stream_k else None
         self.experiment = tile.Config.of(grid.parent.opview).experiment or 0
         self.rows = Rows(grid)
         self.channels = Channels(grid, self.rows, groups)
@@ -111,15 +113,12 @@ class Plan:
         loops = [op for op in self.grid.program if rewriting.walk(op, tile.DotOp)]
         if len(loops) != 1 or not isinstance(loop := loops[0], scf.ForOp) or len(loop.results):
             return None
-        # Only the loop that scheduling makes of a grid is known to have independent iterations.
-        steps = rewriting.sources_of([loop.step])
-        is_persistent = any(isinstance(step.owner, tile.MultiprocessorsOp) for step in steps)
         has_all = len(self.channels.inside(loop)) == len(self.channels.all)
         inner = [op for op in loop.body if rewriting.walk(op, tile.DotOp)]
         is_simple = len(inner) == 1 and len(self.channels.inside(inner[0])) == len(
             self.channels.all
         )
-        return loop if is_persistent and has_all and is_simple else None
+        return loop if is_persistent(loop) and has_all and is_simple else None
 
     def _choose_slots(self, target: Target) -> None:
         """What a program loads once gets a second slot if there is room, for the next program."""

@@ -20,6 +20,9 @@ class Counter(Role):
     def has(self, value: ir.Value) -> bool:
         return value in self._needed
 
+    def axis_of(self, value: ir.Value) -> None:
+        return None
+
     def block(self, block: ir.Block) -> None:
         batches = self.plan.channels.batches.get(block, ())
         for op in block.operations:
@@ -29,16 +32,25 @@ class Counter(Role):
                     with op.location:
                         self.copy_control(op)
             elif is_needed:
-                self.bind(op.results, self.copy(op, [*map(self.get, op.operands)]).results)
+                self.compute(op)
             for batch in (batch for batch in batches if batch.loads[-1] == op):
                 with op.location:
                     self.fill(batch, self.advance(batch.channel))
+
+    def compute(self, op: ir.OpView) -> None:
+        self.bind(op.results, self.copy(op, [*map(self.get, op.operands)]).results)
 
     def fill(self, batch: Batch, count: ir.Value) -> None:
         pass
 
 
 class Producer(Counter):
+    def program(self) -> None:
+        for op in self.host_ops():
+            if not self._needed.isdisjoint(op.results):
+                self.compute(op)
+        self.block(self.plan.grid.program)
+
     def fill(self, batch: Batch, count: ir.Value) -> None:
         channel = batch.channel
         wait(channel.free, count, lag=1)
@@ -55,12 +67,13 @@ def _steering(grid: tile.GridOp) -> set[ir.Value]:
     pending = [value for load in loads for value in (*load.corner, *_controls(load))]
     needed = set()
     while pending:
-        if (value := pending.pop()) in needed or not rewriting.is_defined_in(value, grid):
+        rank = len(shape_of((value := pending.pop()).type))
+        if value in needed or not (rank or rewriting.is_defined_in(value, grid)):
             continue
         needed.add(value)
         op = value.owner.owner if isinstance(value.owner, ir.Block) else value.owner
-        if shape_of(value.type):
-            raise refusal(op, "what it loads depends on a tile, which the producer does not have")
+        if rank > 1:
+            raise refusal(op, "what it loads depends on a matrix, which the producer does not have")
         if isinstance(op, scf.ForOp | scf.IfOp):
             is_counter = isinstance(op, scf.ForOp) and value == op.induction_variable
             pending += [*_deciding(op), *([] if is_counter else rewriting.ties(value))]

@@ -33,6 +33,15 @@ class Role:
     def block(self, block: ir.Block) -> None:
         raise NotImplementedError
 
+    def host_ops(self) -> list[ir.OpView]:
+        """Those before the grid. A partition makes its own copies of the tiles among them."""
+        ops = list(self.plan.grid.operation.block.operations)
+        return ops[: ops.index(self.plan.grid)]
+
+    def axis_of(self, value: ir.Value) -> int | None:
+        """For a value that a loop or a branch gives, the axis that runs along the rows."""
+        return self.plan.rows.of(value)
+
     def has(self, value: ir.Value) -> bool:
         """Whether this role needs a result of a loop or a branch."""
         return True
@@ -76,12 +85,12 @@ class Role:
 
     def gather(self, values: Sequence[ir.Value], op: ir.OpView, positions: Sequence[int]) -> Values:
         """The values that go into these results of a loop or a branch."""
-        axes = [self.plan.rows.of(op.results[at]) for at in positions]
+        axes = [self.axis_of(op.results[at]) for at in positions]
         return [self.get(value, axis) for value, axis in zip(values, axes, strict=True)]
 
     def bind(self, originals: Sequence[ir.Value], values: Sequence[ir.Value]) -> None:
         for original, value in zip(originals, values, strict=True):
-            self.values[original, self.plan.rows.of(original)] = value
+            self.values[original, self.axis_of(original)] = value
 
     def loop(
         self,
