@@ -45,24 +45,29 @@ def device_sources(module: ir.Module) -> list[DeviceSource]:
         name, warps, stages = (get_attribute(launch, key) for key in ("kernel", "warps", "stages"))
         if name not in functions:
             raise error_at(launch, f"the module has no device function {name}")
-        text = f"module {{\n{_printed(functions[name])}\n}}\n"
-        is_scheduled = walk(functions[name], pipe.SpecializeOp)
-        laid_out = _laid_out(functions[name]) if is_scheduled else None
-        sources[name] = DeviceSource(name, text, warps, stages, laid_out)
+        function = functions[name]
+        is_laid_out = bool(ir.get_ops_of_type(function, pipe.SpecializeOp))
+        text, spelled = _printed(function), _spelled(function, is_laid_out=is_laid_out)
+        sources[name] = DeviceSource(name, text, warps, stages, spelled, is_laid_out)
     return list(sources.values())
 
 
-def _printed(function: tt.FuncOp) -> str:
+def _printed(function: tt.FuncOp, attributes: str = "") -> str:
     options = {"enable_debug_info": True, "use_local_scope": True, "assume_verified": True}
-    return str(function.operation.get_asm(print_generic_op_form=True, **options))
+    text = function.operation.get_asm(print_generic_op_form=True, **options)
+    return f"module {attributes}{{\n{text}\n}}\n"
 
 
-def _laid_out(function: tt.FuncOp) -> str:
-    copy, context = function.operation.clone(False).opview, function.context
+def _spelled(function: tt.FuncOp, *, is_laid_out: bool) -> str:
+    version, context = triton_version(), function.context
+    copy, attributes = function.operation.clone(False).opview, ""
     was_allowed, context.allow_unregistered_dialects = context.allow_unregistered_dialects, True
     try:
-        tritongpu.lower(copy, triton_version())
-        return f"module attributes {tritongpu.MODULE_ATTRIBUTES} {{\n{_printed(copy)}\n}}\n"
+        if is_laid_out:
+            tritongpu.lower(copy, version)
+            attributes = f"attributes {tritongpu.MODULE_ATTRIBUTES} "
+        respell(copy, version)
+        return _printed(copy, attributes)
     finally:
         context.allow_unregistered_dialects = was_allowed
         copy.erase()
@@ -71,8 +76,8 @@ def _laid_out(function: tt.FuncOp) -> str:
 def compile_device(source: DeviceSource, target: Target) -> Binary:
     """Compile in a worker process. Any number of threads may call this at once."""
     request = {
-        "text": respell(source.laid_out or source.text, triton_version()),
-        "is_laid_out": source.laid_out is not None,
+        "text": source.spelled,
+        "is_laid_out": source.is_laid_out,
         "barrier": barrier(triton_version()),
         "capability": target.capability,
         "options": {"num_warps": source.warps, "num_stages": source.stages},

@@ -17,8 +17,10 @@ class DeviceSource:
     """A module that holds the function alone, with locations."""
     warps: int
     stages: int
-    laid_out: str | None = None
-    """The same in TritonGPU, if we have scheduled it ourselves."""
+    spelled: str
+    """The same as the installed Triton reads it."""
+    is_laid_out: bool
+    """Whether that is TritonGPU, because we have scheduled it ourselves."""
 
 
 @dataclass(frozen=True)

@@ -1,80 +1,155 @@
-"""How each version of Triton spells our `tt` dialect. Nothing else depends on the version.
+"""How each version of Triton spells our `tt` dialect.
 
-The text is MLIR's generic form, with one op on each line. Strings are set aside while it is
-rewritten, so a user's assembly, message or path is never taken for IR.
+What comes out is only fit to be printed, for it has ops, types and attributes that we do not know.
 """
 
-import re
 from collections.abc import Callable
-from typing import TypeAlias
+from dataclasses import replace
+from typing import Any, TypeAlias
 
 from tilewright.backends.cuda.triton.toolchain import NEWEST, OLDEST
-from tilewright.ir import tt
+from tilewright.core.mlir import ir
+from tilewright.ir import rewriting, tt
+from tilewright.ir.attributes import get_attribute, to_attribute
+from tilewright.ir.declare import create
+from tilewright.ir.locations import to_location, to_spans
 
 Version: TypeAlias = tuple[int, int]
-Replacement: TypeAlias = str | Callable[[re.Match[str]], str]
+Rule: TypeAlias = Callable[[Any], None]
 
-_OP_NAME = r'^ *(?:%[^"=\n]*= )?"[\w.]+"'
-_STRING = r'"(?:[^"\\]|\\.)*"'
-_STRINGS = re.compile(rf"({_OP_NAME})|(\bprefix = |\bloc\(|\()?({_STRING})", re.MULTILINE)
-_PLACEHOLDER = re.compile(r"\0(\d+)\0")
+_RULES: list[tuple[str, Version, Version, Rule]] = []
+"""An op's name, the first and the last version that a rule is for, and the rule."""
 
-_FAST_EXP2 = (
-    r'"tt.elementwise_inline_asm"\1 {asm_string = "ex2.approx.ftz.f32 $0, $1;", '
-    'constraints = "=f,f", packed_element = 1 : i32, pure = true}'
-)
-_CACHE_MODIFIERS = {str(number): name for name, number in tt.CACHE_MODIFIERS.items()}
-_EVICTION_POLICIES = {str(number): name for name, number in tt.EVICTION_POLICIES.items()}
+_ALL_ADDRESS_SPACES = 0b11111
+_CONTROL_CHARACTERS = dict.fromkeys(range(ord(" ")), "?")
 
 
-def _cache_policy(match: re.Match[str]) -> str:
-    hints = dict(re.findall(r"(\w+) = (\d)", match[0]))
-    modifier = _CACHE_MODIFIERS[hints.get("cache", "1")]
-    eviction = _EVICTION_POLICIES[hints.get("evict", "1")]
-    fields = f"cache_modifier = {modifier}, eviction_policy = {eviction}"
-    return f"cachePolicy = #tt.cache_policy<{fields}>"
+def respell(function: tt.FuncOp, version: Version) -> None:
+    """Rewrite it in place. Its context must allow ops of dialects that it does not know."""
+    rules = {name: rule for name, since, until, rule in _RULES if since <= version <= until}
+    ops: list[ir.Operation] = []
 
+    def collect(op: ir.Operation) -> ir.WalkResult:
+        ops.append(op)  # Not its view: for a dialect that they lack, the bindings search the disk.
+        return ir.WalkResult.ADVANCE
 
-_RULES: list[tuple[Version, Version, str, Replacement]] = [
-    # IRDL allows no dot in an op's name, and needs segments for operands of several types.
-    (OLDEST, NEWEST, r'"tt\.(reduce|scan)_return"', r'"tt.\1.return"'),
-    (OLDEST, NEWEST, r"(, )?\w+SegmentSizes = array<i32(?:[:,] \d+){8}>(?(1)|(?:, )?)", ""),
-    # Triton's is one instruction only if all of libdevice flushes subnormals, which ours does not.
-    (OLDEST, NEWEST, r'"math\.exp2"(\([^)]*\))(?: <\{[^}]*\}>)?', _FAST_EXP2),
-    (OLDEST, (3, 6), r'"tt\.barrier"\(\)', '"gpu.barrier"()'),
-    ((3, 7), NEWEST, r'"tt\.barrier"\(\) : \(\) -> \(\)', "ttg.barrier all"),
-    ((3, 8), NEWEST, r"!tt\.tensordesc<tensor<(\w+(?:, #[^>]*>)?)>>", r"!tt.tensordesc<\1>"),
-    # 3.9 takes the old attributes too, and ignores them.
-    ((3, 9), NEWEST, r"\b(?:cache|evict) = \d : i32(?:, evict = \d : i32)?", _cache_policy),
-]
-"""The first and the last version that each rewrite is for, its pattern and its replacement."""
+    function.operation.walk(collect)
+    _protect_paths(ops)
+    for op in ops:
+        if rule := rules.get(op.name):
+            rule(op.opview)
 
 
 def barrier(version: Version) -> str:
     return "gpu.barrier" if version <= (3, 6) else "ttg.barrier local"
 
 
-def respell(text: str, version: Version) -> str:
-    strings: list[str] = []
+def _rule(*names: str, since: Version = OLDEST, until: Version = NEWEST) -> Callable[[Rule], Rule]:
+    def register(rule: Rule) -> Rule:
+        _RULES.extend((name, since, until, rule) for name in names)
+        return rule
 
-    def set_aside(match: re.Match[str]) -> str:
-        op_name, context, string = match.groups("")
-        if op_name:
-            return op_name
-        strings.append(_protect(string, context))
-        return f"{context}\0{len(strings) - 1}\0"
-
-    text = _STRINGS.sub(set_aside, text)
-    for first, last, pattern, replacement in _RULES:
-        if first <= version <= last:
-            text = re.sub(pattern, replacement, text)
-    return _PLACEHOLDER.sub(lambda match: strings[int(match[1])], text)
+    return register
 
 
-def _protect(string: str, context: str) -> str:
-    """Triton pastes a prefix into a `printf` format, and a path into comments of the PTX."""
-    if context.startswith("prefix"):
-        return f'" {string[1:-1].replace("%", "%%")} "'
-    if context:
-        return re.sub(r"\\\\|\\[01][0-9A-F]", lambda m: m[0] if m[0] == "\\\\" else "?", string)
-    return string
+def _become(op: ir.OpView, name: str, **attributes: object) -> None:
+    with rewriting.before(op):
+        rewriting.replace(op, create(name, op.results.types, op.operands, **attributes).results)
+    op.erase()
+
+
+def _protect_paths(ops: list[ir.Operation]) -> None:
+    """Triton pastes a path into comments of the PTX, which a line break would end."""
+    places = {op.location.attr: op.location for op in ops}
+    if all(span.file.isprintable() for place in places.values() for span in to_spans(place)):
+        return
+    for op in ops:
+        op.location = _on_one_line(op.location)
+        for argument in (a for block in rewriting.blocks_of(op) for a in block.arguments):
+            argument.set_location(_on_one_line(argument.location))
+
+
+def _on_one_line(place: ir.Location) -> ir.Location:
+    spans = to_spans(place)
+    return to_location([replace(s, file=s.file.translate(_CONTROL_CHARACTERS)) for s in spans])
+
+
+@_rule("tt.reduce_return", "tt.scan_return")
+def _terminator(op: ir.OpView) -> None:
+    """IRDL allows no dot in an op's name."""
+    _become(op, op.name.replace("_", "."))
+
+
+@_rule("tt.reduce", "tt.scan", "tt.elementwise_inline_asm")
+def _drop_segments(op: ir.OpView) -> None:
+    """Only IRDL needs them, for values of several types."""
+    for name in ("operandSegmentSizes", "resultSegmentSizes"):
+        if name in op.attributes:
+            del op.attributes[name]
+
+
+@_rule("tt.print")
+def _print(op: tt.PrintOp) -> None:
+    """Triton pastes the prefix into a `printf` format."""
+    _drop_segments(op)
+    op.attributes["prefix"] = to_attribute(f" {op.prefix.value.replace('%', '%%')} ")
+
+
+@_rule("math.exp2")
+def _exp2(op: ir.OpView) -> None:
+    """Triton's is one instruction only if libdevice flushes subnormals, which ours does not."""
+    _become(
+        op,
+        "tt.elementwise_inline_asm",
+        asm_string="ex2.approx.ftz.f32 $0, $1;",
+        constraints="=f,f",
+        packed_element=tt.i32_attribute(1),
+        pure=True,
+    )
+
+
+@_rule("tt.barrier", until=(3, 6))
+def _gpu_barrier(op: tt.BarrierOp) -> None:
+    _become(op, "gpu.barrier")
+
+
+@_rule("tt.barrier", since=(3, 7))
+def _ttg_barrier(op: tt.BarrierOp) -> None:
+    _become(op, "ttg.barrier", addrSpace=tt.i32_attribute(_ALL_ADDRESS_SPACES))
+
+
+@_rule("tt.func", since=(3, 8))
+def _signature(op: tt.FuncOp) -> None:
+    _descriptors(op)
+    signature = ir.FunctionType.get(list(op.program.arguments.types), [])
+    op.attributes["function_type"] = ir.TypeAttr.get(signature)
+
+
+@_rule("ttg.warp_specialize.partitions", since=(3, 8))
+def _descriptors(op: ir.OpView) -> None:
+    """A descriptor's type has a shape and a layout of its own, in place of a tensor type."""
+    for block in rewriting.blocks_of(op):
+        for argument in block.arguments:
+            if isinstance(argument.type, tt.DescriptorType):
+                box = argument.type.tile_type
+                shape = "x".join(map(str, [*box.shape, box.element_type]))
+                layout = "" if box.encoding is None else f", {box.encoding}"
+                argument.set_type(ir.OpaqueType.get("tt", f"tensordesc<{shape}{layout}>"))
+
+
+@_rule("tt.load", "tt.store", since=(3, 9))
+def _cache_policy(op: ir.OpView) -> None:
+    """3.9 takes the old attributes too, and ignores them."""
+    if "cache" in op.attributes or "evict" in op.attributes:
+        modifier = _take_case(op, "cache", tt.CACHE_MODIFIERS)
+        eviction = _take_case(op, "evict", tt.EVICTION_POLICIES)
+        policy = f"cache_policy<cache_modifier = {modifier}, eviction_policy = {eviction}>"
+        op.attributes["cachePolicy"] = ir.OpaqueAttr.get("tt", policy.encode(), ir.NoneType.get())
+
+
+def _take_case(op: ir.OpView, name: str, cases: dict[str, int]) -> str:
+    """Remove an attribute, and name its case. The first is the default."""
+    number = get_attribute(op, name, 1)
+    if name in op.attributes:
+        del op.attributes[name]
+    return next(case for case in cases if cases[case] == number)
