@@ -1,6 +1,5 @@
 """Programs that several traces share, so that tracing again compiles nothing."""
 
-import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,8 +14,6 @@ from tilewright.ir.context import mlir_context
 from tilewright.ir.types import dtype_of, scalar_type, shape_of
 from tilewright.runtime.libraries import Library
 from tilewright.runtime.programs import Program
-
-_NUMBER = re.compile(r'(?<="arith.constant"\(\) <\{value = )[-+.\w]+(?= :)')
 
 
 @dataclass
@@ -44,9 +41,9 @@ class Programs:
             function = graph.module.body.operations[len(graph.externals)]
             constants = [op for op in rewriting.walk(function, arith.ConstantOp) if _is_number(op)]
             values = [constant_value(op.result) for op in constants]
-            text = graph.module.operation.get_asm(print_generic_op_form=True, assume_verified=True)
             owner = type(library.like and library.like.owner)
-            key = _NUMBER.sub("", text), owner, library.device, *graph.externals.values()
+            text = _text_without(constants, graph.module)
+            key = text, owner, library.device, *graph.externals.values()
             numbers, family = [*map(repr, values)], self._families.get(key)
             if family is None or not (is_again or family.numbers == numbers):
                 family = insert(self._families, key, _Family(numbers))
@@ -62,6 +59,17 @@ class Programs:
 
 def _is_number(op: arith.ConstantOp) -> bool:
     return not shape_of(op.result.type) and dtype_of(op.result.type) != dtypes.bool_
+
+
+def _text_without(constants: list[arith.ConstantOp], module: ir.Module) -> str:
+    """Of `module`, with the numbers of these left out."""
+    numbers = [op.attributes["value"] for op in constants]
+    for op in constants:
+        del op.attributes["value"]
+    text = module.operation.get_asm(print_generic_op_form=True, assume_verified=True)
+    for op, number in zip(constants, numbers, strict=True):
+        op.attributes["value"] = number
+    return str(text)
 
 
 def _make_arguments(function: ir.OpView, constants: list[arith.ConstantOp]) -> None:
