@@ -15,10 +15,12 @@ import pytest
 
 import tilewright as tw
 import tilewright.language as tl
-from support.snippets import Snippet, compile_text, tensor
+from support.snippets import Snippet, compile_text, convert, tensor
 from tilewright.backends.cuda import triton
 from tilewright.backends.cuda.triton import Binary, compiler, pool, toolchain
 from tilewright.compiler.backend import OutOfResources
+from tilewright.ir.context import mlir_context
+from tilewright.ir.printing import print_ir
 
 LIT = Path(__file__).parents[1] / "lit" / "passes" / "convert"
 POINTWISE, MATMUL, EFFECTS = (
@@ -152,6 +154,22 @@ def test_the_users_text_stays_text():
     assert comment.replace(r"\22", '"') in ptx
     assert ".entry _2___grid0" in ptx
     assert re.search(r"\.loc\s+\d+ 7 5", ptx)
+
+
+def test_a_line_break_in_the_path_of_a_caller_stays_in_its_comment():
+    place = r'callsite("helper.py":7:5 at "two\0Alines.py":20:9)'
+    ptx = compile_text(assembly("shl.b32 $0, $1, 3;", place=place).lowered()).stages["ptx"]
+    assert "two?lines.py" in ptx
+
+
+def test_spelling_for_triton_leaves_our_module_alone():
+    with mlir_context():
+        module = convert(EFFECTS)
+        before = print_ir(module)
+        assert triton.device_sources(module) == triton.device_sources(module)
+        assert print_ir(module) == before
+        assert module.operation.verify()
+        assert not module.context.allow_unregistered_dialects
 
 
 def test_threads_get_their_own_results():
@@ -349,6 +367,18 @@ def test_a_dot_of_an_operand_whose_mask_comes_from_data(backend, rng):
     backend.run(kernel, *arrays)
     np.testing.assert_array_equal(arrays[2], np.where(ids > 0, table[2] % 5, 0) @ np.ones((24, 32)))
     assert kernel.compile(*arrays).cubin
+
+
+def test_a_dot_of_gathered_elements(backend, rng):
+    with tw.Builder() as b:
+        at, values = b.array("ids", [64, 32], tw.int8).load(), b.array("table", [None], tw.float16)
+        rows, weights = values[at].load(at > 0, 5) % 5, b.array("w", [32, 64], tw.float16).load()
+        b.array("out", [64, 64], tw.float32).store(tl.dot(rows, weights))
+    ids, table = rng.integers(-2, 9, (64, 32), np.int8), rng.integers(9, size=9).astype(np.float16)
+    weights, out = rng.integers(4, size=(32, 64)).astype(np.float16), np.zeros((64, 64), np.float32)
+    backend.run(kernel := b.kernel.configure(warps=4, persistent=False), ids, table, weights, out)
+    np.testing.assert_array_equal(out, np.where(ids > 0, table[ids] % 5, 0) @ weights)
+    assert kernel.compile(ids, table, weights, out).cubin
 
 
 def test_a_dot_of_an_operand_whose_mask_comes_from_a_branch(backend, rng):

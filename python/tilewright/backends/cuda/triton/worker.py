@@ -69,13 +69,42 @@ def _parse(text: str, backend: Any) -> Any:
     return module
 
 
+def _keep_masks_in_registers(module: Any) -> None:
+    """Triton 3.6 may give the mask of a dot's operand a buffer, which it cannot lower for bools.
+
+    That depends on the layouts that it picks, so it cannot be foreseen in our own IR.
+    """
+    from triton._C.libtriton import gluon_ir, ir, passes
+
+    masks, loads = {}, []
+
+    def visit(op: Any) -> None:
+        if op.get_name() == "ttg.local_alloc" and op.get_num_operands():
+            if "xi1," in str(op.get_operand(0).get_type()):
+                masks[op.get_result(0).id()] = op.get_operand(0)
+        elif op.get_name() == "ttg.local_load" and op.get_operand(0).id() in masks:
+            loads.append(op)
+
+    module.walk(visit)
+    if not loads:
+        return
+    builder = gluon_ir.GluonOpBuilder(module.context)
+    for load in loads:
+        mask, loaded = masks[load.get_operand(0).id()], load.get_result(0)
+        builder.set_insertion_point_after(load)
+        builder.set_loc(loaded.get_loc())
+        loaded.replace_all_uses_with(builder.create_convert_layout(loaded.get_type(), mask))
+    cleanup = ir.pass_manager(module.context)
+    passes.common.add_canonicalizer(cleanup)  # The bindings have no other way to erase an op.
+    cleanup.run(module, "cleanup")
+
+
 @cache
 def _sibling(name: str) -> dict[str, Any]:
     return runpy.run_path(str(Path(__file__).with_name(f"{name}.py")))
 
 
 def _rewritten(text: str, request: dict[str, Any]) -> str:
-    text = _sibling("booleans")["keep_out_of_shared_memory"](text)
     stages = request["options"]["num_stages"]
     return str(_sibling("prefetch")["prefetch_early"](text, stages, request["barrier"]))
 
@@ -97,6 +126,7 @@ def _compile(request: dict[str, Any]) -> Iterator[dict[str, Any]]:
     for name, stage in stages.items():
         module = stage(module, metadata)
         if name == "ttgir" and not request["is_laid_out"]:
+            _keep_masks_in_registers(module)
             rewritten = _rewritten(text := str(module), request)
             module = module if rewritten == text else _parse(rewritten, backend)
         if name == "ptx":
