@@ -18,7 +18,7 @@ import tilewright.language as tl
 from support.snippets import Snippet, compile_text, convert, tensor
 from tilewright.backends.cuda import triton
 from tilewright.backends.cuda.triton import Binary, compiler, pool, toolchain
-from tilewright.compiler.backend import OutOfResources
+from tilewright.compiler.backend import OutOfResources, OutOfTime
 from tilewright.ir.context import mlir_context
 from tilewright.ir.printing import print_ir
 
@@ -212,7 +212,7 @@ def test_a_compilation_that_takes_too_long_is_stopped(monkeypatch, tmp_path):
 def test_no_other_config_is_tried_after_one_took_too_long(monkeypatch):
     def too_slow(*args):
         attempts.append(args)
-        raise triton.OutOfTime("too slow")
+        raise OutOfTime("too slow")
 
     attempts = []
     monkeypatch.setattr(triton, "compile_device", too_slow)
