@@ -53,6 +53,21 @@ def test_any_scale_keeps_tma(backend, rng, scale):
     assert ("math.fma" in compiled.stages["tile-tiling"]) == (scale != 0)
 
 
+@pytest.mark.parametrize(
+    "scale",
+    [lambda d: d**-0.5, lambda d: -(d**-0.5), lambda d: -2 / d, lambda d: 1 / (d * 1.0 + -1.0)],
+)
+def test_the_sign_of_a_computed_scale_is_guessed_at_once(scale):
+    @tw.kernel("m [d], [n d] -> m")
+    def kernel(q, k):
+        return tl.logsumexp(tl.dot(q, tl.trans(k)) * scale(tl.size("d")), -1)
+
+    x = tw.spec((64, 16), tw.float16)
+    stages = kernel.configure(n=16, splits=1).compile(x, x).stages
+    assert 'claim = "scale 0' in stages["tile-form-folds"]
+    assert "tile.refuted" not in stages["source"]
+
+
 @pytest.mark.parametrize("scale", [1e3, 3e6, -3e13, 7e28])
 @pytest.mark.parametrize("splits", [1, 2])
 def test_attention_with_huge_logits_picks_the_best_key(backend, rng, scale, splits):

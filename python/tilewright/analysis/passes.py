@@ -20,6 +20,11 @@ _HOST_OPS = {
     *(f"math.{name}" for name in ("sqrt", "rsqrt", "powf")),
     "tile.size",
 }
+_PASS_SIGNS_ON = (
+    *(arith.NegFOp, arith.MulFOp, arith.DivFOp, arith.MulIOp),
+    *(arith.ExtFOp, arith.TruncFOp, arith.SIToFPOp, arith.ExtSIOp, arith.TruncIOp),
+)
+"""A sum or a power does not: `d ** -0.5` is positive."""
 
 
 def is_known_on_host(value: ir.Value) -> bool:
@@ -40,12 +45,13 @@ def likely_sign(scale: Link) -> int | None:
         return int(math.copysign(1, number)) if 0 < abs(number) < math.inf else None
     if not is_known_on_host(factor := unmoved(scale.other)):
         return None
-    negations = [
-        value
-        for value in sources_of([factor])
-        if isinstance(value.owner, arith.NegFOp) or (constant_value(value) or 0) < 0
-    ]
-    return -1 if len(negations) % 2 else 1
+    factors, pending = set(), [factor]
+    while pending:
+        if (value := pending.pop()) not in factors:
+            factors.add(value)
+            pending += value.owner.operands if isinstance(value.owner, _PASS_SIGNS_ON) else ()
+    negations = [isinstance(v.owner, arith.NegFOp) or (constant_value(v) or 0) < 0 for v in factors]
+    return -1 if sum(negations) % 2 else 1
 
 
 class Passes:
