@@ -92,6 +92,16 @@ def test_accesses_that_depend_on_data():
     assert found["counts"].tolist() == [[0, 0, BOTH, 0, BOTH]]
 
 
+def test_a_program_whose_first_variant_fails_a_guard():
+    @tw.kernel("m [d], [n d] -> m")
+    def log_sum(x, y, *, scale):
+        return tl.logsumexp(tl.dot(x, tl.trans(y)) * scale, axis=-1)
+
+    x, kernel = np.ones((32, 16), np.float32), log_sum.configure(m=16, n=16, splits=1)
+    found = panels(visualize_program(kernel, 1, x, x.copy(), scale=-2.0))
+    np.testing.assert_array_equal(found["x"], marked(x.shape, np.s_[16:], READ))
+
+
 def test_a_thin_footprint_shows_in_a_large_array(matmul):
     specs = [tw.spec(shape, tw.float32) for shape in [(3000, 4), (4, 3000), (3000, 3000)]]
     written = panels(visualize_program(matmul, (749, 0), *specs))["mn"]

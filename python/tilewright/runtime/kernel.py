@@ -12,7 +12,7 @@ from tilewright.backends.cuda import _launcher
 from tilewright.backends.cuda.driver import Device, Stream
 from tilewright.backends.cuda.scratch import Scratch
 from tilewright.backends.interpreter.backend import on_host
-from tilewright.compiler.pipeline import SOURCE
+from tilewright.compiler.pipeline import SOURCE, Point
 from tilewright.compiler.specialization import Specialization
 from tilewright.compiler.variants import Candidate, Variant
 from tilewright.core import locks
@@ -251,6 +251,13 @@ class Kernel(_launcher.Launcher):
         with self._preparing:
             insert(self._plans, _launcher.key(mask, *passed.args, **passed.kwargs), plan)
             self._masks = tuple(dict.fromkeys((*self._masks, mask)))
+
+    def _tiled(self, passed: Passed) -> tuple[Candidate, list[Any]]:
+        """The interpreter's code for a call, as a GPU would tile it, and its arguments."""
+        call = self._call(passed)
+        call.allocate()
+        compiler, arguments = interpreting(self._choices, Point.AFTER_TILING), _host_arguments(call)
+        return Tuner(call, self._choices, compiler).pick(lambda _: None), on_host(arguments)
 
     def _specialize(self, /, *args: Any, **kwargs: Any) -> tuple[str, list[Any]]:
         """The IR that a GPU would get for arrays like these, and the function's arguments."""

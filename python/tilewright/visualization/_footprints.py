@@ -8,19 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.backends.interpreter import Program
+from tilewright.backends.interpreter.backend import Interpreted
 from tilewright.backends.interpreter.machine import Frame
 from tilewright.backends.interpreter.memory import AccessKind, Memory
-from tilewright.compiler.pipeline import Point
-from tilewright.compiler.signature import Signature
 from tilewright.core.arrays import Array
 from tilewright.core.errors import Error
-from tilewright.core.mlir import ir
 from tilewright.core.sources import ArraySpec
-from tilewright.ir.context import mlir_context
 from tilewright.runtime.interchange import read_arrays
 from tilewright.runtime.kernel import Kernel
-from tilewright.runtime.tuners import interpreting
+from tilewright.runtime.passed import Passed
 
 MAX_ELEMENTS = 2**28
 """Of one array to draw."""
@@ -69,18 +65,16 @@ def trace_program(
 ) -> tuple[list[Footprint], tuple[int, ...] | None]:
     """The footprint on each array argument, and the position of the program."""
     copies = {name: _packed_copy(value) for name, value in kwargs.items()}
-    text, arguments = kernel._specialize(*map(_packed_copy, args), **copies)
-    with mlir_context():
-        module = ir.Module.parse(text)
-        interpreting(kernel._choices, Point.AFTER_TILING).lower(module)
-        tiled, parameters = Program(module), Signature.of(module).parameters
+    tiled, arguments = kernel._tiled(Passed.of(tuple(map(_packed_copy, args)), copies))
+    code, parameters = tiled.code, tiled.variant.kernel.signature.parameters
+    assert isinstance(code, Interpreted)
     footprints = {
         index: Footprint(parameter.name, np.zeros(value.shape, bool), np.zeros(value.shape, bool))
         for index, (parameter, value) in enumerate(zip(parameters, arguments, strict=True))
         if parameter.shape is not None
     }
     recorder = _Recorder(program, footprints)
-    tiled.run(arguments, [recorder], recorder.positions)
+    code.program.run(arguments, [recorder], recorder.positions)
     return list(footprints.values()), recorder.position
 
 
