@@ -10,6 +10,7 @@ import pytest
 import tilewright as tw
 import tilewright.language as tl
 from support.mock_cuda import CudaArray
+from tilewright.backends.cuda.backend import Cuda
 from tilewright.passes import Pass, error_at, ir
 from tilewright.passes.remarks import remark
 
@@ -64,7 +65,7 @@ def test_the_stages_show_where_passes_ran(mock):
     names = list(compiled.stages)
     order = ["tile-inline", "Replace", "tile-tiling", "Replace #2", "tile-mask-padding"]
     assert [name for name in names if name in order] == order
-    assert names[names.index("cse") + 1] == "convert-tile-to-triton"
+    assert names[names.index("cse") + 1] == Cuda.passes[0].name
     assert "arith.mulf" in compiled.stages["Replace"]
     assert "Replace" in compiled.timings.summary(100)
     with pytest.raises(tw.Error, match="past 'before-tiling'"):

@@ -12,5 +12,7 @@ func.func @graph(%x: tensor<2x4xf32>) attributes {tile.graph} {
   %window = "tile.window"(%buffer) {offset = 0, shape = [8], strides = [1]} : (!array) -> !tile.view<f32, [["n"]]>
   // CHECK-NEXT: "tile.free"(%[[BUFFER]])
   "tile.free"(%buffer) : (!array) -> ()
+  // CHECK-NEXT: "tile.extent"() {size = "4*n"}
+  %count = "tile.extent"() {size = "4*n"} : () -> i64
   return
 }
