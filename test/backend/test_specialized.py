@@ -5,6 +5,7 @@ import re
 import pytest
 
 import tilewright as tw
+import tilewright.language as tl
 from support import attentions, runtime_kernels
 
 MATRIX = tw.spec((1024, 1024), tw.float16)
@@ -29,6 +30,17 @@ def test_attention():
     kernel = tw.kernel("b... m [d], b... [n d], b... [n e] -> b... m [e]")(attentions.readme)
     kernel = kernel.configure(m=128, n=128, warps=8, stages=2, splits=1, warp_specialize=True)
     assert_is_specialised(kernel.compile(HEADS, HEADS, HEADS, scale=0.1))
+
+
+@pytest.mark.parametrize("dtype", [tw.float8_e4m3fn, tw.int8], ids=str)
+def test_a_factor_of_eight_bits_from_registers(dtype):
+    @tw.kernel("m [k], n [k] -> m n")
+    def product(a, b):
+        return tl.dot(a.to(dtype), tl.trans(b))
+
+    kernel = product.configure(m=128, n=64, k=64, warps=8, stages=2, splits=1, warp_specialize=True)
+    ptx = kernel.compile(MATRIX, tw.spec(MATRIX.shape, dtype)).ptx
+    assert re.search(r"wgmma.mma_async\S+k32\S+ \{[^}]+\}, \{", ptx)
 
 
 def test_exported_c_launches_the_threads_of_every_partition(tmp_path):

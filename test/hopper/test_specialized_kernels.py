@@ -28,7 +28,9 @@ def schedule(request):
 
 
 def specialized(kernel, **options):
-    return kernel.configure(warp_specialize=True, interpret="lowered", **{"stages": 2} | options)
+    return kernel.configure(
+        warp_specialize=True, interpret="lowered", **{"stages": 2, "splits": 1} | options
+    )
 
 
 def normal(rng, *shapes):
@@ -100,6 +102,13 @@ def test_keys_and_values_of_different_widths(backend, rng, d, e):
     assert_close(backend.run_once(kernel, q, k, v, scale=0.1), attend(q, k, v, 0.1))
 
 
+def test_a_result_that_has_no_room_but_that_of_the_queries(backend, rng):
+    """Three stages of keys and values take 192 KB, and the queries 32."""
+    q, k, v = normal(rng, (5, 250, 128), (5, 400, 128), (5, 400, 128))
+    kernel = specialized(attention, n=128, stages=3, **SCHEDULES["two groups"])
+    assert_close(backend.run_once(kernel, q, k, v, scale=0.1), attend(q, k, v, 0.1))
+
+
 def test_grouped_queries(backend, rng):
     """Three heads of queries share each head of keys and values."""
     grouped = tw.kernel("b... h... m [d], b... [n d], b... [n e] -> b... h... m [e]")
@@ -138,6 +147,19 @@ def test_factors_of_eight_bits(backend, rng, schedule, dtype):
     out = np.zeros((130, 72), np.int32 if dtype is np.int8 else np.float32)
     backend.run_once(specialized(matmul, n=64, k=128, **schedule), a, b.T, out=out)
     np.testing.assert_array_equal(out, a.astype(float) @ b.astype(float).T)
+
+
+@pytest.mark.parametrize("dtype", [tw.float8_e4m3fn, tw.int8])
+def test_a_factor_of_eight_bits_from_registers(backend, rng, dtype):
+    @tw.kernel("m [d], [n d], [n e] -> m [e]")
+    def twice(q, k, v):
+        return tl.dot(tl.minimum(tl.abs(tl.dot(q, tl.trans(k))), 3).to(dtype), v)
+
+    q, k, v = small(rng, (130, 64), (208, 64), (64, 208), dtype=dtype.numpy)
+    out = np.zeros((130, 64), np.float32 if dtype.is_float else np.int32)
+    backend.run_once(specialized(twice, n=64, **SCHEDULES["two groups"]), q, k, v.T, out=out)
+    q, k, v = (x.astype(float) for x in (q, k, v))
+    np.testing.assert_array_equal(out, np.minimum(abs(q @ k.T), 3) @ v.T)
 
 
 def test_an_arranged_matmul(backend, rng):

@@ -82,7 +82,9 @@ class Rotation:
 
 def writes_nothing(op: ir.OpView) -> bool:
     inner = [part for part in (op, *rewriting.walk(op)) if not len(part.regions)]
-    return all(isinstance(part, tile.AssumeOp) or Effect.WRITE not in effects(part) for part in inner)
+    return all(
+        isinstance(part, tile.AssumeOp) or Effect.WRITE not in effects(part) for part in inner
+    )
 
 
 def _dots(loop: scf.ForOp) -> list[tile.DotOp]:

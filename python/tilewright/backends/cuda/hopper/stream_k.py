@@ -125,7 +125,9 @@ class StreamK:
 def _loops(grid: tile.GridOp) -> tuple[scf.ForOp, scf.ForOp]:
     """The persistent loop, and the loop of dots in it."""
     dots = rewriting.walk(grid, tile.DotOp)
-    nest, *others = {tuple(takewhile(lambda op: op != grid, rewriting.ancestors(dot))) for dot in dots}
+    nest, *others = {
+        tuple(takewhile(lambda op: op != grid, rewriting.ancestors(dot))) for dot in dots
+    }
     if others or [type(op) for op in nest] != [scf.ForOp] * 2:
         raise refusal(dots[-1], "stream-K needs a persistent program with all its dots in one loop")
     loop, tiles = nest

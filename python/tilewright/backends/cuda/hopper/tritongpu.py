@@ -182,10 +182,12 @@ def _dot(lowering: _Lowering, op: pipe.DotOp) -> Values:
 
 @_rule(pipe.AwaitOp)
 def _await(lowering: _Lowering, op: pipe.AwaitOp) -> Values:
+    # Triton's wait cannot hold a fragment of 8 bits.
+    held = [value for value in op.operands if value.type.element_type.width > 8]
     pendings = tt.i32_attribute(op.pending.value)
-    return list(
-        create("ttng.warp_group_dot_wait", op.results.types, op.operands, pendings=pendings).results
-    )
+    wait = create("ttng.warp_group_dot_wait", [v.type for v in held], held, pendings=pendings)
+    after = dict(zip(held, wait.results, strict=True))
+    return [after.get(value, value) for value in op.operands]
 
 
 def _specialize(op: pipe.SpecializeOp, version: Version) -> None:
