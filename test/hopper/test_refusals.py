@@ -26,7 +26,7 @@ def matmul(a, b):
 @pytest.mark.parametrize(
     ("options", "reason"),
     [
-        ({"warps": 2}, "it needs 4, 8 or 16 warps"),
+        ({"warps": 2}, "it needs 4, 8, 12 or 16 warps"),
         ({"warps": 8}, "8 warps need 128 rows in a tile, not 64"),
         ({"stages": 1}, "it needs at least two stages"),
         ({"k": 8}, "the tiles of this dot are too small for the tensor cores"),
@@ -145,8 +145,8 @@ def carries_rows_and_columns(builder, a, b, out):
     out.store(tl.dot(a.load(), b.load()) * steps[:, None] * steps[None, :])
 
 
-def steers_by_a_tile(builder, a, b, out):
-    steps = tl.max(a[0].load()).to(tl.int32)
+def steers_by_a_matrix(builder, a, b, out):
+    steps = tl.max(tl.max(a.load(), 1), 0).to(tl.int32)
     out.store(
         builder.loop(0, steps, lambda i, x: x + tl.dot(a.load(), b.tile((64, 64))[i, 0]), 0.0)
     )
@@ -169,7 +169,7 @@ def steers_by_a_tile(builder, a, b, out):
         (multiplies_in_a_while_loop, "a `while` loop carries, copies or multiplies tiles"),
         (counts_in_a_while_loop, "every group of warps would repeat what this `while` loop writes"),
         (carries_rows_and_columns, "a tile serves both along the rows of a dot and across them"),
-        (steers_by_a_tile, "what it loads depends on a tile, which the producer does not have"),
+        (steers_by_a_matrix, "what it loads depends on a matrix, which the producer does not have"),
     ],
 )
 def test_bodies(body, reason):

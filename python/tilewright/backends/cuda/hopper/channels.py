@@ -149,7 +149,7 @@ class Channels:
         return views, frozenset(users)
 
     def _users(self, use: Use) -> list[tuple[ir.OpView, int, int | None]]:
-        found = []
+        found: list[tuple[ir.OpView, int, int | None]] = []
         for operand in use[0].uses:
             user, position = operand.owner, operand.operand_number
             if user not in self._rows.loops:  # A loop or a branch.

@@ -19,7 +19,8 @@ def is_chain(loop: scf.ForOp, is_in_shared_memory: Callable[[ir.Value], bool]) -
 
 
 def _chain(loop: scf.ForOp, position: int) -> list[tile.DotOp]:
-    value, dots = loop.inner_iter_args[position], []
+    value = loop.inner_iter_args[position]
+    dots: list[tile.DotOp] = []
     while len(uses := list(value.uses)) == 1:
         user, at = uses[0].owner, uses[0].operand_number
         if user == rewriting.terminator(loop.body) and at == position:

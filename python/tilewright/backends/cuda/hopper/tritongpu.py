@@ -159,7 +159,7 @@ def _store(lowering: _Lowering, op: pipe.StoreOp) -> None:
 
 @_rule(pipe.DrainOp)
 def _drain(lowering: _Lowering, op: pipe.DrainOp) -> None:
-    only_reads = {"read_only": None} if lowering.version >= (3, 9) else {}
+    only_reads: dict[str, Any] = {"read_only": None} if lowering.version >= (3, 9) else {}
     create("ttng.async_tma_store_wait", pendings=tt.i32_attribute(0), **only_reads)
 
 
@@ -218,7 +218,8 @@ def _specialize(op: pipe.SpecializeOp, version: Version) -> None:
 
 def _repeat_outer_ops(partition: pipe.PartitionOp) -> None:
     """What is captured goes through shared memory, so only what cannot be made again is."""
-    needed, copies = rewriting.sources_of(rewriting.inputs_of(partition)), {}
+    needed = rewriting.sources_of(rewriting.inputs_of(partition))
+    copies: dict[ir.Value, ir.Value] = {}
     with ir.InsertionPoint.at_block_begin(partition.body.blocks[0]):
         for op in partition.parent.block.operations:
             if not needed.isdisjoint(op.results) and op.name != "ttg.local_alloc":
