@@ -267,9 +267,7 @@ class Generator:
         is_power = self.extents == POWERS_OF_TWO
         length = self.extent(others) if is_power else self.choose.choice([1, 3, 4, 6])
         source = (*shape[:axis], length, *shape[axis + 1 :])
-        index = "tl.cast({1}, tl.int32)"
-        if not self.has_grid or self.choose.random() < 0.5:
-            index += f" % {source[axis]}"
+        index = f"tl.cast({{1}}, tl.int32) % {source[axis]}"
         return self.node(f"tl.gather({{0}}, {index}, {axis})", shape, scope, source, shape)
 
     def reorder(self, shape, scope):

@@ -1,10 +1,11 @@
 """What a host program asks of the device, as plain data."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from tilewright.core.dtypes import DType
 from tilewright.core.errors import Error
+from tilewright.core.targets import CUT_SIZE
 
 
 class GuardFailed(Error):  # noqa: N818 (it reads as what happened)
@@ -46,8 +47,27 @@ class Descriptor:
     strides: tuple[int, ...]
     """In elements."""
     box: tuple[int, ...]
-    start: int = 0
-    """The offset of its origin from the array's first element."""
+    true_extent: int | None = None
+    """With a cut axis, the offset of the array's last element."""
+
+    def cut(self, axis: int) -> "Descriptor":
+        """Along that axis of the box, as `tile.describe` has it.
+
+        Moving the origin would save an axis, but TMA faults unless the origin is mapped.
+        """
+        stride, lap = self.strides[axis], 2**64 // CUT_SIZE // self.dtype.itemsize
+        sizes = [CUT_SIZE if a == axis else size for a, size in enumerate(self.sizes)]
+        return replace(
+            self,
+            order=(self.order[axis],) * 2 + self.order,
+            sizes=(CUT_SIZE + 1, CUT_SIZE + 1, *sizes),
+            strides=(-stride % lap, stride, *self.strides),
+            true_extent=self.extent,
+        )
+
+    @property
+    def extent(self) -> int:
+        return sum((n - 1) * stride for n, stride in zip(self.sizes, self.strides, strict=True))
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,9 @@ VECTOR_BYTES = 16
 
 MAX_TMA_RANK = 5
 
+CUT_SIZE = 2**30
+"""What TMA is told of an axis whose end each copy gives."""
+
 
 @dataclass(frozen=True)
 class Hardware:

@@ -99,11 +99,9 @@ def _pack_parameter(
     argument: Pointer | Descriptor | Scalar, places: Mapping[int, tuple[int, int]]
 ) -> bytes:
     """`places` gives the slot of each argument that is read from one, and an offset in bytes."""
-    if isinstance(argument, Pointer):
-        return struct.pack("qqq", _Parameter.POINTER, *places[argument.argument])
-    if isinstance(argument, Descriptor):
-        (slot, offset), start = places[argument.argument], argument.start * argument.dtype.itemsize
-        return struct.pack("qqq", _Parameter.DESCRIPTOR, slot, offset + start)
+    if not isinstance(argument, Scalar):
+        kind = _Parameter.POINTER if isinstance(argument, Pointer) else _Parameter.DESCRIPTOR
+        return struct.pack("qqq", kind, *places[argument.argument])
     if argument.argument is not None and argument.argument in places:
         return struct.pack("qqq", scalar_kind(argument.dtype), *places[argument.argument])
     if argument.dtype.is_float:
@@ -119,10 +117,12 @@ def _pack_descriptor(descriptor: Descriptor, layout: TensorMap) -> bytes:
 
     dtype = descriptor.dtype
     strides = [stride * dtype.itemsize for stride in descriptor.strides]
-    extent = sum((n - 1) * stride for n, stride in zip(descriptor.sizes, strides, strict=True))
-    extent += descriptor.start * dtype.itemsize
-    # Drivers up to 13.1 set a bit in the map that is wrong for arrays under 128 KiB.
-    has_wrong_bit = driver.version() <= 13010 and extent + 1 < 128 * 1024
+    # A bit in the map is wrong for arrays under 128 KiB. Drivers after 13.1 know that, but they
+    # cannot know the size of an array with a cut axis.
+    is_cut = descriptor.true_extent is not None
+    extent = descriptor.extent if descriptor.true_extent is None else descriptor.true_extent
+    is_small = extent * dtype.itemsize + 1 < 128 * 1024
+    has_wrong_bit = is_small and (is_cut or driver.version() <= 13010)
     return struct.pack(
         "5Q5Qq5IIII",
         *innermost_first(descriptor.sizes),

@@ -1,7 +1,7 @@
 """TMA loads and stores, under the hardware's rules."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -32,7 +32,7 @@ class Described:
     def access(self, frame: Frame, kind: AccessKind, corner: Sequence[Any]) -> Access:
         assert isinstance(self.array, Memory)
         corner, box = [int(at) for at in corner], self.descriptor.box
-        if corner[-1] * self.array.dtype.itemsize % ALIGNMENT:
+        if corner[-1] * (itemsize := self.array.dtype.itemsize) % ALIGNMENT:
             raise Error(
                 f"a TMA load or store at {corner} does not start on a {ALIGNMENT}-byte boundary"
             )
@@ -44,7 +44,8 @@ class Described:
         sizes, strides = self.descriptor.sizes, self.descriptor.strides
         outside = union((at < 0) | (at >= size) for at, size in zip(places, sizes, strict=True))
         offsets = sum(at * stride for at, stride in zip(places, strides, strict=True))
-        return Access.of(frame, kind, self.array, self.descriptor.start + offsets, ~outside, box)
+        offsets = offsets * itemsize // itemsize  # Addresses wrap at 64 bits.
+        return Access.of(frame, kind, self.array, offsets, ~outside, box)
 
 
 def _broken_rules(array: Array, descriptor: Descriptor) -> Iterator[str]:
@@ -79,20 +80,12 @@ def _describe(op: ir.OpView, decoder: Decoder) -> Evaluate:
             sizes = tuple(max(size, 1) for size in sizes)
         descriptor = Descriptor(array.index, order, array.dtype, sizes, strides, box)
         if cut is not None:
-            descriptor = _with_end(descriptor, order.index(cut))
+            descriptor = descriptor.cut(order.index(cut))
         if reason := next(_broken_rules(array, descriptor), None):
             raise Error(f"{array.name} is unfit for TMA: {reason}")
         return Described(array, descriptor)
 
     return evaluate
-
-
-def _with_end(whole: Descriptor, axis: int) -> Descriptor:
-    """A step along the new axis moves the whole array, and so its end, by one along `axis`."""
-    size, stride = whole.sizes[axis], whole.strides[axis]
-    order, sizes = (whole.order[axis], *whole.order), (size + 1, *whole.sizes)
-    strides = stride, *whole.strides
-    return replace(whole, order=order, sizes=sizes, strides=strides, start=-size * stride)
 
 
 @rule("tile.bulk_load")

@@ -217,8 +217,9 @@ class DescribeOp(ArrayOp, name="describe"):
     16 bytes.
 
     With the optional `cut`, an outer axis of the array, each copy says where that axis ends. The
-    box then has one more axis at the front, whose coordinate is that end, and the coordinate
-    along `cut` counts as if the array had been moved so that its own end lay there.
+    box then has two more axes at the front, and the corner is `(2**30, end, ...)`, with
+    `2**30 - end` added along `cut`. To TMA that axis is `2**30` long, so it stops at `end`, and the
+    two new strides take the addition back out of the address, modulo `2**64`.
     """
 
     descriptor: Result
@@ -233,7 +234,7 @@ class DescribeOp(ArrayOp, name="describe"):
         expect(cut in (None, *get_attribute(self, "order")[:-1]), "can only cut an outer axis")
         expect(
             is_tile(box)
-            and len(shape_of(box)) == rank + (cut is not None)
+            and len(shape_of(box)) == rank + 2 * (cut is not None)
             and element_of(box) == scalar_type(self.array.type.dtype),
             "needs a box of the array's rank and element type",
         )

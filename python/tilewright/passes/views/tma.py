@@ -14,7 +14,7 @@ from tilewright.core.geometry import Bound
 from tilewright.core.limits import SMALL_INDEX
 from tilewright.core.mlir import func, ir, scf
 from tilewright.core.symbolic import Size
-from tilewright.core.targets import MAX_TMA_RANK, VECTOR_BYTES
+from tilewright.core.targets import CUT_SIZE, MAX_TMA_RANK, VECTOR_BYTES
 from tilewright.ir import rewriting, tile
 from tilewright.ir.constants import constant_value
 from tilewright.ir.declare import create
@@ -81,13 +81,13 @@ def lower(op: tile.AccessOp, access: Access, emit: Emitter) -> None:
     if op.mask is not None:
         checks.append(emit.compact(op.mask))
     box = [emit.shape[walked[axis]] if axis in walked else 1 for axis in order]
-    box_type = tile_type([1] * len(ends) + box, element_of(op.tile.type))
+    box_type = tile_type([1, 1] * len(ends) + box, element_of(op.tile.type))
     descriptor_type, cut = tile.DescriptorType.get(box_type), next(iter(ends), None)
     attributes = {"order": order} | ({} if cut is None else {"cut": cut})
     descriptor = emit.op(tile.DescribeOp, descriptor_type, access.array, **attributes)
     if cut is not None:
-        corner[cut] += access.layout.source_shape[cut] - ends[cut]
-    coordinates = _coordinates(list(ends.values()), [], emit)
+        corner[cut] += CUT_SIZE - ends[cut]
+    coordinates = [] if cut is None else _coordinates([CUT_SIZE, ends[cut]], [], emit)
     coordinates += _coordinates([corner[axis] for axis in order], checks, emit)
     elements = [walked[axis] for axis in order if axis in walked]
     with rewriting.before(op):
@@ -176,7 +176,7 @@ def _checks_left(
         if not symbols.axes(bound.index):
             checks += emit.inside(bound)
             continue
-        outer = [*ends] or (order[:-1] if len(order) < MAX_TMA_RANK else ())
+        outer = [*ends] or (order[:-1] if len(order) + 2 <= MAX_TMA_RANK else ())
         if (axis := next((axis for axis in outer if is_along(bound, axis)), None)) is None:
             raise Unfit("its view ends before the array does")
         at, size = edges[axis]

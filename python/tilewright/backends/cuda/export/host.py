@@ -187,7 +187,7 @@ class HostProgram:
     def _describe(self, op: ir.OpView, name: str, layout: TensorMap) -> list[str]:
         array = op.operands[0]
         axes, cut = get_attribute(op, "order"), get_attribute(op, "cut")
-        axes = axes if cut is None else (cut, *axes)
+        axes = axes if cut is None else (cut, cut, *axes)
         order, box = (syntax.braces(reversed(n)) for n in (axes, layout.box))
         element = tensor_map_type(array.type.dtype)
         fields = syntax.braces([order, box, len(axes), element, layout.swizzle])

@@ -236,7 +236,7 @@ HELPER int open_arena(arena *scratch, void *stream) {
 
 /* Launches. These give the driver's status. */
 
-/* Inner axes first. One more than the array has is the end of an axis, which each copy gives. */
+/* Inner axes first. Two more than the array has let each copy say where that axis ends. */
 typedef struct { int order[5]; uint32_t box[5]; int rank, dtype, swizzle; } tma_box;
 
 HELPER int describe(tensor_map *map, const view *a, tma_box copy) {
@@ -246,14 +246,18 @@ HELPER int describe(tensor_map *map, const view *a, tma_box copy) {
     shape[axis] = round_up(a->shape[copy.order[axis]], 1); /* Scratch arrays may be empty. */
     strides[axis] = a->strides[copy.order[axis]] * a->itemsize;
   }
-  uintptr_t origin = (uintptr_t)a->data;
-  if (copy.rank > a->rank) origin -= shape[a->rank]++ * strides[a->rank];
+  bool is_cut = copy.rank > a->rank;
+  if (is_cut) {
+    for (int axis = 0; axis < copy.rank; ++axis)
+      if (copy.order[axis] == copy.order[a->rank]) shape[axis] = (1 << 30) + (axis >= a->rank);
+    strides[a->rank + 1] = -strides[a->rank] % (UINT64_C(1) << 34);
+  }
   int version = 0, code = cuDriverGetVersion(&version);
   if (code) return code;
-  code = cuTensorMapEncodeTiled(map, copy.dtype, copy.rank, (void *)origin, shape, strides + 1,
-                                copy.box, every_element, 0, copy.swizzle, PROMOTE_128_BYTES, 0);
-  /* Drivers up to 13.1 set a bit in the map that is wrong for arrays under 128 KiB. */
-  if (!code && version <= 13010 && a->high * a->itemsize + 1 < 128 * 1024)
+  code = cuTensorMapEncodeTiled(map, copy.dtype, copy.rank, a->data, shape, strides + 1, copy.box,
+                                every_element, 0, copy.swizzle, PROMOTE_128_BYTES, 0);
+  /* A bit is wrong for arrays under 128 KiB. Drivers after 13.1 know, unless an axis is cut. */
+  if (!code && (is_cut || version <= 13010) && a->high * a->itemsize + 1 < 128 * 1024)
     map->words[1] &= ~(UINT64_C(1) << 21);
   return code;
 }
