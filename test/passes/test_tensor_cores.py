@@ -1,7 +1,6 @@
 """What keeps the tensor cores busy, as seen in the code that Triton and ptxas make."""
 
 import math
-import re
 import subprocess
 import sys
 
@@ -53,24 +52,6 @@ def test_whole_tiles_of_keys_need_no_last_iteration(keys, loops):
     kernel = attention.configure(m=64, n=64, warps=4, stages=2, splits=1, persistent=False)
     compiled = kernel.compile(half(8, 1024, 64), *[half(8, keys, 64)] * 2, scale=0.125)
     assert compiled.stages["ttir"].count("scf.for") == loops
-    iteration = compiled.stages["ttgir"].partition("scf.for")[2].partition("scf.yield")[0]
-    steps = re.findall(r"ttng\.(warp_group_dot|async_tma_copy)[ _](?!wait)", iteration)
-    assert steps == ["warp_group_dot", "async_tma_copy", "async_tma_copy", "warp_group_dot"]
-
-
-@pytest.mark.parametrize(("keys", "window"), [(512, None), (500, None), (512, 200)])
-@pytest.mark.parametrize(("rows", "warps", "stages"), [(64, 4, 2), (128, 8, 3)])
-def test_early_copies_keep_the_result(gpu, keys, window, rows, warps, stages):
-    """Many programs at once, so that a buffer which is refilled too soon would show."""
-    q, k, v = (gpu.randn(600, n, 64, device="cuda").half() for n in (256, keys, keys))
-    kernel = attention.configure(m=rows, n=64, warps=warps, stages=stages, splits=1)
-    scores = q.double() @ k.double().mT / 8
-    if window:
-        behind = np.subtract(*np.ogrid[:256, :keys])
-        scores[:, gpu.from_numpy((behind < 0) | (behind >= window))] = -math.inf
-    expected = scores.softmax(-1) @ v.double()
-    out = kernel(q, k, v, scale=0.125, window=window)
-    gpu.testing.assert_close(out.double(), expected, atol=4e-3, rtol=0)
 
 
 @pytest.mark.parametrize(("columns", "grids"), [(520, 2), (512, 1)])

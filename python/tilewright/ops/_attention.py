@@ -17,6 +17,7 @@ from tilewright.ops._common import (
     common_shape,
     expanded,
     seeds,
+    wants_gradient,
     wide,
 )
 from tilewright.ops._mistakes import explained
@@ -43,8 +44,7 @@ def _dropped(x: Tile, seed: Tile, m: Tile, n: Tile, p: float | None) -> Tile:
     return tl.where(is_kept, x * (1 / (1 - p)), 0)
 
 
-@tw.kernel(f"{_INPUTS} -> b... h... m [e], b... h... m")
-def _attention(
+def _forward(
     q: Tile, k: Tile, v: Tile, mask: Tile, seed: Tile, *, scale: float, causal: bool, p: Chance
 ) -> tuple[Tile, Tile]:
     """Also each query's log-sum-exp, from which the backward pass gets the weights again."""
@@ -62,6 +62,20 @@ def _attention(
     out = tl.where(row_max[:, None] == -math.inf, 0, out)
     normalizer = tl.where(row_max == -math.inf, math.inf, row_max + tl.log(total))
     return out.to(q.dtype), normalizer.to(scores.dtype)
+
+
+@tw.kernel(f"{_INPUTS} -> b... h... m [e], b... h... m")
+def _attention(
+    q: Tile, k: Tile, v: Tile, mask: Tile, seed: Tile, *, scale: float, causal: bool, p: Chance
+) -> tuple[Tile, Tile]:
+    return _forward(q, k, v, mask, seed, scale=scale, causal=causal, p=p)
+
+
+@tw.kernel(f"{_INPUTS} -> b... h... m [e]")
+def _inference(
+    q: Tile, k: Tile, v: Tile, mask: Tile, seed: Tile, *, scale: float, causal: bool, p: Chance
+) -> Tile:
+    return _forward(q, k, v, mask, seed, scale=scale, causal=causal, p=p)[0]
 
 
 def _pull(
@@ -202,7 +216,10 @@ def scaled_dot_product_attention(
 
 def _attend(q: Array, k: Array, v: Array, mask: Array, scale: float, causal: bool, p: float) -> Any:
     seed, chance = (seeds(q, q.shape[:-2]), float(p)) if p else (None, None)
-    return _attention(q, k, v, mask, seed, scale=scale, causal=bool(causal), p=chance)[0]
+    options = {"scale": scale, "causal": bool(causal), "p": chance}
+    if wants_gradient(q, k, v, mask):
+        return _attention(q, k, v, mask, seed, **options)[0]
+    return _inference(q, k, v, mask, seed, **options)
 
 
 def _with_one_batch(*arrays: Array, rank: int) -> list[Array]:

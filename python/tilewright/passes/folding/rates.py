@@ -70,7 +70,9 @@ class Weights:
                 like = factor if shape_of(factor.type) else self._rate
                 self._rate = apply(link.op.name, *(_to(v, like) for v in (self._rate, factor)))
 
-    def of(self, logits: ir.Value, shift: ir.Value) -> ir.Value:
+    def of(self, logits: ir.Value, shift: ir.Value, maximum: ir.Value | None = None) -> ir.Value:
+        """The `maximum` that `shift` was made from is ready sooner, and tells as well if it is huge."""
+
         def spread(row: ir.Value) -> ir.Value:
             return row if row.type == logits.type else self._rows.spread(row, logits)
 
@@ -81,15 +83,15 @@ class Weights:
             return self._exp(gap)
         # One fused multiply-add for each element. The rounding of `offset` scales a row's weights
         # alike, and dividing by `of(shift, shift)` undoes that.
-        rate = self._rate_at(shift)
+        rate = self._rate_at(shift if maximum is None else maximum)
         offset = apply("arith.negf", apply("arith.mulf", shift, rate))
         return self._exp(apply("math.fma", logits, spread(rate), spread(offset)))
 
-    def decay(self, maximum: ir.Value, shift: ir.Value) -> ir.Value:
+    def decay(self, maximum: ir.Value, shift: ir.Value, latest: ir.Value | None = None) -> ir.Value:
         """What a sum that was taken under an earlier `maximum` is worth under `shift`."""
         if self.is_fused:
             shift = shift if shift.type == maximum.type else self._rows.spread(shift, maximum)
-            rate = self._rate_at(shift)
+            rate = self._rate_at(shift if latest is None else latest)
             offsets = (apply("arith.mulf", value, rate) for value in (maximum, shift))
             return self._exp(apply("arith.subf", *offsets))
         if self._is_positive:

@@ -120,7 +120,8 @@ class Softmax:
         self.rows = Rows(self.label)
         maximum = apply("arith.maximumf", old, self.rows.reduce("maximumf", logits))
         shift = _shift_for(maximum)
-        made = {w: (w.of(logits, shift), w.decay(old, shift)) for w in dict.fromkeys(self.weights)}
+        kinds = dict.fromkeys(self.weights)
+        made = {w: (w.of(logits, shift, maximum), w.decay(old, shift, maximum)) for w in kinds}
         nexts = [maximum]
         for found, weights, total in zip(self.sums, self.weights, totals, strict=True):
             (value, decay), op = made[weights], found.reduction.op

@@ -21,16 +21,19 @@ def linearize(kernel: func.FuncOp, grid: tile.GridOp, config: tile.Config) -> ti
     ranges = Ranges()
     is_small = tile.SMALL_INDICES in kernel.attributes
     axes = [axis for axis, count in enumerate(grid.operands) if constant_value(count) != 1]
-    positions = [grid.program.arguments[axis] for axis in axes]
-    lasts = [max(ranges.of(grid.operands[axis]).high - 1, 0) for axis in axes]
-    band = config.band or (DEFAULT_BAND if _shares_loads(grid, positions[-2:]) else 1)
     is_persistent = _is_dot_loop(grid) if config.persistent is None else config.persistent
     # Of several grids, the config is about the one that does the work.
     is_persistent &= len(rewriting.walk(kernel, tile.GridOp)) == 1 or bool(
         rewriting.walk(grid, tile.DotOp)
     )
+    uneven = _uneven_axes(grid, axes)
+    if is_paired := is_persistent and len(uneven) == 1 and config.band in (None, 1):
+        axes.sort(key=uneven.__contains__)
+    positions = [grid.program.arguments[axis] for axis in axes]
+    lasts = [max(ranges.of(grid.operands[axis]).high - 1, 0) for axis in axes]
+    wants_band = not is_paired and _shares_loads(grid, positions[-2:])
+    band = config.band or (DEFAULT_BAND if wants_band else 1)
     growing = _lengthening_axes(grid, positions)
-    is_paired = is_persistent and band == 1 and _is_uneven(grid, positions[-1:])
     can_flatten = is_persistent and _has_one_steady_loop(grid)
     with rewriting.before(grid):
         counts = [_op("maxsi", grid.operands[axis], 0) for axis in axes]
@@ -133,10 +136,14 @@ def _lengthening_axes(grid: tile.GridOp, positions: list[ir.Value]) -> list[ir.V
     return [position for position in positions if position in moving]
 
 
-def _is_uneven(grid: tile.GridOp, positions: list[ir.Value]) -> bool:
-    """Whether a loop's bounds depend on one of the positions."""
-    bounds = [bound for loop in rewriting.walk(grid, scf.ForOp) for bound in loop.operands[:2]]
-    return not rewriting.sources_of(bounds).isdisjoint(positions)
+def _uneven_axes(grid: tile.GridOp, axes: list[int]) -> list[int]:
+    """Those on which the length of a loop of dots depends, other than through data."""
+    loops = [loop for loop in rewriting.walk(grid, scf.ForOp) if rewriting.walk(loop, tile.DotOp)]
+    start = rewriting.sources_of(loop.lowerBound for loop in loops[:1])
+    stop = rewriting.sources_of(loop.upperBound for loop in loops[-1:])
+    if any(isinstance(value.owner, tile.LoadOp) for value in start | stop):
+        return []
+    return [axis for axis in axes if grid.program.arguments[axis] in start ^ stop]
 
 
 def _is_dot_loop(grid: tile.GridOp) -> bool:

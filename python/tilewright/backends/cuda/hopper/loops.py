@@ -94,6 +94,9 @@ class PipelinedConsumer(Consumer):
 
         dots = {op for op in loop.body.operations if op.name == "tile.dot"}
         inits = self.gather(list(loop.operands)[3:], loop, every)
+        if self.plan.experiment & 4:
+            inits = iterate(start, inits)
+            bounds = [apply("arith.addi", start, bounds[2]), *bounds[1:]]
         results = self.loop(bounds, inits, self.counted_in(loop), iterate)
         if passes_turn:
             self._pass_turn()
@@ -135,7 +138,8 @@ class PipelinedConsumer(Consumer):
         count, end = len(loop.results), rewriting.terminator(loop.body)
         self.values[loop.induction_variable, None] = counter
         self.bind(loop.inner_iter_args, state[:count])
-        takes_turns = not is_first and self.plan.groups > 1 and self.plan.experiment & 1
+        # Two groups fall out of step by themselves. More do better when they are made to.
+        takes_turns = not is_first and self.plan.groups > 2
         with self.leasing(loop.body):
             if takes_turns:
                 self._await_turn()
@@ -145,9 +149,6 @@ class PipelinedConsumer(Consumer):
             if takes_turns:
                 self._pass_turn()
             self.run(rotation.body)
-            if self.plan.experiment & 2:
-                for lease in [lease for flight in self.flights for lease in flight.leases][-1:]:
-                    wait(lease.batch.channel.full, lease.count)
             self.settle()
             self.run(rotation.tail)
         deferred = rotation.deferred

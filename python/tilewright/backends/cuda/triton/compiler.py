@@ -8,7 +8,7 @@ from tilewright.backends.cuda.hopper import tritongpu
 from tilewright.backends.cuda.triton.failures import explain, has_failed, kernel_spans
 from tilewright.backends.cuda.triton.pool import run_in_worker
 from tilewright.backends.cuda.triton.records import Binary, DeviceSource, TensorMap
-from tilewright.backends.cuda.triton.spelling import barrier, respell
+from tilewright.backends.cuda.triton.spelling import respell
 from tilewright.backends.cuda.triton.toolchain import triton_version
 from tilewright.compiler.backend import OutOfResources
 from tilewright.core.errors import Error
@@ -78,7 +78,6 @@ def compile_device(source: DeviceSource, target: Target) -> Binary:
     request = {
         "text": source.spelled,
         "is_laid_out": source.is_laid_out,
-        "barrier": barrier(triton_version()),
         "capability": target.capability,
         "options": {"num_warps": source.warps, "num_stages": source.stages},
         "shared_memory": target.shared_memory,

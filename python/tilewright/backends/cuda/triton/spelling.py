@@ -40,10 +40,6 @@ def respell(function: tt.FuncOp, version: Version) -> None:
             rule(op.opview)
 
 
-def barrier(version: Version) -> str:
-    return "gpu.barrier" if version <= (3, 6) else "ttg.barrier local"
-
-
 def _rule(*names: str, since: Version = OLDEST, until: Version = NEWEST) -> Callable[[Rule], Rule]:
     def register(rule: Rule) -> Rule:
         _RULES.extend((name, since, until, rule) for name in names)

@@ -7,7 +7,6 @@ Whatever native code prints goes to standard error, which is a file that the par
 import json
 import os
 import resource
-import runpy
 import select
 import shutil
 import signal
@@ -17,7 +16,6 @@ import threading
 import time
 import traceback
 from collections.abc import Iterator
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -99,16 +97,6 @@ def _keep_masks_in_registers(module: Any) -> None:
     cleanup.run(module, "cleanup")
 
 
-@cache
-def _sibling(name: str) -> dict[str, Any]:
-    return runpy.run_path(str(Path(__file__).with_name(f"{name}.py")))
-
-
-def _rewritten(text: str, request: dict[str, Any]) -> str:
-    stages = request["options"]["num_stages"]
-    return str(_sibling("prefetch")["prefetch_early"](text, stages, request["barrier"]))
-
-
 def _compile(request: dict[str, Any]) -> Iterator[dict[str, Any]]:
     """Run the stages one by one. `triton.compile` would skip the first."""
     from triton.backends.compiler import Language
@@ -127,8 +115,6 @@ def _compile(request: dict[str, Any]) -> Iterator[dict[str, Any]]:
         module = stage(module, metadata)
         if name == "ttgir" and not request["is_laid_out"]:
             _keep_masks_in_registers(module)
-            rewritten = _rewritten(text := str(module), request)
-            module = module if rewritten == text else _parse(rewritten, backend)
         if name == "ptx":
             # `ptxas` refuses anything but ASCII, even a path in a comment.
             module = module.encode("ascii", "backslashreplace").decode()
