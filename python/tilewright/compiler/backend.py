@@ -22,6 +22,8 @@ class OutOfResources(Error):  # noqa: N818
 class NotApplicable(Error):  # noqa: N818
     """The config asks for a schedule that this kernel cannot have."""
 
+    PREFIX = "no warp specialisation: "
+
 
 class OutOfTime(Error):  # noqa: N818
     """A compilation was stopped. Trying other configs could take as long again for each."""

@@ -16,6 +16,9 @@ GROUP_WARPS, GROUP_ROWS = 4, 64
 CONSUMER_WARPS = (4, 8, 12, 16)
 """How many may work beside a producer warp."""
 
+PARTITION_REGISTERS = {1: (256, 40), 2: (240, 24), 3: (160, 32), 4: (112, 32)}
+"""Of a consumer's thread and of the producer's, by the number of consumers."""
+
 DEFAULT_WARPS, DEFAULT_STAGES = 4, 3
 
 VECTOR_BYTES = 16
@@ -100,6 +103,11 @@ class Target:
     @property
     def has_tma(self) -> bool:
         return self.capability >= 90
+
+    @property
+    def has_warp_specialization(self) -> bool:
+        """Ours is built on `wgmma`, which later GPUs lack."""
+        return self.capability == 90
 
 
 TARGETS = {

@@ -12,13 +12,14 @@ from tilewright.core.errors import Error
 from tilewright.core.timings import Timings
 from tilewright.passes.remarks import Remark
 from tilewright.tuning.choices import as_options
+from tilewright.tuning.tuner import Tuner
 
 
 class CompiledKernel:
     """One variant of a kernel. With several grids, the figures are those of the most demanding."""
 
-    def __init__(self, variant: Variant, sizes: Mapping[str, int]) -> None:
-        self._variant, self._sizes = variant, sizes
+    def __init__(self, variant: Variant, sizes: Mapping[str, int], tuner: Tuner) -> None:
+        self._variant, self._sizes, self._tuner = variant, sizes, tuner
         self._binaries = list(CudaCode.of(variant.build()).binaries.values())
 
     def __repr__(self) -> str:
@@ -83,6 +84,8 @@ class CompiledKernel:
         needs_lengths = any(remark.repeats for remark in remarks)
         lengths = self._variant.kernel.profile.lengths(self._sizes) if needs_lengths else {}
         found = [remark.for_lengths(lengths) for remark in remarks]
+        if not self._variant.specialization.config.warp_specialize:
+            found.append(self._tuner.why_unspecialized())
         if self.spills:
             message = f"each thread spills {self.spills} bytes: the tiles outgrow its registers"
             found.append(Remark("ptxas", message, ()))

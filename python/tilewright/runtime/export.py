@@ -5,7 +5,6 @@ import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 from tilewright.backends.cuda.driver import Device
@@ -92,7 +91,9 @@ def _general(kernel: Inlined, example: Variant, choices: Choices) -> Variant:
 
     def compiled(pinned: Config) -> Variant:
         # The producer warp needs TMA, which cannot take just any strides.
-        config = kernel.profile.complete(replace(pinned, warp_specialize=False), target)
+        config = kernel.profile.complete(
+            Config() if pinned.needs_specialization else pinned, target
+        )
         general = Specialization((), config, target.name, small_indices=False)
         (variant := Variant.get(example.compiler, kernel, general)).build()
         return variant

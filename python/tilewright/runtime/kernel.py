@@ -106,7 +106,7 @@ class Kernel(_launcher.Launcher):
         with for_the_user():
             call = self._example(Passed.of(args, kwargs))
             tuner = tuner_for(call, self._choices, target)
-            return CompiledKernel(tuner.pick(Candidate.compile).variant, call.sizes)
+            return CompiledKernel(tuner.pick(Candidate.compile).variant, call.sizes, tuner)
 
     def export(
         self,
@@ -265,7 +265,8 @@ class Kernel(_launcher.Launcher):
             call = self._call(Passed.of(args, kwargs))
             call.allocate()
             arguments, target = on_host(_host_arguments(call)), as_target(DEFAULT_TARGET)
-            specialization = call.specialization(ranked(call, self._choices, target)[0], target)
+            config = Tuner(call, self._choices, interpreting(self._choices, None)).first_config()
+            specialization = call.specialization(config, target)
             with mlir_context():
                 return print_ir(specialization.apply(ir.Module.parse(call.kernel.text))), arguments
 

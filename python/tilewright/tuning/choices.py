@@ -31,7 +31,6 @@ _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
     "band": _count(2**16),
     "splits": _count(1024),
     "repack": _FLAG,
-    "experiment": _count(999),
     "persistent": _FLAG,
     "bulk_copies": _FLAG,
     "warp_specialize": _FLAG,

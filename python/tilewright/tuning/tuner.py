@@ -5,13 +5,13 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
 from typing import Any
 
 from tilewright.cache import store
-from tilewright.compiler.backend import OutOfResources, OutOfTime
+from tilewright.compiler.backend import NotApplicable, OutOfResources, OutOfTime
 from tilewright.compiler.compiler import Compiler
 from tilewright.compiler.invocations import Invocation
 from tilewright.compiler.variants import Candidate
@@ -19,6 +19,7 @@ from tilewright.core.errors import Error
 from tilewright.core.reporting import Progress, warn
 from tilewright.core.targets import Target
 from tilewright.ir.tile import Config
+from tilewright.passes.remarks import Remark
 from tilewright.tuning import picks, records
 from tilewright.tuning.choices import Choices, as_options
 from tilewright.tuning.keys import tuning_key
@@ -93,6 +94,7 @@ class Tuner:
         )
         self._known = records.find(self._key, self._level, self._toolchain) if timer else None
         self._known_fails = False
+        self._specializes = True if choices.pinned.needs_specialization else None
         if timer and not self._known:
             records.report_if_outdated(self._name, timer.name, call.bucket)
 
@@ -130,6 +132,9 @@ class Tuner:
             config = candidate.variant.specialization.config
             picks.remember(self._call.kernel, self._pick_key(), config)
         return candidate, True
+
+    def first_config(self) -> Config:
+        return next(self._applicable()).config
 
     def foresee(self, workers: int) -> Iterator[Candidate]:
         """The candidates that `choose` will want, after our passes, for a head start on them."""
@@ -183,7 +188,33 @@ class Tuner:
                 known.config = ranked(self._call, pinned, self._target)[0]
             yield known
             self._known_fails = True
-        yield from self._trials
+        yield from self._applicable()
+
+    def _applicable(self, builds: int = 1) -> Iterator[_Trial]:
+        """The model's trials. Our passes must say whether the kernel can be warp-specialised."""
+        for trial in self._trials:
+            if trial.config.warp_specialize and self._specializes is None:
+                with trial.attempt():
+                    self._candidate(trial.config, builds)
+                if not isinstance(trial.error, OutOfResources):
+                    self._specializes = not isinstance(trial.error, NotApplicable)
+            if self._specializes is not False or not trial.config.warp_specialize:
+                yield trial
+
+    def why_unspecialized(self) -> Remark | None:
+        """For a kernel that was given one of Triton's schedules."""
+        if self._call.kernel.fixed or not self._call.kernel.profile.has_dots:
+            return None
+        origin, pinned = "tile-specialize-warps", self._choices.pinned
+        if not pinned.allows_specialization:
+            return Remark(origin, f"{NotApplicable.PREFIX}the config rules it out", ())
+        asking = replace(self._choices, pinned=replace(pinned, warp_specialize=True))
+        try:
+            self._candidate(ranked(self._call, asking, self._target)[0])
+        except (NotApplicable, OutOfResources) as error:
+            reason = error.message.removeprefix(NotApplicable.PREFIX)
+            return Remark(origin, NotApplicable.PREFIX + reason, error.spans)
+        return Remark(origin, f"{NotApplicable.PREFIX}Triton's schedule ranks higher", ())
 
     @property
     def _is_small(self) -> bool:
@@ -196,9 +227,9 @@ class Tuner:
             return []
         if self._call.kernel.prints or not any(a.size for a in self._call.written.values()):
             return []
-        return self._trials[: QUICK_CANDIDATES if is_quick else None][
-            : self._choices.max_candidates
-        ]
+        count = len(self._trials[: QUICK_CANDIDATES if is_quick else None])
+        count = min(count, self._choices.max_candidates or count)
+        return list(islice(self._applicable(count), count))
 
     def _tune(self, trials: Sequence[_Trial]) -> Candidate | None:
         assert self.timer is not None
@@ -225,7 +256,7 @@ class Tuner:
         """Our passes take turns, while Triton compiles what they have finished."""
         jobs, pool = {}, ThreadPoolExecutor(min(len(trials), _MAX_THREADS))
         try:
-            for trial in trials:
+            for trial in _alive(trials):
                 with trial.attempt(), progress.step():
                     trial.candidate = self._candidate(trial.config, builds=len(trials))
                     run = contextvars.copy_context().run
@@ -257,13 +288,14 @@ class Tuner:
             trial.seconds = taken
 
     def _report(self, trials: Sequence[_Trial]) -> None:
-        """A candidate that is too large for the GPU is routine. Any other failure is not."""
+        """A candidate that does not fit the GPU or its schedule is routine. Others are not."""
         for trial in trials:
             if trial.error and trial.is_known:
                 warn(f"{self._name}: its tuning result no longer applies: {trial.error.message}")
             elif trial.error:
                 report = f"{self._name}: dropped {as_options(trial.config)}: {trial.error.message}"
-                (_log.info if isinstance(trial.error, OutOfResources) else warn)(report)
+                is_routine = isinstance(trial.error, OutOfResources | NotApplicable)
+                (_log.info if is_routine else warn)(report)
 
 
 def _alive(trials: Sequence[_Trial]) -> list[_Trial]:

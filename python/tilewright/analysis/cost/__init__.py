@@ -1,12 +1,16 @@
 """The cost model: which tile sizes, warps, stages and schedule suit a launch."""
 
+import heapq
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
+from operator import itemgetter
 from typing import Self
 
 from tilewright.analysis.axes import programs_of, splittable_axis, whole_axes
 from tilewright.analysis.cost.search import MAX_CONFIGS, Search, Space
+from tilewright.analysis.cost.specialized import SpecializedSearch
 from tilewright.analysis.cost.workload import Workload
 from tilewright.analysis.symbols import Symbols
 from tilewright.core import symbolic
@@ -27,6 +31,7 @@ class Profile:
     def __init__(self, space: Space) -> None:
         self._space = space
         tiled = [label for label, axis in space.axes.items() if not axis.is_fixed]
+        self.has_dots = any(work.products for work in space.programs)
         self.tile_names = (*space.block_sizes, *tiled)
 
     @classmethod
@@ -55,23 +60,58 @@ class Profile:
             remedy = "splits need one pass over one whole axis, before all that the kernel writes"
             raise Error("this kernel has no reduction that programs could share", remedy=remedy)
         strides = strides or {}
-        search = Search(self._space, sizes, strides, target, pinned)
-        configs = list(dict.fromkeys(islice(search.configs(), MAX_CONFIGS)))
-        best, launch = search.cycles.min(), target.hardware.launch
+        configs, best = self._ranking(sizes, strides, target, pinned, MAX_CONFIGS)
+        launch = target.hardware.launch
         if best > 3 * launch or len(configs) == 1:
             return configs
         # Small launches share a config where that costs little, so that few variants compile.
         usual = {a: [n if n % 8 else SHARED_SIZES[0] for n in own] for a, own in strides.items()}
+        plain = replace(pinned, warp_specialize=pinned.warp_specialize or False)
         for least in SHARED_SIZES:
             raised = {name: max(size, least) for name, size in sizes.items()}
             raised |= {name: sizes[name] for name in self._space.exact_sizes & sizes.keys()}
-            shared = next(Search(self._space, raised, usual, target, pinned).configs())
+            (shared,), _ = self._ranking(raised, usual, target, plain)
             shared = replace(shared, even=pinned.even, realign=())
-            again = Search(self._space, sizes, strides, target, shared.for_any_sizes())
-            is_valid = set(shared.resident) <= set(next(again.configs()).resident)
-            if is_valid and again.cycles.min() <= best + launch:
+            (again,), cycles = self._ranking(sizes, strides, target, shared.for_any_sizes())
+            if set(shared.resident) <= set(again.resident) and cycles <= best + launch:
                 return list(dict.fromkeys([shared, *configs]))
         return configs
+
+    def _ranking(
+        self,
+        sizes: Mapping[str, int],
+        strides: Mapping[int, Sequence[int]],
+        target: Target,
+        pinned: Config,
+        count: int = 1,
+    ) -> tuple[list[Config], float]:
+        """The best configs of both schedules, and the cycles of the first."""
+        specialized = replace(pinned, warp_specialize=True)
+        if pinned.needs_specialization:
+            if pinned.warp_specialize is False:
+                raise Error("stream-K and 12 warps need warp specialisation")
+            found = SpecializedSearch(self._space, sizes, strides, target, specialized).configs()
+        else:
+            plain = replace(pinned, warp_specialize=None)
+            found = Search(self._space, sizes, strides, target, plain).configs()
+            if pinned.allows_specialization and self._may_specialize(target):
+                others = SpecializedSearch(self._space, sizes, strides, target, specialized)
+                possible = (entry for entry in others.configs() if math.isfinite(entry[0]))
+                ours, best = list(islice(possible, count // 2)), next(found)
+                # The model knows nothing of masks, so Triton's best is always among the first few.
+                best = min(score for score, _ in [best, *ours[3:4]]), best[1]
+                found = heapq.merge([best], found, ours, key=itemgetter(0))
+        scores, configs = zip(*islice(found, count), strict=True)
+        return list(dict.fromkeys(configs)), scores[0]
+
+    def _may_specialize(self, target: Target) -> bool:
+        """Only `tile-specialize-warps` can tell for sure."""
+        if not (
+            self.has_dots and target.has_warp_specialization and len(self._space.programs) == 1
+        ):
+            return False
+        (work,) = self._space.programs
+        return all(dot.on_tensor_cores and dot.itemsize <= 2 for dot in work.products)
 
     def lengths(self, sizes: Mapping[str, int]) -> dict[str, int]:
         """Of the whole axes, given `sizes` as for `configs`. A jagged axis has its mean."""
@@ -84,5 +124,6 @@ class Profile:
 
     def complete(self, pinned: Config, target: Target) -> Config:
         """`pinned`, with what it leaves open chosen for large sizes, which need no split."""
-        pinned = replace(pinned, splits=pinned.splits or 1)
-        return next(Search(self._space, {}, {}, target, pinned).configs())
+        is_asked_for = pinned.needs_specialization
+        pinned = replace(pinned, splits=pinned.splits or 1, warp_specialize=is_asked_for)
+        return self._ranking({}, {}, target, pinned)[0][0]

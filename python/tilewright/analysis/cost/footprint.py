@@ -33,6 +33,7 @@ class Candidates:
     persistent: Column
     repack: Column
     splits: Column
+    stream_k: Column = False
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,8 @@ class Problem:
     target: Target
     jagged: frozenset[str] = frozenset()
     """The axes whose sizes are the mean of rows that differ."""
+    nested: frozenset[str] = frozenset()
+    """The axes whose loops would stand inside each other."""
 
 
 def power_of_two_above(size: Column) -> Column:

@@ -19,7 +19,7 @@ ROW_SEARCH = 150
 """Instructions with which a program finds its row."""
 
 
-def _slowest(*cycles: Column) -> Column:
+def slowest(*cycles: Column) -> Column:
     """The time of work that overlaps, but never perfectly."""
     return sum(np.asarray(part, float) ** 8 for part in cycles) ** (1 / 8)
 
@@ -29,17 +29,11 @@ class Estimate(Footprint):
     def cycles(self) -> Column:
         """Infinite for a candidate that is sure not to fit."""
         target, persistent = self.problem.target, self.candidates.persistent
-        programs = math.prod(
-            [
-                *(np.maximum(self.problem.value(count), 1.0) for count in self.work.counts),
-                *(self._counts[a] for a in self.work.labels if a in self.problem.parallel),
-                self.candidates.splits,
-            ]
-        )
+        programs = self._programs
         in_turn = np.ceil(programs / target.multiprocessors)
         together = np.where(persistent, 1, np.minimum(self._occupancy, in_turn))
         waves = np.ceil(in_turn / together)
-        busy = _slowest(
+        busy = slowest(
             self._tensor_cycles + self._instruction_cycles / 2 + self._storing_cycles / 2,
             self._traffic / self.gpu.lone_l2_bytes,
             self._instruction_cycles,
@@ -48,7 +42,7 @@ class Estimate(Footprint):
         # A persistent program loads its next tile while it finishes the last.
         starts = self.gpu.load_latency * np.where(persistent, 1, 3 * waves - 2)
         spilling = np.maximum(self._registers / self._register_limit, 1) ** 6
-        total = self.gpu.launch + _slowest(
+        total = self.gpu.launch + slowest(
             spilling * in_turn * busy,
             spilling * (waves * self._lone_cycles + starts),
             programs * self._traffic / (self.gpu.l2_bytes * target.multiprocessors),
@@ -63,6 +57,20 @@ class Estimate(Footprint):
         repacks_nothing = self.candidates.repack & (self._repacking_cycles == 0)
         total += np.where(repacks_nothing | persistent & (in_turn == 1), total, 0)
         return np.where(self._shared_bytes > target.shared_memory, np.inf, total)
+
+    @cached_property
+    def stages(self) -> Column:
+        return self.candidates.stages
+
+    @cached_property
+    def _programs(self) -> Column:
+        return math.prod(
+            [
+                *(np.maximum(self.problem.value(count), 1.0) for count in self.work.counts),
+                *(self._counts[a] for a in self.work.labels if a in self.problem.parallel),
+                self.candidates.splits,
+            ]
+        )
 
     @cached_property
     def _repacking_cycles(self) -> Column:
@@ -91,7 +99,7 @@ class Estimate(Footprint):
         flops, warps = 2.0 * batch * rows * columns * depth, self.candidates.warps
         if not dot.on_tensor_cores:
             shared = 4 * np.sqrt(self.threads) * self._operand_bytes(dot) / 32
-            return _slowest(flops / (2 * self.gpu.alus), shared / self.gpu.shared_bytes)
+            return slowest(flops / (2 * self.gpu.alus), shared / self.gpu.shared_bytes)
         has_groups = self.problem.target.capability >= 90
         by_groups = has_groups & (rows >= 64) & (warps >= 4) & (batch == 1)
         rate = self.gpu.tensor_flops * 2 / dot.itemsize * np.where(by_groups, 1, 0.5)
@@ -104,7 +112,7 @@ class Estimate(Footprint):
             # Triton keeps the rows of chained dots in their warps, so spare warps repeat work.
             idle = idle * np.where(by_groups, across, 1)
         return (
-            _slowest(flops / rate * idle, batch * shared / self.gpu.shared_bytes)
+            slowest(flops / rate * idle, batch * shared / self.gpu.shared_bytes)
             + self.gpu.iteration
         )
 
@@ -168,7 +176,7 @@ class Estimate(Footprint):
         def of(amounts: dict[Transfer, Column], prefetched: bool) -> list[Column]:
             return [np.where(self._is_prefetched(m) == prefetched, amounts[m], 0) for m in loads]
 
-        flowing = _slowest(working, sum(of(loading, True)) / self.gpu.lone_l2_bytes)
+        flowing = slowest(working, sum(of(loading, True)) / self.gpu.lone_l2_bytes)
         # A buffer is filled, and then read, before it can be filled again.
         ahead = self.candidates.stages - (1 if len(self.work.products) < 2 else 0.5)
         refilling = (most(of(waiting, True)) + flowing) / np.maximum(ahead, 1)

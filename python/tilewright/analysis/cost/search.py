@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from operator import itemgetter
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from tilewright.analysis.cost.footprint import (
     Candidates,
     Column,
     Problem,
+    most,
     needs_repack,
     power_of_two_above,
     straddles,
@@ -66,6 +68,8 @@ class Space:
 class Search:
     """A table with a column for each choice. `cycles` has the estimate for each row."""
 
+    ESTIMATE = Estimate
+
     def __init__(
         self,
         space: Space,
@@ -82,10 +86,14 @@ class Search:
         lengths = {label: self._value(axis.expected_size) for label, axis in space.axes.items()}
         parallel = frozenset(label for label, axis in space.axes.items() if axis.is_parallel)
         jagged = frozenset(label for label, axis in space.axes.items() if axis.jagged)
-        problem = Problem(self._value, lengths, parallel, space.splittable, strides, target, jagged)
+        known = space.splittable, strides, target, jagged, frozenset(space.nested_axes)
+        problem = Problem(self._value, lengths, parallel, *known)
         candidates = Candidates(tiles, **self._columns("schedule"))
-        estimates = [Estimate(work, problem, candidates) for work in space.programs]
+        estimates = [self.ESTIMATE(work, problem, candidates) for work in space.programs]
         self.cycles = sum((estimate.cycles for estimate in estimates), np.zeros(self._rows))
+        stages = -most(-estimate.stages for estimate in estimates) if estimates else None
+        if stages is not None:
+            self.table["schedule", "stages"] = np.broadcast_to(stages, self._rows)
         self._realigned = {
             move.array: np.broadcast_to(estimate.is_repacked(move), self._rows)
             for estimate in estimates
@@ -93,8 +101,11 @@ class Search:
             if straddles(move, strides) and not needs_repack(move, strides)
         }
 
-    def configs(self) -> Iterator[Config]:
-        """The best first. Those that cut up the output as a better one does come a little later."""
+    def configs(self) -> Iterator[tuple[float, Config]]:
+        """The best first, each with its score.
+
+        Those that cut up the output as a better one does come a little later.
+        """
         tiles = self._columns("block") | self._columns("axis") | self._whole_tiles()
         tiles = {name: np.broadcast_to(column, self._rows) for name, column in tiles.items()}
         fits = {
@@ -109,7 +120,7 @@ class Search:
             for label, size in nested.items()
             if self._is_known(size)
         }
-        for row in self._varied_order():
+        for score, row in self._varied_order():
             resident = tuple(
                 label
                 for label, axis in self.space.axes.items()
@@ -125,26 +136,24 @@ class Search:
             )
             schedule = {name: c[row].item() for name, c in self._columns("schedule").items()}
             schedule["realign"] = tuple(a for a, rows in self._realigned.items() if rows[row])
-            yield replace(
-                self.pinned,
-                tiles=chosen,
-                resident=resident,
-                even=even or self.pinned.even,
-                **schedule,
+            even = even or self.pinned.even
+            yield (
+                score,
+                replace(self.pinned, tiles=chosen, resident=resident, even=even, **schedule),
             )
 
-    def _varied_order(self) -> list[int]:
+    def _varied_order(self) -> list[tuple[float, int]]:
         order = np.argsort(self.cycles, kind="stable")[: 8 * MAX_CONFIGS]
         order = order[: max(np.isfinite(self.cycles[order]).sum(), 1)]
         moves = (move for work in self.space.programs for move in work.transfers if move.is_write)
         written, tiles = {extent for move in moves for extent in move.shape}, self._tiles()
         columns = [np.broadcast_to(tiles[a], self._rows)[order] for a in tiles if a in written]
         seen: Counter[tuple[int, ...]] = Counter()
-        scores = {}
+        scores = []
         for row, *sizes in zip(order.tolist(), *(c.tolist() for c in columns), strict=True):
-            scores[row] = self.cycles[row] * (1 + REPEAT_PENALTY * seen[*sizes])
+            scores.append((self.cycles[row] * (1 + REPEAT_PENALTY * seen[*sizes]), row))
             seen[*sizes] += 1
-        return sorted(scores, key=scores.__getitem__)
+        return sorted(scores, key=itemgetter(0))
 
     def _choose_tiles(self) -> None:
         for name, choices in self.space.block_sizes.items():
@@ -162,34 +171,41 @@ class Search:
         for label, axis in reversed(list(self.space.axes.items())):
             if not (axis.is_fixed or must_fit(axis)):
                 longest = np.max(self._value(axis.expected_size))
-                most = min(int(power_of_two_above(longest)), LARGEST_TILE)
+                largest = min(int(power_of_two_above(longest)), LARGEST_TILE)
                 least = 1
                 if self._is_multiplied(label):
-                    least, most = MULTIPLIED_TILES[0], min(most, MULTIPLIED_TILES[1])
-                powers = [2**bit for bit in range(32) if least <= 2**bit <= max(most, least)]
+                    least, largest = MULTIPLIED_TILES[0], min(largest, MULTIPLIED_TILES[1])
+                powers = [2**bit for bit in range(32) if least <= 2**bit <= max(largest, least)]
                 if label in inner and lengths[label] <= MULTIPLIED_TILES[1]:
                     powers = powers[-1:]
                 size = self.pinned.tiles.get(label)
-                self._extend(("axis", label), [size] if size else powers)
+                self._extend(("axis", label), [size] if size else self._sizes_of(label, powers))
         self._check_whole_axes()
+
+    def _sizes_of(self, label: str, powers: Sequence[int]) -> Sequence[int]:
+        return powers
 
     def _choose_schedules(self, strides: Mapping[int, Sequence[int]]) -> None:
         dots = max(len(work.products) for work in self.space.programs)
         has_partial_sums = any(d.has_partial_sums for w in self.space.programs for d in w.products)
+        self._cross_open(
+            warps=(4, 8, 2) if dots else (4, 8, 2, 16, 1, 32),
+            stages=((3, 4, 5, 6, 8) if dots == 1 else (2, 3)) if dots else (1,),
+            persistent=(False, True) if dots == 1 and not has_partial_sums else (False,),
+            repack=(False, True) if self._can_repack(strides) else (False,),
+            splits=(1,),
+        )
+        if self.space.splittable and self.pinned.splits is None:
+            self._add_splits(self.space.splittable)
+
+    def _can_repack(self, strides: Mapping[int, Sequence[int]]) -> bool:
         moves = [move for work in self.space.programs for move in work.transfers]
-        can_repack = any(needs_repack(m, strides) or straddles(m, strides) for m in moves)
-        choices: dict[str, Sequence[int]] = {
-            "warps": (4, 8, 2) if dots else (4, 8, 2, 16, 1, 32),
-            "stages": ((3, 4, 5, 6, 8) if dots == 1 else (2, 3)) if dots else (1,),
-            "persistent": (False, True) if dots == 1 and not has_partial_sums else (False,),
-            "repack": (False, True) if can_repack else (False,),
-            "splits": (1,),
-        }
+        return any(needs_repack(m, strides) or straddles(m, strides) for m in moves)
+
+    def _cross_open(self, **choices: Sequence[int]) -> None:
         for name, values in choices.items():
             pinned = getattr(self.pinned, name)
             self._cross(("schedule", name), values if pinned is None else [pinned])
-        if self.space.splittable and self.pinned.splits is None:
-            self._add_splits(self.space.splittable)
 
     def _add_splits(self, label: str) -> None:
         """Where there are too few programs, add rows that share the reduction among more."""

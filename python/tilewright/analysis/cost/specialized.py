@@ -1,1 +1,212 @@
+"""The model and the search for the warp-specialised schedule, which has one program to a processor.
+
+Its constants are fitted to an H200.
+"""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property, reduce
+from operator import and_
+
+import numpy as np
+
+from tilewright.analysis.cost.footprint import (
+    LINE_BYTES,
+    Candidates,
+    Column,
+    Problem,
+    most,
+    power_of_two_above,
+)
+from tilewright.analysis.cost.model import Estimate, slowest
+from tilewright.analysis.cost.search import Search
+from tilewright.analysis.cost.workload import Product, Transfer, Workload
+from tilewright.core.targets import CONSUMER_WARPS, GROUP_ROWS, GROUP_WARPS, PARTITION_REGISTERS
+
 ITERATIONS_IN_A_PART, MAX_PARTS = 12, 8
+"""Stream-K cuts a loop no finer than this, since adding up a part costs a few iterations."""
+
+MAX_STAGES = 8
+RESERVED_BYTES = 1024
+"""Of shared memory, for the barriers and for what Triton passes to the partitions."""
+
+# In cycles.
+_START, _COLD_CODE = 6300, 4200
+"""Until the first dot, and for each group to fetch its own copy of a long program."""
+_NEXT_PROGRAM, _NEXT_TILE = 4400, 300
+_REFILL = 1800
+"""From the release of a slot until it is full again."""
+_EXCHANGE = 3600
+_ITERATION, _AWAIT = 30, 170
+_SHORTEST_WGMMA, _SHARED_OPERAND = 35, 14.5
+
+# In bytes for each cycle. TMA's rate is over that of L2, since neighbours share their loads.
+_LOAD_RATE, _STORE_RATE, _EXCHANGE_RATE = 85, 50, 37
+
+
+class SpecializedEstimate(Estimate):
+    def __init__(self, work: Workload, problem: Problem, candidates: Candidates) -> None:
+        super().__init__(work, problem, candidates)
+        self._groups = candidates.warps // GROUP_WARPS
+        self._is_nested = any(self._streams(shape) for _, shape in work.endings)
+        self._alternates = (self._groups == 1) & candidates.persistent & (not self._is_nested)
+        self._consumers = self._groups + self._alternates
+        for label in work.labels:
+            tile = candidates.tiles[label]
+            self._padded[label] = np.where(tile == 3 * GROUP_ROWS, tile, self._padded[label])
+
+    @cached_property
+    def cycles(self) -> Column:
+        processors, persistent = self.problem.target.multiprocessors, self.candidates.persistent
+        waves, rest = np.divmod(self._programs, processors)
+        parts = np.minimum(processors // np.maximum(rest, 1), self._loop // ITERATIONS_IN_A_PART)
+        parts = np.where(self.candidates.stream_k, np.clip(parts, 1, MAX_PARTS), 1)
+        rounds = waves + (rest > 0) / parts
+        # Under its power limit, a GPU runs faster while some of it is idle.
+        rounds -= 0.4 * (rounds - self._programs / processors)
+        epilogue = _NEXT_TILE + self._storing_cycles * self.gpu.store_bytes / _STORE_RATE
+        between = np.where(self._alternates, 0.45 * epilogue, epilogue)
+        between += np.where(persistent, 0, _NEXT_PROGRAM)
+        sums = sum(4 * self._elements(dot.shape[1:3]) for dot in self.work.products)
+        total = slowest(
+            rounds * self._loop_cycles + np.maximum(np.ceil(rounds) - 1, 0) * between,
+            0.9 * self._dram_cycles(self._programs, processors),
+        )
+        total += np.where(parts > 1, _EXCHANGE + parts * sums / _EXCHANGE_RATE, 0)
+        total += self.gpu.launch + _START + epilogue + self._repacking_cycles
+        total += _COLD_CODE * self._groups * self._is_nested
+        total *= np.maximum(self._registers / self._register_limit, 1) ** 6
+        # These rows only repeat others, or are sure to lose to them.
+        is_idle = self.candidates.repack & (self._repacking_cycles == 0)
+        is_idle |= np.where(self.candidates.stream_k, parts == 1, persistent & (rounds <= 1))
+        is_idle |= ~persistent & (rounds > 1) & (not self._is_nested)
+        return np.where(self._is_possible, total * (1 + is_idle), np.inf)
+
+    @cached_property
+    def stages(self) -> Column:
+        """As many as fit, unless they are pinned. Nested dots gain nothing from more than four."""
+        if np.all(self.candidates.stages):
+            return self.candidates.stages
+        room = self.problem.target.shared_memory - self._fixed_bytes
+        room -= self.candidates.persistent * self._kept_bytes  # For the next tile's.
+        limit = MAX_STAGES // 2 if self._is_nested else MAX_STAGES
+        return np.clip(room // np.maximum(self._stage_bytes, 1), 2, limit).astype(np.int64)
+
+    @cached_property
+    def _is_possible(self) -> Column:
+        def suits(dot: Product) -> Column:
+            share = self._elements(dot.shape[1:2]) / self._groups
+            is_shared = (share >= GROUP_ROWS) & (share == power_of_two_above(share))
+            is_narrow = self._elements(dot.shape[3:]) <= 128 if dot.has_partial_sums else True
+            return is_shared & is_narrow & (self._elements(dot.shape[:1]) == 1)
+
+        # A result may be staged in the buffer of a tile of its size that is loaded once.
+        borrowed = self._kept_bytes * (self._kept_bytes == self._staged_bytes) * self._is_nested
+        needed = self._fixed_bytes - borrowed + self.stages * self._stage_bytes
+        conditions = [
+            *map(suits, self.work.products),
+            *(self._is_aligned(move) for move in self.work.transfers if move.feeds_dot),
+            needed <= self.problem.target.shared_memory,
+            self.candidates.persistent | ~self.candidates.stream_k,
+        ]
+        return reduce(and_, conditions)
+
+    @cached_property
+    def _loop_cycles(self) -> Column:
+        """Of one tile."""
+        tensor, issuing = self._tensor_cycles, self._instruction_cycles
+        moving = self._traffic / _LOAD_RATE
+        refilling = (_REFILL * self._loop + tensor) / np.maximum(self.stages - 0.5, 1)
+        awaited = [dot for dot in self.work.products if self._is_nested or dot.has_partial_sums]
+        # A consumer's dots then take turns with its other work, which has one warp to a scheduler.
+        alone = (tensor + 1.66 * issuing) / self._groups * bool(awaited)
+        alone += _AWAIT * sum(map(self._iterations, awaited))
+        return slowest(tensor + 0.64 * issuing, alone, moving, refilling)
+
+    def _dot_cycles(self, dot: Product) -> Column:
+        rows, columns, depth = (self._elements([extent], 16) for extent in dot.shape[1:])
+        instructions = rows / GROUP_ROWS * depth * dot.itemsize / 32
+        each = columns * 2 * GROUP_ROWS * 16 / self.gpu.tensor_flops
+        is_from_registers = self._is_nested and not self._streams(dot.shape[1:3])
+        each = each if is_from_registers else np.maximum(each, _SHORTEST_WGMMA) + _SHARED_OPERAND
+        is_short = (depth * dot.itemsize < LINE_BYTES) & self._is_loaded(dot)  # Of a full swizzle.
+        return instructions * each * (1 + 0.12 * is_short) + _ITERATION
+
+    @cached_property
+    def _register_limit(self) -> Column:
+        limits = np.array([0, *(consumer for consumer, _ in PARTITION_REGISTERS.values())])
+        return limits[self._consumers]
+
+    @cached_property
+    def _registers(self) -> Column:
+        words = sum(
+            self._elements(dot.shape[1:3], 16) * (1 + dot.has_partial_sums)
+            + self._elements(dot.shape[1::2]) // 2 * (not self._is_loaded(dot))
+            for dot in self.work.products
+        )
+        registers = 24 + words / self.threads
+        # `ptxas` holds each instruction to the registers that a thread has at launch.
+        widest = most(self._elements(dot.shape[2:3]) for dot in self.work.products)
+        at_launch = self.gpu.registers // (self._consumers + 1) // (32 * GROUP_WARPS)
+        return np.where(widest // 2 + 26 > at_launch, np.inf, registers)
+
+    def _is_loaded(self, dot: Product) -> bool:
+        """Whether its left operand comes from memory."""
+        left = set(dot.shape[1::2])
+        return any(move.feeds_dot and left <= set(move.shape) for move in self.work.transfers)
+
+    @cached_property
+    def _loop(self) -> Column:
+        return most(map(self._iterations, self.work.products))
+
+    @cached_property
+    def _loaded(self) -> list[Transfer]:
+        """What the producer loads."""
+        moves = (move for move in self.work.transfers if not move.is_write)
+        return [m for m in moves if m.feeds_dot or (m.shape[1:] and self._streams(m.shape))]
+
+    def _is_prefetched(self, move: Transfer) -> Column:
+        return (move in self._loaded) & self._is_aligned(move)
+
+    @cached_property
+    def _stage_bytes(self) -> Column:
+        return sum(np.where(self._iterations(m) > 1, self._bytes(m), 0) for m in self._loaded)
+
+    @cached_property
+    def _staged_bytes(self) -> Column:
+        stores = (move for move in self.work.transfers if move.is_write and move.shape[1:])
+        return sum(self._bytes(m) * (self._run(m) < self._elements(m.shape)) for m in stores)
+
+    @cached_property
+    def _kept_bytes(self) -> Column:
+        return sum(np.where(self._iterations(m) > 1, 0, self._bytes(m)) for m in self._loaded)
+
+    @cached_property
+    def _fixed_bytes(self) -> Column:
+        return RESERVED_BYTES + self._kept_bytes + self._staged_bytes * (1 + self._alternates)
+
+    def _streams(self, shape: Sequence[str | int]) -> bool:
+        return not self.problem.nested.isdisjoint(shape)
+
+
+class SpecializedSearch(Search):
+    ESTIMATE = SpecializedEstimate
+
+    def _sizes_of(self, label: str, powers: Sequence[int]) -> Sequence[int]:
+        dots = [dot for work in self.space.programs for dot in work.products]
+        if any(label == dot.shape[0] for dot in dots):
+            return [1]
+        if all(label == dot.shape[1] for dot in dots):
+            tall = [GROUP_ROWS * warps // GROUP_WARPS for warps in CONSUMER_WARPS]
+            return [size for size in tall if size <= max(*powers, GROUP_ROWS)]
+        return powers
+
+    def _choose_schedules(self, strides: Mapping[int, Sequence[int]]) -> None:
+        can_stream = not self.space.nested_axes and (self.pinned.splits or 1) == 1
+        self._cross_open(
+            warps=CONSUMER_WARPS,
+            stages=(0,),
+            persistent=(False, True),
+            repack=(False, True) if self._can_repack(strides) else (False,),
+            splits=(1,),
+            stream_k=(False, True) if can_stream else (False,),
+        )

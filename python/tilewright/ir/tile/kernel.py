@@ -172,12 +172,21 @@ class Config(_Record):
     """Whether one warp makes the TMA loads for the others. Then `warps` counts only those."""
     stream_k: bool | None = None
     """Whether specialised, persistent programs share the loops of the last wave's tiles."""
-    experiment: int | None = None
     realign: tuple[int, ...] = ()
     """The arguments that are copied although it could, because their rows straddle sectors."""
 
     def __hash__(self) -> int:
         return hash((*sorted(self.tiles.items()), *list(vars(self).values())[1:]))
+
+    @property
+    def needs_specialization(self) -> bool:
+        return bool(self.warp_specialize or self.stream_k or self.warps not in (None, *WARPS))
+
+    @property
+    def allows_specialization(self) -> bool:
+        """Pinned together, warps and stages describe one of Triton's schedules."""
+        is_open = self.warp_specialize is None and not (self.warps and self.stages)
+        return is_open and self.bulk_copies is not False
 
     def for_any_sizes(self) -> "Config":
         """Without what holds only for the sizes of one launch."""

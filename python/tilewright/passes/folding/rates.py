@@ -71,7 +71,7 @@ class Weights:
                 self._rate = apply(link.op.name, *(_to(v, like) for v in (self._rate, factor)))
 
     def of(self, logits: ir.Value, shift: ir.Value, maximum: ir.Value | None = None) -> ir.Value:
-        """The `maximum` that `shift` was made from is ready sooner, and tells as well if it is huge."""
+        """The `maximum` behind `shift` is ready sooner, and tells as well whether it is huge."""
 
         def spread(row: ir.Value) -> ir.Value:
             return row if row.type == logits.type else self._rows.spread(row, logits)

@@ -33,6 +33,7 @@ def obstacles(
 ) -> dict[tile.AccessOp, str | None]:
     """The accesses at which TMA is wanted or would pay, each with what rules it out beforehand."""
     target, found = tile.target_of(kernel), {}
+    has_producer = tile.Config.of(kernel).warp_specialize
     everywhere = _first_failed(
         (wanted is not False, "the config turns it off"),
         (target.has_tma, f"{target.name} has none"),
@@ -47,7 +48,8 @@ def obstacles(
         has_dot = bool(rewriting.walk(grid, tile.DotOp))
         for op in ops:
             if isinstance(op, tile.LoadOp):
-                is_safe, pays = accesses.array_of(op) not in written, accesses.feeds_dot(op.tile)
+                is_safe = accesses.array_of(op) not in written
+                pays = accesses.feeds_dot(op.tile) or (has_producer and _is_beside_dot(op))
             else:
                 is_alone = isinstance(op, tile.StoreOp) and uses[accesses.array_of(op)] == 1
                 loops = (isinstance(a, scf.ForOp | scf.WhileOp) for a in rewriting.ancestors(op))
@@ -58,6 +60,13 @@ def obstacles(
                 unsafe = "it is asynchronous, and the accesses to this array must keep their order"
                 found[op] = everywhere or _first_failed((is_safe, unsafe))
     return found
+
+
+def _is_beside_dot(op: tile.LoadOp) -> bool:
+    """Whether it is a matrix in a loop of dots, as a bias is. Nothing else would load it ahead."""
+    loop = op.parent.opview
+    is_matrix = sum(size > 1 for size in shape_of(op.tile.type)) == 2
+    return is_matrix and isinstance(loop, scf.ForOp) and bool(rewriting.walk(loop, tile.DotOp))
 
 
 def _first_failed(*conditions: tuple[object, str]) -> str | None:

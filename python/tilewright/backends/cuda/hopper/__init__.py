@@ -5,15 +5,12 @@ from tilewright.backends.cuda.hopper.loops import PipelinedConsumer
 from tilewright.backends.cuda.hopper.plan import Plan
 from tilewright.backends.cuda.hopper.producer import Producer
 from tilewright.core.mlir import func, ir
-from tilewright.core.targets import GROUP_WARPS, Target
+from tilewright.core.targets import GROUP_WARPS, PARTITION_REGISTERS, WARPS, Target
 from tilewright.ir import pipe, rewriting, tile
 from tilewright.ir.attributes import get_attribute, to_attribute
 from tilewright.ir.declare import create
 from tilewright.passes.base import Pass
 from tilewright.passes.remarks import remark
-
-REGISTERS = {1: (256, 40), 2: (240, 24), 3: (160, 32), 4: (112, 32)}
-"""Of a consumer's thread and of the producer's, by the number of consumers."""
 
 
 class SpecializeWarps(Pass, name="tile-specialize-warps"):
@@ -29,11 +26,14 @@ class SpecializeWarps(Pass, name="tile-specialize-warps"):
     def run_on_kernel(self, kernel: func.FuncOp) -> None:
         if not tile.Config.of(kernel).warp_specialize:
             return
-        if (target := tile.target_of(kernel)).capability != 90:
+        if not (target := tile.target_of(kernel)).has_warp_specialization:
             raise legality.refusal(kernel, f"it is for sm_90, and not {target.name}")
         grids = [op for op in rewriting.walk(kernel, tile.GridOp) if rewriting.walk(op, tile.DotOp)]
         if not grids:
             raise legality.refusal(kernel, "the kernel has no dot")
+        for grid in (op for op in rewriting.walk(kernel, tile.GridOp) if op not in grids):
+            if (warps := get_attribute(grid, "warps")) not in WARPS:
+                raise legality.refusal(grid, f"a grid with no dot cannot have {warps} warps")
         for grid in grids:
             with grid.location:
                 _specialize(grid, tile.Config.of(kernel), target)
@@ -42,7 +42,7 @@ class SpecializeWarps(Pass, name="tile-specialize-warps"):
 
 def _specialize(grid: tile.GridOp, config: tile.Config, target: Target) -> None:
     groups = get_attribute(grid, "warps") // GROUP_WARPS
-    if groups not in REGISTERS:
+    if groups not in PARTITION_REGISTERS:
         raise legality.refusal(grid, "it needs 4, 8, 12 or 16 warps")
     legality.check(grid, groups)
     legality.place_accumulators(grid)
@@ -54,7 +54,7 @@ def _specialize(grid: tile.GridOp, config: tile.Config, target: Target) -> None:
     with ir.InsertionPoint(new.program):
         plan.allocate(before=new)
         body = create(pipe.SpecializeOp).body.blocks.append()
-    consumer, producer = REGISTERS[plan.consumers]
+    consumer, producer = PARTITION_REGISTERS[plan.consumers]
     for number in range(plan.consumers):
         with _partition(body, GROUP_WARPS, consumer):
             PipelinedConsumer(plan, number).program()

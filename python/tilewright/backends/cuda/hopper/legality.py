@@ -17,7 +17,7 @@ _FACTORS = dtypes.float16, dtypes.bfloat16, dtypes.float8_e4m3fn, dtypes.float8_
 
 def refusal(op: ir.OpView, reason: str) -> NotApplicable:
     return NotApplicable(
-        f"no warp specialisation: {reason}",
+        NotApplicable.PREFIX + reason,
         remedy="leave `warp_specialize` unset",
         spans=to_spans(op.location),
     )

@@ -1,6 +1,6 @@
 """A consumer whose loops keep the tensor cores busy."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 
 from tilewright.analysis.ranges import Ranges
 from tilewright.backends.cuda.hopper.consumer import Consumer, Lease, awaited
@@ -8,7 +8,7 @@ from tilewright.backends.cuda.hopper.overlap import Rotation, is_chain
 from tilewright.backends.cuda.hopper.producer import Counter
 from tilewright.backends.cuda.hopper.roles import Values, arrive, index, plus, wait
 from tilewright.core.mlir import ir, scf
-from tilewright.ir import rewriting
+from tilewright.ir import rewriting, tile
 from tilewright.ir.building import apply, compare
 
 
@@ -70,37 +70,53 @@ class PipelinedConsumer(Consumer):
     def _chain(self, loop: scf.ForOp, *, passes_turn: bool) -> None:
         """Each iteration starts its dots, and only then waits for those of the one before."""
         every, end = range(len(loop.results)), rewriting.terminator(loop.body)
-        totals = [at for at in every if end.operands[at].owner.name == "tile.dot"]
-        start, stop, _ = bounds = self.bounds(loop)
+        totals = [at for at in every if isinstance(end.operands[at].owner, tile.DotOp)]
+        start, stop, step = self.bounds(loop)
 
-        def finish(values: Values, pending: int, lag: int, has_run: ir.Value) -> Values:
+        def finish(values: Values, pending: int, lag: int) -> Values:
             for at, total in zip(
                 totals, awaited([values[at] for at in totals], pending), strict=True
             ):
                 values[at] = total
             for batch in self.plan.channels.batches[loop.body]:
                 if batch.users <= dots:
-                    arrive(batch.channel.free, plus(self.counts[batch.channel], -lag), has_run)
+                    arrive(batch.channel.free, plus(self.counts[batch.channel], -lag))
             return values
 
-        def iterate(counter: ir.Value, variables: Values) -> Values:
+        def iterate(counter: ir.Value, variables: Values, *, is_first: bool = False) -> Values:
             self.values[loop.induction_variable, None] = counter
             self.bind(loop.inner_iter_args, variables)
             with self.leasing(loop.body):
                 self.run(list(loop.body.operations)[:-1])
             self.flights.clear()
             nexts = self.gather(end.operands, loop, every)
-            return finish(nexts, len(dots), 2, compare("ne", counter, start))
+            return nexts if is_first else finish(nexts, pending=len(dots), lag=2)
 
-        dots = {op for op in loop.body.operations if op.name == "tile.dot"}
+        def run() -> Values:
+            # On its own, the first iteration need not clear the accumulators, and then add to them.
+            first = iterate(start, inits, is_first=True)
+            rest = [apply("arith.addi", start, step), stop, step]
+            last = self.loop(rest, first, self.counted_in(loop), iterate)
+            return finish(passing(last), pending=0, lag=1)
+
+        def passing(values: Values) -> Values:
+            if passes_turn:
+                self._pass_turn()
+            return values
+
+        dots = {op for op in loop.body.operations if isinstance(op, tile.DotOp)}
         inits = self.gather(list(loop.operands)[3:], loop, every)
-        if self.plan.experiment & 4:
-            inits = iterate(start, inits)
-            bounds = [apply("arith.addi", start, bounds[2]), *bounds[1:]]
-        results = self.loop(bounds, inits, self.counted_in(loop), iterate)
-        if passes_turn:
-            self._pass_turn()
-        self.bind(loop.results, finish(results, 0, 1, compare("slt", start, stop)))
+        self._unless_empty(loop, run, lambda: passing(inits))
+
+    def _unless_empty(
+        self, loop: scf.ForOp, run: Callable[[], Values], otherwise: Callable[[], Values]
+    ) -> None:
+        ranges, (start, stop, _) = Ranges(), self.bounds(loop)
+        if ranges.of(loop.lowerBound).high < ranges.of(loop.upperBound).low:
+            self.bind(loop.results, run())
+        else:
+            runs = compare("slt", start, stop)
+            self.bind(loop.results, self.branch(runs, self.counted_in(loop), run, otherwise))
 
     def _rotate(self, loop: scf.ForOp, rotation: Rotation) -> None:
         """A deferred dot's variable holds its accumulator, and its left operand is carried too."""
@@ -119,12 +135,7 @@ class PipelinedConsumer(Consumer):
             self.settle()
             return self.gather(loop.inner_iter_args, loop, range(count))
 
-        ranges = Ranges()
-        if ranges.of(loop.lowerBound).high < ranges.of(loop.upperBound).low:
-            self.bind(loop.results, run())
-        else:
-            runs = compare("slt", start, stop)
-            self.bind(loop.results, self.branch(runs, counted, run, lambda: inits))
+        self._unless_empty(loop, run, lambda: inits)
 
     def _iterate(
         self,

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from tilewright.core.mlir import arith, ir, scf
 from tilewright.ir import rewriting, tile
 from tilewright.ir.interface import Effect, effects, rules
+from tilewright.ir.types import shape_of
 
 _ADDITIONS = arith.AddFOp, arith.AddIOp
 
@@ -73,7 +74,12 @@ class Rotation:
             return None
         ops = [op for op in ops if op not in deferred.values()]
         after_dots = _dependents(ops, [dot.tile for dot in others])
-        first = rewriting.sources_of(dot.tile for dot in others if dot not in after_dots)
+        # A vector takes few registers, and its latency then hides behind the dots.
+        vectors = [
+            op for op in ops if isinstance(op, tile.LoadOp) and not shape_of(op.tile.type)[1:]
+        ]
+        early = [op for op in (*others, *vectors) if op not in after_dots and op not in late]
+        first = rewriting.sources_of(op.tile for op in early)
         # A narrowed operand takes the registers of the one in flight, so it is made after the wait.
         casts = [dot.lhs.owner for dot in deferred.values() if len(list(dot.lhs.uses)) == 1]
         head = [op for op in ops if not first.isdisjoint(op.results)]

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from tilewright.analysis.cost.specialized import RESERVED_BYTES
 from tilewright.backends.cuda.hopper.channels import (
     Box,
     Channels,
@@ -22,9 +23,6 @@ from tilewright.ir.interface import axes
 from tilewright.ir.locations import to_spans
 from tilewright.ir.types import dtype_of, shape_of
 
-RESERVED_BYTES = 1024
-"""For the barriers, and for what Triton passes to the partitions."""
-
 
 @dataclass(eq=False)
 class Turns:
@@ -39,7 +37,6 @@ class Plan:
     def __init__(self, grid: tile.GridOp, groups: int, config: tile.Config, target: Target) -> None:
         self.grid, self.groups = grid, groups
         self.stream_k = StreamK.apply_to(grid, groups) if config.stream_k else None
-        self.experiment = tile.Config.of(grid.parent.opview).experiment or 0
         self.rows = Rows(grid)
         self.channels = Channels(grid, self.rows, groups)
         self._check_operands()
@@ -72,7 +69,7 @@ class Plan:
         return {op: box for op, box in self.stores.items() if op not in self.borrowed}
 
     def _borrow(self, store: tile.BulkStoreOp) -> None:
-        """Take over a group's own share of a tile that the program is done with, such as queries."""
+        """Take over a group's own share of a tile that is no longer needed, such as queries."""
         ops = list(store.operation.block.operations)
         earlier, wanted = set(ops[: ops.index(store)]), self.stores[store]
         for batch in self.channels.batches[store.operation.block]:

@@ -166,9 +166,9 @@ def wait(barriers: ir.Value, count: ir.Value, *, lag: int = 0) -> None:
     create(pipe.WaitOp, [], [barriers, slot_of(count, slots), apply("arith.andi", lap, index(1))])
 
 
-def arrive(barriers: ir.Value, count: ir.Value, condition: ir.Value | None = None) -> None:
-    condition = constant(integer(1), 1) if condition is None else condition
-    create(pipe.ArriveOp, [], [barriers, slot_of(count, barriers.type.slots), condition])
+def arrive(barriers: ir.Value, count: ir.Value) -> None:
+    always = constant(integer(1), 1)
+    create(pipe.ArriveOp, [], [barriers, slot_of(count, barriers.type.slots), always])
 
 
 def buffer(ring: ir.Value, count: ir.Value, *, is_transposed: bool = False) -> ir.Value:
