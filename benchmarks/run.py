@@ -2,7 +2,7 @@
 
     python benchmarks/run.py                          every row but the sweeps
     python benchmarks/run.py matmul 'attention/1*'    the rows that match
-    python benchmarks/run.py sweep --baselines eager  20 seeded sizes each of three ops
+    python benchmarks/run.py sweep --baselines eager  seeded sizes, and those of transformers
     python benchmarks/run.py --redraw results.json    the table and the plot again, with no GPU
 
 It writes results.json, results.md and results.png. Processes first fill the compile caches side by

@@ -10,7 +10,7 @@ import pytest
 
 import tilewright as tw
 import tilewright.language as tl
-from support import attentions
+from support import attentions, jagged_rows
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 ATTENTION = "b... m [d], b... [n d], b... [n e] -> b... m [e]"
@@ -19,6 +19,7 @@ SCHEDULES = {
     "one group": {"m": 64, "warps": 4, "persistent": False},
     "alternating": {"m": 64, "warps": 4, "persistent": True},
     "two groups": {"m": 128, "warps": 8, "persistent": True},
+    "three groups": {"m": 192, "warps": 12, "persistent": True},
 }
 
 
@@ -184,3 +185,72 @@ def test_a_built_matmul(backend, rng):
     a, b, out = small(rng, (200, 104), (104, 72), (200, 72))
     backend.run(specialized(kernel, n=64, k=32, **SCHEDULES["two groups"]), a, b, out)
     np.testing.assert_array_equal(out, a @ b)
+
+
+@pytest.mark.parametrize("is_causal", [False, True])
+def test_jagged_attention(backend, rng, schedule, is_causal):
+    """TMA must stop at the end of each row, and so keep one row's NaN from the others."""
+
+    @tw.kernel(ATTENTION)
+    def jagged(q, k, v):
+        scores = tl.dot(q, tl.trans(k)) * 0.2
+        if is_causal:
+            scores = tl.where(tl.index("m")[:, None] >= tl.index("n"), scores, -math.inf)
+        return tl.dot(tl.softmax(scores, axis=-1).to(v.dtype), v)
+
+    offsets = np.array([0, 70, 75, 75, 76, 340, 401])
+    arrays = normal(rng, *[(2, 401, 32)] * 3)
+    for array in arrays:
+        array[:, 70:75] = np.nan
+    rows = [tw.Jagged(array, offsets, dim=2) for array in arrays]
+    found = jagged_rows.call(backend, specialized(jagged, n=64, **schedule), *rows).values
+    for start, end in (0, 70), (75, 76), (76, 340), (340, 401):
+        bias = future(end - start, end - start) if is_causal else 0
+        assert_close(found[:, start:end], attend(*(x[:, start:end] for x in arrays), 0.2, bias))
+
+
+def test_a_bias_that_the_heads_share(backend, rng):
+    @tw.kernel("h m [d], h [n d], h [n e], h m [n] -> h m [e]")
+    def biased(q, k, v, bias):
+        return tl.dot(tl.softmax(tl.dot(q, tl.trans(k)) * 0.2 + bias, axis=-1).to(v.dtype), v)
+
+    q, k, v, bias = normal(rng, (3, 150, 32), (3, 200, 32), (3, 200, 32), (150, 200))
+    bias = np.broadcast_to(bias, (3, 150, 200))
+    kernel = specialized(biased, n=64, **SCHEDULES["two groups"])
+    assert "does not use TMA" not in kernel.compile(q, k, v, bias).explain()
+    assert_close(backend.run_once(kernel, q, k, v, bias), attend(q, k, v, 0.2, bias))
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.int8])
+@pytest.mark.parametrize(("rows", "depth"), [(60, 2000), (700, 1200), (60, 48)])
+@pytest.mark.parametrize("schedule", ["alternating", "two groups", "three groups"])
+def test_stream_k(backend, rng, schedule, rows, depth, dtype):
+    """The second call finds the scratch memory as the first has left it."""
+
+    @tw.kernel("m [k], n [k], n -> m n")
+    def linear(x, weight, bias):
+        return tl.maximum(tl.dot(x, tl.trans(weight)) + bias, 0).to(tl.float32)
+
+    kernel = specialized(linear, n=64, k=32, stream_k=True, **SCHEDULES[schedule])
+    for _ in range(2):
+        x, weight, bias = small(rng, (rows, depth), (48, depth), 48, dtype=dtype)
+        expected = np.maximum(x.astype(int) @ weight.astype(int).T + bias, 0)
+        np.testing.assert_array_equal(backend.run_once(kernel, x, weight, bias), expected)
+
+
+def test_named_batch_axes(backend, rng, schedule):
+    """Each has a tile of 1, as has the axis that `keep_dims` keeps."""
+
+    @tw.kernel("b h m [d], b h [n d], b h [n e], h -> b h m [e], b h m")
+    def heads(q, k, v, scales):
+        scores = tl.dot(q, tl.trans(k)) * scales[..., None, None]
+        weights = tl.exp(scores - tl.max(scores, -1, keep_dims=True))
+        total = tl.sum(weights, -1, keep_dims=True)
+        return tl.dot((weights / total).to(v.dtype), v), tl.max(scores, -1)
+
+    q, k, v = normal(rng, (2, 3, 130, 32), (2, 3, 200, 32), (2, 3, 200, 32))
+    scales = np.array([0.1, 0.2, -0.1], np.float32)
+    found, maxima = backend.run_once(specialized(heads, n=64, **schedule), q, k, v, scales)
+    assert_close(found, attend(q, k, v, scales[:, None, None]))
+    scores = q.astype(float) @ k.astype(float).swapaxes(-1, -2) * scales[:, None, None]
+    assert_close(maxima, scores.max(-1))

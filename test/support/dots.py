@@ -126,6 +126,7 @@ class Dots:
     """Whether the strides suit TMA whatever the sizes."""
     persistent: bool = False
     splits: int = 1
+    stream_k: bool = False
     kind: str = field(default="dots, specialised", repr=False)
     """After `check`, it says why the schedule did not apply, if it did not."""
 
@@ -133,11 +134,11 @@ class Dots:
     def random(seed):
         choose = random.Random(seed)
         pick = choose.choice
-        warps = pick([4, 4, 4, 8, 8, 8, 16])
+        warps = pick([4, 4, 4, 8, 8, 8, 12, 16])
         tiles = {
-            "m": 256 if warps == 16 else pick([16 * warps, 128]),
-            "n": pick([32, 64] if warps == 16 else [32, 64, 64, 128]),
-            "e": pick([16, 32, 64] if warps == 16 else [16, 32, 64, 128]),
+            "m": 16 * warps if warps > 8 else pick([16 * warps, 128]),
+            "n": pick([32, 64] if warps > 8 else [32, 64, 64, 128]),
+            "e": pick([16, 32, 64] if warps > 8 else [16, 32, 64, 128]),
             **{axis: pick([16, 32, 64]) for axis in "dfj"},
         }
         counts = {"m": pick([1, 2, 3, 5]), "n": pick([1, 2, 3, 4, 7]), "j": pick([1, 3])}
@@ -155,10 +156,14 @@ class Dots:
             transposed=tuple(name for name in AXES if choose.random() < 0.25),
             is_padded=choose.random() < 0.9,
             persistent=choose.random() < 0.5,
-            splits=pick([1, 1, 1, 1, 2, 3]),
+            splits=1 if warps == 12 else pick([1, 1, 1, 1, 2, 3]),
         )
         if choose.random() < 0.25:  # Only a loop with nothing but dots is a chain.
             case = dataclasses.replace(case, left="a", bias="s", mask="", activation="s")
+        is_plain_sum = case.activation != "softmax" and not re.search("[<>]", case.mask)
+        if is_plain_sum and "x" not in case.arrays and choose.random() < 0.4:
+            case = dataclasses.replace(case, persistent=True, splits=1, stream_k=True)
+            sizes["n"] += tiles["n"] * pick([24, 37])
         if "e" not in case.whole_axes and choose.random() < 0.5:
             sizes["e"] += tiles["e"]
         return case
@@ -230,6 +235,7 @@ class Dots:
         used = {axis for name in self.arrays for axis in AXES[name]}
         tiles = {axis: size for axis, size in self.options["tiles"].items() if axis in used}
         options = {"tiles": tiles, "persistent": self.persistent, "splits": self.splits}
+        options["stream_k"] = self.stream_k
         kernel = tw.kernel(self.notation)(self.define(tl))
         return kernel.configure(**self.options | options, interpret="lowered")
 
@@ -259,7 +265,7 @@ class Dots:
         length = int(rng.choice([0, 1, self.sizes["n"] // 2, self.sizes["n"]]))
         kernel = self.kernel().configure(warp_specialize=True)
         expected = self.expected(arrays, length)
-        if backend.is_gpu and self.persistent:
+        if backend.is_gpu and self.persistent and (not self.stream_k or self.seed % 2):
             tiles = math.prod(self.batch) * -(-self.sizes["m"] // self.options["tiles"]["m"])
             arrays = [_repeated(array, -(-GPU_TILES // tiles)) for array in arrays]
         try:
@@ -275,6 +281,7 @@ class Dots:
             self.splits = 1
             self.check(backend)
             return
+        self.kind += " with stream-K" * self.stream_k
         found = found if isinstance(found, tuple) else [found]
         for actual, wanted in zip(found, expected, strict=True):
             tolerance = TOLERANCES[self.dtype] * np.abs(wanted).max()

@@ -6,7 +6,7 @@ from typing import Any
 from tilewright.builder.casts import cast, coerce
 from tilewright.builder.promotion import promote_dtypes, widened
 from tilewright.builder.shapes import broadcast, broadcast_sizes, broadcast_to, reshape, unsqueeze
-from tilewright.builder.sizes import mismatch
+from tilewright.builder.sizes import are_of_a_graph, mismatch
 from tilewright.builder.tracing import Scope, current
 from tilewright.builder.values import (
     Sizes,
@@ -127,8 +127,7 @@ def dot(
         dtype = dtypes.int8 if dtype == dtypes.bool_ else total
     batch = broadcast_sizes(rows.sizes[:-2], columns.sizes[:-2])
     sizes = (*batch, *lhs.sizes[-2:-1], *rhs.sizes[1:][-1:])
-    # The op has at most one batch axis.
-    joined = (symbolic.product(batch),) if any(size != 1 for size in batch) else ()
+    joined = _batch_axes(batch)
     factors = [
         reshape(broadcast_to(cast(x, dtype), (*batch, *x.sizes[-2:])), (*joined, *x.sizes[-2:]))
         for x in (rows, columns)
@@ -148,6 +147,14 @@ def dot(
     )
     result = reshape(result, sizes)
     return result if is_fused else result + start
+
+
+def _batch_axes(batch: Sizes) -> Sizes:
+    """They become one, unless they are whole axes, each of which needs a tile of its own."""
+    sizes = tuple(size for size in batch if size != 1)
+    free = (symbolic.variables(size) - current().block_sizes.keys() for size in sizes)
+    is_whole = any(free) and not any(map(are_of_a_graph, sizes))
+    return sizes if is_whole or not sizes else (symbolic.product(sizes),)
 
 
 def _operand_dtype(lhs: DType, rhs: DType) -> DType:

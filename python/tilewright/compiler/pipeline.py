@@ -23,6 +23,7 @@ from tilewright.passes.repack import Repack
 from tilewright.passes.schedule import Schedule
 from tilewright.passes.simplify import Simplify
 from tilewright.passes.tiling import Tiling
+from tilewright.passes.unit_axes import DropUnitAxes
 from tilewright.passes.views import LowerViews
 
 Step: TypeAlias = Pass | str
@@ -52,6 +53,7 @@ PIPELINE: tuple[Step | Point, ...] = (
     Repack(),
     InsertBarriers(),
     LowerViews(),
+    DropUnitAxes(),
     CLEAN_UP,
     GuardSizes(),
     Schedule(),

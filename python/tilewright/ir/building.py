@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 
 from tilewright.core.mlir import arith, ir
-from tilewright.ir import tile
+from tilewright.ir import rewriting, tile
 from tilewright.ir.attributes import to_attribute
 from tilewright.ir.constants import constant
 from tilewright.ir.declare import create
@@ -109,3 +109,13 @@ def cast(value: ir.Value, like: ir.Value | ir.Type) -> ir.Value:
         return cast(cast(value, ir.F32Type.get()), model)
     type = with_shape(model, shape_of(value.type))
     return emit("arith.truncf" if own.bits > wanted.bits else "arith.extf", type, value)
+
+
+def sink_tiles(grid: tile.GridOp) -> None:
+    """Give `grid` its own copies of the tiles that it uses from outside."""
+    needed, copies = rewriting.sources_of(rewriting.inputs_of(grid)), dict[ir.Value, ir.Value]()
+    with ir.InsertionPoint.at_block_begin(grid.program):
+        for op in grid.operation.block.operations:
+            if any(value in needed and shape_of(value.type) for value in op.results):
+                copies.update(zip(op.results, clone(op, {}).results, strict=True))
+    rewriting.substitute(grid, copies)

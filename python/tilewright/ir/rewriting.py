@@ -3,7 +3,7 @@
 An op's hash follows its operands and types, so tables that outlive an edit are keyed by values.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -130,6 +130,14 @@ def replace(op: ir.OpView, values: Iterable[ir.Value]) -> None:
     for result, value in zip(op.results, values, strict=True):
         if value != result:  # MLIR would never return.
             result.replace_all_uses_with(value)
+
+
+def substitute(root: ir.OpView, values: Mapping[ir.Value, ir.Value]) -> None:
+    """Make the ops inside `root` use other values."""
+    for op in walk(root):
+        for position, operand in enumerate(op.operands):
+            if operand in values:
+                op.operands[position] = values[operand]
 
 
 def erase(ops: Sequence[ir.OpView]) -> None:

@@ -94,7 +94,8 @@ class Tuner:
         )
         self._known = records.find(self._key, self._level, self._toolchain) if timer else None
         self._known_fails = False
-        self._specializes = True if choices.pinned.needs_specialization else None
+        fixed = call.kernel.fixed
+        self._applies = {_schedule_of(fixed.config if fixed else choices.pinned): True}
         if timer and not self._known:
             records.report_if_outdated(self._name, timer.name, call.bucket)
 
@@ -191,14 +192,14 @@ class Tuner:
         yield from self._applicable()
 
     def _applicable(self, builds: int = 1) -> Iterator[_Trial]:
-        """The model's trials. Our passes must say whether the kernel can be warp-specialised."""
+        """The model's trials. Only our passes can tell whether a schedule of ours applies."""
         for trial in self._trials:
-            if trial.config.warp_specialize and self._specializes is None:
+            if (schedule := _schedule_of(trial.config)) not in self._applies:
                 with trial.attempt():
                     self._candidate(trial.config, builds)
                 if not isinstance(trial.error, OutOfResources):
-                    self._specializes = not isinstance(trial.error, NotApplicable)
-            if self._specializes is not False or not trial.config.warp_specialize:
+                    self._applies[schedule] = not isinstance(trial.error, NotApplicable)
+            if self._applies.get(schedule, True):
                 yield trial
 
     def why_unspecialized(self) -> Remark | None:
@@ -296,6 +297,10 @@ class Tuner:
                 report = f"{self._name}: dropped {as_options(trial.config)}: {trial.error.message}"
                 is_routine = isinstance(trial.error, OutOfResources | NotApplicable)
                 (_log.info if is_routine else warn)(report)
+
+
+def _schedule_of(config: Config) -> tuple[bool, bool]:
+    return config.needs_specialization, bool(config.stream_k)
 
 
 def _alive(trials: Sequence[_Trial]) -> list[_Trial]:

@@ -100,15 +100,15 @@ class Footprint:
             totals = sum(np.minimum(self._counts[axis] - 1, 1) for axis, _ in self.work.endings)
             return 20 + (1.25 + 0.75 * totals) * most(tiles) / self.threads
         words = sum(
-            self._elements(dot.shape[:1])
-            * self._elements(dot.shape[1:3], 16)
+            self._elements(dot.batch)
+            * self._elements(dot.matrix[:2], 16)
             * max(dot.itemsize / 4, 1)
-            + dot.has_partial_sums * self._elements(dot.shape[2:3]) * 8 * self.candidates.warps
+            + dot.has_partial_sums * self._elements(dot.matrix[1:2]) * 8 * self.candidates.warps
             + (0 if dot.on_tensor_cores else self._operand_bytes(dot))
             for dot in self.work.products
         )
         # A later dot may take its left operand from an earlier one, in registers.
-        words += sum(self._elements(dot.shape[1::2]) // 4 for dot in self.work.products[1:])
+        words += sum(self._elements(dot.matrix[::2]) // 4 for dot in self.work.products[1:])
         # An operand that cannot be copied asynchronously passes through registers.
         for move in (move for move in self.work.transfers if move.feeds_dot):
             words += np.where(self._is_aligned(move), 0, 2 * self._elements(move.shape))
@@ -140,8 +140,8 @@ class Footprint:
         return np.clip(-most(-limit for limit in limits), 1, self.gpu.programs)
 
     def _operand_bytes(self, dot: Product) -> Column:
-        batch, rows, columns, depth = (self._elements([extent]) for extent in dot.shape)
-        return batch * (rows + columns) * depth * dot.itemsize
+        rows, columns, depth = (self._elements([extent]) for extent in dot.matrix)
+        return self._elements(dot.batch) * (rows + columns) * depth * dot.itemsize
 
     @cached_property
     def _traffic(self) -> Column:
@@ -157,7 +157,7 @@ class Footprint:
             return 1
         axis = move.steps[self._unit_axis(move)]
         is_along_depth = any(
-            axis is None or move.shape[axis] == d.shape[3] for d in self.work.products
+            axis is None or move.shape[axis] == d.matrix[2] for d in self.work.products
         )
         extra = (
             0.15 if _rows_start_on(SECTOR_BYTES, move, strides) else 0.55 if is_along_depth else 1.2

@@ -94,8 +94,8 @@ class Estimate(Footprint):
         return sum(self._iterations(dot) * self._dot_cycles(dot) for dot in self.work.products)
 
     def _dot_cycles(self, dot: Product) -> Column:
-        batch = self._elements(dot.shape[:1])
-        rows, columns, depth = (self._elements([extent], 16) for extent in dot.shape[1:])
+        batch = self._elements(dot.batch)
+        rows, columns, depth = (self._elements([extent], 16) for extent in dot.matrix)
         flops, warps = 2.0 * batch * rows * columns * depth, self.candidates.warps
         if not dot.on_tensor_cores:
             shared = 4 * np.sqrt(self.threads) * self._operand_bytes(dot) / 32

@@ -270,7 +270,7 @@ class Search:
         return elements
 
     def _is_multiplied(self, label: str) -> bool:
-        return any(label in dot.shape[1:] for work in self.space.programs for dot in work.products)
+        return any(label in dot.matrix for work in self.space.programs for dot in work.products)
 
     def _value(self, size: Size) -> Column:
         return np.maximum(symbolic.evaluate(size, self._variable), 0)

@@ -46,7 +46,7 @@ _LOAD_RATE, _STORE_RATE, _EXCHANGE_RATE = 85, 50, 37
 class SpecializedEstimate(Estimate):
     def __init__(self, work: Workload, problem: Problem, candidates: Candidates) -> None:
         super().__init__(work, problem, candidates)
-        self._groups = candidates.warps // GROUP_WARPS
+        self._groups = np.clip(candidates.warps // GROUP_WARPS, 1, max(PARTITION_REGISTERS))
         self._is_nested = any(self._streams(shape) for _, shape in work.endings)
         self._alternates = (self._groups == 1) & candidates.persistent & (not self._is_nested)
         self._consumers = self._groups + self._alternates
@@ -66,7 +66,7 @@ class SpecializedEstimate(Estimate):
         epilogue = _NEXT_TILE + self._storing_cycles * self.gpu.store_bytes / _STORE_RATE
         between = np.where(self._alternates, 0.45 * epilogue, epilogue)
         between += np.where(persistent, 0, _NEXT_PROGRAM)
-        sums = sum(4 * self._elements(dot.shape[1:3]) for dot in self.work.products)
+        sums = sum(4 * self._elements(dot.matrix[:2]) for dot in self.work.products)
         total = slowest(
             rounds * self._loop_cycles + np.maximum(np.ceil(rounds) - 1, 0) * between,
             0.9 * self._dram_cycles(self._programs, processors),
@@ -94,10 +94,10 @@ class SpecializedEstimate(Estimate):
     @cached_property
     def _is_possible(self) -> Column:
         def suits(dot: Product) -> Column:
-            share = self._elements(dot.shape[1:2]) / self._groups
+            share = self._elements(dot.matrix[:1]) / self._groups
             is_shared = (share >= GROUP_ROWS) & (share == power_of_two_above(share))
-            is_narrow = self._elements(dot.shape[3:]) <= 128 if dot.has_partial_sums else True
-            return is_shared & is_narrow & (self._elements(dot.shape[:1]) == 1)
+            is_narrow = self._elements(dot.matrix[2:]) <= 128 if dot.has_partial_sums else True
+            return is_shared & is_narrow & (self._elements(dot.batch) == 1)
 
         # A result may be staged in the buffer of a tile of its size that is loaded once.
         borrowed = self._kept_bytes * (self._kept_bytes == self._staged_bytes) * self._is_nested
@@ -123,10 +123,10 @@ class SpecializedEstimate(Estimate):
         return slowest(tensor + 0.64 * issuing, alone, moving, refilling)
 
     def _dot_cycles(self, dot: Product) -> Column:
-        rows, columns, depth = (self._elements([extent], 16) for extent in dot.shape[1:])
+        rows, columns, depth = (self._elements([extent], 16) for extent in dot.matrix)
         instructions = rows / GROUP_ROWS * depth * dot.itemsize / 32
         each = columns * 2 * GROUP_ROWS * 16 / self.gpu.tensor_flops
-        is_from_registers = self._is_nested and not self._streams(dot.shape[1:3])
+        is_from_registers = self._is_nested and not self._streams(dot.matrix[:2])
         each = each if is_from_registers else np.maximum(each, _SHORTEST_WGMMA) + _SHARED_OPERAND
         is_short = (depth * dot.itemsize < LINE_BYTES) & self._is_loaded(dot)  # Of a full swizzle.
         return instructions * each * (1 + 0.12 * is_short) + _ITERATION
@@ -139,19 +139,19 @@ class SpecializedEstimate(Estimate):
     @cached_property
     def _registers(self) -> Column:
         words = sum(
-            self._elements(dot.shape[1:3], 16) * (1 + dot.has_partial_sums)
-            + self._elements(dot.shape[1::2]) // 2 * (not self._is_loaded(dot))
+            self._elements(dot.matrix[:2], 16) * (1 + dot.has_partial_sums)
+            + self._elements(dot.matrix[::2]) // 2 * (not self._is_loaded(dot))
             for dot in self.work.products
         )
         registers = 24 + words / self.threads
         # `ptxas` holds each instruction to the registers that a thread has at launch.
-        widest = most(self._elements(dot.shape[2:3]) for dot in self.work.products)
+        widest = most(self._elements(dot.matrix[1:2]) for dot in self.work.products)
         at_launch = self.gpu.registers // (self._consumers + 1) // (32 * GROUP_WARPS)
         return np.where(widest // 2 + 26 > at_launch, np.inf, registers)
 
     def _is_loaded(self, dot: Product) -> bool:
         """Whether its left operand comes from memory."""
-        left = set(dot.shape[1::2])
+        left = set(dot.matrix[::2])
         return any(move.feeds_dot and left <= set(move.shape) for move in self.work.transfers)
 
     @cached_property
@@ -193,9 +193,9 @@ class SpecializedSearch(Search):
 
     def _sizes_of(self, label: str, powers: Sequence[int]) -> Sequence[int]:
         dots = [dot for work in self.space.programs for dot in work.products]
-        if any(label == dot.shape[0] for dot in dots):
+        if any(label in dot.batch for dot in dots):
             return [1]
-        if all(label == dot.shape[1] for dot in dots):
+        if all(label == dot.matrix[0] for dot in dots):
             tall = [GROUP_ROWS * warps // GROUP_WARPS for warps in CONSUMER_WARPS]
             return [size for size in tall if size <= max(*powers, GROUP_ROWS)]
         return powers

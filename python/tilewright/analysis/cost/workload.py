@@ -46,12 +46,21 @@ class Transfer(Site):
 
 @dataclass(frozen=True)
 class Product(Site):
-    """A dot, whose shape is batch, rows, columns and depth."""
+    """A dot, whose shape is its batch axes, rows, columns and depth."""
 
     itemsize: int
     on_tensor_cores: bool
     has_partial_sums: bool
     """An fp8 dot adds each iteration's product to its accumulator in a second step."""
+
+    @property
+    def batch(self) -> tuple[Extent, ...]:
+        return self.shape[:-3]
+
+    @property
+    def matrix(self) -> tuple[Extent, ...]:
+        """Its rows, columns and depth."""
+        return self.shape[-3:]
 
 
 @dataclass(frozen=True)
@@ -165,7 +174,7 @@ def _product(op: tile.DotOp, iterations: Size) -> Product:
     dtype = dtype_of(op.lhs.type)
     is_narrow = dtype.bits <= (16 if dtype.is_float else 8)
     return Product(
-        (*(batch or [1]), rows, shape_of(op.rhs.type)[-1], depth),
+        (*batch, rows, shape_of(op.rhs.type)[-1], depth),
         iterations,
         dtype.itemsize,
         is_narrow or (dtype.bits == 32 and get_attribute(op, "precision", "ieee") != "ieee"),

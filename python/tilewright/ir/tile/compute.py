@@ -108,7 +108,7 @@ def accumulator_dtype(operand: DType) -> DType:
 
 
 class DotOp(TileOp, name="dot", traits=[Pure], out_of_bounds="own"):
-    """`lhs @ rhs + accumulator`, for tiles of rank 2, or of rank 3 with a leading batch axis.
+    """`lhs @ rhs + accumulator`, for matrices after any number of batch axes.
 
     Operands of up to 32 bits accumulate in 32, and integers are signed. The optional `precision`
     of f32 operands is ieee (the default), tf32 or tf32x3.
@@ -154,7 +154,7 @@ class DotOp(TileOp, name="dot", traits=[Pure], out_of_bounds="own"):
     def check(self) -> None:
         expect_tiles(self.tile, *self.operands)
         lhs, rhs = shape_of(self.lhs.type), shape_of(self.rhs.type)
-        expect(len(lhs) == len(rhs) and len(lhs) in (2, 3), "needs two tiles of rank 2, or of 3")
+        expect(len(lhs) == len(rhs) >= 2, "needs two tiles of one rank, at least 2")
         expect((*lhs[:-2], lhs[-1]) == rhs[:-1], f"cannot multiply {list(lhs)} by {list(rhs)}")
         dtype = dtype_of(self.lhs.type)
         expect(dtype == dtype_of(self.rhs.type), "needs operands of one element type")

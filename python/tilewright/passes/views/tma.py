@@ -147,7 +147,8 @@ def _box_order(access: Access, walked: dict[int, int], shape: tuple[int, ...]) -
         sorted(axes, key=lambda a: (a in walked, facts.strides[a] == 1, walked.get(a, a)))
     )
     *outer, inner = order
-    steps = (facts.stride_multiples[axis] * itemsize for axis in outer)
+    moving = [axis for axis in outer if axis in walked or facts.strides[axis] != 0]
+    steps = (facts.stride_multiples[axis] * itemsize for axis in moving)
     is_aligned = all(bytes % VECTOR_BYTES == 0 for bytes in (facts.alignment, *steps))
     _require(
         (len(order) <= MAX_TMA_RANK, f"the array has more than {MAX_TMA_RANK} axes"),

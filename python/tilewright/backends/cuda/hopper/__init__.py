@@ -6,7 +6,7 @@ from tilewright.backends.cuda.hopper.plan import Plan
 from tilewright.backends.cuda.hopper.producer import Producer
 from tilewright.core.mlir import func, ir
 from tilewright.core.targets import GROUP_WARPS, PARTITION_REGISTERS, WARPS, Target
-from tilewright.ir import pipe, rewriting, tile
+from tilewright.ir import building, pipe, rewriting, tile
 from tilewright.ir.attributes import get_attribute, to_attribute
 from tilewright.ir.declare import create
 from tilewright.passes.base import Pass
@@ -45,6 +45,7 @@ def _specialize(grid: tile.GridOp, config: tile.Config, target: Target) -> None:
     if groups not in PARTITION_REGISTERS:
         raise legality.refusal(grid, "it needs 4, 8, 12 or 16 warps")
     legality.check(grid, groups)
+    building.sink_tiles(grid)
     legality.place_accumulators(grid)
     for op in rewriting.walk(grid, tile.DescribeOp):
         op.move_before(grid)
@@ -59,7 +60,7 @@ def _specialize(grid: tile.GridOp, config: tile.Config, target: Target) -> None:
         with _partition(body, GROUP_WARPS, consumer):
             PipelinedConsumer(plan, number).program()
     with _partition(body, 1, producer):
-        Producer(plan).program()
+        Producer(plan).block(grid.program)
     how = "which take the tiles in turn" if plan.tiles else "which share the rows of each tile"
     roles = f"{plan.consumers} groups of consumers, {how}" if plan.consumers > 1 else "a consumer"
     remark(rewriting.walk(grid, tile.DotOp)[0], f"warp specialisation: a producer warp and {roles}")

@@ -50,7 +50,6 @@ class Consumer(Role):
         self.flights: list[Flight] = []
 
     def program(self) -> None:
-        self.run(op for op in self.host_ops() if op in self.plan.rows.loops)
         self.block(self.plan.grid.program)
         if self.plan.stores:
             create(pipe.DrainOp)

@@ -32,25 +32,16 @@ class Counter(Role):
                     with op.location:
                         self.copy_control(op)
             elif is_needed:
-                self.compute(op)
+                self.bind(op.results, self.copy(op, [*map(self.get, op.operands)]).results)
             for batch in (batch for batch in batches if batch.loads[-1] == op):
                 with op.location:
                     self.fill(batch, self.advance(batch.channel))
-
-    def compute(self, op: ir.OpView) -> None:
-        self.bind(op.results, self.copy(op, [*map(self.get, op.operands)]).results)
 
     def fill(self, batch: Batch, count: ir.Value) -> None:
         pass
 
 
 class Producer(Counter):
-    def program(self) -> None:
-        for op in self.host_ops():
-            if not self._needed.isdisjoint(op.results):
-                self.compute(op)
-        self.block(self.plan.grid.program)
-
     def fill(self, batch: Batch, count: ir.Value) -> None:
         channel = batch.channel
         wait(channel.free, count, lag=1)
@@ -67,12 +58,11 @@ def _steering(grid: tile.GridOp) -> set[ir.Value]:
     pending = [value for load in loads for value in (*load.corner, *_controls(load))]
     needed = set()
     while pending:
-        rank = len(shape_of((value := pending.pop()).type))
-        if value in needed or not (rank or rewriting.is_defined_in(value, grid)):
+        if (value := pending.pop()) in needed or not rewriting.is_defined_in(value, grid):
             continue
         needed.add(value)
         op = value.owner.owner if isinstance(value.owner, ir.Block) else value.owner
-        if rank > 1:
+        if len(shape_of(value.type)) > 1:
             raise refusal(op, "what it loads depends on a matrix, which the producer does not have")
         if isinstance(op, scf.ForOp | scf.IfOp):
             is_counter = isinstance(op, scf.ForOp) and value == op.induction_variable

@@ -33,11 +33,6 @@ class Role:
     def block(self, block: ir.Block) -> None:
         raise NotImplementedError
 
-    def host_ops(self) -> list[ir.OpView]:
-        """Those before the grid. A partition makes its own copies of the tiles among them."""
-        ops = list(self.plan.grid.operation.block.operations)
-        return ops[: ops.index(self.plan.grid)]
-
     def axis_of(self, value: ir.Value) -> int | None:
         """For a value that a loop or a branch gives, the axis that runs along the rows."""
         return self.plan.rows.of(value)

@@ -209,7 +209,7 @@ def _specialize(op: pipe.SpecializeOp, version: Version) -> None:
         block = partition.body.blocks[0]
         if partition != first:
             own = {value: block.add_argument(value.type, value.location) for value in captures}
-            _substitute(partition, own)
+            rewriting.substitute(partition, own)
         with ir.InsertionPoint(block):
             create("ttg.warp_yield" if partition == first else "ttg.warp_return")
         block.append_to(region)
@@ -224,11 +224,4 @@ def _repeat_outer_ops(partition: pipe.PartitionOp) -> None:
         for op in partition.parent.block.operations:
             if not needed.isdisjoint(op.results) and op.name != "ttg.local_alloc":
                 copies.update(zip(op.results, building.clone(op, {}).results, strict=True))
-    _substitute(partition, copies)
-
-
-def _substitute(root: ir.OpView, values: dict[ir.Value, ir.Value]) -> None:
-    for op in rewriting.walk(root):
-        for position, operand in enumerate(op.operands):
-            if operand in values:
-                op.operands[position] = values[operand]
+    rewriting.substitute(partition, copies)

@@ -1,5 +1,6 @@
 """Ops that combine elements: reductions, scans and dots."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
@@ -118,6 +119,18 @@ def _custom(lowering: Lowering, op: tile.CustomCombinerOp, *sources: ir.Value) -
 def _dot(
     lowering: Lowering, op: tile.DotOp, lhs: ir.Value, rhs: ir.Value, accumulator: ir.Value
 ) -> ir.Value:
+    if len(batch := shape_of(lhs.type)[:-2]) < 2:
+        return _product(lowering, op, lhs, rhs, accumulator)
+    joined = (
+        reshape(x, [math.prod(batch), *shape_of(x.type)[-2:]]) for x in (lhs, rhs, accumulator)
+    )
+    return reshape(_product(lowering, op, *joined), shape_of(accumulator.type))
+
+
+def _product(
+    lowering: Lowering, op: tile.DotOp, lhs: ir.Value, rhs: ir.Value, accumulator: ir.Value
+) -> ir.Value:
+    """Triton's has at most one batch axis."""
     dtype, rank = dtype_of(lhs.type), len(shape_of(lhs.type))
     if dtype.is_float and dtype.bits == 8 and not has_fp8(lowering.target):
         lhs, rhs = (convert_float(x, dtypes.float16, lowering.target) for x in (lhs, rhs))
@@ -133,7 +146,7 @@ def _dot(
         )
     depth = max(shape_of(lhs.type)[-1], tt.shortest_dot(dtype_of(lhs.type)))
     precision = get_attribute(op, "precision", "ieee") if dtype == dtypes.float32 else "tf32"
-    shape = shape_of(op.tile.type)
+    shape = shape_of(accumulator.type)
     uses_tensor_cores = precision == "tf32" if dtype.is_float else dtype.bits == 8
     needs_room = dtype == dtypes.float64 or (uses_tensor_cores and rank > 2)
     rows, columns = map(max, shape[-2:], _INSTRUCTION if needs_room else (1, 1))

@@ -1,0 +1,65 @@
+"""Which schedule a kernel gets by default, and what its remarks say of that."""
+
+import pytest
+
+import tilewright as tw
+import tilewright.language as tl
+from support import attentions
+
+MATRIX = tw.spec((4096, 4096), tw.float16)
+HEADS = tw.spec((64, 4096, 128), tw.float16)
+ATTENTION = "b... m [d], b... [n d], b... [n e] -> b... m [e]"
+
+
+@tw.kernel("m [k], [k] n -> m n")
+def matmul(a, b):
+    return tl.dot(a, b)
+
+
+def verdict(compiled):
+    (message,) = (r.message for r in compiled.remarks if "warp specialisation" in r.message)
+    return message
+
+
+def test_attention_is_specialised():
+    compiled = tw.kernel(ATTENTION)(attentions.readme).compile(HEADS, HEADS, HEADS, scale=0.1)
+    assert compiled.config["warp_specialize"]
+    assert verdict(compiled).startswith("warp specialisation: a producer warp and 2 groups")
+    assert not compiled.spills
+
+
+def test_a_last_wave_of_few_tiles_is_shared():
+    """144 tiles of 128 x 128 are 12 more than there are multiprocessors."""
+    a, b = tw.spec((768, 16384), tw.float16), tw.spec((16384, 3072), tw.float16)
+    assert matmul.compile(a, b).config["stream_k"]
+
+
+def test_a_kernel_that_the_pass_refuses_is_left_to_triton():
+    @tw.kernel(ATTENTION)
+    def doubled(q, k, v):
+        return tl.dot(tl.softmax(tl.dot(q, tl.trans(k)), axis=-1).to(v.dtype), v + v)
+
+    compiled = doubled.compile(HEADS, HEADS, HEADS)
+    assert "warp_specialize" not in compiled.config
+    assert verdict(compiled).endswith("right operand of this dot does not come straight from TMA")
+
+
+@pytest.mark.parametrize(
+    ("options", "target", "size", "reason"),
+    [
+        ({"warp_specialize": False}, "sm_90", 4096, "the config rules it out"),
+        ({"warps": 8, "stages": 3}, "sm_90", 4096, "the config rules it out"),
+        ({}, "sm_80", 4096, "it is for sm_90, and not sm_80"),
+        ({}, "sm_90", 128, "Triton's schedule ranks higher"),
+    ],
+)
+def test_why_not(options, target, size, reason):
+    matrix = tw.spec((size, size), tw.float16)
+    compiled = matmul.configure(**options).compile(matrix, matrix, target=target)
+    assert verdict(compiled) == f"no warp specialisation: {reason}"
+
+
+@pytest.mark.parametrize("option", [{"warps": 12}, {"stream_k": True}], ids=str)
+def test_options_that_need_it(option):
+    with pytest.raises(tw.Error, match="need warp specialisation"):
+        matmul.configure(warp_specialize=False, **option).compile(MATRIX, MATRIX)
