@@ -31,6 +31,10 @@ def arithmetic(name: str, lhs: ir.Value, rhs: ir.Value | int) -> ir.Value:
     return apply(f"arith.{name}", lhs, other)
 
 
+def ceil_div(lhs: ir.Value, rhs: ir.Value) -> ir.Value:
+    return arithmetic("divsi", arithmetic("subi", arithmetic("addi", lhs, rhs), 1), rhs)
+
+
 def select(condition: ir.Value, if_true: ir.Value, if_false: ir.Value) -> ir.Value:
     return emit("arith.select", if_true.type, condition, if_true, if_false)
 

@@ -40,7 +40,7 @@ _ITERATION, _AWAIT = 30, 170
 _SHORTEST_WGMMA, _SHARED_OPERAND = 35, 14.5
 
 # In bytes for each cycle. TMA's rate is over that of L2, since neighbours share their loads.
-_LOAD_RATE, _STORE_RATE, _EXCHANGE_RATE = 85, 50, 37
+_LOAD_RATE, _STORE_RATE, _SCATTER_RATE, _EXCHANGE_RATE = 85, 50, 3, 37
 
 
 class SpecializedEstimate(Estimate):
@@ -63,7 +63,7 @@ class SpecializedEstimate(Estimate):
         rounds = waves + (rest > 0) / parts
         # Under its power limit, a GPU runs faster while some of it is idle.
         rounds -= 0.4 * (rounds - self._programs / processors)
-        epilogue = _NEXT_TILE + self._storing_cycles * self.gpu.store_bytes / _STORE_RATE
+        epilogue = _NEXT_TILE + self._storing_cycles
         between = np.where(self._alternates, 0.45 * epilogue, epilogue)
         between += np.where(persistent, 0, _NEXT_PROGRAM)
         sums = sum(4 * self._elements(dot.matrix[:2]) for dot in self.work.products)
@@ -121,6 +121,15 @@ class SpecializedEstimate(Estimate):
         alone = (tensor + 1.66 * issuing) / self._groups * bool(awaited)
         alone += _AWAIT * sum(map(self._iterations, awaited))
         return slowest(tensor + 0.64 * issuing, alone, moving, refilling)
+
+    @cached_property
+    def _storing_cycles(self) -> Column:
+        """Without TMA, each thread stores the scattered elements that it holds."""
+        return sum(
+            self._moved_bytes(move) / np.where(self._is_aligned(move), _STORE_RATE, _SCATTER_RATE)
+            for move in self.work.transfers
+            if move.is_write
+        )
 
     def _dot_cycles(self, dot: Product) -> Column:
         rows, columns, depth = (self._elements([extent], 16) for extent in dot.matrix)

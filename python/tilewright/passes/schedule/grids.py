@@ -8,12 +8,14 @@ from tilewright.core.mlir import func, ir, scf
 from tilewright.core.targets import MAX_PROGRAMS
 from tilewright.ir import rewriting, tile
 from tilewright.ir.attributes import to_attribute
-from tilewright.ir.building import compare
 from tilewright.ir.constants import constant, constant_value
 from tilewright.ir.declare import create
 from tilewright.ir.types import integer
+from tilewright.passes.schedule import balance
 
 DEFAULT_BAND = 8
+SECTION_WAVES = 2
+"""Twice as many where programs are not persistent, since several share a multiprocessor."""
 
 
 def linearize(kernel: func.FuncOp, grid: tile.GridOp, config: tile.Config) -> tile.GridOp:
@@ -26,12 +28,11 @@ def linearize(kernel: func.FuncOp, grid: tile.GridOp, config: tile.Config) -> ti
     is_persistent &= len(rewriting.walk(kernel, tile.GridOp)) == 1 or bool(
         rewriting.walk(grid, tile.DotOp)
     )
-    uneven = _uneven_axes(grid, axes)
-    if is_paired := is_persistent and len(uneven) == 1 and config.band in (None, 1):
-        axes.sort(key=uneven.__contains__)
+    uneven = balance.uneven_axis(grid, axes) if config.band is None and is_small else None
+    axes.sort(key=lambda axis: axis == uneven)
     positions = [grid.program.arguments[axis] for axis in axes]
     lasts = [max(ranges.of(grid.operands[axis]).high - 1, 0) for axis in axes]
-    wants_band = not is_paired and _shares_loads(grid, positions[-2:])
+    wants_band = uneven is None and _shares_loads(grid, positions[-2:])
     band = config.band or (DEFAULT_BAND if wants_band else 1)
     growing = _lengthening_axes(grid, positions)
     can_flatten = is_persistent and _has_one_steady_loop(grid)
@@ -46,24 +47,31 @@ def linearize(kernel: func.FuncOp, grid: tile.GridOp, config: tile.Config) -> ti
             stride = create(tile.MultiprocessorsOp, [integer(64)]).result
         elif ranges.of(total).high > MAX_PROGRAMS:
             stride = _value(MAX_PROGRAMS)
-        shares = _op("divsi", _op("addi", total, 1), 2) if is_paired else total
-        linear = tile.GridOp.over([total if stride is None else _op("minsi", shares, stride)])
+        most = ranges.of(total).high
+        if uneven is not None:
+            processors = create(tile.MultiprocessorsOp, [integer(64)]).result
+            least = _op("muli", processors, SECTION_WAVES * (1 if is_persistent else 2))
+            sections = balance.Sections(total, divisors[-1], least)
+        linear = tile.GridOp.over([total if stride is None else _op("minsi", total, stride)])
         block, number = linear.program, linear.program.arguments[0]
         if stride is not None:
             with ir.InsertionPoint(block):
-                loop, number = (_in_pairs if is_paired else _singly)(number, total, stride)
+                walk = _in_order if uneven is None else balance.to_and_fro
+                loop, number = walk(number, total, stride)
             block = loop.body
             if can_flatten:
                 loop.attributes["tt.flatten"] = to_attribute(None)
         with ir.InsertionPoint(block):
-            zero, found = _value(0), _unravel(number, divisors, band, ranges.of(total).high)
+            if uneven is not None:
+                number = _assume(sections.reorder(_assume(number, most)), most)
+            zero, found = _value(0), _unravel(number, divisors, band, most)
             for position, value, count, last in zip(positions, found, counts, lasts, strict=True):
-                if is_paired and position == positions[-1]:
-                    value = _from_both_ends(value, count)
-                elif position in growing:
-                    value = _reversed(value, count)
+                if position in growing:
+                    value = balance.mirrored(value, count)
                 position.replace_all_uses_with(
-                    _assume(value, last) if len(axes) > 1 or growing or is_paired else value
+                    _assume(value, last)
+                    if len(axes) > 1 or growing or uneven is not None
+                    else value
                 )
             for position in grid.program.arguments:
                 position.replace_all_uses_with(zero)
@@ -74,32 +82,10 @@ def linearize(kernel: func.FuncOp, grid: tile.GridOp, config: tile.Config) -> ti
     return linear
 
 
-def _singly(program: ir.Value, total: ir.Value, programs: ir.Value) -> tuple[scf.ForOp, ir.Value]:
+def _in_order(program: ir.Value, total: ir.Value, programs: ir.Value) -> tuple[scf.ForOp, ir.Value]:
     """A loop over one program's tiles, and the number of each."""
     loop = scf.ForOp(program, total, programs)
     return loop, loop.induction_variable
-
-
-def _in_pairs(program: ir.Value, total: ir.Value, programs: ir.Value) -> tuple[scf.ForOp, ir.Value]:
-    """A long tile and its short neighbour take as long as any other pair."""
-    first, lap = _op("muli", program, 2), _op("muli", programs, 2)
-    rest = _op("minsi", _op("maxsi", _op("subi", _op("remsi", total, lap), first), 0), 2)
-    count = _op("addi", _op("muli", _op("divsi", total, lap), 2), rest)
-    loop = scf.ForOp(_value(0), count, _value(1))
-    with ir.InsertionPoint(loop.body):
-        laps, second = (_op(name, loop.induction_variable, 2) for name in ("divsi", "remsi"))
-        number = _op("addi", _op("muli", laps, lap), _op("addi", first, second))
-        return loop, _assume(number, Ranges().of(total).high)
-
-
-def _from_both_ends(position: ir.Value, count: ir.Value) -> ir.Value:
-    """The last, the first, the last but one, and so on."""
-    half, is_odd = _op("divsi", position, 2), compare("ne", _op("remsi", position, 2), _value(0))
-    return rewriting.emit("arith.select", half.type, is_odd, half, _reversed(half, count))
-
-
-def _reversed(position: ir.Value, count: ir.Value) -> ir.Value:
-    return _op("subi", _op("subi", count, 1), position)
 
 
 def _unravel(number: ir.Value, counts: list[ir.Value], band: int, most: int) -> list[ir.Value]:
@@ -134,16 +120,6 @@ def _lengthening_axes(grid: tile.GridOp, positions: list[ir.Value]) -> list[ir.V
     starts = [loop.lowerBound for loop in rewriting.walk(grid, scf.ForOp)][:1]
     moving = rewriting.sources_of(stops) - rewriting.sources_of(starts)
     return [position for position in positions if position in moving]
-
-
-def _uneven_axes(grid: tile.GridOp, axes: list[int]) -> list[int]:
-    """Those on which the length of a loop of dots depends, other than through data."""
-    loops = [loop for loop in rewriting.walk(grid, scf.ForOp) if rewriting.walk(loop, tile.DotOp)]
-    start = rewriting.sources_of(loop.lowerBound for loop in loops[:1])
-    stop = rewriting.sources_of(loop.upperBound for loop in loops[-1:])
-    if any(isinstance(value.owner, tile.LoadOp) for value in start | stop):
-        return []
-    return [axis for axis in axes if grid.program.arguments[axis] in start ^ stop]
 
 
 def _is_dot_loop(grid: tile.GridOp) -> bool:

@@ -16,7 +16,7 @@ from tilewright.backends.cuda.hopper.legality import is_persistent, refusal
 from tilewright.backends.cuda.hopper.overlap import only_adds, writes_nothing
 from tilewright.core.mlir import arith, ir, scf
 from tilewright.ir import rewriting, tile
-from tilewright.ir.building import apply, arithmetic, broadcast, compare, filled, select
+from tilewright.ir.building import apply, arithmetic, broadcast, ceil_div, compare, filled, select
 from tilewright.ir.constants import constant, constant_value
 from tilewright.ir.declare import create
 from tilewright.ir.types import dtype_of, integer, shape_of, tile_type
@@ -50,7 +50,7 @@ class StreamK:
         tiles, loop = _loops(grid)
         (start, stop, step), (_, total, programs) = loop.operands[:3], tiles.operands[:3]
         with rewriting.before(grid):
-            count = arithmetic("maxsi", _ceil_div(arithmetic("subi", stop, start), step), 0)
+            count = arithmetic("maxsi", ceil_div(arithmetic("subi", stop, start), step), 0)
             count = _as(total.type, count)
             rest = arithmetic("remsi", total, programs)
             whole, shared = arithmetic("subi", total, rest), arithmetic("maxsi", rest, 1)
@@ -73,7 +73,7 @@ class StreamK:
             number = select(is_whole, item, arithmetic("addi", whole, place))
             ways = select(is_whole, filled(parts, 1), parts)
             is_last = compare("eq", following := arithmetic("addi", part, 1), ways)
-            length = _ceil_div(count, ways)
+            length = ceil_div(count, ways)
             for position, at in enumerate((part, following)):
                 done = _as(step.type, arithmetic("minsi", arithmetic("muli", at, length), count))
                 bound = arithmetic("addi", start, arithmetic("muli", done, step))
@@ -181,10 +181,6 @@ def _offsets(slot: ir.Value, like: ir.Value) -> ir.Value:
 def _plus_stored(total: ir.Value, pointer: ir.Value, slot: ir.Value) -> ir.Value:
     stored = tile.LoadOp(total.type, pointer, [_offsets(slot, total)]).tile
     return apply("arith.addf" if dtype_of(total.type).is_float else "arith.addi", total, stored)
-
-
-def _ceil_div(lhs: ir.Value, rhs: ir.Value) -> ir.Value:
-    return arithmetic("divsi", arithmetic("subi", arithmetic("addi", lhs, rhs), 1), rhs)
 
 
 def _as(type: ir.Type, value: ir.Value) -> ir.Value:

@@ -13,7 +13,7 @@ from tilewright.backends.cuda.triton.toolchain import triton_version
 from tilewright.compiler.backend import OutOfResources
 from tilewright.core.errors import Error
 from tilewright.core.limits import MAX_COMPILE_SECONDS
-from tilewright.core.mlir import ir
+from tilewright.core.mlir import ir, scf
 from tilewright.core.targets import Target
 from tilewright.core.timings import Record, Stage, Timings, wants_native_reports
 from tilewright.ir import pipe, tile, tt
@@ -23,6 +23,7 @@ from tilewright.ir.rewriting import walk
 
 WARP_SIZE = 32
 TENSOR_MEMORY_COLUMNS = 512
+_REGISTER_STEP = 8
 
 _STAGE_NAMES = {
     "ttir": "Triton IR passes",
@@ -48,7 +49,8 @@ def device_sources(module: ir.Module) -> list[DeviceSource]:
         function = functions[name]
         is_laid_out = bool(ir.get_ops_of_type(function, pipe.SpecializeOp))
         text, spelled = _printed(function), _spelled(function, is_laid_out=is_laid_out)
-        sources[name] = DeviceSource(name, text, warps, stages, spelled, is_laid_out)
+        has_loop = bool(ir.get_ops_of_type(function, scf.ForOp))
+        sources[name] = DeviceSource(name, text, warps, stages, spelled, is_laid_out, has_loop)
     return list(sources.values())
 
 
@@ -75,11 +77,21 @@ def _spelled(function: tt.FuncOp, *, is_laid_out: bool) -> str:
 
 def compile_device(source: DeviceSource, target: Target) -> Binary:
     """Compile in a worker process. Any number of threads may call this at once."""
+    binary, hardware = _compile(source, target), target.hardware
+    # `ptxas` may unroll a short loop for a few more registers, which cost a quarter of the threads.
+    full = hardware.registers // hardware.threads
+    if source.has_loop and full < binary.registers <= full + _REGISTER_STEP:
+        capped = _compile(source, target, maxnreg=full)
+        return binary if capped.spills else capped
+    return binary
+
+
+def _compile(source: DeviceSource, target: Target, **options: int) -> Binary:
     request = {
         "text": source.spelled,
         "is_laid_out": source.is_laid_out,
         "capability": target.capability,
-        "options": {"num_warps": source.warps, "num_stages": source.stages},
+        "options": {"num_warps": source.warps, "num_stages": source.stages, **options},
         "shared_memory": target.shared_memory,
         "seconds": MAX_COMPILE_SECONDS,
     }

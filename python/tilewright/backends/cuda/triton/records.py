@@ -21,6 +21,7 @@ class DeviceSource:
     """The same as the installed Triton reads it."""
     is_laid_out: bool
     """Whether that is TritonGPU, because we have scheduled it ourselves."""
+    has_loop: bool
 
 
 @dataclass(frozen=True)
