@@ -1,7 +1,5 @@
 """The text of a stage, which carries all that is needed to compile it and to call it."""
 
-import re
-
 from tilewright.analysis import accesses
 from tilewright.compiler.pipeline import SOURCE, STAGE, set_stage, stage_of
 from tilewright.compiler.specialization import CONFIG, Specialization
@@ -15,7 +13,6 @@ ACCESS = "tile.access"
 """What a kernel does with an array. Once views are lowered, its ops no longer show that."""
 
 _ACCESSES = "none", "read", "write", "read write"
-_RECORD = re.compile(r'\btile\.(facts|config) = (\{(?:"(?:[^"\\]|\\.)*"|[^{}"]|\{[^{}]*\})*\})')
 
 
 def mark_as_source(module: ir.Module, read: frozenset[int], written: frozenset[int]) -> None:
@@ -67,13 +64,22 @@ def accessed_arguments(module: ir.Module) -> tuple[frozenset[int], frozenset[int
 
 def stage_text(module: ir.Module) -> str:
     """With no locations, and with each distinct set of facts written once, under an alias."""
-    aliases: dict[str, str] = {}
+    text, aliases = print_ir(module, locations=False), []
+    for kind, records in _records(module).items():
+        for number, record in enumerate(records):
+            aliases.append(f"{(name := f'#{kind}{number or str()}')} = {record}\n")
+            text = text.replace(f"tile.{kind} = {record}", f"tile.{kind} = {name}")
+    return "".join(aliases) + text
 
-    def alias(match: re.Match[str]) -> str:
-        kind, record = match.groups()
-        taken = sum(name.startswith(f"#{kind}") for name in aliases.values())
-        return f"tile.{kind} = {aliases.setdefault(record, f'#{kind}{taken or str()}')}"
 
-    lines = print_ir(module, locations=False).split("\n")
-    lines = [_RECORD.sub(alias, n) if n.startswith("  func.func @") else n for n in lines]
-    return "\n".join([*(f"{name} = {record}" for record, name in aliases.items()), *lines])
+def _records(module: ir.Module) -> dict[str, dict[str, None]]:
+    """MLIR's bindings cannot give an attribute an alias."""
+    kernels = list(tile.kernels(module.operation))
+    holders = {
+        "facts": [entry for k in kernels if "arg_attrs" in k.attributes for entry in k.arg_attrs],
+        "config": [kernel.attributes for kernel in kernels],
+    }
+    return {
+        kind: dict.fromkeys(str(h[f"tile.{kind}"]) for h in own if f"tile.{kind}" in h)
+        for kind, own in holders.items()
+    }

@@ -26,7 +26,6 @@ from tilewright.tuning.keys import tuning_key
 from tilewright.tuning.timing import Bench, Sample, Timer, agree
 
 QUICK_CANDIDATES = 6
-QUICK_OF_TRITON = 4
 QUICK_MIN_BYTES = 256 * 1024
 """With arrays smaller than this in all, a launch takes about as long whatever its config."""
 
@@ -233,7 +232,7 @@ class Tuner:
         limit, trials = self._choices.max_candidates, self._applicable(count)
         first = list(islice(trials, min(count, limit or count)))
         # The model compares the two schedules less well than the configs of either.
-        missing = QUICK_OF_TRITON - sum(not trial.config.warp_specialize for trial in first)
+        missing = 2 * count // 3 - sum(not trial.config.warp_specialize for trial in first)
         others = (trial for trial in islice(trials, count) if not trial.config.warp_specialize)
         return [*first, *islice(others, max(missing, 0))][:limit]
 

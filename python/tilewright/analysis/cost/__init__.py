@@ -77,6 +77,16 @@ class Profile:
                 return list(dict.fromkeys([shared, *configs]))
         return configs
 
+    def cycles(
+        self,
+        sizes: Mapping[str, int],
+        target: Target,
+        config: Config,
+        strides: Mapping[int, Sequence[int]],
+    ) -> float:
+        """The estimate for the best config that agrees with `config`."""
+        return self._ranking(sizes, strides, target, config)[1]
+
     def _ranking(
         self,
         sizes: Mapping[str, int],
