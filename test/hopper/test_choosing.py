@@ -1,5 +1,7 @@
 """Which schedule a kernel gets by default, and what its remarks say of that."""
 
+import math
+
 import pytest
 
 import tilewright as tw
@@ -8,6 +10,8 @@ from support import attentions
 
 MATRIX = tw.spec((4096, 4096), tw.float16)
 HEADS = tw.spec((64, 4096, 128), tw.float16)
+NARROW = tw.spec((64, 4000, 64), tw.float16)
+AXES = {"a": ["m", "k"], "b": ["k", "n"], "c": ["m", "n"]}
 ATTENTION = "b... m [d], b... [n d], b... [n e] -> b... m [e]"
 
 
@@ -35,13 +39,51 @@ def test_a_last_wave_of_few_tiles_is_shared():
 
 
 def test_a_kernel_that_the_pass_refuses_is_left_to_triton():
-    @tw.kernel(ATTENTION)
-    def doubled(q, k, v):
-        return tl.dot(tl.softmax(tl.dot(q, tl.trans(k)), axis=-1).to(v.dtype), v + v)
+    @tw.kernel("m [k], [k] n -> m n")
+    def rounded(a, b):
+        return tl.dot(a, b) + tl.dot(a.to(tl.int8), b.to(tl.int8))
 
-    compiled = doubled.compile(HEADS, HEADS, HEADS)
+    compiled = rounded.compile(MATRIX, MATRIX)
     assert "warp_specialize" not in compiled.config
-    assert verdict(compiled).endswith("right operand of this dot does not come straight from TMA")
+    assert verdict(compiled).endswith("its dots multiply types of different widths")
+
+
+@tw.kernel("b... m [d], b... [n d], b... [n e], b... m, b... [n] -> b... m [e]")
+def within_documents(q, k, v, rows, columns):
+    scores = tl.where(rows[:, None] == columns, tl.dot(q, tl.trans(k)), -math.inf)
+    return tl.dot(tl.softmax(scores, axis=-1).to(v.dtype), v)
+
+
+@tw.kernel(ATTENTION)
+def alibi(q, k, v):
+    scores = tl.dot(q, tl.trans(k)) - tl.abs(tl.index("m")[:, None] - tl.index("n")) * 0.1
+    return tl.dot(tl.softmax(scores, axis=-1).to(v.dtype), v)
+
+
+@tw.kernel("m [k], [k] n -> m n")
+def gelu(a, b):
+    product = tl.dot(a, b)
+    return product * (1 + tl.erf(product))
+
+
+with tw.Builder("accumulate") as accumulate:
+    a, b, c = (accumulate.array(*array, tw.float16) for array in AXES.items())
+    c.store(c.load() + tl.dot(a.load(), b.load()))
+
+
+@pytest.mark.parametrize(
+    ("kernel", "arrays"),
+    [
+        (within_documents, [NARROW] * 3 + [tw.spec((64, 4000), tw.int32)] * 2),
+        (alibi, [NARROW] * 3),
+        (gelu, [MATRIX] * 2),
+        (accumulate.kernel, [MATRIX] * 3),
+    ],
+    ids=["a vector of columns", "a computed bias", "a function with branches", "in place"],
+)
+def test_tiles_leave_room_for_what_is_held_beside_a_product(kernel, arrays):
+    """With the tiles of plain attention or of a plain matmul, each spills hundreds of bytes."""
+    assert not kernel.configure(warp_specialize=True).compile(*arrays).spills
 
 
 @pytest.mark.parametrize(

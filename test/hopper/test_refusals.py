@@ -31,7 +31,7 @@ def matmul(a, b):
         ({"stages": 1}, "it needs at least two stages"),
         ({"k": 8}, "the tiles of this dot are too small for the tensor cores"),
         ({"n": 8}, "this tile is no matrix with rows of 32 bytes or more"),
-        ({"bulk_copies": False}, "the right operand of this dot does not come straight from TMA"),
+        ({"bulk_copies": False}, "the right operand of this dot is not loaded by TMA"),
     ],
 )
 def test_options(options, reason):
@@ -63,6 +63,57 @@ def test_rings_that_outgrow_shared_memory():
     kernel = matmul.configure(m=128, n=256, k=64, warps=8, stages=5, warp_specialize=True)
     with pytest.raises(tw.Error, match=r"needs \d+ bytes of shared memory, and sm_90 has 232448"):
         kernel.compile(*[tw.spec((512, 512), tw.float16)] * 2)
+
+
+def test_a_tile_of_192_off_the_rows():
+    reason, x = "only the rows of its dots can have a tile of 192", np.zeros((384, 384), np.float16)
+    assert_refused(reason, matmul, x, x, m=192, n=192, k=64, warps=12)
+
+
+def plain_sum(builder, i, product, out):
+    out.store(builder.loop(0, 4, lambda k, total: total + product(k), 0.0))
+
+
+def two_loops(builder, i, product, out):
+    first = builder.loop(0, 2, lambda k, total: total + product(k), 0.0)
+    out.store(builder.loop(2, 4, lambda k, total: total - product(k), first * 2))
+
+
+def triangular(builder, i, product, out):
+    out.store(builder.loop(0, i, lambda k, total: total + product(k), 0.0))
+
+
+def decaying(builder, i, product, out):
+    out.store(builder.loop(0, 4, lambda k, total: total / 2 + product(k), 0.0))
+
+
+def from_one(builder, i, product, out):
+    out.store(builder.loop(0, 4, lambda k, total: total + product(k), 1.0))
+
+
+def writes_first(builder, i, product, out):
+    out.store(tl.zeros((64, 64), tl.float16))
+    plain_sum(builder, i, product, out)
+
+
+@pytest.mark.parametrize(
+    ("body", "persistent", "needs"),
+    [
+        (plain_sum, False, "a persistent program with all its dots in one loop"),
+        (two_loops, True, "a persistent program with all its dots in one loop"),
+        (triangular, True, "a loop of the same length in every program"),
+        (decaying, True, "a loop that only adds up, from zero"),
+        (from_one, True, "a loop that only adds up, from zero"),
+        (writes_first, True, "a program that writes only after its loop"),
+    ],
+)
+def test_stream_k(body, persistent, needs):
+    with tw.Builder() as builder:
+        a, b, out = (builder.array(name, [256, 256], tw.float16).tile((64, 64)) for name in "abc")
+        with builder.grid(4, 4) as (i, j):
+            body(builder, i, lambda k: tl.dot(a[i, k], b[k, j]), out[i, j])
+    arrays, options = np.zeros((3, 256, 256), np.float16), {"persistent": persistent}
+    assert_refused(f"stream-K needs {needs}", builder.kernel, *arrays, **options, stream_k=True)
 
 
 def built(body):
@@ -110,8 +161,12 @@ def multiplies_by_a_product(_, a, b, out):
     out.store(tl.dot(a.load(), tl.dot(a.load(), b.load()).to(tl.float16)))
 
 
-def transposes_in_registers(_, a, b, out):
-    out.store(tl.dot(a.load(), b.load()) + tl.trans(a.load() * 2))
+def reshapes_in_registers(_, a, b, out):
+    out.store(tl.dot(a.load(), b.load()) + tl.reshape(tl.reshape(a.load(), (4096,)) * 2, (64, 64)))
+
+
+def updates_in_a_loop(builder, a, b, out):
+    builder.loop(0, 3, lambda _: out.store(out.load() + tl.dot(a.load(), b.load())))
 
 
 def has_a_batch(_, a, b, out):
@@ -163,7 +218,8 @@ def steers_by_a_matrix(builder, a, b, out):
         (sums_the_rows, "this sum combines the rows of a dot's result"),
         (adds_the_transpose, "this addition has a dot's rows as its columns"),
         (multiplies_by_a_product, "this dot combines the rows of a dot's result"),
-        (transposes_in_registers, "this transpose moves elements between threads"),
+        (reshapes_in_registers, "this reshape moves elements between threads"),
+        (updates_in_a_loop, "the order of its accesses to one array matters"),
         (has_a_batch, "a tile of this dot has a batch axis"),
         (has_three_axes, "this broadcast has a tile of more than two axes"),
         (multiplies_in_a_while_loop, "a `while` loop carries, copies or multiplies tiles"),

@@ -254,3 +254,61 @@ def test_named_batch_axes(backend, rng, schedule):
     assert_close(found, attend(q, k, v, scales[:, None, None]))
     scores = q.astype(float) @ k.astype(float).swapaxes(-1, -2) * scales[:, None, None]
     assert_close(maxima, scores.max(-1))
+
+
+@pytest.mark.parametrize("rows", [136, 131], ids=["through TMA", "through pointers"])
+def test_ops_on_a_transposed_product(backend, rng, schedule, rows):
+    @tw.kernel("[k] m, [k] n, n m -> n m")
+    def turned(a, b, c):
+        return tl.maximum(tl.trans(tl.dot(tl.trans(a * 2), b)) + c, 0)
+
+    a, b, c = small(rng, (104, rows), (104, 72), (72, rows))
+    found = backend.run_once(specialized(turned, n=64, k=32, **schedule), a, b, c)
+    np.testing.assert_array_equal(found, np.maximum(b.T @ a * 2 + c, 0))
+
+
+def test_a_factor_that_is_also_stored_transposed(backend, rng):
+    @tw.kernel("m [k], [k n] -> m [n], [k] m")
+    def both(a, b):
+        return tl.dot(a, b), tl.trans(a)
+
+    a, b = small(rng, (136, 64), (64, 64))
+    found = backend.run_once(specialized(both, **SCHEDULES["two groups"]), a, b)
+    np.testing.assert_array_equal(found[0], a @ b)
+    np.testing.assert_array_equal(found[1], a.T)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+def test_attention_with_computed_keys_and_values(backend, rng, schedule, dtype):
+    """In f16 the values need no cast, so the loop is rotated."""
+
+    @tw.kernel(ATTENTION)
+    def scaled(q, k, v):
+        scores = tl.dot(q, tl.trans(k * 0.25).to(q.dtype))
+        return tl.dot(tl.softmax(scores, axis=-1).to(q.dtype), v.to(q.dtype))
+
+    q, k, v = normal(rng, (2, 131, 32), (2, 257, 32), (2, 257, 32))
+    kernel = specialized(scaled, n=64, **schedule)
+    found = backend.run_once(kernel, q, k.astype(dtype), v.astype(dtype))
+    assert_close(found, attend(q, k, v, 0.25))
+
+
+def test_weights_of_eight_bits(backend, rng, schedule):
+    @tw.kernel("m [k], n [k], n -> m n")
+    def linear(x, weight, scales):
+        return tl.dot(x, tl.trans(weight.to(x.dtype) * scales[:, None]))
+
+    (x, scales), (weight,) = small(rng, (200, 112), 72), small(rng, (72, 112), dtype=np.int8)
+    found = backend.run_once(specialized(linear, n=32, k=32, **schedule), x, weight, scales)
+    np.testing.assert_array_equal(found, x @ (weight.T * scales))
+
+
+def test_adding_a_product_in_place(backend, rng, schedule):
+    with tw.Builder() as builder:
+        a, b, c = (builder.array(name, [*name], tw.float16) for name in ("mk", "kn", "mn"))
+        c.store(c.load() + tl.dot(a.load(), b.load()))
+
+    a, b, c = small(rng, (200, 104), (104, 72), (200, 72))
+    expected = c + a @ b
+    backend.run(specialized(builder.kernel, n=64, k=32, **schedule), a, b, c)
+    np.testing.assert_array_equal(c, expected)

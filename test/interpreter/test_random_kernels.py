@@ -19,7 +19,7 @@ def test_a_random_kernel(backend, seed):
     case.check(backend)
 
 
-@pytest.mark.parametrize("seed", [4, 5, 7, 9, 13])
+@pytest.mark.parametrize("seed", [1, 4, 6, 7, 9, 13])
 def test_a_random_loop_of_dots_with_warp_specialisation(backend, seed):
     case = random_case(seed, only_dots=True)
     print(case)

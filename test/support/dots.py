@@ -32,6 +32,8 @@ LEFTS = [
     *["tl.dot(q, tl.trans(k))"] * 4,
     "tl.dot(q, tl.trans(k)) + tl.dot(q2, tl.trans(k2))",
     "tl.dot(q, tl.trans(k)) * tl.dot(q, tl.trans(k2))",
+    "tl.dot(q, tl.trans(k * 2))",
+    "tl.dot(q * 2, tl.trans(k) * per_n[None, :])",
 ]
 BIASES = [
     *["s"] * 4,
@@ -57,6 +59,8 @@ PRODUCTS = [
     "tl.dot(p, v) + tl.dot(a2, v)",
     "tl.dot(p, v) - tl.dot(a2, v2)",
     "tl.dot(p, v) + tl.dot(x, y)",
+    "tl.dot(p, v * 2)",
+    "tl.dot(p, tl.abs(v)) + tl.dot(p, v2 * 2)",
     "tl.dot(p, v) + tl.sum(p.to(tl.float32), 1)[:, None]",
 ]
 EPILOGUES = [
@@ -70,6 +74,8 @@ EPILOGUES = [
 RESULTS = [
     *[{"me": "t"}] * 6,
     {"em": "tl.trans(t)"},
+    {"em": "tl.maximum(tl.trans(t), 0) * per_m[None, :] + tl.trans(residual)"},
+    {"m": "tl.sum(tl.trans(t) * 2, 0)"},
     {"me": "t.to(tl.float32)"},
     {"me": "t", "m": "tl.sum(t, 1)"},
     {"m": "tl.max(t, 1)"},

@@ -198,9 +198,9 @@ def rebuild_access(op: tile.AccessOp, **operands: Any) -> ir.OpView:
     return access
 
 
-def remove_dead_code(function: func.FuncOp) -> None:
+def remove_dead_code(root: ir.OpView) -> None:
     """Erase the ops that no effect depends on, and stop updating dead variables of loops."""
-    for op in reversed(walk(function)):
+    for op in reversed(walk(root)):
         if isinstance(op, scf.YieldOp) and isinstance(loop := op.parent.opview, scf.ForOp):
             for position, variable in enumerate(loop.inner_iter_args):
                 if not is_used(loop.results[position]) and _feeds_only(variable, op, position):

@@ -114,6 +114,10 @@ class SpecializedEstimate(Estimate):
     def _loop_cycles(self) -> Column:
         """Of one tile."""
         tensor, issuing = self._tensor_cycles, self._instruction_cycles
+        # Each group reads, computes and writes such an operand, and has no dot in flight meanwhile.
+        for dot, size in zip(self.work.products, self._computed_bytes, strict=True):
+            each = 2 * size / self.gpu.shared_bytes + _AWAIT * dot.computes_right
+            tensor = tensor + self._iterations(dot) * self._groups * each
         moving = self._traffic / _LOAD_RATE
         refilling = (_REFILL * self._loop + tensor) / np.maximum(self.stages - 0.5, 1)
         awaited = [dot for dot in self.work.products if self._is_nested or dot.has_partial_sums]
@@ -152,7 +156,9 @@ class SpecializedEstimate(Estimate):
             + self._elements(dot.matrix[::2]) // 2 * (not self._is_loaded(dot))
             for dot in self.work.products
         )
-        registers = 24 + words / self.threads
+        beside = sum(self._elements(shape) * each for shape, each in self.work.pressure.items())
+        computed = self._groups * most(self._computed_bytes) / 4
+        registers = 24 + (words + beside + computed) / self.threads
         # `ptxas` holds each instruction to the registers that a thread has at launch.
         widest = most(self._elements(dot.matrix[1:2]) for dot in self.work.products)
         at_launch = self.gpu.registers // (self._consumers + 1) // (32 * GROUP_WARPS)
@@ -171,7 +177,14 @@ class SpecializedEstimate(Estimate):
     def _loaded(self) -> list[Transfer]:
         """What the producer loads."""
         moves = (move for move in self.work.transfers if not move.is_write)
-        return [m for m in moves if m.feeds_dot or (m.shape[1:] and self._streams(m.shape))]
+        looped = self.problem.nested or {dot.matrix[2] for dot in self.work.products}
+        return [m for m in moves if m.feeds_dot or (m.shape[1:] and looped & set(m.shape))]
+
+    @cached_property
+    def _computed_bytes(self) -> list[Column]:
+        """Of each dot's right operand, if every consumer computes it into a buffer of its own."""
+        dots = self.work.products
+        return [self._elements(d.matrix[1:]) * d.itemsize * d.computes_right for d in dots]
 
     def _is_prefetched(self, move: Transfer) -> Column:
         return (move in self._loaded) & self._is_aligned(move)
@@ -191,7 +204,9 @@ class SpecializedEstimate(Estimate):
 
     @cached_property
     def _fixed_bytes(self) -> Column:
-        return RESERVED_BYTES + self._kept_bytes + self._staged_bytes * (1 + self._alternates)
+        buffers = self._staged_bytes * (1 + self._alternates)
+        buffers += self._consumers * sum(self._computed_bytes)
+        return RESERVED_BYTES + self._kept_bytes + buffers
 
     def _streams(self, shape: Sequence[str | int]) -> bool:
         return not self.problem.nested.isdisjoint(shape)

@@ -7,9 +7,11 @@ from typing import Self
 
 from tilewright.analysis.accesses import feeds_dot, is_write
 from tilewright.analysis.axes import labels_of
+from tilewright.analysis.cost.pressure import words_beside
 from tilewright.analysis.operands import is_box, operand_view
 from tilewright.analysis.passes import Passes
 from tilewright.analysis.reductions import reduced_axis
+from tilewright.analysis.separation import unmoved
 from tilewright.analysis.symbols import Symbols
 from tilewright.core import symbolic
 from tilewright.core.mlir import func, ir, scf
@@ -52,6 +54,8 @@ class Product(Site):
     on_tensor_cores: bool
     has_partial_sums: bool
     """An fp8 dot adds each iteration's product to its accumulator in a second step."""
+    computes_right: bool
+    """Whether its right operand is more than a load."""
 
     @property
     def batch(self) -> tuple[Extent, ...]:
@@ -81,6 +85,8 @@ class Workload:
     """Over each whole axis, if it is streamed."""
     endings: tuple[tuple[str, tuple[Extent, ...]], ...]
     """For each op that reduces a whole axis, that axis and the shape of its result."""
+    pressure: Mapping[tuple[Extent, ...], float]
+    """For the shape of each dot's result, the words that are held beside each element."""
 
     @classmethod
     def of(cls, kernel: func.FuncOp, program: ir.OpView, symbols: Symbols) -> Self:
@@ -102,6 +108,7 @@ class Workload:
                 reductions += [(site, axis) for axis in combined]
                 arithmetic[site] += cost
         counts = program.operands if isinstance(program, tile.GridOp) else ()
+        results = {shape_of(op.tile.type) for op in ops if isinstance(op, tile.DotOp)}
         return cls(
             tuple(map(symbols.size, counts)),
             tuple(labels_of(result for op in ops for result in op.results)),
@@ -112,6 +119,7 @@ class Workload:
             tuple(reductions),
             Passes(program).counts,
             tuple((a, shape_of(op.results[0].type)) for op in ops if (a := reduced_axis(op))),
+            {shape: words_beside(shape, ops) for shape in results},
         )
 
 
@@ -179,4 +187,5 @@ def _product(op: tile.DotOp, iterations: Size) -> Product:
         dtype.itemsize,
         is_narrow or (dtype.bits == 32 and get_attribute(op, "precision", "ieee") != "ieee"),
         dtype.bits == 8 and dtype.is_float,
+        is_elementwise(unmoved(op.rhs).owner),
     )

@@ -45,28 +45,30 @@ def obstacles(
         uses = Counter(accesses.array_of(op) for op in ops if "disjoint" not in op.attributes)
         written = {accesses.array_of(op) for op in ops if accesses.is_write(op)}
         ops = [op for op in ops if "disjoint" not in op.attributes]
-        has_dot = bool(rewriting.walk(grid, tile.DotOp))
+        dots = rewriting.walk(grid, tile.DotOp)
+        right = rewriting.sources_of(dot.rhs for dot in dots if has_producer)
         for op in ops:
             if isinstance(op, tile.LoadOp):
                 is_safe = accesses.array_of(op) not in written
-                pays = accesses.feeds_dot(op.tile) or (has_producer and _is_beside_dot(op))
+                pays = accesses.feeds_dot(op.tile) or (has_producer and _suits_producer(op, right))
             else:
                 is_alone = isinstance(op, tile.StoreOp) and uses[accesses.array_of(op)] == 1
                 loops = (isinstance(a, scf.ForOp | scf.WhileOp) for a in rewriting.ancestors(op))
                 is_safe = is_alone and (not any(loops) or accesses.keeps_positions(symbols, op))
                 # Triton would stage a bare accumulator before it frees the buffers of its loop.
-                pays = has_dot and not isinstance(op.tile.owner, scf.ForOp)
+                pays = bool(dots) and not isinstance(op.tile.owner, scf.ForOp)
             if wanted or pays:
                 unsafe = "it is asynchronous, and the accesses to this array must keep their order"
                 found[op] = everywhere or _first_failed((is_safe, unsafe))
     return found
 
 
-def _is_beside_dot(op: tile.LoadOp) -> bool:
-    """Whether it is a matrix in a loop of dots, as a bias is. Nothing else would load it ahead."""
+def _suits_producer(op: tile.LoadOp, behind_right_operands: set[ir.Value]) -> bool:
+    """Whether it is a matrix that dots wait for, as a bias is. Nothing else would load it ahead."""
     loop = op.parent.opview
     is_matrix = sum(size > 1 for size in shape_of(op.tile.type)) == 2
-    return is_matrix and isinstance(loop, scf.ForOp) and bool(rewriting.walk(loop, tile.DotOp))
+    is_beside_dot = isinstance(loop, scf.ForOp) and bool(rewriting.walk(loop, tile.DotOp))
+    return is_matrix and (is_beside_dot or op.tile in behind_right_operands)
 
 
 def _first_failed(*conditions: tuple[object, str]) -> str | None:

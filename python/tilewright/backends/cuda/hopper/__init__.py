@@ -1,9 +1,20 @@
-"""`tile-specialize-warps`: our own schedule for Hopper's loops of dots."""
+"""`tile-specialize-warps`: our own schedule for Hopper's loops of dots.
+
+| step | modules |
+| --- | --- |
+| refuse what cannot work, and put the rest in form | `legality`, `accumulators`, `transposes` |
+| decide what the partitions share | `plan`, from `stream_k`, `rows` and `channels` |
+| build each partition, as a copy of the program | `roles`, `producer`, `consumer` |
+| overlap a consumer's dots with its other work | `overlap` finds how, and `loops` does it |
+| lower the `pipe` ops, for Triton | `tritongpu`, `layouts` |
+"""
 
 from tilewright.backends.cuda.hopper import legality
+from tilewright.backends.cuda.hopper.accumulators import place_accumulators
 from tilewright.backends.cuda.hopper.loops import PipelinedConsumer
 from tilewright.backends.cuda.hopper.plan import Plan
 from tilewright.backends.cuda.hopper.producer import Producer
+from tilewright.backends.cuda.hopper.transposes import move_transposes
 from tilewright.core.mlir import func, ir
 from tilewright.core.targets import GROUP_WARPS, PARTITION_REGISTERS, WARPS, Target
 from tilewright.ir import building, pipe, rewriting, tile
@@ -28,6 +39,7 @@ class SpecializeWarps(Pass, name="tile-specialize-warps"):
             return
         if not (target := tile.target_of(kernel)).has_warp_specialization:
             raise legality.refusal(kernel, f"it is for sm_90, and not {target.name}")
+        rewriting.remove_dead_code(kernel)
         grids = [op for op in rewriting.walk(kernel, tile.GridOp) if rewriting.walk(op, tile.DotOp)]
         if not grids:
             raise legality.refusal(kernel, "the kernel has no dot")
@@ -46,7 +58,9 @@ def _specialize(grid: tile.GridOp, config: tile.Config, target: Target) -> None:
         raise legality.refusal(grid, "it needs 4, 8, 12 or 16 warps")
     legality.check(grid, groups)
     building.sink_tiles(grid)
-    legality.place_accumulators(grid)
+    place_accumulators(grid)
+    move_transposes(grid)
+    rewriting.remove_dead_code(grid)
     for op in rewriting.walk(grid, tile.DescribeOp):
         op.move_before(grid)
     plan = Plan(grid, groups, config, target)
@@ -61,7 +75,7 @@ def _specialize(grid: tile.GridOp, config: tile.Config, target: Target) -> None:
             PipelinedConsumer(plan, number).program()
     with _partition(body, 1, producer):
         Producer(plan).block(grid.program)
-    how = "which take the tiles in turn" if plan.tiles else "which share the rows of each tile"
+    how = "which take the tiles in turn" if plan.alternated else "which share the rows of each tile"
     roles = f"{plan.consumers} groups of consumers, {how}" if plan.consumers > 1 else "a consumer"
     remark(rewriting.walk(grid, tile.DotOp)[0], f"warp specialisation: a producer warp and {roles}")
     grid.program.arguments[0].replace_all_uses_with(new.program.arguments[0])

@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 from tilewright.backends.cuda.hopper.legality import check_share, refusal
 from tilewright.backends.cuda.hopper.rows import Rows, Use, uses_of
+from tilewright.backends.cuda.hopper.transposes import is_swap
 from tilewright.core.mlir import ir, scf
 from tilewright.ir import pipe, rewriting, tile
-from tilewright.ir.attributes import get_attribute, to_attribute
+from tilewright.ir.attributes import to_attribute
 from tilewright.ir.declare import create
 from tilewright.ir.interface import axes
 from tilewright.ir.types import dtype_of, shape_of, with_shape, without_leading_ones
@@ -32,8 +33,7 @@ class Box(NamedTuple):
         return 1 if self.axis is None else groups
 
     def bytes(self) -> int:
-        box = self.descriptor.type.tile_type
-        return math.prod(shape_of(box)) * dtype_of(box).itemsize
+        return bytes_of(self.descriptor.type.tile_type)
 
 
 @dataclass(eq=False)
@@ -82,6 +82,10 @@ def shared(type: ir.Type, axis: int | None, groups: int) -> ir.Type:
     return with_shape(type, [n // groups if a == axis else n for a, n in enumerate(shape_of(type))])
 
 
+def bytes_of(type: ir.Type) -> int:
+    return math.prod(shape_of(type)) * dtype_of(type).itemsize
+
+
 def new_ring(box: ir.Type, slots: int) -> ir.Value:
     return create(pipe.AllocOp, [pipe.RingType.of(without_leading_ones(box), slots)]).result
 
@@ -90,8 +94,9 @@ def new_barriers(slots: int, count: int) -> ir.Value:
     return create(pipe.InitOp, [pipe.BarriersType.get(to_attribute(slots))], count=count).result
 
 
-def check_box(op: ir.OpView, box: Box, groups: int) -> None:
-    type = without_leading_ones(box.type(groups))
+def check_matrix(op: ir.OpView, box: ir.Type) -> None:
+    """That a buffer can hold it."""
+    type = without_leading_ones(box)
     check_share(op, type)
     if len(shape_of(type)) != 2 or shape_of(type)[1] * dtype_of(type).itemsize < MIN_ROW_BYTES:
         raise refusal(op, f"this tile is no matrix with rows of {MIN_ROW_BYTES} bytes or more")
@@ -109,7 +114,8 @@ class Channels:
         for load in rewriting.walk(grid, tile.BulkLoadOp):
             for loop in rows.loops[load]:
                 (use,) = uses_of(load.results, axes(load).results, loop)
-                check_box(load, box := Box(load.descriptor, use[1]), groups)
+                box = Box(load.descriptor, use[1])
+                check_matrix(load, box.type(groups))
                 views, users = self._follow(use, block := load.operation.block)
                 members[block, users].append((load, box, views))
         seen = Counter[Hashable]()
@@ -161,9 +167,9 @@ class Channels:
 
 
 def _is_view(op: ir.OpView) -> bool:
-    if isinstance(op, tile.TransposeOp):
-        return tuple(get_attribute(op, "order")) == (1, 0)
-    return isinstance(op, tile.ReshapeOp) and op.tile.type == without_leading_ones(op.source.type)
+    if isinstance(op, tile.ReshapeOp):
+        return bool(op.tile.type == without_leading_ones(op.source.type))
+    return is_swap(op)
 
 
 def _within(block: ir.Block, op: ir.OpView) -> ir.OpView:

@@ -5,15 +5,16 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from tilewright.backends.cuda.hopper.channels import Batch, View, shared
-from tilewright.backends.cuda.hopper.legality import check_share, refusal
+from tilewright.backends.cuda.hopper.legality import check_share, is_sink, refusal
 from tilewright.backends.cuda.hopper.plan import Plan
 from tilewright.backends.cuda.hopper.roles import Role, Values, arrive, buffer, index, plus, wait
-from tilewright.backends.cuda.hopper.rows import Use, uses_of
+from tilewright.backends.cuda.hopper.rows import Use, has_tiles, uses_of
+from tilewright.backends.cuda.hopper.transposes import as_staged, is_staged
 from tilewright.core.mlir import arith, ir, scf
 from tilewright.ir import pipe, tile
 from tilewright.ir.constants import constant, constant_value
 from tilewright.ir.declare import create
-from tilewright.ir.interface import Effect, axes, effects
+from tilewright.ir.interface import axes
 from tilewright.ir.types import shape_of
 from tilewright.passes.remarks import name_of
 
@@ -71,6 +72,7 @@ class Consumer(Role):
         for op in ops:
             with op.location:
                 if isinstance(op, tile.DotOp):
+                    self._stage_right(op)
                     self.start(op, (op.tile, 0), self.left_of(op), self._accumulator(op))
                 elif isinstance(op, scf.ForOp | scf.IfOp):
                     self.settle()
@@ -80,7 +82,7 @@ class Consumer(Role):
                     self.control(op)
                     self._finish(op, self.leases.values())
                 else:
-                    for loop in self.plan.rows.loops.get(op, [] if _has_tiles(op) else [None]):
+                    for loop in self.plan.rows.loops.get(op, [] if has_tiles(op) else [None]):
                         self._compute(op, loop)
                     self._finish(op, self.leases.values())
 
@@ -105,7 +107,7 @@ class Consumer(Role):
         self, dot: tile.DotOp, result: Use, fragment: ir.Value | None, accumulator: ir.Value
     ) -> None:
         lhs = self._buffer((dot.lhs, 0)) if fragment is None else fragment
-        operands = [lhs, self._buffer((dot.rhs, None)), accumulator]
+        operands = [lhs, self._right_of(dot), accumulator]
         self.values[result] = create(pipe.DotOp, [accumulator.type], operands).result
         leases = [lease for lease in self.leases.values() if dot in lease.users]
         self.flights.append(Flight(dot, result, leases, [] if fragment is None else [fragment]))
@@ -120,6 +122,23 @@ class Consumer(Role):
             self.values.update(zip(uses, awaited(held, pending), strict=False))
         for flight in done:
             self._finish(flight.dot, flight.leases)
+
+    def _stage_right(self, dot: tile.DotOp) -> None:
+        """The tensor cores take no right operand from registers, so one that is computed leaves."""
+        if dot in self.plan.computed:
+            tile_ = self.get(as_staged(dot.rhs)[0])
+            # An earlier dot may still be reading the buffer, in any of the group's warps.
+            self.settle()
+            create(tile.BarrierOp)
+            create(pipe.WriteOp, [], [buffer(self._operand_ring(dot), index(0)), tile_])
+
+    def _right_of(self, dot: tile.DotOp) -> ir.Value:
+        if dot in self.plan.computed:
+            return buffer(self._operand_ring(dot), index(0), is_transposed=is_staged(dot.rhs.owner))
+        return self._buffer((dot.rhs, None))
+
+    def _operand_ring(self, dot: tile.DotOp) -> ir.Value:
+        return self.plan.operands[self.plan.computed[dot]][self.number]
 
     def _accumulator(self, dot: tile.DotOp) -> ir.Value:
         """A dot can add to one that is still in flight, whose result nothing else then sees."""
@@ -151,7 +170,7 @@ class Consumer(Role):
 
     def _compute(self, op: ir.OpView, loop: int | None) -> None:
         """One copy of `op`, in which `loop` runs along this group's rows."""
-        if loop is None and self.group and Effect.WRITE in effects(op) and not len(op.regions):
+        if loop is None and self.group and is_sink(op) and not isinstance(op, tile.BarrierOp):
             return  # It concerns no rows, and the first group does it.
         results = list(uses_of(op.results, axes(op).results, loop))
         operands = list(uses_of(op.operands, axes(op).operands, loop))
@@ -159,15 +178,14 @@ class Consumer(Role):
         if results and results[0] in self.plan.channels.views:
             if results[0] in self.plan.channels.read:
                 _check_layout(op, types, is_read=True)
-                self.values[results[0]] = create(
-                    pipe.ReadOp, types, [self._buffer(results[0])]
-                ).result
+                read = create(pipe.ReadOp, types, [self._buffer(results[0])])
+                self.values[results[0]] = read.result
         elif isinstance(op, tile.BulkStoreOp):
-            self._store(op, operands[1])
+            self._store(op, operands[1][1])
         elif isinstance(op, arith.ConstantOp):
             _check_layout(op, types)
             self.values[results[0]] = constant(types[0], constant_value(op.result))
-        elif not _is_only_stored(op):
+        elif not is_staged(op):
             _check_layout(op, types)
             copy = self.copy(op, [self.get(*use) for use in operands])
             for use, value, type in zip(results, copy.results, types, strict=True):
@@ -177,11 +195,11 @@ class Consumer(Role):
                     plus(value, self.group * shape_of(type)[0]) if is_shifted else value
                 )
 
-    def _store(self, op: tile.BulkStoreOp, use: Use) -> None:
-        box, (value, axis) = self.plan.stores[op], use
-        if is_transposed := _is_only_stored(value.owner):
-            value, axis = value.owner.source, axis if axis is None else 1 - axis
-        tile_ = self.get(value, axis)
+    def _store(self, op: tile.BulkStoreOp, axis: int | None) -> None:
+        box, (value, is_transposed) = self.plan.stores[op], as_staged(op.tile)
+        if self.plan.channels.views.get((op.tile, axis)):
+            value, is_transposed = op.tile, False  # It has been read the right way round.
+        tile_ = self.get(value, 1 - axis if is_transposed and axis is not None else axis)
         if view := self.plan.borrowed.get(op):
             self.settle()
             slot = self._slot_of(view)
@@ -198,16 +216,6 @@ class Consumer(Role):
 
 def awaited(values: Values, pending: int) -> Values:
     return list(create(pipe.AwaitOp, [v.type for v in values], values, pending=pending).results)
-
-
-def _has_tiles(op: ir.OpView) -> bool:
-    return any(shape_of(value.type) for value in (*op.operands, *op.results))
-
-
-def _is_only_stored(op: ir.OpView) -> bool:
-    """Whether it is a transposition that writing to shared memory can do."""
-    is_swap = isinstance(op, tile.TransposeOp) and len(shape_of(op.tile.type)) == 2
-    return is_swap and all(isinstance(use.owner, tile.BulkStoreOp) for use in op.tile.uses)
 
 
 def _check_layout(op: ir.OpView, types: list[ir.Type], *, is_read: bool = False) -> None:

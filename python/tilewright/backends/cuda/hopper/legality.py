@@ -1,11 +1,11 @@
-"""What the schedule can take, and the form of dots that it wants."""
+"""What the schedule can take, as far as single ops tell."""
 
+from tilewright.backends.cuda.hopper.accumulators import is_fp8
 from tilewright.compiler.backend import NotApplicable
 from tilewright.core import dtypes
-from tilewright.core.mlir import arith, ir, scf
+from tilewright.core.mlir import ir, scf
 from tilewright.core.targets import GROUP_ROWS
-from tilewright.ir import building, rewriting, tile
-from tilewright.ir.constants import constant_value
+from tilewright.ir import rewriting, tile
 from tilewright.ir.interface import Effect, Kind, effects, extents
 from tilewright.ir.locations import to_spans
 from tilewright.ir.types import dtype_of, shape_of
@@ -31,13 +31,9 @@ def check(grid: tile.GridOp, groups: int) -> None:
     if len({dtype_of(dot.lhs.type).bits for dot in dots}) > 1:
         raise refusal(dots[-1], "its dots multiply types of different widths")
     for op in rewriting.walk(grid):
-        if isinstance(op, tile.BarrierOp) or "volatile" in op.attributes:
+        if "volatile" in op.attributes:
             raise refusal(op, "the order of its accesses to one array matters")
-        if (
-            Effect.WRITE in effects(op)
-            and not len(op.regions)
-            and any(map(rewriting.is_used, op.results))
-        ):
+        if is_sink(op) and any(map(rewriting.is_used, op.results)):
             raise refusal(op, f"the result of this {name_of(op)} is used")
         if extents(op, Kind.SCANNED, Kind.INDIVISIBLE) and not _is_tma(op):
             raise refusal(op, f"this {name_of(op)} moves elements between threads")
@@ -53,6 +49,11 @@ def is_persistent(loop: scf.ForOp) -> bool:
     """Only the loop that scheduling makes of a grid is known to have independent iterations."""
     steps = rewriting.sources_of([loop.step])
     return any(isinstance(step.owner, tile.MultiprocessorsOp) for step in steps)
+
+
+def is_sink(op: ir.OpView) -> bool:
+    """Whether it writes, and does not merely hold ops that do."""
+    return Effect.WRITE in effects(op) and not len(op.regions)
 
 
 def check_share(op: ir.OpView, type: ir.Type) -> None:
@@ -76,37 +77,5 @@ def _check_dot(dot: tile.DotOp, groups: int) -> None:
         )
     if depth * dtype.itemsize < 32 or shape_of(dot.tile.type)[1] < 8:
         raise refusal(dot, "the tiles of this dot are too small for the tensor cores")
-    if _is_fp8(dot) and depth > _FP8_PARTIAL_SUM:
+    if is_fp8(dot) and depth > _FP8_PARTIAL_SUM:
         raise refusal(dot, f"fp8 products are summed {_FP8_PARTIAL_SUM} at a time, not {depth}")
-
-
-def _is_fp8(dot: tile.DotOp) -> bool:
-    return dtype_of(dot.lhs.type).is_float and dtype_of(dot.lhs.type).bits == 8
-
-
-def place_accumulators(grid: tile.GridOp) -> None:
-    """A dot takes over the addition after it. One of fp8 adds in too few bits, and gives it up."""
-    for dot in rewriting.walk(grid, tile.DotOp):
-        users, is_plain = list(dot.tile.uses), constant_value(dot.accumulator) == 0
-        if _is_fp8(dot) and not is_plain:
-            with rewriting.before(dot):
-                product = building.clone(dot, {2: building.filled(dot.tile, 0)}).result
-                rewriting.replace(dot, [building.apply("arith.addf", dot.accumulator, product)])
-            dot.erase()
-        elif is_plain and not _is_fp8(dot) and len(users) == 1:
-            add, position = users[0].owner, users[0].operand_number
-            is_near = add.operation.block == dot.operation.block
-            if (
-                isinstance(add, arith.AddFOp | arith.AddIOp)
-                and is_near
-                and _is_total(add.operands[1 - position])
-            ):
-                dot.move_before(add)
-                dot.operands[2] = add.operands[1 - position]
-                rewriting.replace(add, [dot.tile])
-                add.erase()
-
-
-def _is_total(value: ir.Value) -> bool:
-    """Anything else, such as a bias, would keep the dot waiting."""
-    return isinstance(value.owner, ir.Block | tile.DotOp)

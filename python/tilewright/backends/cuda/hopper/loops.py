@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable
 from tilewright.analysis.ranges import Ranges
 from tilewright.backends.cuda.hopper.consumer import Consumer, Lease, awaited
 from tilewright.backends.cuda.hopper.overlap import Rotation, is_chain
-from tilewright.backends.cuda.hopper.producer import Counter
+from tilewright.backends.cuda.hopper.producer import SlotCounter
 from tilewright.backends.cuda.hopper.roles import Values, arrive, index, plus, wait
 from tilewright.core.mlir import ir, scf
 from tilewright.ir import rewriting, tile
@@ -18,24 +18,33 @@ class PipelinedConsumer(Consumer):
 
     def control(self, op: scf.ForOp | scf.IfOp) -> None:
         views = {value for value, _ in self.plan.channels.views.keys() - self.plan.channels.read}
-        tiles = [self.plan.tiles] if self.plan.tiles else []
+        tiles = [self.plan.alternated] if self.plan.alternated else []
+        is_loop = isinstance(op, scf.ForOp)
         has_turn = op.parent.opview in tiles and bool(self.plan.channels.inside(op))
         if has_turn:
             self._await_turn()
         if op in tiles:
             self._alternate(op)
-        elif isinstance(op, scf.ForOp) and is_chain(op, views.__contains__):
-            self._chain(op, passes_turn=has_turn)
-            has_turn = False
-        elif isinstance(op, scf.ForOp) and (rotation := _rotation(op)):
-            self._rotate(op, rotation)
+        elif is_loop and is_chain(op, views.__contains__):
+            self._chain(op, passes_turn=has_turn)  # As soon as its last dot has started.
         else:
-            self.copy_control(op)
-        if has_turn:
-            self._pass_turn()
+            if is_loop and (rotation := self._rotation(op)):
+                self._rotate(op, rotation)
+            else:
+                self.copy_control(op)
+            if has_turn:
+                self._pass_turn()
         if (stream_k := self.plan.stream_k) and op == stream_k.loop:
             sums = self.gather(op.results, op, range(len(op.results)))
             self.bind(op.results, stream_k.exchange(sums, self.get, self.group))
+
+    def _rotation(self, loop: scf.ForOp) -> Rotation | None:
+        if "tt.num_stages" in loop.attributes:  # Peeling marks a loop that runs once or twice.
+            return None
+        rotation = Rotation.of(loop)
+        # A computed operand has one buffer, so its dot cannot run an iteration late.
+        is_late = rotation and not self.plan.computed.keys().isdisjoint(rotation.deferred.values())
+        return None if is_late else rotation
 
     def _await_turn(self) -> None:
         """The consumers' barriers are a ring, and the first starts as if it had been passed to."""
@@ -53,7 +62,7 @@ class PipelinedConsumer(Consumer):
             return []
 
         def skipped() -> Values:
-            counter = Counter(self.plan)
+            counter = SlotCounter(self.plan)
             counter.values, counter.counts = dict(self.values), self.counts
             counter.block(loop.body)
             self.counts = counter.counts
@@ -71,12 +80,14 @@ class PipelinedConsumer(Consumer):
         """Each iteration starts its dots, and only then waits for those of the one before."""
         every, end = range(len(loop.results)), rewriting.terminator(loop.body)
         totals = [at for at in every if isinstance(end.operands[at].owner, tile.DotOp)]
+        dots = {op for op in loop.body.operations if isinstance(op, tile.DotOp)}
         start, stop, step = self.bounds(loop)
+        inits = self.gather(list(loop.operands)[3:], loop, every)
 
         def finish(values: Values, pending: int, lag: int) -> Values:
-            for at, total in zip(
-                totals, awaited([values[at] for at in totals], pending), strict=True
-            ):
+            """Wait for the dots of the iteration `lag` behind the counts, and free its slots."""
+            finished = awaited([values[at] for at in totals], pending)
+            for at, total in zip(totals, finished, strict=True):
                 values[at] = total
             for batch in self.plan.channels.batches[loop.body]:
                 if batch.users <= dots:
@@ -104,8 +115,6 @@ class PipelinedConsumer(Consumer):
                 self._pass_turn()
             return values
 
-        dots = {op for op in loop.body.operations if isinstance(op, tile.DotOp)}
-        inits = self.gather(list(loop.operands)[3:], loop, every)
         self._unless_empty(loop, run, lambda: passing(inits))
 
     def _unless_empty(
@@ -183,8 +192,3 @@ class PipelinedConsumer(Consumer):
             with dot.location:
                 self.start(dot, variable, fragment, self.get(*variable))
         self.leases = own
-
-
-def _rotation(loop: scf.ForOp) -> Rotation | None:
-    """Peeling marks a loop that runs once or twice."""
-    return None if "tt.num_stages" in loop.attributes else Rotation.of(loop)

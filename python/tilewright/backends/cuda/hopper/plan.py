@@ -2,18 +2,21 @@
 
 from dataclasses import dataclass
 
+from tilewright.analysis.accesses import array_of, is_write
 from tilewright.analysis.cost.specialized import RESERVED_BYTES
 from tilewright.backends.cuda.hopper.channels import (
     Box,
     Channels,
     View,
-    check_box,
+    bytes_of,
+    check_matrix,
     new_barriers,
     new_ring,
 )
 from tilewright.backends.cuda.hopper.legality import is_persistent, refusal
 from tilewright.backends.cuda.hopper.rows import Rows, uses_of
 from tilewright.backends.cuda.hopper.stream_k import StreamK
+from tilewright.backends.cuda.hopper.transposes import as_staged, is_staged
 from tilewright.compiler.backend import OutOfResources
 from tilewright.core.mlir import ir, scf
 from tilewright.core.targets import Target
@@ -38,11 +41,21 @@ class Plan:
         self.grid, self.groups = grid, groups
         self.stream_k = StreamK.apply_to(grid, groups) if config.stream_k else None
         self.rows = Rows(grid)
+        if rewriting.walk(grid, tile.BarrierOp):
+            self._check_order()
         self.channels = Channels(grid, self.rows, groups)
+        self.computed = {
+            dot: as_staged(dot.rhs)[0].type
+            for dot in rewriting.walk(grid, tile.DotOp)
+            if (dot.rhs, None) not in self.channels.views
+        }
+        """The dots whose right operand each consumer computes, with its type in shared memory."""
+        self.operands: dict[ir.Type, list[ir.Value]] = {}
+        """For each of those types, a buffer for each consumer."""
         self._check_operands()
-        self.tiles = self._loop_to_alternate() if groups == 1 else None
+        self.alternated = self._loop_to_alternate() if groups == 1 else None
         """The persistent loop, if two consumers take its iterations in turn."""
-        self.consumers = 2 if self.tiles else groups
+        self.consumers = 2 if self.alternated else groups
         self.stores = {op: self._box_of(op) for op in rewriting.walk(grid, tile.BulkStoreOp)}
         self.staging: dict[ir.OpView, list[ir.Value]] = {}
         """For each store, a buffer for each consumer that makes it."""
@@ -58,6 +71,8 @@ class Plan:
             channel.allocate(self.groups)
         for op, box in self._staged().items():
             self.staging[op] = [new_ring(box.type(self.groups), 1) for _ in self._writers(box)]
+        for type in dict.fromkeys(self.computed.values()):
+            self.operands[type] = [new_ring(type, 1) for _ in range(self.consumers)]
         self.turns.barriers = new_barriers(self.consumers, 1)
         loaded = (box for channel in self.channels.all.values() for box in channel.boxes)
         with rewriting.before(before):
@@ -81,41 +96,49 @@ class Plan:
                     return
 
     def _writers(self, box: Box) -> range:
-        return range(self.consumers if self.tiles else box.copies(self.groups))
+        return range(self.consumers if self.alternated else box.copies(self.groups))
 
     def _box_of(self, store: tile.BulkStoreOp) -> Box:
         (loop,) = self.rows.loops[store]
         _, axis = list(uses_of(store.operands, axes(store).operands, loop))[1]
         hidden = len(store.corner) - len(shape_of(store.tile.type))
-        check_box(
-            store,
-            box := Box(store.descriptor, axis if axis is None else axis + hidden),
-            self.groups,
-        )
+        box = Box(store.descriptor, axis if axis is None else axis + hidden)
+        check_matrix(store, box.type(self.groups))
         return box
 
     def _check_operands(self) -> None:
         for dot in rewriting.walk(self.grid, tile.DotOp):
             left, right = (self.channels.views.get(use) for use in ((dot.lhs, 0), (dot.rhs, None)))
             if right is None:
-                raise refusal(dot, "the right operand of this dot does not come straight from TMA")
-            is_along_depth = right.is_transposed and not (left and left.is_transposed)
+                check_matrix(dot, self.computed[dot])
+                if any(map(_is_loaded_by_pointers, rewriting.sources_of([dot.rhs]))):
+                    raise refusal(dot, "the right operand of this dot is not loaded by TMA")
+            is_turned = right.is_transposed if right else is_staged(dot.rhs.owner)
+            is_along_depth = is_turned and not (left and left.is_transposed)
             if dtype_of(dot.lhs.type).bits == 8 and not is_along_depth:
-                raise refusal(
-                    dot, "8-bit operands must be contiguous along the axis that is summed"
-                )
+                reason = "8-bit operands must be contiguous along the axis that is summed"
+                raise refusal(dot, reason)
+
+    def _check_order(self) -> None:
+        """A barrier holds one group only. That will do if each keeps to its rows of one tile."""
+        accesses = rewriting.walk(self.grid, tile.AccessOp)
+        for write in filter(is_write, accesses):
+            same = [op for op in accesses if array_of(op) == array_of(write)]
+            places = {(*op.indices, loop) for op in same for loop in self.rows.loops[op] or [None]}
+            (*_, loop), *others = places
+            if any(map(_is_repeated, same)) or (len(same) > 1 and (others or loop is None)):
+                raise refusal(same[-1], "the order of its accesses to one array matters")
 
     def _loop_to_alternate(self) -> scf.ForOp | None:
         """One consumer's epilogue then hides behind the other's dots."""
         loops = [op for op in self.grid.program if rewriting.walk(op, tile.DotOp)]
         if len(loops) != 1 or not isinstance(loop := loops[0], scf.ForOp) or len(loop.results):
             return None
-        has_all = len(self.channels.inside(loop)) == len(self.channels.all)
         inner = [op for op in loop.body if rewriting.walk(op, tile.DotOp)]
-        is_simple = len(inner) == 1 and len(self.channels.inside(inner[0])) == len(
-            self.channels.all
-        )
-        return loop if is_persistent(loop) and has_all and is_simple else None
+        if not is_persistent(loop) or len(inner) != 1:
+            return None
+        has_every_load = len(self.channels.inside(inner[0])) == len(self.channels.all)
+        return loop if has_every_load else None
 
     def _choose_slots(self, target: Target) -> None:
         """What a program loads once gets a second slot if there is room, for the next program."""
@@ -124,9 +147,11 @@ class Plan:
             raise refusal(self.grid, "it needs at least two stages")
 
         def needed() -> int:
-            staged = sum(box.bytes() for box in self._staged().values()) * (2 if self.tiles else 1)
+            staged = sum(box.bytes() for box in self._staged().values())
+            staged *= self.consumers // self.groups
             rings = sum(c.slots * box.bytes() for c in channels for box in c.boxes)
-            return rings + staged + RESERVED_BYTES
+            operands = self.consumers * sum(map(bytes_of, set(self.computed.values())))
+            return rings + staged + operands + RESERVED_BYTES
 
         for channel in channels:
             channel.slots = stages if channel.is_streamed else 1
@@ -140,10 +165,20 @@ class Plan:
                 remedy="use smaller tiles or fewer stages",
                 spans=to_spans(self.grid.location),
             )
+        filled_once = [batch.channel for batch in self.channels.batches[self.grid.program]]
         for channel in channels:
-            is_repeated = channel not in (
-                b.channel for b in self.channels.batches[self.grid.program]
-            )
-            if not channel.is_streamed and is_repeated:
+            if not (channel.is_streamed or channel in filled_once):
                 channel.slots = 2
-                channel.slots -= needed() > target.shared_memory
+                if needed() > target.shared_memory:
+                    channel.slots = 1
+
+
+def _is_repeated(op: ir.OpView) -> bool:
+    """Within one program."""
+    loops = (outer for outer in rewriting.ancestors(op) if isinstance(outer, scf.ForOp))
+    return not all(map(is_persistent, loops))
+
+
+def _is_loaded_by_pointers(value: ir.Value) -> bool:
+    """Nothing would load such a matrix ahead, and every consumer would load all of it."""
+    return isinstance(value.owner, tile.LoadOp) and len(shape_of(value.type)) > 1

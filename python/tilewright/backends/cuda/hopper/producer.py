@@ -10,7 +10,7 @@ from tilewright.ir.declare import create
 from tilewright.ir.types import shape_of
 
 
-class Counter(Role):
+class SlotCounter(Role):
     """It only counts how often the channels are filled, as a consumer does for another's tile."""
 
     def __init__(self, plan: Plan) -> None:
@@ -41,7 +41,7 @@ class Counter(Role):
         pass
 
 
-class Producer(Counter):
+class Producer(SlotCounter):
     def fill(self, batch: Batch, count: ir.Value) -> None:
         channel = batch.channel
         wait(channel.free, count, lag=1)

@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import TypeAlias
 
-from tilewright.backends.cuda.hopper.legality import refusal
-from tilewright.core.mlir import ir
+from tilewright.backends.cuda.hopper.legality import is_sink, refusal
+from tilewright.core.mlir import ir, scf
 from tilewright.ir import rewriting, tile
-from tilewright.ir.interface import Effect, Kind, Loops, axes, effects, rules
+from tilewright.ir.interface import Kind, Loops, axes, rules
 from tilewright.ir.types import shape_of
 from tilewright.passes.remarks import name_of
 
@@ -20,18 +20,22 @@ class Rows:
 
     def __init__(self, grid: tile.GridOp) -> None:
         self._made: dict[ir.Value, int] = {}
+        """The axis of each tile that has the rows of a dot before it."""
         self._wanted: dict[ir.Value, dict[int | None, None]] = defaultdict(dict)
+        """The axes by which its users share each tile. With `None`, every group has all of it."""
         self.loops: dict[ir.OpView, dict[int | None, None]] = defaultdict(dict)
         """For each op on tiles, those of its loops that run along the rows. Each needs a copy."""
-        ops = [op for op in rewriting.walk(grid) if _has_tiles(op) or rules(op).is_control_flow]
+        ops = [op for op in rewriting.walk(grid) if has_tiles(op) or rules(op).is_control_flow]
         known = -1
-        while known < (known := len(self._made)):
+        while known < len(self._made):  # A loop's variables take another round.
+            known = len(self._made)
             for op in ops:
                 self._spread(op)
-        sinks = [op for op in ops if not len(op.regions) and Effect.WRITE in effects(op)]
+        sinks = filter(is_sink, ops)
+        # Those that have no rows of their own come last, and follow what the others want.
         for op in sorted(sinks, key=lambda op: self._made.keys().isdisjoint(op.operands)):
             self._want_all(self._operands(op, self._loop_of_sink(op)))
-        for op in (op for op in ops if _is_on_tiles_only_in_part(op)):
+        for op in (op for op in ops if _gives_scalars(op)):
             self._want_all(self._operands(op, None))
         for op in (op for op in ops if rules(op).is_control_flow):
             self._want_all([(v, self.of(v)) for v in op.results if v not in self._wanted])
@@ -45,16 +49,14 @@ class Rows:
             self._made[op.tile] = 0
         if rules(op).is_control_flow:
             for ties in map(rewriting.ties, op.results):
+                result_and_variable = ties[: 2 if isinstance(op, scf.ForOp) else 1]
                 if found := [self._made[value] for value in ties if value in self._made]:
-                    self._made.update(
-                        dict.fromkeys(ties[:2] if len(ties) > 3 else ties[:1], found[0])
-                    )
+                    self._made.update(dict.fromkeys(result_and_variable, found[0]))
             return
         for value, loops in zip(op.operands, axes(op).operands, strict=True):
             if value in self._made:
-                if (loop := loops[self._made[value]]) is None or (
-                    axes(op).kinds[loop] is Kind.REDUCED
-                ):
+                loop = loops[self._made[value]]
+                if loop is None or axes(op).kinds[loop] is Kind.REDUCED:
                     raise refusal(op, f"this {name_of(op)} combines the rows of a dot's result")
                 for result, axis in uses_of(op.results, axes(op).results, loop):
                     if axis is not None and self._made.setdefault(result, axis) != axis:
@@ -92,10 +94,9 @@ def uses_of(values: ir.OpOperandList, maps: tuple[Loops, ...], loop: int | None)
         yield value, loops.index(loop) if loop is not None and loop in loops else None
 
 
-def _has_tiles(op: ir.OpView) -> bool:
+def has_tiles(op: ir.OpView) -> bool:
     return any(shape_of(value.type) for value in (*op.operands, *op.results))
 
 
-def _is_on_tiles_only_in_part(op: ir.OpView) -> bool:
-    """Whether it makes scalars of tiles."""
+def _gives_scalars(op: ir.OpView) -> bool:
     return not rules(op).is_control_flow and any(not shape_of(type) for type in op.results.types)

@@ -131,10 +131,10 @@ def _loops(grid: tile.GridOp) -> tuple[scf.ForOp, scf.ForOp]:
     if others or [type(op) for op in nest] != [scf.ForOp] * 2:
         raise refusal(dots[-1], "stream-K needs a persistent program with all its dots in one loop")
     loop, tiles = nest
-    if not is_persistent(tiles):
-        raise refusal(tiles, "stream-K needs a persistent program")
     if not all(map(rewriting.is_on_host, loop.operands[:3])):
         raise refusal(loop, "stream-K needs a loop of the same length in every program")
+    if not is_persistent(tiles):
+        raise refusal(tiles, "stream-K needs a persistent program")
     starts_at_zero = all(constant_value(init) == 0 for init in list(loop.operands)[3:])
     if not (starts_at_zero and all(only_adds(loop, at) for at in range(len(loop.results)))):
         raise refusal(loop, "stream-K needs a loop that only adds up, from zero")
