@@ -96,6 +96,7 @@ class Tuner:
         self._known_fails = False
         fixed = call.kernel.fixed
         self._applies = {_schedule_of(fixed.config if fixed else choices.pinned): True}
+        """For each schedule that has been tried. One that is asked for stays, to fail aloud."""
         if timer and not self._known:
             records.report_if_outdated(self._name, timer.name, call.bucket)
 

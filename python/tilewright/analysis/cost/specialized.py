@@ -39,6 +39,17 @@ _EXCHANGE = 3600
 _ITERATION, _AWAIT = 30, 170
 _SHORTEST_WGMMA, _SHARED_OPERAND = 35, 14.5
 
+# As shares.
+_POWER_GAIN = 0.4
+"""Of the idle part of the last wave. Under its power limit, the rest of a GPU then runs faster."""
+_EXPOSED_EPILOGUE = 0.45
+"""What the other consumer's dots do not hide."""
+_ISSUE_BESIDE_DOTS, _ISSUE_ALONE = 0.64, 1.66
+"""The cost of an instruction while the tensor cores are busy, and with one warp to a scheduler."""
+
+_BASE_REGISTERS = 24
+"""For addresses, counts and the temporaries of elementwise ops."""
+
 # In bytes for each cycle. TMA's rate is over that of L2, since neighbours share their loads.
 _LOAD_RATE, _STORE_RATE, _SCATTER_RATE, _EXCHANGE_RATE = 85, 50, 3, 37
 
@@ -61,10 +72,9 @@ class SpecializedEstimate(Estimate):
         parts = np.minimum(processors // np.maximum(rest, 1), self._loop // ITERATIONS_IN_A_PART)
         parts = np.where(self.candidates.stream_k, np.clip(parts, 1, MAX_PARTS), 1)
         rounds = waves + (rest > 0) / parts
-        # Under its power limit, a GPU runs faster while some of it is idle.
-        rounds -= 0.4 * (rounds - self._programs / processors)
+        rounds -= _POWER_GAIN * (rounds - self._programs / processors)
         epilogue = _NEXT_TILE + self._storing_cycles
-        between = np.where(self._alternates, 0.45 * epilogue, epilogue)
+        between = np.where(self._alternates, _EXPOSED_EPILOGUE * epilogue, epilogue)
         between += np.where(persistent, 0, _NEXT_PROGRAM)
         sums = sum(4 * self._elements(dot.matrix[:2]) for dot in self.work.products)
         total = slowest(
@@ -121,10 +131,10 @@ class SpecializedEstimate(Estimate):
         moving = self._traffic / _LOAD_RATE
         refilling = (_REFILL * self._loop + tensor) / np.maximum(self.stages - 0.5, 1)
         awaited = [dot for dot in self.work.products if self._is_nested or dot.has_partial_sums]
-        # A consumer's dots then take turns with its other work, which has one warp to a scheduler.
-        alone = (tensor + 1.66 * issuing) / self._groups * bool(awaited)
+        # A consumer's dots then take turns with its other work.
+        alone = (tensor + _ISSUE_ALONE * issuing) / self._groups * bool(awaited)
         alone += _AWAIT * sum(map(self._iterations, awaited))
-        return slowest(tensor + 0.64 * issuing, alone, moving, refilling)
+        return slowest(tensor + _ISSUE_BESIDE_DOTS * issuing, alone, moving, refilling)
 
     @cached_property
     def _storing_cycles(self) -> Column:
@@ -158,7 +168,7 @@ class SpecializedEstimate(Estimate):
         )
         beside = sum(self._elements(shape) * each for shape, each in self.work.pressure.items())
         computed = self._groups * most(self._computed_bytes) / 4
-        registers = 24 + (words + beside + computed) / self.threads
+        registers = _BASE_REGISTERS + (words + beside + computed) / self.threads
         # `ptxas` holds each instruction to the registers that a thread has at launch.
         widest = most(self._elements(dot.matrix[1:2]) for dot in self.work.products)
         at_launch = self.gpu.registers // (self._consumers + 1) // (32 * GROUP_WARPS)
