@@ -1,6 +1,7 @@
 """Kernels with warp specialisation forced on, so that each is specialised or raises."""
 
 import math
+import re
 import runpy
 from pathlib import Path
 
@@ -312,3 +313,11 @@ def test_adding_a_product_in_place(backend, rng, schedule):
     expected = c + a @ b
     backend.run(specialized(builder.kernel, n=64, k=32, **schedule), a, b, c)
     np.testing.assert_array_equal(c, expected)
+
+
+def test_a_negative_scale_negates_no_matrix(backend, rng):
+    q, k, v = normal(rng, *[(2, 256, 32)] * 3)
+    kernel = specialized(attention, n=64, **SCHEDULES["two groups"])
+    assert_close(backend.run_once(kernel, q, k, v, scale=-0.3), attend(q, k, v, -0.3))
+    text = kernel.compile(q, k, v, scale=-0.3).stages["tile-narrow-indices"]
+    assert not re.search(r"arith.negf \S+ : tensor<\d+x\d+x", text)

@@ -40,7 +40,7 @@ def test_a_new_class_of_sizes_is_compiled_ahead_too(device, torch, lowerings, mo
     monkeypatch.setattr(programs, "_kernels", {})
     monkeypatch.setattr(Kernel, "_run", lambda *call: misses.append(len(lowerings)) or run(*call))
     weight = torch.randn(8, 8, device=device)
-    for length in (5, 7, 160):
+    for length in (5, 7, 40_000):  # The last needs a loop, and so another variant.
         misses.clear()
         x, before = torch.randn(length, 8, device=device), len(lowerings)
         torch.testing.assert_close(fused(x, weight), (x @ weight).softmax(0))

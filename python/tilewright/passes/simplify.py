@@ -17,6 +17,7 @@ from tilewright.ir.declare import create
 from tilewright.ir.rewriting import emit
 from tilewright.ir.types import element_of, shape_of, with_shape
 from tilewright.passes.base import Pass, expect_masked
+from tilewright.passes.negations import sink_negations
 
 Rule = Callable[[Any, Ranges], ir.Value | None]
 
@@ -32,6 +33,7 @@ class Simplify(Pass, name="tile-simplify"):
 
     def run_on_kernel(self, kernel: func.FuncOp) -> None:
         expect_masked(kernel, "tile-simplify would change which elements are out of bounds")
+        sink_negations(kernel)
         ranges, obsolete = Ranges(), []
         for op in rewriting.walk(kernel):
             if isinstance(op, tile.AccessOp) and op.mask is not None and constant_value(op.mask):

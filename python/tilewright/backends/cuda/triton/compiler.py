@@ -78,8 +78,8 @@ def _spelled(function: tt.FuncOp, *, is_laid_out: bool) -> str:
 def compile_device(source: DeviceSource, target: Target) -> Binary:
     """Compile in a worker process. Any number of threads may call this at once."""
     binary, hardware = _compile(source, target), target.hardware
-    # `ptxas` may unroll a short loop for a few more registers, which cost a quarter of the threads.
-    full = hardware.registers // hardware.threads
+    # `ptxas` may unroll a short loop for a few more registers, which leave room for fewer threads.
+    full = hardware.registers // min(hardware.threads, hardware.programs * binary.threads)
     if source.has_loop and full < binary.registers <= full + _REGISTER_STEP:
         capped = _compile(source, target, maxnreg=full)
         return binary if capped.spills else capped
