@@ -248,3 +248,24 @@ def test_attention_gives_zeros_where_every_score_is_minus_infinity(device, is_ca
     expected = F.scaled_dot_product_attention(q, k, v, is_causal=is_causal)
     expected[0, 1, 7] = 0
     torch.testing.assert_close(found, expected, rtol=0, atol=4e-3)
+
+
+@pytest.mark.parametrize("dtype", [torch.int8, torch.int32, torch.int64], ids=str)
+def test_a_range_of_integers_truncates_its_start_and_its_step(device, dtype):
+    check(
+        lambda x: x + torch.arange(-3.5, 40, 2.5, dtype=dtype, device=device),
+        torch.ones((), dtype=dtype, device=device),
+    )
+
+
+def test_an_op_in_pytorch_whose_result_has_another_type_than_its_trace():
+    def normalized(x, weight, mean, variance):
+        return aten._batch_norm_with_update(x, weight, weight, mean, variance, 0.5, 1e-5)[0]
+
+    x, weight = torch.randn(3, 2).bfloat16(), torch.ones(2, dtype=torch.bfloat16)
+    statistics = [torch.ones(2, 2, dtype=torch.bfloat16) for _ in range(2)]
+    torch.compiler.reset()
+    found = compiled(normalized)(
+        x.requires_grad_(), weight, *(row.clone() for row in statistics[0])
+    )
+    torch.testing.assert_close(found, normalized(x, weight, *statistics[1]))

@@ -219,13 +219,14 @@ class Lowering:
         given = trees.tree_map_only(SYMBOLIC, self._passed, given)
         operands, made = _tensors(given), trees.tree_leaves(results)
         kept = [position for position, leaf in enumerate(made) if isinstance(leaf, _Tensor)]
+        traced = [getattr(made[position].fake, "dtype", None) for position in kept]
         bind, is_single = _binder(given), isinstance(results, _Tensor)
 
         def call(*tensors: Any) -> Sequence[Any]:
             args, kwargs = bind(iter(tensors))
             result = op(*args, **kwargs)
             leaves = [result] if is_single else trees.tree_leaves(result)
-            return [leaves[position] for position in kept]
+            return [_as_traced(leaves[at], dtype) for at, dtype in zip(kept, traced, strict=True)]
 
         for tensor in _tensors(results):
             tensor.value = tensor.base = None
@@ -265,6 +266,11 @@ class Lowering:
             return None
         shape, strides = self._fakes.sizes(fake.shape), self._fakes.sizes(fake.stride())
         return Layout(tuple(map(guards.extent, shape)), strides, dtype)
+
+
+def _as_traced(result: Any, dtype: Any) -> Any:
+    """A shape rule can be wrong about a type, as batch norm's is of 16-bit statistics."""
+    return result if getattr(result, "dtype", dtype) is dtype else result.to(dtype)
 
 
 def _is_broadcast(tensor: Any) -> bool:

@@ -36,7 +36,10 @@ def _scalar(result: Result, number: float, **_: Any) -> Value:
 @rule(aten.arange.start_step)
 def _arange(result: Result, start: float, _: float, step: float = 1, **__: Any) -> Value:
     counts = shapes.iota(result.shape[0])
-    return (counts.to(dtypes.float64) if result.dtype.is_float else counts) * step + start
+    if result.dtype.is_float:
+        return counts.to(dtypes.float64) * step + start
+    start, step = (int(n) if isinstance(n, float) else n for n in (start, step))
+    return counts * step + start
 
 
 @rule(prims.iota)
