@@ -88,7 +88,9 @@ def _solve(equation: Size, old: Mapping[str, int], new: dict[str, int]) -> Mappi
                 return {name: named(name) * divisor + rest}
     names = sorted(symbolic.variables(equation), key=lambda name: (-old[name], name))
     for name in names:
-        if (solution := symbolic.solve(equation, name)) is not None:
+        # `a*b == a*c` is solved by `a = 0` too, which this call does not have.
+        solution = symbolic.solve(equation, name)
+        if solution is not None and symbolic.substitute(solution, old) == old[name]:
             return {name: solution}
     return {name: old[name] for name in names}
 
