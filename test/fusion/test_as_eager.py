@@ -269,3 +269,11 @@ def test_an_op_in_pytorch_whose_result_has_another_type_than_its_trace():
         x.requires_grad_(), weight, *(row.clone() for row in statistics[0])
     )
     torch.testing.assert_close(found, normalized(x, weight, *statistics[1]))
+
+
+def test_an_op_that_updates_an_argument_gives_eagers_strides(device):
+    def normalized(x, statistics):
+        return F.batch_norm(x, *statistics, training=True)
+
+    x = torch.randn(5, 4, 3, device=device).permute(2, 1, 0)
+    check(normalized, x, [torch.ones(4, device=device) for _ in range(2)])

@@ -62,8 +62,9 @@ def _corrected(target: Callable[..., Any] | str) -> Callable[..., Any]:
 def _may_err(op: Any) -> bool:
     if not isinstance(op, torch._ops.OpOverload) or op.namespace != "aten":
         return False
-    is_pure = not op._schema.is_mutable and torch.Tag.nondeterministic_seeded not in op.tags
-    return is_pure and not (op.is_view or op in RESHAPES or op in _ALWAYS_RIGHT)
+    gives_an_argument = any(result.alias_info for result in op._schema.returns)
+    is_random = torch.Tag.nondeterministic_seeded in op.tags
+    return not (gives_an_argument or is_random or op in RESHAPES or op in _ALWAYS_RIGHT)
 
 
 def _wanted(op: Any, arguments: Any) -> list[eager.Strides | None]:
