@@ -44,7 +44,8 @@ def _compile_what_is_interpreted(request):
     from support import compiling
 
     share, seed = map(request.config.getoption, ("--compile", "--compile-seed"))
-    if not compiling.is_in_share(request.node.nodeid, share, seed):
+    is_exempt = request.node.get_closest_marker("uncompiled")
+    if is_exempt or not compiling.is_in_share(request.node.nodeid, share, seed):
         yield
         return
     with compiling.compiling_afterwards(None if share == 1 else compiling.MOST_KERNELS):

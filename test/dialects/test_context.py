@@ -32,6 +32,7 @@ def test_kernels_outlive_the_context_that_they_were_made_in(backend):
     assert backend.call(tw.fuse(lambda x: (x + 1).sum()), x) == 20
 
 
+@pytest.mark.uncompiled
 def test_an_old_context_is_freed():
     def count():
         gc.collect()
