@@ -134,3 +134,10 @@ def test_the_manual_states_each_limit():
     page = (Path(__file__).parents[2] / "docs" / "limits.md").read_text()
     stated = {int(n.replace(",", "")) for n in re.findall(r"(?m)^\|[^|]*\| ([\d,]+) \|", page)}
     assert {value for name, value in vars(limits).items() if name.startswith("MAX_")} <= stated
+
+
+@pytest.mark.parametrize("rank", [7, 16])
+def test_small_arrays_of_many_axes_compile(backend, rank):
+    x = np.arange(6.0).reshape(2, *[1] * (rank - 2), 3)
+    add = tw.kernel("..., ... -> ...")(lambda a, b: a + b)
+    np.testing.assert_array_equal(backend.run(add, x, x), 2 * x)

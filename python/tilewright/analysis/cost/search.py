@@ -30,6 +30,8 @@ from tilewright.ir.tile import Config
 
 TYPICAL_SIZE = 4096
 """Stands for a size that is not known."""
+LARGEST_SIZE = 2**48
+"""A product of many typical sizes would overflow NumPy's integers."""
 LARGEST_TILE = 2**16
 """Of those that are tried where there is a choice."""
 MAX_ROWS = 2048
@@ -273,7 +275,8 @@ class Search:
         return any(label in dot.matrix for work in self.space.programs for dot in work.products)
 
     def _value(self, size: Size) -> Column:
-        return np.maximum(symbolic.evaluate(size, self._variable), 0)
+        value = symbolic.evaluate(size, self._variable)
+        return np.maximum(min(value, LARGEST_SIZE) if isinstance(value, int) else value, 0)
 
     def _bound(self, size: Size) -> Column:
         """The most that `size` can be."""
