@@ -16,6 +16,7 @@ from tilewright.core.mlir import func, ir, scf
 from tilewright.core.symbolic import Size
 from tilewright.core.targets import CUT_SIZE, MAX_TMA_RANK, VECTOR_BYTES
 from tilewright.ir import rewriting, tile
+from tilewright.ir.building import transpose
 from tilewright.ir.constants import constant_value
 from tilewright.ir.declare import create
 from tilewright.ir.types import element_of, integer, shape_of, tile_type, with_shape
@@ -42,10 +43,9 @@ def obstacles(
     for grid in rewriting.walk(kernel, tile.GridOp):
         ops = rewriting.walk(grid, tile.AccessOp)
         ops = [op for op in ops if isinstance(op.array.type, tile.ViewType)]
-        uses = Counter(accesses.array_of(op) for op in ops if "disjoint" not in op.attributes)
         written = {accesses.array_of(op) for op in ops if accesses.is_write(op)}
         ops = [op for op in ops if "disjoint" not in op.attributes]
-        dots = rewriting.walk(grid, tile.DotOp)
+        uses, dots = Counter(map(accesses.array_of, ops)), rewriting.walk(grid, tile.DotOp)
         right = rewriting.sources_of(dot.rhs for dot in dots if has_producer)
         for op in ops:
             if isinstance(op, tile.LoadOp):
@@ -106,12 +106,12 @@ def lower(op: tile.AccessOp, access: Access, emit: Emitter) -> None:
             value = create(tile.BulkLoadOp, [box_type], [descriptor, *coordinates]).result
             value = _reshaped(value, [emit.shape[axis] for axis in elements])
             value = _reshaped(
-                _transposed(value, [*map(elements.index, sorted(elements))]), emit.shape
+                transpose(value, [*map(elements.index, sorted(elements))]), emit.shape
             )
             rewriting.replace(op, [value])
         else:
             value = _reshaped(op.tile, [emit.shape[axis] for axis in sorted(elements)])
-            value = _transposed(value, [*map(sorted(elements).index, elements)])
+            value = transpose(value, [*map(sorted(elements).index, elements)])
             create(tile.BulkStoreOp, [], [descriptor, value, *coordinates])
 
 
@@ -228,10 +228,3 @@ def _coordinates(corner: list[Size], checks: list[Varying], emit: Emitter) -> li
 def _reshaped(value: ir.Value, shape: list[int] | tuple[int, ...]) -> ir.Value:
     type = with_shape(value.type, shape)
     return value if type == value.type else create(tile.ReshapeOp, [type], [value]).result
-
-
-def _transposed(value: ir.Value, order: list[int]) -> ir.Value:
-    if order == sorted(order):
-        return value
-    type = with_shape(value.type, [shape_of(value.type)[axis] for axis in order])
-    return create(tile.TransposeOp, [type], [value], order=order).result
