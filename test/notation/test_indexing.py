@@ -27,6 +27,31 @@ def test_as_in_numpy(backend, expression, body, x, at):
     np.testing.assert_array_equal(backend.run(tw.kernel(expression)(body), x, at), body(x, at))
 
 
+SEVERAL = {
+    "pairs": ("[a b] c, s t -> s t c", lambda x, i: x[i, i // 2]),
+    "that broadcast": ("[a b] c, [s t] -> [s t] c", lambda x, i: x[i[:, 0][:, None], i[0]]),
+    "in the middle": ("a [b c], s t -> a s t", lambda x, i: x[:, i, -i // 2]),
+    "apart": ("[a] b [c], s t -> s t b", lambda x, i: x[i, :, i % 3]),
+    "beside a number": ("[a] b [c], s t -> s t b", lambda x, i: x[-2, :, i % 3]),
+    "beside a new axis": ("[a b] c, s t -> s t 1 c", lambda x, i: x[i, None, i]),
+    "one after the other": ("[a b] c, s t -> s t c", lambda x, i: x[i][:, :, 1]),
+    "of a transposed tile": ("a [b c], s t -> a s t", lambda x, i: x.mT[:, i % 3, i]),
+    "of a computed tile": ("[a b] c, s t -> s t c", lambda x, i: (x * x)[i, 4 - i % 5]),
+}
+
+
+@pytest.mark.parametrize(("expression", "body"), SEVERAL.values(), ids=SEVERAL)
+def test_several_indices_broadcast_as_in_numpy(backend, expression, body):
+    x = np.arange(90, dtype=np.float32).reshape(5, 6, 3)
+    np.testing.assert_array_equal(backend.run(tw.kernel(expression)(body), x, IDS), body(x, IDS))
+
+
+def test_several_indices_read_axes_of_any_length():
+    kernel = tw.kernel("[p s] d, b..., b... -> b... d")(lambda k, page, slot: k[page, slot])
+    at = np.zeros((3, 4), np.int32)
+    assert "tile.gather" not in kernel._specialize(np.ones((2, 2, 2)), at, at)[0]
+
+
 @pytest.mark.parametrize(
     ("expression", "body", "at"),
     [

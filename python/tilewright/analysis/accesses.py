@@ -6,8 +6,9 @@ from tilewright.analysis.symbols import Symbols
 from tilewright.core import geometry, symbolic
 from tilewright.core.mlir import ir
 from tilewright.ir import tile
+from tilewright.ir.attributes import get_attribute
 from tilewright.ir.interface import has_output
-from tilewright.ir.rewriting import is_on_host, is_removable, walk
+from tilewright.ir.rewriting import is_on_host, is_removable, is_used, walk
 from tilewright.ir.types import shape_of
 
 _ON_THE_WAY = ("tile.transpose", "tile.reshape", "arith.extf", "arith.sitofp")
@@ -35,6 +36,13 @@ def has_hint(op: tile.AccessOp) -> bool:
 
 def is_write(op: tile.AccessOp) -> bool:
     return has_output(op)
+
+
+def commute(ops: Sequence[tile.AccessOp]) -> bool:
+    """Whether they are atomics whose order makes no difference."""
+    kinds = {get_attribute(op, "kind") for op in ops}
+    is_one_kind = len(kinds) == 1 and kinds.isdisjoint((None, "xchg", "cas"))
+    return is_one_kind and not any(is_used(op.previous) for op in ops)
 
 
 def feeds_dot(value: ir.Value, depth: int = 6) -> bool:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from tilewright.analysis.accesses import array_of, is_write, touch_same_elements
+from tilewright.analysis.accesses import array_of, commute, is_write, touch_same_elements
 from tilewright.analysis.passes import Passes
 from tilewright.analysis.reductions import is_in_fold, reduced_axis, scanned_axis
 from tilewright.analysis.symbols import Symbols
@@ -165,6 +165,8 @@ def has_out_of_bounds_of_its_own(kernel: func.FuncOp, symbols: Symbols) -> bool:
 def _makes_out_of_bounds(op: ir.OpView, symbols: Symbols) -> bool:
     if not isinstance(op, tile.LoadOp):
         return isinstance(op, tile.GatherOp | tile.MaskOp)
+    if tile.IN_BOUNDS in op.attributes:
+        return False
     # The first bounds are those of the tile's own axes.
     bounds = symbols.access(op).bounds[len(shape_of(op.tile.type)) :]
     return bool(op.indices) or not all(b.padding or symbols.holds(b) for b in bounds)
@@ -192,7 +194,7 @@ def axes_that_pass_out_of_bounds_on(kernel: func.FuncOp, symbols: Symbols) -> se
 
 def _has_out_of_bounds_beside(label: str, op: ir.OpView, symbols: Symbols) -> bool:
     """Whether `op` puts elements out of bounds in the same way all along the axis `label`."""
-    if not isinstance(op, tile.LoadOp):
+    if not isinstance(op, tile.LoadOp) or tile.IN_BOUNDS in op.attributes:
         return _makes_out_of_bounds(op, symbols)
     shape = shape_of(op.tile.type)
     return not all(
@@ -286,7 +288,7 @@ def _hazards(program: ir.OpView, symbols: Symbols) -> Iterator[Need]:
     for op in accesses:
         by_array[array_of(op)].append(op)
     for ops in by_array.values():
-        if len(ops) == 1 or not any(map(is_write, ops)):
+        if len(ops) == 1 or not any(map(is_write, ops)) or commute(ops):
             continue
         labels = labels_of(op.tile for op in ops)
         if not touch_same_elements(symbols, ops):

@@ -27,7 +27,7 @@ def load(
     eviction_policy: str | None = None,
     volatile: bool = False,
 ) -> Value:
-    access = _Access(place, "load from")
+    access = _Access(place, "load from", writes=False)
     other = access.view.array.other if other is None else other
     fills = [] if other is None else [coerce(other, access.dtype)]
     hints = _hints(ops.LOAD_CACHE_MODIFIERS, cache_modifier, eviction_policy, volatile=volatile)
@@ -81,21 +81,25 @@ def barrier() -> None:
 
 
 class _Access:
-    def __init__(self, place: object, verb: str) -> None:
-        if not isinstance(place, View | Selection):
+    """A whole-axis body writes through a tile. Its front end finds the array once it is traced."""
+
+    def __init__(self, place: Any, verb: str, *, writes: bool = True) -> None:
+        is_loaded = writes and isinstance(place, Value) and current().loaded_arguments
+        if not (isinstance(place, View | Selection) or is_loaded):
             kind = "a value" if isinstance(place, Value) else type(place).__name__
             raise Error(
                 f"can only {verb} a view of an array, not {kind}",
                 remedy="kernels have no pointers: index the array, as in `x.source[indices]`",
             )
-        self.place = place
-        self.view.check_accessible()
-        self.dtype: DType = self.view.array.dtype
-        self.sizes: Sizes = place.sizes
+        self.place: Any = place
+        if not is_loaded:
+            self.view.check_accessible()
+        self.dtype: DType = self.place.dtype
+        self.sizes: Sizes = self.place.sizes
         current().needs_program()
 
     @property
-    def view(self) -> View:
+    def view(self) -> Any:
         return self.place.base if isinstance(self.place, Selection) else self.place
 
     @property
@@ -108,6 +112,8 @@ class _Access:
             return
         if isinstance(view := self.place, View):
             self.place = Selection.of(view if view.ndim else view.unsqueeze(0), {}, 0)
+        elif isinstance(self.place, Value):
+            self.place = broadcast_to(self.place, sizes)
         self.sizes = sizes
 
     def fit(self, value: object) -> list[Value]:

@@ -13,7 +13,7 @@ from tilewright.builder.casts import cast, coerce, expect_fit
 from tilewright.builder.promotion import fits, promote, widened
 from tilewright.builder.shapes import broadcast, broadcast_to
 from tilewright.builder.sizes import are_of_a_graph
-from tilewright.builder.values import Value, apply, as_value
+from tilewright.builder.values import Value, apply, as_value, is_argument
 from tilewright.core import dtypes, symbolic
 from tilewright.core.dtypes import DType
 from tilewright.core.errors import Error
@@ -175,7 +175,7 @@ def binary(symbol: str, left: object, right: object) -> Value:
         return folded if is_weak else cast(folded, dtype)
     if dtype.is_integer and row.neutral is not None:
         for kept, other in [(lhs, rhs)] if symbol == "-" else [(lhs, rhs), (rhs, lhs)]:
-            if kept.dtype == dtype and other.number == row.neutral:
+            if kept.dtype == dtype and other.number == row.neutral and not is_argument(kept):
                 return replace(kept, is_weak=is_weak)
 
     for operand in (lhs, rhs):

@@ -167,12 +167,12 @@ def _with(sizes: Sizes, axis: int, size: Size) -> Sizes:
 
 
 def subscript(value: Value, key: object) -> Value:
-    """`value[key]` as in NumPy, for integers, slices, `None`, `...` and one tile of integers."""
+    """`value[key]` as in NumPy, for integers, slices, `None`, `...` and tiles of integers."""
     if rules := array_rules():
         return as_value(rules.subscript(value, key))
     entries = expand_key(key, value.ndim)
-    if tiles := [n for n, entry in enumerate(entries) if getattr(entry, "ndim", 0)]:
-        return _take(value, entries, tiles[0])
+    if any(getattr(entry, "ndim", 0) for entry in entries):
+        return _take(value, entries, are_apart=are_apart(key))
     for step in plan_subscript(key, value.sizes, as_size):
         match step:
             case geometry.Slice(axis, _, _, stride):
@@ -200,18 +200,33 @@ def _pick(value: Value, index: Value, axis: int) -> Value:
     return gather(value, cast(_checked(index, size), dtypes.int64), axis)
 
 
-def _take(value: Value, entries: Sequence[object], axis: int) -> Value:
-    """The axes of the tile `entries[axis]` take the place of the one that it indexes."""
-    others = [*entries[:axis], *entries[axis + 1 :]]
-    if not all(entry is None or isinstance(entry, slice) for entry in others):
-        raise Error("beside a tile of indices there can be only slices", remedy="use tl.gather")
-    if not (indices := as_value(entries[axis])).dtype.is_integer:
-        raise Error(f"indices must be integers, not {indices.dtype}", remedy="choose with tl.where")
-    room = (*entries[:axis], *[None] * (indices.ndim - 1), slice(None), *entries[axis + 1 :])
-    value, last = subscript(value, room), axis + indices.ndim - 1
-    indices = _checked(indices, value.sizes[last])
-    sizes = (*[1] * axis, *indices.sizes, *[1] * (value.ndim - last - 1))
-    return gather(value, spread(indices, range(axis, last + 1), sizes), last)
+def are_apart(key: object) -> bool:
+    """Whether anything stands between the indices of a subscript, even a `...` for no axis."""
+    written = key if isinstance(key, tuple) else (key,)
+    places = [n for n, entry in enumerate(written) if not (entry is ... or is_range(entry))]
+    return places[-1] - places[0] >= len(places)
+
+
+def is_range(entry: object) -> bool:
+    return entry is None or isinstance(entry, slice)
+
+
+def _take(value: Value, entries: Sequence[object], *, are_apart: bool) -> Value:
+    """The indices broadcast. Their axes take the place of the first, or come first if apart."""
+    picks = {n: as_value(entry) for n, entry in enumerate(entries) if not is_range(entry)}
+    for index in (index for index in picks.values() if not index.dtype.is_integer):
+        raise Error(f"indices must be integers, not {index.dtype}", remedy="choose with tl.where")
+    picked, first = broadcast_sizes(*(index.sizes for index in picks.values())), min(picks)
+    ranges = [slice(None) if n in picks else entry for n, entry in enumerate(entries)]
+    value = subscript(value, (*ranges[:first], *[None] * (len(picked) - 1), *ranges[first:]))
+    own, axes = range(first, first + len(picked)), [n + len(picked) - 1 for n in picks]
+    for axis, index in zip(axes, picks.values(), strict=True):
+        index = broadcast_to(strong(_checked(index, value.sizes[axis])), picked)
+        sizes = (*[1] * first, *picked, *[1] * (value.ndim - own.stop))
+        value = gather(value, spread(index, own, sizes), axis)
+    value = reshape(value, tuple(n for a, n in enumerate(value.sizes) if a not in axes[1:]))
+    others = [axis for axis in range(value.ndim) if axis not in own]
+    return transpose(value, [*own, *others]) if are_apart else value
 
 
 def _checked(index: Value, size: Size) -> Value:

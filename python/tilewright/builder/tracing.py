@@ -140,6 +140,8 @@ class Tracer:
         """The names that offsets, and no axis of an array, have given a value."""
         self.jagged_axes: dict[str, Callable[[], object]] = {}
         """For the label of a row's length, what to emit after the declaration of its axis."""
+        self.loaded_arguments: set[ir.Value] = set()
+        """The tiles that a whole-axis body gets for its arrays. It writes those through them."""
         self.program: tuple[Sequence[Any], Sequence[Any]] = ((), ())
         """The position of this program in its grid, and the size of the grid."""
         self.root = Scope("kernel")

@@ -263,9 +263,12 @@ class Value(Operand):
         return build.subscript(self, key)
 
     def __setitem__(self, key: object, value: object) -> None:
-        if (rules := array_rules()) is None:
+        if rules := array_rules():
+            rules.assign(self, key, value)
+        elif is_argument(self):
+            build.store(self[key], value)
+        else:
             raise Error("a tile cannot be changed in place", remedy="make a new one with tl.where")
-        rules.assign(self, key, value)
 
     def __format__(self, spec: str) -> str:
         number = rules.shown(self) if (rules := array_rules()) else None
@@ -285,6 +288,11 @@ def is_runtime(value: object) -> bool:
 
 def is_tile(value: object) -> bool:
     return isinstance(value, Value) and value.ndim > 0
+
+
+def is_argument(value: Value) -> bool:
+    """Whether it stands for an array of a whole-axis kernel, and so shows writes to that."""
+    return value.definition is not None and value.definition[0] in current().loaded_arguments
 
 
 def as_value(value: object) -> Value:

@@ -1,10 +1,9 @@
 """`tile-insert-barriers`: a program's accesses to one array keep their order."""
 
-from tilewright.analysis.accesses import array_of, is_write, keeps_positions
+from tilewright.analysis.accesses import array_of, commute, is_write, keeps_positions
 from tilewright.analysis.symbols import Symbols
 from tilewright.core.mlir import func, ir, scf
 from tilewright.ir import rewriting, tile
-from tilewright.ir.attributes import get_attribute
 from tilewright.ir.declare import create
 from tilewright.passes.base import Pass
 
@@ -61,6 +60,4 @@ def _conflict(earlier: tile.AccessOp, later: tile.AccessOp, symbols: Symbols) ->
         return False
     if earlier == later and isinstance(later, tile.StoreOp):
         return not keeps_positions(symbols, later)
-    kinds = {get_attribute(op, "kind") for op in (earlier, later)}
-    commute = len(kinds) == 1 and kinds.isdisjoint((None, "xchg", "cas"))
-    return not commute or any(rewriting.is_used(op.previous) for op in (earlier, later))
+    return not commute((earlier, later))

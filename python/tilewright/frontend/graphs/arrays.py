@@ -41,12 +41,9 @@ def subscript(value: Value, key: object) -> Value:
     picks = {n: e for n, e in enumerate(entries) if isinstance(e, Value) and e.number is None}
     if not picks:
         return _slice(value, tuple(entries))
-    picks |= {n: build.as_value(e) for n, e in enumerate(entries) if not _is_range(e)}
+    picks |= {n: build.as_value(e) for n, e in enumerate(entries) if not shapes.is_range(e)}
     sliced = _slice(value, tuple(slice(None) if n in picks else e for n, e in enumerate(entries)))
-    written = key if isinstance(key, tuple) else (key,)
-    places = [n for n, entry in enumerate(written) if not (entry is ... or _is_range(entry))]
-    # An ellipsis parts the indices around it, even if it stands for no axis.
-    return index(sliced, picks, are_apart=places[-1] - places[0] >= len(places))
+    return index(sliced, picks, are_apart=shapes.are_apart(key))
 
 
 def traced_key(key: object) -> tuple[Any, ...]:
@@ -69,10 +66,6 @@ def _listed(indices: Sequence[Any]) -> Any:
         pass
     remedy = "make an array of the indices"
     raise Error("a list of indices must be a regular one of Python's integers", remedy=remedy)
-
-
-def _is_range(entry: object) -> bool:
-    return entry is None or isinstance(entry, slice)
 
 
 def _slice(value: Value, key: tuple[object, ...]) -> Value:

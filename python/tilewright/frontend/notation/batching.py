@@ -65,7 +65,7 @@ class Batch:
         self._start.erase()
         while self._spread(ops):
             pass
-        ops = [op for op in ops if self._axes_of(_values_of(op))]
+        ops = [op for op in ops if self._axes_of(_values_of(op)) or self._own_axes(op)]
         for op in ops:
             try:
                 self._check(op)
@@ -82,6 +82,10 @@ class Batch:
     def _axes_of(self, values: Iterable[ir.Value]) -> frozenset[int]:
         return frozenset(axis for value in values for axis in self._axes.get(value, ()))
 
+    def _own_axes(self, op: ir.OpView) -> frozenset[int]:
+        """Each position along the hidden axes writes, even what does not depend on it."""
+        return frozenset(range(len(self.hidden)) if isinstance(op, tile.AccessOp) else ())
+
     def _type(self, value: ir.Value, axes: frozenset[int], seen: Sequence[Extent]) -> ir.Type:
         return with_shape(value.type, (*(self._extents[axis] for axis in sorted(axes)), *seen))
 
@@ -96,7 +100,7 @@ class Batch:
         for op in ops:
             flows = [([v], to) for v, to in _joins(op)] or [(list(op.operands), _made_by(op))]
             for sources, targets in flows:
-                axes = self._axes_of([*sources, *targets])
+                axes = self._axes_of([*sources, *targets]) | self._own_axes(op)
                 for target in (target for target in targets if self._axes_of([target]) != axes):
                     self._axes[target], has_grown = axes, True
         return has_grown
@@ -111,12 +115,12 @@ class Batch:
             if self._axes_of(list(op.operands)[: len(op.operands) - len(_joins(op))]):
                 raise Unbatchable  # The iterations of a loop differ from one position to the next.
         elif isinstance(op.parent.opview, tile.CustomCombinerOp) or (
-            batched(op, 1) is None and not isinstance(op, tile.RestrideOp)
+            batched(op, 1) is None and not isinstance(op, tile.RestrideOp | tile.AccessOp)
         ):
             raise Unbatchable
 
     def _rewrite(self, op: ir.OpView) -> None:
-        axes = self._axes_of(op.operands)
+        axes = self._axes_of(op.operands) | self._own_axes(op)
         wanted = dict.fromkeys(range(len(op.operands)), axes)
         if _passes_values_on(op):
             joins = enumerate(_joins(op), len(op.operands) - len(_joins(op)))

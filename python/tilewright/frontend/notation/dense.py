@@ -1,5 +1,6 @@
 """An expression and a body, as the source of a kernel on arrays that are not jagged."""
 
+import ast
 import math
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -46,10 +47,10 @@ class DenseSource:
     ) -> None:
         """`derived` names parameters of the body that `keyword` fills, and no caller."""
         definition = bodies.definition_behind(body, "a kernel's body")
-        self.expression, self.body = expression, body
+        self.expression, self.body = _without_unmeant_result(expression, definition.node), body
         self.name, self.place = name or definition.name, definition.span(definition.node)
         self.check_expression()
-        self.parameters = Parameters(self.name, body, expression, derived)
+        self.parameters = Parameters(self.name, body, self.expression, derived)
         self._traced: dict[Hashable, _Traced] = {}
 
     def check_expression(self) -> None:
@@ -88,12 +89,12 @@ class DenseSource:
             for kind, name in traced.declared
         ]
         results = tuple(traced.declared.index(("operand", o.name)) for o in plan.outputs)
-        trace = traced.trace
-        return Binding(traced, lambda: trace, arguments, results if results[1:] else results[0])
+        trace, returned = traced.trace, results if results[1:] else next(iter(results), None)
+        return Binding(traced, lambda: trace, arguments, returned)
 
     def plan(self, args: Sequence[Argument], kwargs: Mapping[str, Argument]) -> Plan:
         call = self.parameters.match(args, kwargs)
-        passed, count = self.operands_of(call), len(call.outputs)
+        passed, count = self.operands_of(call), len(call.inputs)
         names = list(passed)
         values: list[Any] = [argument and argument.value for argument in passed.values()]
         shapes = {
@@ -103,7 +104,7 @@ class DenseSource:
         }
         solution = self.solve(call, shapes)
         found = [self._operand(at, *pair, call, solution) for at, pair in enumerate(passed.items())]
-        inputs, outputs = found[:-count], found[-count:]
+        inputs, outputs = found[:count], found[count:]
         present = [operand for operand in found if operand.kind != "absent"]
         axes = {axis.name: axis for operand in present for axis in axes_of(operand.term)}
         rounds = self.rounds(inputs, outputs)
@@ -165,6 +166,9 @@ class DenseSource:
         self, inputs: Sequence[Operand], outputs: Sequence[Operand]
     ) -> list[tuple[list[tuple[int, int]], list[str]]]:
         """The stores and the hidden axes of each round. A round writes an array once."""
+        if not outputs:
+            names = [name for o in inputs for piece in o.pieces for name in piece.hidden.values()]
+            return [([], list(dict.fromkeys(names)))]
         rounds: dict[Any, tuple[list[tuple[int, int]], list[str]]] = {}
         for position, output in enumerate(outputs):
             for number, piece in enumerate(output.pieces):
@@ -225,6 +229,20 @@ class DenseSource:
             raise Error(f"'{name}' cannot be an array", remedy=remedy)
         dtype = None if name in self.parameters.constants else number_dtype(argument.value)
         return Keyword(dtype, None if dtype else constant_key(argument.value))
+
+
+def _without_unmeant_result(expression: Expression, body: ast.AST) -> Expression:
+    """Nothing after the arrow stands for a scalar, unless the body has none to give."""
+    if expression.outputs != ((),) or _returns(body):
+        return expression
+    # A lambda cannot help returning something.
+    is_scalar = isinstance(body, ast.Lambda) and not _tiled_axes(expression)
+    return expression if is_scalar else replace(expression, outputs=())
+
+
+def _returns(node: ast.AST) -> bool:
+    inner = (part for part in ast.iter_child_nodes(node) if not isinstance(part, ast.FunctionDef))
+    return (isinstance(node, ast.Return) and node.value is not None) or any(map(_returns, inner))
 
 
 def check_brackets(expression: Expression) -> None:

@@ -20,7 +20,7 @@ from tilewright.core.mlir import ir
 from tilewright.core.sources import Trace
 from tilewright.core.symbolic import Size
 from tilewright.frontend import bodies
-from tilewright.frontend.notation import tidying, views
+from tilewright.frontend.notation import accesses, tidying, views
 from tilewright.frontend.notation.batching import Batch, Unbatchable, walk
 from tilewright.frontend.notation.operands import Operand, Piece
 from tilewright.frontend.notation.plans import MAX_RUNS, Plan, Round, Source
@@ -104,7 +104,9 @@ class Program(bodies.Conventions):
                 if runs[-1:] == round.runs[-1:] and round.multiple > 1:
                     self.frame = self.frame._replace(multiple=round.multiple)
                 block = self.run(round)
-                tidying.gather_from_memory(block)
+                writes = accesses.write_to_memory(block)
+                self._check_writes(writes)
+                accesses.read_from_memory(block, writes)
                 tidying.remove_unused(block)
                 self._check_reach(round, block)
 
@@ -141,13 +143,15 @@ class Program(bodies.Conventions):
         batch = Batch(self.frame.sizes, suits_dots=self.frame.runs == self._runs(round, 1))
         parts = [[batch.hide(*piece) for piece in pieces] for pieces in loaded]
         arguments = [tuple(values) if len(values) > 1 else values[0] for values in parts]
+        tiles = (part for pieces in parts for part in pieces if isinstance(part, Value))
+        build.current().loaded_arguments = {part.handle for part in tiles if not part.is_weak}
         returned = self.evaluator.call(self.body, arguments, self.keywords)
         self._check_axes(batch.ops())
         self.finish(round, batch, returned)
         return batch.block
 
     def finish(self, round: Round, batch: Batch, returned: object) -> None:
-        results = self._results(returned)
+        results = self._results(returned) if self.plan.outputs else []
         for output, values in zip(self.plan.outputs, results, strict=True):
             self.declare_output(output, values)
         places = [(self.plan.outputs[o], p, results[o][p]) for o, p in round.stores]
@@ -332,8 +336,19 @@ class Program(bodies.Conventions):
                 error = self.expression.error(message, *self.expression.named(name), remedy=remedy)
                 raise placed(error, tidying.spans_of(op))
 
+    def _check_writes(self, writes: Sequence[ir.OpView]) -> None:
+        if writes and len(self.plan.rounds) > 1:
+            message = "the body runs once for each part of a result, so it cannot update an array"
+            raise placed(Error(message, remedy="use two kernels"), tidying.spans_of(writes[0]))
+        if not (writes or self.plan.outputs):
+            for axis in (axis for axis in self.axes.values() if not axis.is_bracketed):
+                raise left_out(self.expression, axis)
+            raise Error("the body returns no result, and updates no argument")
+
     def _check_reach(self, round: Round, block: ir.Block) -> None:
         """Nothing that is left of a program may have a tiled axis that its stores lack."""
+        if not self.plan.outputs:
+            return
         stored = [self.plan.outputs[output].pieces[piece] for output, piece in round.stores]
         lacking = {name for name, axis in self.axes.items() if not axis.is_bracketed}
         lacking -= {axis.name for piece in stored for axis in axes_of(piece.axes)}

@@ -1,17 +1,15 @@
 """Checks and rewrites of the ops that a body made."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from tilewright.builder.outlining import PLACEHOLDER
 from tilewright.core.errors import Span
 from tilewright.core.mlir import ir
 from tilewright.frontend.notation.batching import walk
 from tilewright.ir import tile
-from tilewright.ir.attributes import from_attribute
-from tilewright.ir.declare import create
 from tilewright.ir.locations import to_spans
 from tilewright.ir.rewriting import is_removable, is_used
-from tilewright.ir.types import Extent, element_of, integer, shape_of, tile_type, with_shape
+from tilewright.ir.types import Extent, shape_of
 
 OUT_OF_REACH = "builtin.unrealized_conversion_cast"
 """Stands for a piece whose axes a round lacks. The round must not use it."""
@@ -49,46 +47,3 @@ def remove_unused(block: ir.Block) -> None:
     for op in reversed(list(walk(block.operations))):
         if (is_removable(op) or op.name == OUT_OF_REACH) and not any(map(is_used, op.results)):
             op.erase()
-
-
-def gather_from_memory(block: ir.Block) -> None:
-    """Read what is picked from an argument straight from its array, which may be any length."""
-    for op in list(walk(block.operations)):
-        if isinstance(op, tile.GatherOp) and (found := _loaded(op.source)):
-            load, axes = found
-            along = op.axis.value
-            if along in axes and isinstance(shape_of(op.source.type)[along], str):
-                with ir.InsertionPoint(op), op.location:
-                    op.tile.replace_all_uses_with(_indexed_load(op, load, axes))
-
-
-def _loaded(value: ir.Value) -> tuple[tile.LoadOp, Sequence[int]] | None:
-    """The plain load that `value` repeats or transposes, and where each of its axes went."""
-    op = value.owner
-    if isinstance(op, tile.LoadOp):
-        return None if op.indices else (op, range(len(shape_of(value.type))))
-    if not isinstance(op, tile.BroadcastOp | tile.TransposeOp) or not (found := _loaded(op.source)):
-        return None
-    load, axes = found
-    if isinstance(op, tile.TransposeOp):
-        return load, [from_attribute(op.order).index(axis) for axis in axes]
-    return load, [from_attribute(op.axes)[axis] for axis in axes]
-
-
-def _indexed_load(gather: tile.GatherOp, load: tile.LoadOp, axes: Sequence[int]) -> ir.Value:
-    shape, i64 = shape_of(gather.tile.type), integer(64)
-    type = tile_type(shape, i64)
-
-    def index(axis: int, extent: Extent) -> ir.Value:
-        if axis != gather.axis.value:
-            elements = create(tile.IotaOp, [tile_type([extent], i64)]).result
-            return create(tile.BroadcastOp, [type], [elements], axes=[axis]).result
-        if element_of(gather.indices.type) == i64:
-            return gather.indices
-        return create("arith.extsi", [type], [gather.indices]).result
-
-    indices = [*map(index, axes, shape_of(load.tile.type))]
-    segments = ir.DenseI32ArrayAttr.get([1, len(indices), 0, 0])
-    result = with_shape(load.tile.type, shape)
-    operands = [load.array, *indices]
-    return create("tile.load", [result], operands, operandSegmentSizes=segments).result

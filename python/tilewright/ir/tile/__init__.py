@@ -80,6 +80,7 @@ from tilewright.ir.tile.kernel import (
     target_of,
 )
 from tilewright.ir.tile.memory import (
+    IN_BOUNDS,
     AccessOp,
     AtomicOp,
     BarrierOp,
@@ -122,6 +123,7 @@ __all__ = [
     "DOT_PRECISIONS",
     "GAPS",
     "GRAPH",
+    "IN_BOUNDS",
     "MASKED",
     "REFUTED",
     "REGROUPINGS",

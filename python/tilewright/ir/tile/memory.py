@@ -39,6 +39,7 @@ STORE_CACHE_MODIFIERS = (".wb", ".cg", ".cs", ".wt")
 ATOMIC_KINDS = ("add", "max", "min", "and", "or", "xor", "xchg", "cas")
 ATOMIC_ORDERINGS = ("relaxed", "acquire", "release", "acq_rel")
 ATOMIC_SCOPES = ("cta", "gpu", "sys")
+IN_BOUNDS = "in_bounds"
 
 
 class AccessOp(MachineOp, out_of_bounds="own"):
@@ -93,7 +94,9 @@ class AccessOp(MachineOp, out_of_bounds="own"):
 class LoadOp(AccessOp, name="load", traits=[Reads]):
     """Read a tile. Elements that touch no memory hold `other`, a scalar or a tile, or else zero.
 
-    Optional attributes: `cache_modifier`, `eviction_policy` and `volatile`.
+    Optional attributes: `cache_modifier`, `eviction_policy`, `volatile` and `in_bounds`. The last
+    says that an index which is data lies in the view, or else an assertion fails. So nothing has to
+    track what such an index gives, though it still touches no memory.
 
         %x = "tile.load"(%view) {operandSegmentSizes = array<i32: 1, 0, 0, 0>}
             : (!tile.view<f32, [[4]]>) -> tensor<4xf32>

@@ -96,7 +96,8 @@ def _access(masks: Masks, op: tile.AccessOp) -> None:
         skipped += masks.of(*op.indices, op.mask)
     elif op.indices or isinstance(op, tile.AtomicOp):
         skipped += masks.of(*op.operands)
-    inside = _inside_view(masks, op, emit) if len(op.results) else ()
+    may_miss = len(op.results) and tile.IN_BOUNDS not in op.attributes
+    inside = _inside_view(masks, op, emit) if may_miss else ()
     if off := skipped + (padding if op.indices else ()):
         own = [] if op.mask is None else [emit.compact(op.mask)]
         access = rewriting.rebuild_access(op, mask=emit.spread(emit.all([*own, *off])))

@@ -1,0 +1,135 @@
+"""A whole-axis kernel writes its arguments, through any index that it could read them by."""
+
+import numpy as np
+import pytest
+
+import tilewright as tw
+import tilewright.language as tl
+
+LABELS = np.array([4, 0, -1, 2, 2, 0, 4, 4, 1, -5, 3] * 7)
+
+
+def add_rows(x, label, total):
+    tl.atomic_add(total[label], x)
+
+
+@pytest.mark.parametrize(
+    ("expression", "shape"),
+    [
+        ("m d, m, [c] d ->", (77,)),
+        ("b... d, b..., [c] d ->", (7, 11)),
+        ("a b [d], a b, [c d] ->", (11, 7)),
+        ("[m] d, [m], [c] d ->", (77,)),
+    ],
+)
+def test_a_scatter_adds_every_row(backend, rng, expression, shape):
+    x, labels = rng.integers(-9, 9, (*shape, 19)).astype(np.float32), LABELS.reshape(shape)
+    total, expected = np.ones((2, 5, 19), np.float32)
+    np.add.at(expected, labels, x)
+    assert backend.run(tw.kernel(expression)(add_rows), x, labels, total) is None
+    np.testing.assert_array_equal(total, expected)
+
+
+def test_each_hidden_position_writes_what_does_not_depend_on_it(backend):
+    @tw.kernel("b..., [c], ->")
+    def histogram(label, counts, rows):
+        counts[label].atomic_add(1, mask=label != 2)
+        tl.atomic_add(rows, 1)
+
+    counts, rows = np.zeros(5, np.int32), np.zeros((), np.int64)
+    backend.run(histogram, LABELS.reshape(7, 11), counts, rows)
+    np.testing.assert_array_equal(counts, np.bincount(LABELS % 5) * (np.arange(5) != 2))
+    assert rows == 77
+
+
+def test_an_update_broadcasts_its_target(backend, rng):
+    x, highest = rng.integers(-99, 99, (70, 9), np.int32), np.full(9, -50, np.int32)
+    backend.run(tw.kernel("m d, d ->")(lambda x, top: tl.atomic_max(top, x)), x, highest)
+    np.testing.assert_array_equal(highest, np.maximum(x.max(0), -50))
+
+
+def test_two_scatters_into_one_array_need_no_order(backend):
+    @tw.kernel("m, m, [c] ->")
+    def degrees(source, target, counts):
+        tl.atomic_add(counts[source], 1)
+        tl.atomic_add(counts[target], 1)
+
+    counts = np.zeros(5, np.int32)
+    backend.run(degrees.configure(m=16), LABELS, LABELS // 2, counts)
+    np.testing.assert_array_equal(counts, np.bincount(np.r_[LABELS, LABELS // 2] % 5))
+
+
+def test_assigning_to_picked_elements_stores_them(backend, rng):
+    @tw.kernel("t h d, t, [p s] h d ->")
+    def append(new, at, cache):
+        cache[at // 4, at % 4] = new
+
+    new, at = rng.normal(size=(5, 2, 3)), np.array([9, 0, 3, 4, 10])
+    cache, expected = np.zeros((2, 3, 4, 2, 3))
+    expected.reshape(12, 2, 3)[at] = new
+    backend.run(append, new, at, cache)
+    np.testing.assert_array_equal(cache, expected)
+
+
+def test_reads_see_earlier_writes_and_copies_do_not(backend):
+    def body(x, at):
+        old, picked = x + 0, x[:, at]
+        x[:, at] = 100
+        x[:, 0] += 7
+        return x - old, picked[:, ::-1]
+
+    x, at = np.arange(15).reshape(3, 5), np.array([3, 1])
+    expected = body(after := x.copy(), at)
+    found = backend.run(tw.kernel("m [n], [j] -> m [n], m [j]")(body), x, at)
+    np.testing.assert_equal((x, found), (after, expected))
+
+
+def test_an_atomic_gives_what_was_there(backend):
+    kernel = tw.kernel("t, [c] -> t")(lambda label, counts: tl.atomic_add(counts[label], 1))
+    ranks = backend.run_once(kernel, LABELS, np.zeros(5, np.int32))
+    for label in range(5):
+        own = ranks[label == LABELS % 5]
+        assert sorted(own) == list(range(len(own)))
+
+
+def test_a_scatter_takes_jagged_rows(backend, rng):
+    @tw.kernel("e m, e m d, [t] d ->")
+    def combine(token, y, total):
+        tl.atomic_add(total[token], y)
+
+    y, offsets = rng.integers(-9, 9, (77, 3)).astype(np.float32), np.array([0, 40, 40, 77])
+    total, expected = np.zeros((2, 5, 3), np.float32)
+    np.add.at(expected, LABELS, y)
+    tokens = tw.Jagged(LABELS, offsets)
+    backend.run(combine, tokens, tokens.with_values(y), total)
+    np.testing.assert_array_equal(total, expected)
+
+
+def test_an_index_out_of_range_is_an_error():
+    with pytest.raises(tw.Error, match="out of range"):
+        tw.kernel("m d, m, [c] d ->")(add_rows)(np.ones((77, 2)), LABELS, np.zeros((4, 2)))
+
+
+def assigns_to_a_copy(x, at):
+    rows = x[at]
+    rows[0] = 1
+
+
+def does_nothing(x, at):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("expression", "body", "message"),
+    [
+        ("[n], m ->", lambda x, at: tl.atomic_add((2 * x)[at], 1), "only the elements of an arg"),
+        ("[n], [m] ->", assigns_to_a_copy, "cannot be changed in place"),
+        ("[n], [m] ->", does_nothing, "no result, and updates no argument"),
+        ("n, m ->", lambda x, at: tl.atomic_add(x[at], 1), r"write \[n\]"),
+        ("[n], m ->", lambda x, at: x[at], "a result cannot leave it out"),
+        ("[n], m -> (m + m)", lambda x, at: (tl.atomic_add(x[at], 1), at), "once for each part"),
+    ],
+)
+def test_what_cannot_be_written_is_refused(expression, body, message):
+    with pytest.raises(tw.Error, match=message):
+        tw.kernel(expression)(body)(np.zeros(5, np.int64), LABELS)
