@@ -1,6 +1,8 @@
 """Running one function on many items, in processes that may crash or hang."""
 
+import faulthandler
 import multiprocessing
+import sys
 import time
 from multiprocessing.connection import wait
 
@@ -37,6 +39,7 @@ class _Worker:
 
 
 def _serve(function, pipe, parents_pipes):
+    faulthandler.enable(sys.__stderr__)
     for other in parents_pipes:
         other.close()  # Else this process would outlive a parent that is killed.
     while True:

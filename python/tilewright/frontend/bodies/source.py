@@ -8,6 +8,7 @@ import __future__
 
 import ast
 import dis
+import inspect
 import linecache
 import warnings
 from collections.abc import Iterator
@@ -132,6 +133,8 @@ def _compile(statements: list[ast.stmt], node: FunctionNode, flags: int) -> Code
         body = node.body
         whole = (body.lineno, body.end_lineno, body.col_offset, body.end_col_offset)
         codes = [code for code in codes if whole in code.co_positions()]
+        if not codes:  # Python 3.12 gives a constant body no place. It needs no surroundings.
+            return _compile([ast.copy_location(ast.Expr(node), node)], node, flags)
     return codes[-1] if codes else None
 
 
@@ -152,6 +155,7 @@ def _is_same(actual: CodeType, compiled: CodeType, node: FunctionNode) -> bool:
 
 def _without_places(code: CodeType) -> CodeType:
     constants = [_without_places(c) if isinstance(c, CodeType) else c for c in code.co_consts]
+    code = code.replace(co_flags=code.co_flags & ~inspect.CO_NESTED)
     return code.replace(co_firstlineno=1, co_linetable=b"", co_consts=tuple(constants))
 
 
