@@ -434,6 +434,16 @@ module {
       %4 = irdl.base "#builtin.integer" 
       irdl.attributes {"kernel" = %2, "warps" = %3, "stages" = %4}
     }
+    irdl.operation @topk {
+      %0 = irdl.any
+      %1 = irdl.any
+      %2 = irdl.any
+      %3 = irdl.any
+      irdl.operands(best: %0, best_positions: %1, source: %2, positions: %3)
+      %4 = irdl.any
+      %5 = irdl.any
+      irdl.results(values: %4, places: %5)
+    }
     irdl.operation @tile {
       %0 = irdl.any
       %1 = irdl.is i64 

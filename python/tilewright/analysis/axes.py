@@ -1,8 +1,9 @@
 """What a kernel does with each of its whole axes, and so what `tile-tiling` may do with it."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections import ChainMap, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from itertools import product
 
 from tilewright.analysis.accesses import array_of, commute, is_write, touch_same_elements
 from tilewright.analysis.passes import Passes
@@ -16,7 +17,16 @@ from tilewright.ir import tile
 from tilewright.ir.attributes import get_attribute
 from tilewright.ir.interface import Effect, Kind, effects, extents, has_output, rules, runs_on_host
 from tilewright.ir.locations import error_at, to_spans
-from tilewright.ir.rewriting import is_on_host, is_removable, is_used, next_op, values_in, walk
+from tilewright.ir.rewriting import (
+    inputs_of,
+    is_on_host,
+    is_removable,
+    is_used,
+    next_op,
+    sources_of,
+    values_in,
+    walk,
+)
 from tilewright.ir.types import shape_of
 
 LOADED_SIZE = 1024
@@ -36,6 +46,10 @@ class Axis:
     """Why no loop can walk it, and where."""
     is_reversed: bool | None = None
     """The direction of the scans along it, if it has any."""
+    scan: tuple[Span, ...] = ()
+    """The place of one of them."""
+    state: frozenset[str] = frozenset()
+    """The other long axes of the tiles that are scanned along it. They fit one tile, or it does."""
     jagged: tuple[Size, Size] | None = None
     """If each program loads its size: how many rows there are, and their total length."""
 
@@ -115,7 +129,7 @@ def _can_spread(op: tile.RaggedOp, kernel: func.FuncOp) -> bool:
 
 
 def splittable_axis(kernel: func.FuncOp, axes: dict[str, Axis], *, will_fold: bool) -> str | None:
-    """The axis that programs can share: its one pass comes before all that the kernel writes.
+    """The axis that programs can share: its scans, or one pass before all that the kernel writes.
 
     With `will_fold`, the passes are those that `tile-form-folds` is expected to leave.
     """
@@ -126,9 +140,13 @@ def splittable_axis(kernel: func.FuncOp, axes: dict[str, Axis], *, will_fold: bo
     if others or not all(is_launch_invariant(size, kernel) for size in declared.values()):
         return None
     symbols = Symbols(kernel)
+    for label in (a for a in axes if axes[a].is_reversed is not None):
+        if _can_share_scans(axes, label, program, symbols):
+            return label
     for label, passes in Passes(program, None if will_fold else ()).counts.items():
         members = [op for op in walk(program) if reduced_axis(op) == label and not is_in_fold(op)]
         kept = labels_of(result for op in members for result in op.results)
+        kept = [other for other in kept if not axes[other].why_whole]
         if passes > 1 or not members or any(op not in ops for op in members):
             continue
         earlier = ops[: ops.index(members[-1])]
@@ -141,6 +159,25 @@ def splittable_axis(kernel: func.FuncOp, axes: dict[str, Axis], *, will_fold: bo
         ):
             return label
     return None
+
+
+def _can_share_scans(
+    axes: dict[str, Axis], label: str, program: ir.OpView, symbols: Symbols
+) -> bool:
+    """Whether one pass gives all that the scans along an axis end with, and a second all writes."""
+    ops, axis = list(program.regions[0].blocks[0].operations), axes[label]
+    members = [op for op in walk(program) if label in (reduced_axis(op), scanned_axis(op))]
+    members = [op for op in members if not is_in_fold(op)]
+    if axis.is_fixed or axis.why_whole or any(op not in ops for op in members):
+        return False
+    results = [result for op in members for result in op.results]
+    kept = (axes[other] for other in labels_of(results) if other not in (label, *axis.state))
+    return (
+        sources_of(value for op in members for value in inputs_of(op)).isdisjoint(results)
+        and all(other.is_parallel or other.is_fixed or other.why_whole for other in kept)
+        and all(label in labels_of(op.operands) for op in walk(program) if has_output(op))
+        and all(_can_repeat(op, symbols) for op in ops[: ops.index(members[-1])])
+    )
 
 
 def _writes(op: ir.OpView) -> bool:
@@ -239,22 +276,34 @@ def _restrict(axes: dict[str, Axis], program: ir.OpView, symbols: Symbols) -> No
         for axis in (axes[label] for label in labels if isinstance(label, str)):
             axis.why_whole = axis.why_whole or (reason, to_spans(op.location))
             axis.is_parallel &= is_per_element
-    for op in walk(program, tile.ScanOp):
+    for op in ops:
         if scanned := scanned_axis(op):
             _restrict_scanned(axes[scanned], op, [axes[other] for other in labels_of(op.results)])
 
 
-def _restrict_scanned(axis: Axis, op: tile.ScanOp, spanned: list[Axis]) -> None:
+def _restrict_scanned(axis: Axis, op: ir.OpView, spanned: list[Axis]) -> None:
     """One loop can carry a scan, as long as it alone walks the tile, and in one direction."""
-    is_reversed = get_attribute(op, "reverse", False)
+    is_reversed, axis.scan = get_attribute(op, "reverse", False), to_spans(op.location)
     if axis.is_reversed not in (None, is_reversed):
-        reason = "it is scanned in both directions"
-    elif any(other is not axis and not (other.is_parallel or other.is_fixed) for other in spanned):
-        reason = "it is scanned in a tile that has another long axis"
-    else:
-        axis.is_reversed = is_reversed
-        return
-    axis.why_whole = axis.why_whole or (reason, to_spans(op.location))
+        axis.why_whole = axis.why_whole or ("it is scanned in both directions", axis.scan)
+    axis.is_reversed = is_reversed
+    axis.state |= {a.label for a in spanned if not (a is axis or a.is_parallel or a.is_fixed)}
+
+
+def ways_to_scan(axes: Mapping[str, Axis]) -> list[dict[str, Axis]]:
+    """`axes`, with either each scanned one or those of its state bound to fit. The latter first."""
+    options = []
+    for label, axis in axes.items():
+        state = [other for other in sorted(axis.state) if not axes[other].why_whole]
+        if state and not axis.why_whole:
+            carried = f"a scan along {label} carries it", axis.scan
+            crossed = f"it is scanned in a tile that has another long axis, {state[0]}", axis.scan
+            options.append([dict.fromkeys(state, carried), {label: crossed}])
+    reasons = (dict(ChainMap(*choice)) for choice in product(*options))
+    return [
+        {**axes, **{label: replace(axes[label], why_whole=why) for label, why in way.items()}}
+        for way in {frozenset(way): way for way in reasons}.values()
+    ]
 
 
 Need = tuple[ir.OpView, Iterable[int | str], str, bool]
@@ -265,8 +314,9 @@ def _needs_of(op: ir.OpView) -> Iterator[Need]:
     for result in op.results:
         shape = shape_of(result.type)
         yield op, [n for n in shape if shape.count(n) > 1], "one tile spans it twice", False
-    combined = extents(op, Kind.REDUCED, Kind.SCANNED, Kind.INDIVISIBLE)
-    if combined and not (reduced_axis(op) or scanned_axis(op)):
+    if combined := extents(op, Kind.REDUCED, Kind.SCANNED, Kind.INDIVISIBLE):
+        if walked := reduced_axis(op) or scanned_axis(op):
+            combined.remove(walked)
         yield op, combined, f"{op.name} moves values along it", False
     if isinstance(op, tile.FoldOp):
         shared = set.intersection(*(set(shape_of(type)) for type in op.results.types))

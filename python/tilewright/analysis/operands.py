@@ -28,9 +28,10 @@ def operand_view(op: tile.LoadOp, kernel: func.FuncOp, symbols: Symbols) -> ir.V
     return view if all(bound.padding for bound in bounds) else None
 
 
-def is_box(view: ir.Value, symbols: Symbols) -> bool:
+def is_box(view: ir.Value, symbols: Symbols, *, one_matrix: bool = False) -> bool:
     """Whether each axis of the array follows at most one axis of the view, step by step."""
     indices = _indices(view, symbols)
+    indices = (*[0] * len(indices[:-2]), *indices[-2:]) if one_matrix else indices
     coordinates = symbols.view(view)[1].locate((indices,))[0]
     names = {name for index in indices for name in symbolic.variables(index)}
     return all(

@@ -5,7 +5,14 @@ from typing import Any
 
 from tilewright.builder.casts import cast, coerce
 from tilewright.builder.promotion import promote_dtypes, widened
-from tilewright.builder.shapes import broadcast, broadcast_sizes, broadcast_to, reshape, unsqueeze
+from tilewright.builder.shapes import (
+    broadcast,
+    broadcast_sizes,
+    broadcast_to,
+    positions,
+    reshape,
+    unsqueeze,
+)
 from tilewright.builder.sizes import are_of_a_graph, mismatch
 from tilewright.builder.tracing import Scope, current
 from tilewright.builder.values import (
@@ -20,6 +27,7 @@ from tilewright.builder.values import (
 from tilewright.core import dtypes, symbolic
 from tilewright.core.dtypes import DType
 from tilewright.core.errors import Error
+from tilewright.core.symbolic import Size
 from tilewright.ir import tile
 from tilewright.ir.types import scalar_type
 
@@ -103,6 +111,25 @@ def combine_with(
     if not is_scan and (partial_sizes or not symbolic.is_at_most(1, values[0].sizes[axis])):
         partial_sizes |= {1}  # A result with nothing to combine is out of bounds.
     return [define(*pair, sizes, partial_sizes) for pair in zip(op.results, kinds, strict=True)]
+
+
+def topk(value: Value, count: Size) -> list[Value]:
+    """The greatest elements of the last axis, and their positions.
+
+    Where there are too few, the rest have the highest position that an int32 can hold.
+    """
+    sizes, index = (*value.sizes[:-1], count), dtypes.int32
+    kinds = value.dtype, index
+    vacancy = (
+        tile.COMBINERS[c].identity(d) for c, d in zip(("maxsi", "minsi"), kinds, strict=True)
+    )
+    best = [broadcast_to(cast(n, d), sizes) for n, d in zip(vacancy, kinds, strict=True)]
+    places = broadcast_to(positions(value.sizes, value.ndim - 1, index), value.sizes)
+    handles = [operand.handle for operand in (*best, value, places)]
+    op = current().emit(tile.TopKOp, [handle.type for handle in handles[:2]], handles)
+    return [
+        define(*pair, sizes, value.partial_sizes) for pair in zip(op.results, kinds, strict=True)
+    ]
 
 
 def dot(

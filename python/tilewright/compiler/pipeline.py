@@ -23,6 +23,7 @@ from tilewright.passes.repack import Repack
 from tilewright.passes.schedule import Schedule
 from tilewright.passes.simplify import Simplify
 from tilewright.passes.tiling import Tiling
+from tilewright.passes.topk import LowerTopK
 from tilewright.passes.unit_axes import DropUnitAxes
 from tilewright.passes.views import LowerViews
 
@@ -50,6 +51,7 @@ PIPELINE: tuple[Step | Point, ...] = (
     ClearGaps(),
     Point.AFTER_TILING,
     MaskPadding(),
+    LowerTopK(),
     Repack(),
     InsertBarriers(),
     LowerViews(),

@@ -68,6 +68,27 @@ def reduce(combiner: str, value: ir.Value, axis: int) -> ir.Value:
     return create(tile.ReduceOp, [type], [value], combiner=combiner, axis=axis).result
 
 
+def combine(
+    combiner: "str | ir.Region", left: Sequence[ir.Value], right: Sequence[ir.Value]
+) -> list[ir.Value]:
+    """A `Stream`'s combiner, on tiles of one shape."""
+    if isinstance(combiner, str):
+        return [apply(f"arith.{combiner}", *left, *right)]
+    *body, end = combiner.blocks[0].operations
+    tiles, like = dict(zip(combiner.blocks[0].arguments, [*left, *right], strict=True)), left[0]
+
+    def as_tile(value: ir.Value) -> ir.Value:
+        return tiles[value] if value in tiles else broadcast(value, like)
+
+    for step in body:
+        copy = clone(step, dict(enumerate(map(as_tile, step.operands))))
+        for old, new in zip(step.results, copy.results, strict=True):
+            if len(step.operands):
+                new.set_type(with_element(like.type, old.type))
+            tiles[old] = new if len(step.operands) else broadcast(new, like)
+    return [*map(as_tile, end.operands)]
+
+
 def clone(op: ir.OpView, operands: Mapping[int, ir.Value]) -> ir.OpView:
     """A copy of `op` in which the operands at some positions differ."""
     copy = op.operation.clone(ir.InsertionPoint.current).opview

@@ -85,7 +85,8 @@ class Stream(NamedTuple):
     """
 
     combiner: "str | ir.Region | None"
-    """A key of `COMBINERS`, or a region of elementwise ops. A `tile.fold` has its own way."""
+    """A key of `COMBINERS`, or a region of elementwise ops. With `None`, the op takes its results
+    so far as its `inits`."""
     total: int | None = None
     """The operand that the op itself adds to its result, and so can take the total so far."""
     idle: Mapping[int, float] = MappingProxyType({})

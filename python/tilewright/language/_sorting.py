@@ -7,7 +7,7 @@ to hold the largest key and never move, so any size works.
 from typing import Any
 
 import tilewright.builder as build
-from tilewright.builder import Value, as_value, from_size, operators, shapes
+from tilewright.builder import Value, as_value, combining, from_size, operators, shapes
 from tilewright.builder.arranging import as_axis
 from tilewright.builder.promotion import integer_range, widened
 from tilewright.builder.values import SizeLike, ValueLike
@@ -17,6 +17,7 @@ from tilewright.core.errors import Error
 from tilewright.language._elementwise import isnan, where
 from tilewright.language._methods import method
 from tilewright.language._reductions import count_data
+from tilewright.language._shapes import permute
 
 
 @method
@@ -44,16 +45,28 @@ def argsort(x: ValueLike, dim: int | None = None, descending: bool = False) -> V
 
 
 @method
-def topk(x: ValueLike, k: SizeLike, dim: int | None = None) -> Value:
-    """The `k` largest elements along `dim`, largest first."""
+def topk(x: ValueLike, k: SizeLike, dim: int | None = None, return_indices: bool = False) -> Any:
+    """The `k` largest elements along `dim`, largest first.
+
+    With `return_indices`, a pair of them and their positions, as int64. Ties go to the first.
+    """
     value, axis = _operand(x, dim)
     count, size = build.as_size(k), value.sizes[axis]
     if symbolic.is_at_most(count, 0):
         raise Error(f"topk needs a positive k, not {count}")
     build.require(as_value(k) <= from_size(size), f"cannot take the top {count} of {size} elements")
-    sizes = (*value.sizes[:axis], count, *value.sizes[axis + 1 :])
-    elements = shapes.positions(sizes, axis, shapes.index_dtype(count))
-    return shapes.gather(sort(value, axis, descending=True), elements, axis)
+    build.require(from_size(size) <= as_value(2**31 - 1), "topk takes fewer than 2^31 elements")
+    order = [*range(axis), *range(axis + 1, value.ndim), axis]
+    keys = permute(value, order).to(wide := widened(value.dtype))
+    if wide.kind == "uint":  # The op reads integers as signed.
+        keys = (keys ^ 1 << wide.bits - 1).to(f"int{wide.bits}")
+    top, places = combining.topk(keys, count)
+    top = top.to(wide) ^ 1 << wide.bits - 1 if wide.kind == "uint" else top
+    results = [top.to(value.dtype), places.to(dtypes.int64)]
+    if size in value.partial_sizes:
+        results = [operators.mask(result, places < from_size(size)) for result in results]
+    results = [permute(result, [*map(order.index, range(value.ndim))]) for result in results]
+    return tuple(results) if return_indices else results[0]
 
 
 def _operand(x: ValueLike, dim: int | None) -> tuple[Value, int]:

@@ -2,13 +2,13 @@
 
 import heapq
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
 from operator import itemgetter
 from typing import Self
 
-from tilewright.analysis.axes import programs_of, splittable_axis, whole_axes
+from tilewright.analysis.axes import programs_of, splittable_axis, ways_to_scan, whole_axes
 from tilewright.analysis.cost.search import MAX_CONFIGS, Search, Space
 from tilewright.analysis.cost.specialized import SpecializedSearch
 from tilewright.analysis.cost.workload import Workload
@@ -30,6 +30,7 @@ class Profile:
 
     def __init__(self, space: Space) -> None:
         self._space = space
+        self._spaces = [replace(space, axes=axes) for axes in ways_to_scan(space.axes)]
         tiled = [label for label, axis in space.axes.items() if not axis.is_fixed]
         self.has_dots = any(work.products for work in space.programs)
         self.tile_names = (*space.block_sizes, *tiled)
@@ -57,7 +58,7 @@ class Profile:
         the arrays' strides by position. Arrays that it leaves out count as row-major.
         """
         if (pinned.splits or 1) > 1 and self._space.splittable is None:
-            remedy = "splits need one pass over one whole axis, before all that the kernel writes"
+            remedy = "splits need scans of a whole axis, or one pass before all that is written"
             raise Error("this kernel has no reduction that programs could share", remedy=remedy)
         strides = strides or {}
         configs, best = self._ranking(sizes, strides, target, pinned, MAX_CONFIGS)
@@ -69,7 +70,8 @@ class Profile:
         plain = replace(pinned, warp_specialize=pinned.warp_specialize or False)
         for least in SHARED_SIZES:
             raised = {name: max(size, least) for name, size in sizes.items()}
-            raised |= {name: sizes[name] for name in self._space.exact_sizes & sizes.keys()}
+            exact = {name for space in self._spaces for name in space.exact_sizes}
+            raised |= {name: sizes[name] for name in exact & sizes.keys()}
             (shared,), _ = self._ranking(raised, usual, target, plain)
             shared = replace(shared, even=pinned.even, realign=())
             (again,), cycles = self._ranking(sizes, strides, target, shared.for_any_sizes())
@@ -95,24 +97,45 @@ class Profile:
         pinned: Config,
         count: int = 1,
     ) -> tuple[list[Config], float]:
-        """The best configs of both schedules, and the cycles of the first."""
+        """The best configs, and the cycles of the first."""
+        rankings, errors = [], []
+        for space in self._spaces:
+            try:
+                rankings.append(self._scored(space, sizes, strides, target, pinned, count))
+            except Error as error:
+                errors.append(error)
+        if not rankings:
+            raise errors[0]
+        best = islice(heapq.merge(*rankings, key=itemgetter(0)), count)
+        scores, configs = zip(*best, strict=True)
+        return list(dict.fromkeys(configs)), scores[0]
+
+    def _scored(
+        self,
+        space: Space,
+        sizes: Mapping[str, int],
+        strides: Mapping[int, Sequence[int]],
+        target: Target,
+        pinned: Config,
+        count: int,
+    ) -> Iterator[tuple[float, Config]]:
+        """The configs of both schedules, best first."""
         specialized = replace(pinned, warp_specialize=True)
         if pinned.needs_specialization:
             if pinned.warp_specialize is False:
                 raise Error("stream-K and 12 warps need warp specialisation")
-            found = SpecializedSearch(self._space, sizes, strides, target, specialized).configs()
+            found = SpecializedSearch(space, sizes, strides, target, specialized).configs()
         else:
             plain = replace(pinned, warp_specialize=None)
-            found = Search(self._space, sizes, strides, target, plain).configs()
+            found = Search(space, sizes, strides, target, plain).configs()
             if pinned.allows_specialization and self._may_specialize(target):
-                others = SpecializedSearch(self._space, sizes, strides, target, specialized)
+                others = SpecializedSearch(space, sizes, strides, target, specialized)
                 possible = (entry for entry in others.configs() if math.isfinite(entry[0]))
                 ours, best = list(islice(possible, count // 2)), next(found)
                 # The model knows nothing of masks, so Triton's best is always among the first few.
                 best = min(score for score, _ in [best, *ours[3:4]]), best[1]
                 found = heapq.merge([best], found, ours, key=itemgetter(0))
-        scores, configs = zip(*islice(found, count), strict=True)
-        return list(dict.fromkeys(configs)), scores[0]
+        return found
 
     def _may_specialize(self, target: Target) -> bool:
         """Only `tile-specialize-warps` can tell for sure."""

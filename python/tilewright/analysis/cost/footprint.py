@@ -88,6 +88,10 @@ class Footprint:
                 self._counts[problem.splittable] / candidates.splits
             )
 
+        self._scanned = {site.shape[axis] for site, axis in work.scans}
+        self._rescans = (candidates.splits > 1) & (problem.splittable in self._scanned)
+        """Whether two grids walk a shared scan."""
+
     @cached_property
     def _register_limit(self) -> Column:
         return np.minimum(self.gpu.registers // self.threads, self.gpu.thread_registers)
@@ -98,6 +102,7 @@ class Footprint:
             tiles = (self._elements(shape) * max(size / 4, 1) for shape, size in self.work.tiles)
             # Each streamed reduction keeps a whole tile of totals.
             totals = sum(np.minimum(self._counts[axis] - 1, 1) for axis, _ in self.work.endings)
+            totals += 3 * bool(self._scanned) + bool(self.work.selections)
             return 20 + (1.25 + 0.75 * totals) * most(tiles) / self.threads
         words = sum(
             self._elements(dot.batch)
@@ -183,7 +188,7 @@ class Footprint:
             return 1
         streamed = [a for a in move.shape if isinstance(a, str) and a not in self.problem.parallel]
         passes = (np.where(self._counts[a] > 1, self.work.passes.get(a, 1), 1) for a in streamed)
-        return most(passes).clip(1)
+        return most(passes).clip(1) + self._rescans
 
     def _moved_bytes(self, move: Transfer) -> Column:
         elements = math.prod(map(self._data_elements, move.shape))
@@ -220,6 +225,16 @@ class Footprint:
         return math.prod(
             (self._counts[a] for a in streamed), start=self.problem.value(site.iterations)
         )
+
+    def _repeats(self, site: Site) -> Column:
+        """Of a reduction or a scan. Unless a scan needs them, threads meet only after the loop."""
+        is_stepwise = not self._scanned.isdisjoint(site.shape)
+        return self._iterations(site) if is_stepwise else self.problem.value(site.iterations)
+
+    def _threads_along(self, site: Site, axis: int) -> Column:
+        """Triton gives threads to the last axes first."""
+        left = self.threads / self._elements(site.shape[axis + 1 :])
+        return np.clip(left, 1, self._elements([site.shape[axis]]))
 
     def _bytes(self, move: Transfer) -> Column:
         return self._elements(move.shape) * move.itemsize

@@ -6,12 +6,14 @@ tuner times the best few.
 
 import math
 from functools import cached_property
+from itertools import starmap
 
 import numpy as np
 
 from tilewright.analysis.cost.footprint import Column, Footprint, most
 from tilewright.analysis.cost.workload import Product, Site, Transfer
 from tilewright.core.targets import VECTOR_BYTES
+from tilewright.ir.types import Extent
 
 LONGEST_ROW = 4
 """Over the mean."""
@@ -52,6 +54,8 @@ class Estimate(Footprint):
         total += np.minimum(self._lone_cycles, 4 * self.gpu.load_latency) / 4 + 4 * self._registers
         # The longest row may be among the last to start.
         total += LONGEST_ROW / 2 * self._lone_cycles * bool(self._jagged - self.problem.parallel)
+        # The long programs of a shared scan leave the memory idle in a last, partial wave.
+        total += self._rescans * total * (waves * together / in_turn - 1) / 2
         total += self._repacking_cycles
         total += np.where(self.candidates.splits > 1, self._joining_cycles(programs), 0)
         repacks_nothing = self.candidates.repack & (self._repacking_cycles == 0)
@@ -85,9 +89,25 @@ class Estimate(Footprint):
     def _joining_cycles(self, programs: Column) -> Column:
         shapes = [shape for axis, shape in self.work.endings if axis == self.problem.splittable]
         moved = programs * sum(8 * self._elements(shape) for shape in shapes)
-        return self.gpu.next_launch + moved / (
-            self.gpu.dram_bytes * self.problem.target.multiprocessors
+        states = (
+            self._elements(s.shape) / self._elements(s.shape[a : a + 1]) for s, a in self.work.scans
         )
+        moved = moved + self._rescans * programs * self.candidates.splits * sum(states) / 2
+        # One program takes the top of all the parts of a row.
+        offered = sum(self.candidates.splits * self._elements([k]) for _, k in self.work.selections)
+        selecting = offered * np.maximum(offered / 2048, 1) / 2
+        rate = self.gpu.dram_bytes * self.problem.target.multiprocessors
+        return self.gpu.next_launch + moved / rate + selecting
+
+    def _exchanges(self, site: Site, k: Extent) -> tuple[Column, Column]:
+        """How many steps the sorting networks of a top-k take in all, and on how many elements."""
+        length = self._elements(site.shape[-1:])
+        columns = np.minimum(np.maximum(4 * self._elements([k]), 32), length)
+        steps = np.log2(columns) * (np.log2(columns) + 1) / 2 + np.log2(self._elements([k]))
+        rounds = np.where(
+            columns < length, 1 + 1.5 * self._iterations(site), self._iterations(site)
+        )
+        return rounds * steps, self._elements(site.shape[:-1]) * columns
 
     @cached_property
     def _tensor_cycles(self) -> Column:
@@ -144,23 +164,35 @@ class Estimate(Footprint):
         )
         for site, axis in self.work.reductions:
             results = each_thread(site) / np.maximum(self._elements([site.shape[axis]]) / 32, 1)
-            instructions += self.problem.value(site.iterations) * (20 + 2 * results)
+            if not self._scanned.isdisjoint(site.shape):
+                # A scan shuffles for each vector of a thread, and a reduction for each result.
+                threads = self._threads_along(site, axis)
+                own = (
+                    4
+                    if (site, axis) in self.work.scans
+                    else self._elements([site.shape[axis]]) / threads
+                )
+                results = 2.5 * np.log2(threads) * each_thread(site) / own
+            instructions += self._repeats(site) * (20 + 2 * results)
+        for steps, elements in starmap(self._exchanges, self.work.selections):
+            instructions += steps * (20 + 20 * np.maximum(elements / self.threads, 1))
         for move in self.work.transfers:
             widest = np.where(self._is_aligned(move), VECTOR_BYTES // move.itemsize, 1)
             width = np.minimum(np.minimum(each_thread(move), self._run(move)), widest)
             cost = 12 * self._iterations(move) * each_thread(move) / width
             instructions += np.where(self._is_prefetched(move), 0, cost)
-        return instructions * self.threads / self.gpu.alus
+        return instructions * (1 + self._rescans / 2) * self.threads / self.gpu.alus
 
     @cached_property
     def _lone_cycles(self) -> Column:
         """How long a program takes with a multiprocessor to itself."""
         loads = [move for move in self.work.transfers if not move.is_write]
         meetings = sum(
-            self._iterations(site) if self.work.products else self.problem.value(site.iterations)
+            self._iterations(site) if self.work.products else self._repeats(site)
             for site, _ in self.work.reductions
         )
         meetings = meetings * (1 if self.work.products else 1 + self.candidates.warps / 2)
+        meetings = meetings + sum(self._exchanges(*topk)[0] for topk in self.work.selections) / 2
         # Few warps cannot hide the latency of their own instructions.
         issuing = self._instruction_cycles * (1 + 4 / self.candidates.warps)
         # Tensor cores idle while a partial sum is added, unless another program has work for them.

@@ -169,6 +169,7 @@ class Search:
         lengths = {a.label: np.inf if a.jagged else np.max(self._value(a.size)) for a in nested}
         # Of nested axes, all but the longest get one tile if they can.
         inner = sorted(lengths, key=lambda label: (lengths[label], label))[:-1]
+        inner = [label for label in inner if not self.space.axes[label].state]
         # The last axes are the likeliest to be contiguous, so they get their choice first.
         for label, axis in reversed(list(self.space.axes.items())):
             if not (axis.is_fixed or must_fit(axis)):
@@ -177,6 +178,8 @@ class Search:
                 least = 1
                 if self._is_multiplied(label):
                     least, largest = MULTIPLIED_TILES[0], min(largest, MULTIPLIED_TILES[1])
+                elif axis.is_reversed is not None and self._is_batch(label):
+                    largest = 1  # The fastest dots take one matrix.
                 powers = [2**bit for bit in range(32) if least <= 2**bit <= max(largest, least)]
                 if label in inner and lengths[label] <= MULTIPLIED_TILES[1]:
                     powers = powers[-1:]
@@ -216,7 +219,7 @@ class Search:
         parallel = [counts[a] for a in work.labels if self.space.axes[a].is_parallel]
         programs = np.maximum(math.prod([*parallel, *map(self._value, work.counts)]), 1)
         tables = [self.table]
-        for per_multiprocessor in (1, 2, 4) if work.products else (4, 8, 16):
+        for per_multiprocessor in (1, 2, 4) if work.products or work.selections else (4, 8, 16):
             wanted = per_multiprocessor * self.target.multiprocessors // programs
             splits = np.broadcast_to(np.minimum(wanted, counts[label] // 2), self._rows)
             splits = np.minimum(splits, MAX_SPLITS).astype(np.int64)
@@ -273,6 +276,9 @@ class Search:
 
     def _is_multiplied(self, label: str) -> bool:
         return any(label in dot.matrix for work in self.space.programs for dot in work.products)
+
+    def _is_batch(self, label: str) -> bool:
+        return any(label in dot.batch for work in self.space.programs for dot in work.products)
 
     def _value(self, size: Size) -> Column:
         value = symbolic.evaluate(size, self._variable)

@@ -81,6 +81,10 @@ class Workload:
     """Instructions for each element."""
     reductions: tuple[tuple[Site, int], ...]
     """With the axis that each combines."""
+    scans: tuple[tuple[Site, int], ...]
+    """Those of them that are scans."""
+    selections: tuple[tuple[Site, Extent], ...]
+    """Each top-k, with its k."""
     passes: Mapping[str, int]
     """Over each whole axis, if it is streamed."""
     endings: tuple[tuple[str, tuple[Extent, ...]], ...]
@@ -90,7 +94,7 @@ class Workload:
 
     @classmethod
     def of(cls, kernel: func.FuncOp, program: ir.OpView, symbols: Symbols) -> Self:
-        tiles, transfers, products, reductions = set(), [], [], []
+        tiles, transfers, products, reductions, scans, selections = set(), [], [], [], [], []
         arithmetic: Counter[Site] = Counter()
         ops = [op for op in walk(program) if not _is_in_merge(op)]
         iterations_in = {op.parent: _iterations(op, symbols) for op in _first_of_each_block(ops)}
@@ -102,10 +106,15 @@ class Workload:
                 transfers.append(_transfer(op, iterations, kernel, symbols))
             elif isinstance(op, tile.DotOp):
                 products.append(_product(op, iterations))
+            elif isinstance(op, tile.TopKOp):
+                site = Site(shape_of(op.source.type), iterations)
+                selections.append((site, shape_of(op.best.type)[-1]))
+                arithmetic[site] += op.COST
             elif (cost := rules(op).cost) and len(op.operands) and not _accumulates_dot(op):
                 combined = [] if is_elementwise(op) else _combined_axes(op)
                 site = Site(shape_of((op.operands if combined else op.results)[0].type), iterations)
                 reductions += [(site, axis) for axis in combined]
+                scans += [(site, a) for a in combined if a in axes(op).along(Kind.SCANNED)]
                 arithmetic[site] += cost
         counts = program.operands if isinstance(program, tile.GridOp) else ()
         results = {shape_of(op.tile.type) for op in ops if isinstance(op, tile.DotOp)}
@@ -117,6 +126,8 @@ class Workload:
             tuple(products),
             tuple(arithmetic.items()),
             tuple(reductions),
+            tuple(scans),
+            tuple(selections),
             Passes(program).counts,
             tuple((a, shape_of(op.results[0].type)) for op in ops if (a := reduced_axis(op))),
             {shape: words_beside(shape, ops) for shape in results},
@@ -173,7 +184,7 @@ def _transfer(
         is_write(op),
         not is_write(op) and feeds_dot(op.tile),
         None if view is None else symbols.view(view)[1].levels[0],
-        view is None or is_box(view, symbols),
+        view is None or is_box(view, symbols, one_matrix=len(shape_of(op.tile.type)) > 2),
     )
 
 

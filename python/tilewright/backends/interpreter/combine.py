@@ -1,5 +1,6 @@
-"""Custom combiners and dots, which have their own rules for out-of-bounds elements."""
+"""Custom combiners, top-k and dots, which have their own rules for out-of-bounds elements."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -96,6 +97,35 @@ def _apply(body: Block, frame: Frame, left: Varying, right: Varying) -> Varying:
 
 def _join(first: Varying, second: Varying) -> Varying:
     return [np.concatenate(pair) for pair in zip(first, second, strict=True)]
+
+
+@rule("tile.topk", variadic=True)
+def _topk(op: ir.OpView, decoder: Decoder) -> Evaluate:
+    extents, rows = [shape_of(v.type) for v in (op.best, op.source)], op.batch_rank
+    vacancy = [scalar(n, numpy_type(v.type)) for n, v in zip(op.vacancy, op.inits, strict=True)]
+
+    def flattened(pair: Sequence[Any], shape: tuple[int, ...]) -> list[Any]:
+        splits = (split_at_axis(conditions_of(*pair), a, shape[a]) for a in range(rows, len(shape)))
+        applied = [condition for own, _ in splits for condition in own]
+        tiles = (select(applied, n, elements_of(x)) for n, x in zip(vacancy, pair, strict=True))
+        return [spread(x, shape).reshape(*shape[:rows], math.prod(shape[rows:])) for x in tiles]
+
+    def evaluate(frame: Frame, *operands: Any) -> list[Any]:
+        best, source = map(frame.shape, extents)
+        sides = zip(flattened(operands[:2], best), flattened(operands[2:], source), strict=True)
+        values, positions = (np.concatenate(pair, rows) for pair in sides)
+        keys = (
+            [np.signbit(values), -values, values == values]
+            if values.dtype.kind == "f"
+            else [~values]
+        )
+        order = np.lexsort([positions, *keys], rows)[..., : best[-1]]
+        passed = [c for c in conditions_of(*operands[2:]) if math.prod(c.shape[rows:]) == 1]
+        conditions = conditions_of(*operands[:2]) + [c.reshape(*c.shape[:rows], 1) for c in passed]
+        results = (np.take_along_axis(x, order, rows) for x in (values, positions))
+        return [with_out_of_bounds(result, conditions) for result in results]
+
+    return evaluate
 
 
 @rule("tile.dot")

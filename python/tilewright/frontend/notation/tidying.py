@@ -30,6 +30,8 @@ def combined_axes(op: ir.OpView) -> Iterator[tuple[str, Extent]]:
         shape = shape_of(op.results[0].type)
         rank = len(shape) + isinstance(op, tile.ReduceOp | tile.ReduceWithOp)
         yield _VERBS[type(op)], shape_of(op.operands[0].type)[op.axis.value - rank]
+    elif isinstance(op, tile.TopKOp):
+        yield "take the top of", shape_of(op.source.type)[-1]
     elif isinstance(op, tile.DotOp):
         yield "sum a dot over", shape_of(op.lhs.type)[-1]
 

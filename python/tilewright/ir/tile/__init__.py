@@ -89,6 +89,7 @@ from tilewright.ir.tile.memory import (
     LoadOp,
     StoreOp,
 )
+from tilewright.ir.tile.selection import TopKOp
 from tilewright.ir.tile.shapes import (
     BroadcastOp,
     FillOp,
@@ -195,6 +196,7 @@ __all__ = [
     "Tile",
     "TileOp",
     "TileViewOp",
+    "TopKOp",
     "TransposeOp",
     "UnsqueezeViewOp",
     "ViewOp",

@@ -287,6 +287,11 @@ class CustomCombinerOp(MixedOp, traits=[Pure], out_of_bounds="own"):
     def batched(self, count: int) -> Mapping[str, object]:
         return {"axis": self.axis.value + count}
 
+    def stream(self) -> Stream | None:
+        """The body must work on tiles as it does on scalars."""
+        *ops, _ = self.body.blocks[0].operations
+        return Stream(self.body) if all(rules(op).is_elementwise for op in ops) else None
+
     def check(self) -> None:
         sources = list(self.operands)
         expect_tiles(*sources)
@@ -316,18 +321,12 @@ class ReduceWithOp(CustomCombinerOp, name="reduce_with"):
     def indexing(self) -> Axes:
         return Axes.aligned(self, {self.axis.value: Kind.REDUCED})
 
-    def stream(self) -> Stream | None:
-        """The body must work on tiles as it does on scalars."""
-        *ops, _ = self.body.blocks[0].operations
-        return Stream(self.body) if all(rules(op).is_elementwise for op in ops) else None
-
 
 class ScanWithOp(CustomCombinerOp, name="scan_with"):
     """Scan several tiles together with an associative `body`. It takes `reverse` as `scan` does."""
 
     EXAMPLES = (_ADDITION + " {axis = 1} : (i32[m, n]) -> i32[m, n]",)
     COST = SLOW
-    stream = None
 
     def indexing(self) -> Axes:
         return Axes.aligned(self, {self.axis.value: Kind.SCANNED})

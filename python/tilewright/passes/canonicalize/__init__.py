@@ -7,7 +7,7 @@ from tilewright.core.mlir import arith, func, ir
 from tilewright.ir import rewriting, tile
 from tilewright.ir.interface import Effect, effects
 from tilewright.passes.base import Pass
-from tilewright.passes.canonicalize.orientation import orient_dots
+from tilewright.passes.canonicalize.orientation import orient_dots, orient_scans
 
 _COMMUTATIVE = (
     *(arith.AddFOp, arith.MulFOp, arith.MaximumFOp, arith.MinimumFOp),
@@ -16,7 +16,7 @@ _COMMUTATIVE = (
 
 
 class Canonicalize(Pass, name="tile-canonicalize"):
-    """Merge equal tiles, drop unused ones, and turn those between two dots the better way.
+    """Merge equal tiles, drop unused ones, and turn those of dots and scans the better way.
 
     Unlike upstream's `cse` it sees through broadcasts and merges loads, and unlike `canonicalize`
     it folds nothing, so it changes no element that is out of bounds.
@@ -24,7 +24,7 @@ class Canonicalize(Pass, name="tile-canonicalize"):
 
     def run_on_kernel(self, kernel: func.FuncOp) -> None:
         _merge_equals(kernel)
-        if orient_dots(kernel):
+        if orient_dots(kernel) | orient_scans(kernel):
             _merge_equals(kernel)
 
 

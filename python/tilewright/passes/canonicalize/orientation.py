@@ -2,6 +2,9 @@
 
 The tensor cores take only a left operand from registers, and rows are cheap to reduce. So
 `trans(f(k @ trans(q))) @ v` becomes `f(q @ trans(k)) @ v`, and so does `trans(v) @ f(...)`.
+
+A scan's matrix of states is turned too, if it is then summed along its last axis. Triton spreads
+that axis over the threads of a warp, so each element would cost several shuffles.
 """
 
 from tilewright.analysis.reductions import reduced_axis
@@ -24,9 +27,30 @@ def orient_dots(kernel: func.FuncOp) -> bool:
     return is_changed
 
 
-def _between(dot: tile.DotOp) -> tuple[set[ir.Value], list[ir.OpOperand]]:
-    """What elementwise ops make of the result of `dot`, and the other uses of that."""
-    values, pending, users = {dot.tile}, [dot.tile], []
+def orient_scans(kernel: func.FuncOp) -> bool:
+    """Whether it changed anything."""
+    is_changed = False
+    for scan in rewriting.walk(kernel, tile.ScanOp | tile.ScanWithOp):
+        shape, (values, users) = shape_of(scan.results[0].type), _between(scan)
+        reduced = {shape[use.owner.axis.value] for use in users if _is_across(use.owner)}
+        is_matrix = scan.axis.value < len(shape) - 2 and isinstance(shape[-2], str)
+        if is_matrix and reduced == {shape[-1]} and all(map(_has_no_layout, scan.operands)):
+            _turn(scan.operation.block, values)
+            is_changed = True
+    return is_changed
+
+
+def _has_no_layout(value: ir.Value, patience: int = 8) -> bool:
+    """Whether it is computed from broadcasts alone, and so is as cheap to make either way round."""
+    op = value.owner
+    if patience and is_pointwise(op):
+        return all(_has_no_layout(operand, patience - 1) for operand in op.operands)
+    return isinstance(op, tile.BroadcastOp)
+
+
+def _between(dot: ir.OpView) -> tuple[set[ir.Value], list[ir.OpOperand]]:
+    """What elementwise ops make of the results of a dot or a scan, and the other uses of that."""
+    values, pending, users = set(dot.results), list(dot.results), []
     while pending:
         for use in pending.pop().uses:
             if not is_pointwise(use.owner) or use.owner.operation.block != dot.operation.block:
@@ -65,16 +89,20 @@ def _turn(block: ir.Block, values: set[ir.Value]) -> None:
         if values.isdisjoint([*op.operands, *op.results]):
             continue
         with rewriting.before(op):
-            if isinstance(op, tile.TransposeOp):
+            if _is_swap(op):
                 rewriting.replace(op, [of(op.source)])
-            elif isinstance(op, tile.ReduceOp):
+            elif _is_across(op):
                 op.operands[0], rank = of(op.source), len(shape_of(op.source.type))
                 op.attributes["axis"] = to_attribute(_swap(rank)[op.axis.value])
-            else:
+            elif isinstance(op, tile.DotOp) or not values.isdisjoint(op.results):
                 order = (1, 0, 2) if isinstance(op, tile.DotOp) else range(len(op.operands))
-                result = turned[op.result] = _like(op, [of(op.operands[at]) for at in order])
-                if op.result not in values:
-                    rewriting.replace(op, [_swapped(result)])
+                results = _like(op, [of(op.operands[at]) for at in order])
+                turned.update(zip(op.results, results, strict=True))
+                if values.isdisjoint(op.results):
+                    rewriting.replace(op, map(_swapped, results))
+            else:
+                for at, value in enumerate(op.operands):
+                    op.operands[at] = _swapped(turned[value]) if value in turned else value
 
 
 def _swapped(value: ir.Value, patience: int = 4) -> ir.Value:
@@ -88,16 +116,18 @@ def _swapped(value: ir.Value, patience: int = 4) -> ir.Value:
         targets = [order[axis] for axis in from_attribute(op.axes)]
         source = building.transpose(op.source, sorted(range(len(targets)), key=targets.__getitem__))
         return building.broadcast(source, _swapped_shape(value), sorted(targets))
-    if patience and is_pointwise(op) and len(op.operands) and not dtype_of(value.type).is_float:
-        # A mask that is made of coordinates costs less to make again than to transpose.
-        return _like(op, [_swapped(operand, patience - 1) for operand in op.operands])
+    # A mask that is made of coordinates costs less to make again than to transpose.
+    is_mask = patience > 0 and not dtype_of(value.type).is_float
+    if is_pointwise(op) and len(op.operands) and (is_mask or _has_no_layout(value)):
+        return _like(op, [_swapped(operand, patience - 1) for operand in op.operands])[0]
     return building.transpose(value, order)
 
 
-def _like(op: ir.OpView, operands: list[ir.Value]) -> ir.Value:
-    result = building.clone(op, dict(enumerate(operands))).result
-    result.set_type(with_shape(result.type, _swapped_shape(result)))
-    return result
+def _like(op: ir.OpView, operands: list[ir.Value]) -> list[ir.Value]:
+    results = list(building.clone(op, dict(enumerate(operands))).results)
+    for result in results:
+        result.set_type(with_shape(result.type, _swapped_shape(result)))
+    return results
 
 
 def _is_swap(op: ir.OpView | ir.Block) -> bool:

@@ -238,6 +238,20 @@ def _skipping(op: tile.CustomCombinerOp, keep: ir.Value) -> list[ir.Value]:
     return list(longer.results)[:count]
 
 
+@_rule(tile.TopKOp)
+def _topk(masks: Masks, op: tile.TopKOp) -> None:
+    operands, rows = list(op.operands), set(range(op.batch_rank))
+    conditions = [*masks.of(*op.inits), *(c for c in masks.of(*operands) if rows >= set(c.axes))]
+    for first in (0, 2):
+        pair = operands[first : first + 2]
+        along = range(len(rows), len(shape_of(pair[0].type)))
+        applied = distinct(c for axis in along for c in _split(masks, op, pair, axis)[0])
+        for position, number in enumerate(op.vacancy, first):
+            op.operands[position] = masks.select(op, applied, operands[position], number)
+    for result in op.results:
+        masks.set(result, conditions)
+
+
 @_rule(tile.DotOp)
 def _dot(masks: Masks, op: tile.DotOp) -> None:
     factors = [op.lhs, op.rhs]

@@ -8,6 +8,7 @@ from tilewright.analysis.axes import (
     has_out_of_bounds_of_its_own,
     must_fit,
     splittable_axis,
+    ways_to_scan,
     whole_axes,
 )
 from tilewright.analysis.cost import Profile
@@ -112,7 +113,11 @@ class Tiling(Pass, name="tile-tiling"):
         names |= {label for label, axis in axes.items() if not axis.is_fixed}
         if pinned == config and config.warps and names <= tiles.keys():
             # The runtime has asked the model already. What has to fit, the host checks.
-            whole = [label for label in axes if must_fit(axes[label]) and label not in resident]
+            ways = (
+                [a for a in way if must_fit(way[a]) and a not in resident]
+                for way in ways_to_scan(axes)
+            )
+            whole = min(ways, key=bool)
             return dataclasses.replace(config, resident=(*resident, *whole))
         return Profile.of(kernel).complete(pinned, tile.target_of(kernel))
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tilewright.analysis.axes import Axis
+from tilewright.analysis.axes import Axis, has_out_of_bounds_of_its_own
 from tilewright.analysis.symbols import Symbols
 from tilewright.core import geometry, symbolic
 from tilewright.core.limits import MAX_TILE_ELEMENTS
@@ -39,6 +39,9 @@ class Cutter:
         self.parallel = {label for label in divided if axes[label].is_parallel}
         self.streamed = divided - self.parallel
         self.symbols = Symbols(kernel)
+        is_scanned = any(axes[label].is_reversed is not None for label in self.streamed)
+        self.has_holes = is_scanned and has_out_of_bounds_of_its_own(kernel, self.symbols)
+        """Whether a scan may meet out-of-bounds elements before the end of its axis."""
         self.shapes = {value: shape_of(value.type) for value in rewriting.values_in(kernel)}
         self.sizes: dict[str, Size] = {}
         """Of the axes that are declared so far."""

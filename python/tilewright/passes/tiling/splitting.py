@@ -1,11 +1,15 @@
-"""Sharing a long reduction among programs. A second grid joins their parts, in a fixed order."""
+"""Sharing a long reduction among programs. A second grid joins their parts, in a fixed order.
+
+A scan is shared by both grids. The first finds what each part ends with, and the second scans each
+part again, from what those before it come to.
+"""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from tilewright.analysis.axes import Axis, labels_of
-from tilewright.analysis.reductions import reduced_axis
+from tilewright.analysis.reductions import reduced_axis, scanned_axis
 from tilewright.core import geometry, symbolic
 from tilewright.core.mlir import func, ir
 from tilewright.ir import building, rewriting, tile
@@ -13,6 +17,7 @@ from tilewright.ir.building import apply, broadcast, filled
 from tilewright.ir.constants import constant
 from tilewright.ir.declare import create
 from tilewright.ir.types import dtype_of, integer, shape_of, with_shape
+from tilewright.passes.tiling import scans
 
 JOINED_ELEMENTS = 4096
 """How many partial results one program of the second grid reads."""
@@ -20,10 +25,10 @@ JOINED_ELEMENTS = 4096
 
 @dataclass(frozen=True)
 class Share:
-    """The grid's argument `position` says which of `count` parts of an axis a program takes."""
+    """Each of the grids' `positions` says which of `count` parts of an axis a program takes."""
 
     label: str
-    position: ir.Value
+    positions: tuple[ir.Value, ...]
     count: int
 
 
@@ -39,28 +44,42 @@ def split(
     sizes = {op.label.value: op.size for op in rewriting.walk(kernel, tile.AxisOp)}
     second = grid.operation.clone(ir.InsertionPoint.after(grid)).opview
     twins = dict(zip(rewriting.values_in(grid), rewriting.values_in(second), strict=True))
-    with rewriting.before(grid):
-        first = tile.GridOp.over([*grid.operands, constant(integer(64), count)])
     ops = list(grid.program.operations)
     members = [op for op in ops if reduced_axis(op) == label]
-    rewriting.move_ops(ops[: ops.index(members[-1]) + 1], first.program)
-    for old, new in zip(grid.program.arguments, first.program.arguments, strict=False):
-        old.replace_all_uses_with(new)
-    grid.erase()
-    parts = {}
-    for result in (result for op in members for result in op.results):
+    scanning = [op for op in ops if scanned_axis(op) == label]
+    first = _with_parts(grid, count, ops[: max(map(ops.index, members + scanning)) + 1])
+    if scanning:
+        second = _with_parts(second, count, second.program.operations)
+    *rows, position = list(second.program.arguments) + [None] * (not scanning)
+
+    def handed_on(result: ir.Value) -> ir.Value:
+        """The view in which the second grid finds what each part has given."""
         shape = shape_of(result.type)
         with rewriting.before(first):
             extents = [sizes[n] if isinstance(n, str) else constant(integer(64), n) for n in shape]
-            levels = [["?"] * (len(first.operands) - 1) + [count, *shape]]
+            levels = [["?"] * len(rows) + [count, *shape]]
             type = tile.ViewType.of(dtype_of(result.type), levels)
             scratch = create(tile.AllocOp, [type], [*first.operands, *extents]).result
         with ir.InsertionPoint(first.program), result.owner.location:
-            tile.StoreOp(_indexed(scratch, first), result, [])
+            tile.StoreOp(_indexed(scratch, first.program.arguments), result, [])
+        return _indexed(scratch, rows)
+
+    parts = {}
+    for result in (result for op in members for result in op.results):
         with rewriting.before(twins[result].owner):
-            parts[result] = tile.LoadOp(
-                with_shape(result.type, (count, *shape)), _indexed(scratch, second), []
-            ).tile
+            type = with_shape(result.type, (count, *shape_of(result.type)))
+            parts[result] = tile.LoadOp(type, handed_on(result), []).tile
+    for number, op in enumerate(scanning):
+        with ir.InsertionPoint(first.program), op.location:
+            ends = scans.final_state(op, op.operands, op.results)
+        name, twin = f"{label} (parts {number})", twins[op.results[0]].owner
+        axes[name] = Axis(name, count, axes[label].spans, False, False, is_reversed=False)
+        state = math.prod(tiles.get(n, n) for n in shape_of(ends[0].type))
+        tiles[name] = 1 << (min(count, max(JOINED_ELEMENTS // state, 1)) - 1).bit_length()
+        with rewriting.before(twin):
+            create(tile.AxisOp, [], [position], label=name)
+            earlier = [_loaded_before(position, handed_on(end), end, name) for end in ends]
+            scans.resume(twin, earlier, building.compare("sgt", position, filled(position, 0)))
     for op in members:
         twin, stacked = twins[op.results[0]].owner, [parts[result] for result in op.results]
         with rewriting.before(twin):
@@ -70,17 +89,40 @@ def split(
         if (total := op.stream().total) is not None:
             with rewriting.before(op):
                 op.operands[total] = filled(op.result, 0)
+        elif isinstance(op, tile.TopKOp):
+            with rewriting.before(op):
+                op.operands[0], op.operands[1] = map(filled, op.results, op.vacancy)
+    if scanning:
+        return Share(label, (first.program.arguments[len(rows)], position), count)
     whole = math.prod(tiles[a] for a in labels_of(parts) if not axes[a].is_parallel)
     _relabel(
         second, sizes, max(JOINED_ELEMENTS // whole >> (count - 1).bit_length(), 1), axes, tiles
     )
-    return Share(label, first.program.arguments[len(first.operands) - 1], count)
+    return Share(label, (first.program.arguments[len(rows)],), count)
 
 
-def _indexed(scratch: ir.Value, grid: tile.GridOp) -> ir.Value:
-    """The part of `scratch` that belongs to a program of `grid`."""
+def _with_parts(grid: tile.GridOp, count: int, ops: Iterable[ir.OpView]) -> tile.GridOp:
+    """Replace `grid` with one that has a last axis of `count` programs, and some of its ops."""
+    with rewriting.before(grid):
+        larger = tile.GridOp.over([*grid.operands, constant(integer(64), count)])
+    rewriting.move_ops(ops, larger.program)
+    for old, new in zip(grid.program.arguments, larger.program.arguments, strict=False):
+        old.replace_all_uses_with(new)
+    grid.erase()
+    return larger
+
+
+def _loaded_before(position: ir.Value, parts: ir.Value, like: ir.Value, label: str) -> ir.Value:
+    levels = [["?", *shape_of(like.type)]]
+    step = geometry.Slice(0, 0, symbolic.variable("$position"), 1)
+    view = tile.apply_step(parts, step, 0, levels, lambda _: position)
+    return tile.LoadOp(with_shape(like.type, (label, *shape_of(like.type))), view, []).tile
+
+
+def _indexed(scratch: ir.Value, position: Iterable[ir.Value]) -> ir.Value:
+    """The part of `scratch` that belongs to the program at `position`."""
     layout = tile.declared_layout(scratch)
-    names = {symbolic.variable(f"${n}"): at for n, at in enumerate(grid.program.arguments)}
+    names = {symbolic.variable(f"${n}"): at for n, at in enumerate(position)}
     if not names:
         return scratch
     step = geometry.Index((*names, *[None] * (len(layout.levels[0]) - len(names))))
@@ -91,6 +133,9 @@ def _indexed(scratch: ir.Value, grid: tile.GridOp) -> ir.Value:
 def _merge(op: ir.OpView, parts: list[ir.Value]) -> Sequence[ir.Value]:
     """The results of `op`, from those of its `parts`, which are stacked along the first axis."""
     combiner, total, _ = op.stream()
+    if isinstance(op, tile.TopKOp):
+        last = [building.transpose(part, [*range(1, op.batch_rank + 2), 0]) for part in parts]
+        return list(building.clone(op, dict(enumerate(last, len(parts)))).results)
     if combiner is None:
         return _merge_states(op, parts)
     if isinstance(combiner, ir.Region):

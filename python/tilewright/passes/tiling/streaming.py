@@ -11,9 +11,11 @@ from tilewright.core import symbolic
 from tilewright.core.mlir import ir, scf
 from tilewright.core.symbolic import Size
 from tilewright.ir import building, rewriting, tile
-from tilewright.ir.building import apply, broadcast
-from tilewright.ir.types import dtype_of, element_of, integer, shape_of, with_element
+from tilewright.ir.building import apply, filled
+from tilewright.ir.declare import create
+from tilewright.ir.types import Extent, dtype_of, element_of, integer, shape_of
 from tilewright.passes.remarks import remark
+from tilewright.passes.tiling import scans
 from tilewright.passes.tiling.cutting import Cutter, Values
 from tilewright.passes.tiling.repeats import Branches, branches_around
 from tilewright.passes.tiling.skipping import skip_idle_iterations
@@ -34,6 +36,8 @@ class Scope:
     """What each variable of the loop starts as, becomes in an iteration, and ends as."""
     nexts: dict[ir.Value, ir.Value] = field(default_factory=dict)
     results: dict[ir.Value, ir.Value] = field(default_factory=dict)
+    states: dict[ir.Value, ir.Value] = field(default_factory=dict)
+    """For a scan that takes one element in each iteration, what it gave in the last."""
 
     @property
     def loop(self) -> scf.ForOp:
@@ -55,6 +59,7 @@ class Streamer:
         self.cutter = cutter
         self.shares: dict[str, tuple[Size, int]] = {}
         """For an axis that programs share: this program's number, and how many there are."""
+        self.reverses_shares = False
         self.loops = defaultdict[str, list[Branches]](list)
         """Where each axis is walked."""
 
@@ -105,7 +110,11 @@ class Streamer:
             return self._accumulate_with(op, combiner, inner, outer)
         if combiner is None:
             states = [inner.carry(self._value(init, outer)) for init in op.inits]
-            nexts = self._step(op, states, inner)
+            if isinstance(op, tile.FoldOp):
+                nexts = self._step(op, states, inner)
+            else:
+                tiles = [self._value(operand, inner) for operand in op.operands[len(states) :]]
+                nexts = self._clone(op, states + tiles, inner)
         elif total is not None:
             states = [inner.carry(self._value(op.operands[total], outer))]
             operands = enumerate(op.operands)
@@ -146,41 +155,48 @@ class Streamer:
         parts = self._clone(op, [self._value(operand, inner) for operand in op.operands], inner)
         totals = [inner.carry(self._filled(result, 0, outer)) for result in op.results]
         begun = inner.carry(self._filled(op.results[0], 0, outer, integer(1)))
-        *body, end = combiner.blocks[0].operations
-        tiles = dict(zip(combiner.blocks[0].arguments, totals + parts, strict=True))
-
-        def as_tile(value: ir.Value) -> ir.Value:
-            return tiles[value] if value in tiles else broadcast(value, begun)
-
         with inner.building(op):
-            for step in body:
-                operands = [*map(as_tile, step.operands)]
-                copy = building.clone(step, dict(enumerate(operands)))
-                for old, new in zip(step.results, copy.results, strict=True):
-                    if operands:
-                        new.set_type(with_element(begun.type, old.type))
-                    tiles[old] = new if operands else broadcast(new, begun)
-            for total, part, both in zip(totals, parts, end.operands, strict=True):
-                inner.nexts[total] = building.select(begun, as_tile(both), part)
-            # True, but out of bounds wherever the tile had nothing to combine.
-            is_float = not isinstance(element_of(parts[0].type), ir.IntegerType)
-            inner.nexts[begun] = building.compare("ueq" if is_float else "eq", parts[0], parts[0])
+            both = building.combine(combiner, totals, parts)
+            for total, *sides in zip(totals, both, parts, strict=True):
+                inner.nexts[total] = building.select(begun, *sides)
+            inner.nexts[begun] = _is_data(parts[0])
         return totals
 
-    def _scan(self, op: tile.ScanOp, scope: Scope) -> Values:
+    def _scan(self, op: ir.OpView, scope: Scope) -> Values:
+        """The loop carries what the scan has come to, from its identity if it has one."""
         assert scope.outer is not None
-        axis, name = op.axis.value, op.combiner.value
-        source = self._value(op.source, scope)
-        (scanned,) = self._clone(op, [source], scope)
-        shape = shape_of(source.type)
-        emit = self.cutter.emitter(scope.outer.anchor, shape[:axis] + shape[axis + 1 :])
-        before = scope.carry(emit.spread(emit.constant(element_of(source.type), op.identity)))
+        sources, axis = [self._value(operand, scope) for operand in op.operands], op.axis.value
+        cutter, anchor, whole = self.cutter, scope.outer.anchor, self.cutter.shapes[op.results[0]]
+        rows = whole[:axis] + whole[axis + 1 :]
+
+        def carry(element: ir.Type, number: float, shape: Sequence[Extent] = rows) -> ir.Value:
+            emit = cutter.emitter(anchor, shape)
+            start = emit.spread(emit.constant(element, number))
+            return scope.carry(cutter.ended(start, shape, scope.positions, anchor))
+
+        has_identity = isinstance(op, tile.ScanOp)
+        state = [carry(element_of(v.type), op.identity if has_identity else 0) for v in sources]
+        begun = None if has_identity else carry(integer(1), 0, rows if cutter.has_holes else ())
         with scope.building(op):
-            scope.nexts[before] = apply(
-                f"arith.{name}", before, building.reduce(name, source, axis)
-            )
-            rows = [a for a in range(len(shape)) if a != axis]
-            return [apply(f"arith.{name}", broadcast(before, scanned, rows), scanned)]
+            if shape_of(sources[0].type)[axis] == 1:  # A recurrence, with nothing left to scan.
+                scope.states[op.results[0]] = scans.spread(op, state[0], sources[0])
+                parts = [scans.only_element(op, source) for source in sources]
+                ends = scans.continued(op, state, parts, begun)
+                scanned = [scans.spread(op, end, sources[0]) for end in ends]
+            elif begun is None:
+                scanned = scans.continued(op, state, self._clone(op, sources, scope))
+                ends = scans.continued(op, state, scans.final_state(op, sources, scanned))
+            else:
+                if cutter.has_holes:
+                    scanned = scans.continued(op, state, self._clone(op, sources, scope), begun)
+                else:  # The first element is data, so it alone needs the state.
+                    first = scans.at_start(op, begun, sources[0])
+                    scanned = self._clone(op, scans.continued(op, state, sources, first), scope)
+                ends = scans.final_state(op, sources, scanned)
+            scope.nexts.update(zip(state, ends, strict=True))
+            if begun is not None:
+                scope.nexts[begun] = _is_data(ends[0]) if cutter.has_holes else filled(begun, 1)
+        return scanned
 
     @contextmanager
     def _loop(self, axis: str, scope: Scope, backwards: bool = False) -> Iterator[Scope]:
@@ -195,6 +211,8 @@ class Streamer:
         with rewriting.before(anchor):
             loop = rewriting.counted_loop(start, stop, step)
         iteration = cutter.symbols.size(loop.induction_variable)
+        if self.reverses_shares and axis in self.shares:
+            iteration = bounds[0] + bounds[1] - 1 - iteration
         scanned = cutter.axes[axis].is_reversed
         at = count - 1 - iteration if (backwards if scanned is None else scanned) else iteration
         self.loops[axis].append(branches_around(loop))
@@ -229,6 +247,14 @@ class Streamer:
     def _copy(self, op: ir.OpView, scope: Scope) -> Values:
         if scanned_axis(op) in self.cutter.streamed:
             return self._scan(op, scope)
+        if (scan := scans.made_exclusive_by(op)) in scope.states and not self.cutter.has_holes:
+            with scope.building(op):  # Its bounds, in the form that masking knows from loads.
+                state = create(
+                    tile.FillOp, [scope.states[scan].type], [scope.states[scan]] * 2
+                ).result
+            return [
+                self.cutter.ended(state, self.cutter.shapes[scan], scope.positions, scope.anchor)
+            ]
         return self._clone(op, [self._value(operand, scope) for operand in op.operands], scope)
 
     def _is_missing(self, value: ir.Value, scope: Scope) -> bool:
@@ -255,7 +281,13 @@ class Streamer:
 
 def _has_inits(op: ir.OpView) -> bool:
     """Whether its operands say what the loop starts from."""
-    return isinstance(op, tile.FoldOp) or op.stream().total is not None
+    return op.stream().combiner is None or op.stream().total is not None
+
+
+def _is_data(value: ir.Value) -> ir.Value:
+    """True, but out of bounds wherever `value` is."""
+    is_float = not isinstance(element_of(value.type), ir.IntegerType)
+    return building.compare("ueq" if is_float else "eq", value, value)
 
 
 def _nested(ops: Sequence[ir.OpView]) -> list[ir.OpView]:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from tilewright.analysis.axes import labels_of
+from tilewright.analysis.reductions import scanned_axis
 from tilewright.core import symbolic
 from tilewright.core.mlir import ir
 from tilewright.core.symbolic import Size
@@ -102,7 +103,10 @@ class Tiler:
         self.streamer.shares.clear()
         for old in grid.program.arguments:
             old.replace_all_uses_with(new := next(position))
-            if self.share and self.share.position == old:
+            if self.share and old in self.share.positions:
                 self.streamer.shares[self.share.label] = cutter.symbols.size(new), self.share.count
+                # The next grid starts where this one ends, so it finds that in the cache.
+                is_free = not any(map(scanned_axis, rewriting.walk(larger)))
+                self.streamer.reverses_shares = is_free and old in self.share.positions[:-1]
         cutter.obsolete.append(grid)
         self.tile_block(larger.program, {a: cutter.symbols.size(next(position)) for a in labels})

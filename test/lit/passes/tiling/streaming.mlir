@@ -7,6 +7,7 @@
 // RUN: tile-opt %s --tile-tiling='tiles=n:64 splits=4' | FileCheck %s --check-prefix=UNFOLDED
 // UNFOLDED-LABEL: func.func @running_rescale
 // UNFOLDED-NOT:     "tile.alloc"
+// UNFOLDED-LABEL: func.func @scan_carries_its_total
 
 !vector = !tile.view<f32, [["n"]]>
 !cell = !tile.view<f32, [[]]>
@@ -91,6 +92,14 @@ func.func @running_rescale(%x: !vector, %out: !cell) {
 // CHECK:           "tile.scan"{{.*}} -> tensor<64xf32>
 // CHECK:           "tile.store"
 // CHECK:           scf.yield
+
+// The first grid sums each part, and the second sums the parts before its own.
+// SPLIT-LABEL: func.func @scan_carries_its_total
+// SPLIT:         "tile.grid"
+// SPLIT-NOT:       "tile.scan"
+// SPLIT:         "tile.grid"
+// SPLIT:           "tile.reduce"
+// SPLIT:           "tile.scan"
 func.func @scan_carries_its_total(%x: !vector, %out: !vector) {
   %n = "tile.size"(%x) {axis = 0} : (!vector) -> i64
   "tile.axis"(%n) {label = "n"} : (i64) -> ()

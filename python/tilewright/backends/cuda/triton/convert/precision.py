@@ -20,7 +20,7 @@ _CONTINUOUS = {
     *_PICKS,
     *(f"arith.{name}f" for name in ("add", "mul", "div", "neg", "maximum", "minimum")),
     *(f"math.{name}" for name in ("absf", "sqrt", "rsqrt", "tanh", "log1p")),
-    *("tile.reduce", "tile.dot"),
+    *("tile.reduce", "tile.scan", "tile.dot"),
 }
 """Ops that keep a small error small. A comparison, a floor or a cast to an integer does not."""
 
@@ -89,6 +89,14 @@ def _consumers(value: ir.Value, through: Collection[str]) -> list[ir.OpView]:
     return _follow([value], through)[1]
 
 
+def _combined_with(user: ir.OpView, position: int) -> set[ir.Value]:
+    """Where an operand of a custom reduction or scan goes next, or one that its body yields."""
+    op = user.parent.opview if isinstance(user, tile.YieldOp) else user
+    if not isinstance(op, tile.CustomCombinerOp):
+        return set()
+    return {op.results[position], *list(op.body.blocks[0].arguments)[position :: len(op.results)]}
+
+
 def _follow(
     values: Iterable[ir.Value], through: Collection[str]
 ) -> tuple[set[ir.Value], list[ir.OpView]]:
@@ -104,6 +112,8 @@ def _follow(
                 loop := user.parent.opview, scf.ForOp
             ):
                 reached = {loop.results[position], loop.inner_iter_args[position]}
+            elif "tile.scan" in through and (slot := _combined_with(user, position)):
+                reached = slot
             else:
                 ends.append(user)
                 continue

@@ -1,0 +1,145 @@
+"""Scans and top-k along axes that do not fit a tile: loops, and parts shared among programs."""
+
+import numpy as np
+import pytest
+
+import tilewright as tw
+import tilewright.language as tl
+from support.stages import passes_over
+
+
+def compose(a1, b1, a2, b2):
+    return a1 * a2, a2 * b1 + b2
+
+
+def recurrence(a, b, reverse=False):
+    """`h = a * h + b` along the first axis, from 0."""
+    states, h = np.zeros(b.shape), 0
+    for t in range(len(b))[:: -1 if reverse else 1]:
+        h = states[t] = a[t] * h + b[t]
+    return states
+
+
+@tw.kernel("[t] d, [t] d -> [t] d")
+def recur(a, b, *, reverse: tl.constexpr = False):
+    return tl.associative_scan((a, b), 0, compose, reverse)[1]
+
+
+@pytest.mark.parametrize(
+    ("tile", "splits", "reverse"), [(8, 1, False), (6, 1, True), (1, 3, True), (4, 8, False)]
+)
+def test_a_scan_with_any_combiner_takes_an_axis_of_any_length(backend, rng, tile, splits, reverse):
+    a, b = rng.uniform(-1, 1, (2, 37, 3))
+    found = backend.run(recur.configure(t=tile, d=2, splits=splits), a, b, reverse=reverse)
+    np.testing.assert_allclose(found, recurrence(a, b, reverse), atol=1e-12)
+
+
+def test_a_scan_skips_the_elements_that_are_out_of_bounds_in_any_tile(backend):
+    with tw.Builder("latest") as b:
+        table, ids = b.array("table", ["r"], tw.int32), b.array("ids", ["n"], tw.int32)
+        digits = tl.load(table[ids.load()])
+        _, number = tl.associative_scan((digits * 0 + 10, digits), 0, compose)
+        b.array("out", ["n"], tw.int32).store(tl.fill(number, -1))
+    ids, out = np.int32([9, 9, 9, 1, 9, 2, 9, 9, 0]), np.zeros(9, np.int32)
+    backend.run(b.kernel.configure(n=2, splits=1), np.int32([5, 6, 7]), ids, out)
+    assert out.tolist() == [-1, -1, -1, 6, -1, 67, -1, -1, 675]
+
+
+@pytest.mark.parametrize("length", [0, 1, 50])
+def test_scans_and_reductions_of_one_axis_are_shared_together(backend, rng, length):
+    @tw.kernel("b... [n] -> b... [n], b... [n]")
+    def shares(x):
+        return tl.cumsum(x) / tl.sum(x), tl.cummax(x)
+
+    x = rng.uniform(1, 2, (3, length))
+    fractions, records = backend.run(shares.configure(n=4, b=2, splits=6), x)
+    np.testing.assert_allclose(fractions, x.cumsum(1) / x.sum(1, keepdims=True))
+    np.testing.assert_array_equal(records, np.maximum.accumulate(x, 1))
+
+
+@pytest.mark.parametrize("tile", [1, 4])
+def test_an_exclusive_sum_ends_where_its_state_does(backend, rng, tile):
+    @tw.kernel("[t d] -> [t]")
+    def least(x):
+        return tl.min(tl.cumsum(x, 0, reverse=True) - x + 1, 1)
+
+    x = rng.integers(1, 9, (7, 3))
+    found = backend.run(least.configure(t=tile, d=4, splits=2), x)
+    np.testing.assert_array_equal(found, (x[::-1].cumsum(0)[::-1] - x + 1).min(1))
+
+
+@pytest.mark.parametrize(("shape", "looped"), [((300_000, 5), "t"), ((5, 300_000), "d")])
+def test_of_a_scanned_axis_and_a_reduced_one_either_may_be_long(shape, looped):
+    @tw.kernel("[t d] -> [t]")
+    def peaks(x):
+        return tl.max(tl.cumsum(x, 0), 1)
+
+    x = np.zeros(shape, np.float32)
+    assert passes_over(looped, peaks.configure(splits=1), x) == 1
+    with pytest.raises(tw.Error, match="axis d has to fit one tile because a scan along t carries"):
+        peaks.compile(tw.spec((300_000, 300_000), tw.float32))
+
+
+def test_a_scan_of_a_scan_is_not_shared():
+    @tw.kernel("[n] -> [n]")
+    def twice(x):
+        return tl.cumsum(tl.cumsum(x))
+
+    with pytest.raises(tw.Error, match="no reduction that programs could share"):
+        twice.configure(splits=2).compile(tw.spec((4096,), tw.float32))
+
+
+@tw.kernel("b [n] -> b [k], b [k]")
+def top(x, *, k):
+    return tl.topk(x, k, return_indices=True)
+
+
+def expected_top(x, k):
+    """Python's sort is stable, and exact for any integers."""
+    orders = [
+        sorted(
+            range(len(row)), key=lambda i: (row[i] == row[i], -row[i] if row[i] == row[i] else 0)
+        )
+        for row in x.tolist()
+    ]
+    return np.take_along_axis(x, order := np.array(orders)[:, :k], 1), order
+
+
+@pytest.mark.parametrize(
+    ("dtype", "k", "tile", "splits"),
+    [
+        (np.float32, 5, 256, 1),
+        (np.float16, 20, 8, 3),
+        (np.float64, 1, 64, 2),
+        (np.uint32, 8, 128, 7),
+    ],
+)
+def test_the_top_of_an_axis_of_any_length(backend, rng, dtype, k, tile, splits):
+    x = rng.integers(-40, 40, (5, 30 if tile == 8 else 300)).astype(dtype)
+    x[0], x[1], x[2, 1::32] = np.sort(x[0]), 3, 50  # Ties, and winners in one column.
+    if x.dtype.kind == "f":
+        x[3], x[3, 7], x[4, [2, 29]] = -np.inf, np.inf, [np.nan, -np.nan]
+    found = backend.run(top.configure(b=2, n=tile, splits=splits), x, k=k)
+    for part, expected in zip(found, expected_top(x, k), strict=True):
+        np.testing.assert_array_equal(part, expected)
+
+
+def test_the_top_of_columns_of_what_waits_for_a_reduction(backend, rng):
+    @tw.kernel("[n] m -> [3] m")
+    def likeliest(x):
+        return tl.topk(tl.softmax(x, 0), 3, 0)
+
+    x = rng.normal(size=(70, 3))
+    found = backend.run(likeliest.configure(n=64, m=2), x)
+    np.testing.assert_allclose(found, np.sort(np.exp(x) / np.exp(x).sum(0), 0)[:-4:-1])
+
+
+def test_a_long_axis_with_few_rows_is_shared_unasked():
+    @tw.kernel("[n] -> [n]")
+    def running_total(x):
+        return tl.cumsum(x)
+
+    calls = [(running_total, (2**24,), {}), (top, (4, 128256), {"k": 50})]
+    for kernel, shape, options in calls:
+        assert passes_over("n", kernel, np.empty(shape, np.float32), **options) == 1 + (not options)
+        assert "splits = 1 " not in kernel._specialize(np.empty(shape, np.float32), **options)[0]
