@@ -94,14 +94,14 @@ def test_an_atomic_gives_what_was_there(backend):
 
 def test_a_scatter_takes_jagged_rows(backend, rng):
     @tw.kernel("e m, e m d, [t] d ->")
-    def combine(token, y, total):
-        tl.atomic_add(total[token], y)
+    def combine(token, y, out):
+        tl.atomic_add(out[token], y)
 
     y, offsets = rng.integers(-9, 9, (77, 3)).astype(np.float32), np.array([0, 40, 40, 77])
     total, expected = np.zeros((2, 5, 3), np.float32)
     np.add.at(expected, LABELS, y)
     tokens = tw.Jagged(LABELS, offsets)
-    backend.run(combine, tokens, tokens.with_values(y), total)
+    backend.run(combine, tokens, tokens.with_values(y), out=total)
     np.testing.assert_array_equal(total, expected)
 
 

@@ -20,6 +20,7 @@ from tilewright.core.mlir import ir
 from tilewright.ir.context import mlir_context
 from tilewright.ir.printing import print_ir
 from tilewright.passes.manager import run_passes
+from tilewright.runtime.passed import Passed
 
 EXACT_PASSES = {"tile-simplify"}
 """These never change a float. The others may reorder a sum or fold a function."""
@@ -58,16 +59,30 @@ def stages(text, reparses=True):
     return found
 
 
-def passes_over(axis, kernel, /, *args, **kwargs):
-    """How many loops walk a whole axis, without the time that a cubin takes."""
+def lowered(kernel, /, *args, until, **kwargs):
+    """The text of a call's module after a stage, and the remarks so far. It makes no cubin."""
     text, _ = kernel._specialize(*args, **kwargs)
     with mlir_context():
-        remarks = Compiler(Interpreter(Cuda()), Options(until="tile-tiling")).lower(
-            ir.Module.parse(text)
-        )
-    return sum(
-        int(r.message.split()[3]) for r in remarks if r.message.startswith(f"axis {axis} takes ")
-    )
+        module = ir.Module.parse(text)
+        remarks = Compiler(Interpreter(Cuda()), Options(until=until)).lower(module)
+        return print_ir(module, locations=False), [remark.message for remark in remarks]
+
+
+def passes_over(axis, kernel, /, *args, **kwargs):
+    """How many loops walk a whole axis."""
+    _, remarks = lowered(kernel, *args, until="tile-tiling", **kwargs)
+    return sum(int(r.split()[3]) for r in remarks if r.startswith(f"axis {axis} takes "))
+
+
+def in_loops(text):
+    """The lines of the loops that carry something."""
+    return "".join(m[0] for m in re.finditer(r"(?ms)^( +)%[^\n]* = scf.for .*?^\1}", text))
+
+
+def tile_of_range(kernel, args, size, **kwargs):
+    """`kernel`, with this tile for the axis of a `tl.arange` whose end is loaded."""
+    names = kernel._call(Passed.of(args, kwargs)).kernel.profile.tile_names
+    return kernel.configure(**{name: size for name in names if "%" in name})
 
 
 def check_every_pass(text, arguments, reparses=True):

@@ -12,7 +12,7 @@ from tilewright.ir.types import element_of, integer, shape_of
 FAR = 2**56
 """Beyond any index, and near enough that sums do not wrap."""
 
-_MARGINS = {
+MARGINS = {
     arith.CmpIPredicate.slt: lambda a, b: b - a - 1,
     arith.CmpIPredicate.sle: lambda a, b: b - a,
     arith.CmpIPredicate.sgt: lambda a, b: a - b - 1,
@@ -33,7 +33,7 @@ def threshold(
     op: arith.CmpIOp, answer: bool, loop: scf.ForOp, symbols: Symbols, *, every_element: bool
 ) -> Threshold | None:
     """The iterations in which `op` gives `answer` in every element, or else in some element."""
-    rule = _MARGINS.get(arith.CmpIPredicate(op.predicate.value))
+    rule = MARGINS.get(arith.CmpIPredicate(op.predicate.value))
     if rule is None or element_of(op.lhs.type) != integer(64):
         return None
     margin = rule(symbols.size(op.lhs), symbols.size(op.rhs))

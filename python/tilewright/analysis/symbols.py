@@ -212,11 +212,11 @@ class Symbols:
             case _ if op.name in _ARITHMETIC:
                 operands = (self.size(operand, elements.axes, depth) for operand in op.operands)
                 found: Size | None = _ARITHMETIC[op.name](*operands)
-                return found if found is not None and self._is_exact(found) else None
+                return found if found is not None and self.is_exact(found) else None
         number: int | None = constant_value(value)
         return number
 
-    def _is_exact(self, size: Size) -> bool:
+    def is_exact(self, size: Size) -> bool:
         """Whether 64-bit arithmetic gives `size` without wrapping.
 
         Products of sizes count, and so does an index plus any integer, since that proves nothing.

@@ -26,10 +26,13 @@ def truth(condition: object) -> bool | Value:
     return test if test.number is None else bool(test.number)
 
 
-def require(condition: object, message: str, *, at_launch: bool = False) -> None:
+def require(
+    condition: object, message: str, *, at_launch: bool = False, implicit: bool = False
+) -> None:
     """Stop with `message` unless every data element of `condition` is true.
 
-    The host checks it if it can, and if it is certain to be reached or `at_launch` says so.
+    The host checks it if it can, and if it is certain to be reached or `at_launch` says so. For
+    `implicit`, see `tile.assert`.
     """
     tracer = current()
     is_certain = at_launch or not tracer.is_conditional
@@ -43,7 +46,8 @@ def require(condition: object, message: str, *, at_launch: bool = False) -> None
     on_host = is_certain and not test.sizes and tracer.hoist(test.handle)
     if not on_host:
         tracer.needs_program()
-    tracer.emit("tile.assert", [], [test.handle], on_host=on_host, message=message)
+    mark = (implicit and not on_host) or None
+    tracer.emit("tile.assert", [], [test.handle], on_host=on_host, message=message, implicit=mark)
 
 
 def equate(lhs: object, rhs: object, message: str) -> None:

@@ -93,7 +93,7 @@ class Rows:
             length, after = read(self.lengths, row), where(row + 1 < count, after, total)
             is_sound = (first >= 0) & (length >= 0) & (length <= after - first) & (after <= total)
         message = f"'{self.offsets.array.name}' must rise from row to row, within the values"
-        require(is_sound | (row < 0) | (row >= count), message)
+        require(is_sound | (row < 0) | (row >= count), message, implicit=True)
 
     def clear_gaps(self, values: View, axis: int) -> None:
         """Have the kernel write 0 to those of the argument `values` that are in no row."""
@@ -211,7 +211,7 @@ def define_size(name: str, size: Size) -> Size:
 
 def expect_length(row: Row, length: Size, name: str) -> None:
     message = f"the rows of '{name}' must be as long as those of the other arrays with that axis"
-    require(from_size(row.length) == from_size(length), message)
+    require(from_size(row.length) == from_size(length), message, implicit=True)
 
 
 def renamed(view: View, axis: int, size: Size) -> View:

@@ -232,7 +232,7 @@ def _take(value: Value, entries: Sequence[object], *, are_apart: bool) -> Value:
 def _checked(index: Value, size: Size) -> Value:
     """As in Python, a negative index counts from the end, and one out of range is an error."""
     length = as_value(from_size(size))
-    require((index >= -length) & (index < length), "an index is out of range")
+    require((index >= -length) & (index < length), "an index is out of range", implicit=True)
     if index.dtype.kind == "uint" or (is_negative := index < 0).number is False:
         return index
     return build.where(is_negative, cast(index, dtypes.int64) + length, index)

@@ -20,6 +20,7 @@ from tilewright.passes.manager import step_name
 from tilewright.passes.masking import MaskPadding
 from tilewright.passes.narrow import NarrowIndices
 from tilewright.passes.repack import Repack
+from tilewright.passes.runs import FindRuns
 from tilewright.passes.schedule import Schedule
 from tilewright.passes.simplify import Simplify
 from tilewright.passes.tiling import Tiling
@@ -54,6 +55,7 @@ PIPELINE: tuple[Step | Point, ...] = (
     LowerTopK(),
     Repack(),
     InsertBarriers(),
+    FindRuns(),
     LowerViews(),
     DropUnitAxes(),
     CLEAN_UP,

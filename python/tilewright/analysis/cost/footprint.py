@@ -117,6 +117,7 @@ class Footprint:
         # An operand that cannot be copied asynchronously passes through registers.
         for move in (move for move in self.work.transfers if move.feeds_dot):
             words += np.where(self._is_aligned(move), 0, 2 * self._elements(move.shape))
+            words += self._is_gathered(move) * self._bytes(move) // 8
         return 40 + words / self.threads
 
     @cached_property
@@ -181,6 +182,10 @@ class Footprint:
 
     def _is_prefetched(self, move: Transfer) -> Column:
         return move.feeds_dot & self._is_aligned(move)
+
+    def _is_gathered(self, move: Transfer) -> Column:
+        """Then each thread works out addresses of its own."""
+        return most(run % self.candidates.tiles[label] for label, run in move.runs) > 0
 
     def _passes(self, move: Transfer) -> Column:
         """A load that is streamed happens again in each pass."""

@@ -193,10 +193,13 @@ class Search:
     def _choose_schedules(self, strides: Mapping[int, Sequence[int]]) -> None:
         dots = max(len(work.products) for work in self.space.programs)
         has_partial_sums = any(d.has_partial_sums for w in self.space.programs for d in w.products)
+        gathers = any(m.runs and m.feeds_dot for w in self.space.programs for m in w.transfers)
         self._cross_open(
             warps=(4, 8, 2) if dots else (4, 8, 2, 16, 1, 32),
             stages=((3, 4, 5, 6, 8) if dots == 1 else (2, 3)) if dots else (1,),
-            persistent=(False, True) if dots == 1 and not has_partial_sums else (False,),
+            persistent=(False, True)
+            if dots == 1 and not (has_partial_sums or gathers)
+            else (False,),
             repack=(False, True) if self._can_repack(strides) else (False,),
             splits=(1,),
         )

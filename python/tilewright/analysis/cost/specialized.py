@@ -115,6 +115,7 @@ class SpecializedEstimate(Estimate):
         conditions = [
             *map(suits, self.work.products),
             *(self._is_aligned(move) for move in self.work.transfers if move.feeds_dot),
+            *(~self._is_gathered(move) for move in self.work.transfers if move.feeds_dot),
             needed <= self.problem.target.shared_memory,
             self.candidates.persistent | ~self.candidates.stream_k,
         ]

@@ -8,6 +8,7 @@ from typing import Self
 from tilewright.analysis.accesses import feeds_dot, is_write
 from tilewright.analysis.axes import labels_of
 from tilewright.analysis.cost.pressure import words_beside
+from tilewright.analysis.gathers import run_lengths
 from tilewright.analysis.operands import is_box, operand_view
 from tilewright.analysis.passes import Passes
 from tilewright.analysis.reductions import reduced_axis
@@ -44,6 +45,8 @@ class Transfer(Site):
     operand: tuple[Size, ...] | None
     """The shape of the copy that `tile-repack` could make."""
     is_box: bool
+    runs: tuple[tuple[str, int], ...] = ()
+    """For each axis along which it gathers, the largest tile whose elements are neighbours."""
 
 
 @dataclass(frozen=True)
@@ -185,6 +188,7 @@ def _transfer(
         not is_write(op) and feeds_dot(op.tile),
         None if view is None else symbols.view(view)[1].levels[0],
         view is None or is_box(view, symbols, one_matrix=len(shape_of(op.tile.type)) > 2),
+        tuple(sorted(run_lengths(op).items())),
     )
 
 

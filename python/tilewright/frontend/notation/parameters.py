@@ -62,8 +62,9 @@ class Parameters:
         named = [*positional[count:], *(p for p in listed if p.kind is Parameter.KEYWORD_ONLY)]
         self.keywords = {parameter.name: parameter for parameter in named}
         self.constants = {parameter.name for parameter in named if _is_constexpr(parameter)}
+        reserved = RESERVED if expression.outputs else ()
         for parameter in listed:
-            if parameter.name in RESERVED or parameter.kind is Parameter.VAR_KEYWORD:
+            if parameter.name in reserved or parameter.kind is Parameter.VAR_KEYWORD:
                 shown = parameter.replace(annotation=parameter.empty, default=parameter.empty)
                 remedy = "name each parameter, and return the results"
                 raise Error(f"a kernel's body cannot have the parameter {shown}", remedy=remedy)

@@ -416,6 +416,9 @@ class AssertOp(AlignedOp, name="assert", traits=[ReadsAndWrites], out_of_bounds=
     """Stop with `message` unless every data element of `condition` is true.
 
     Outside a grid it is checked on the host, before anything is launched.
+
+    The optional `implicit` marks a check on indices or offsets, which no user has written. It may
+    leave out elements that nothing reads by, and stop without its message where that costs speed.
     """
 
     condition: Operand

@@ -73,7 +73,10 @@ class PrintOp(MixedSinkOp, name="print", traits=[Writes]):
 
 
 class AssertOp(TritonOp, name="assert", traits=[ReadsAndWrites]):
-    """Stop the launch with `message` unless every element of `condition` is true."""
+    """Stop the launch with `message` unless every element of `condition` is true.
+
+    With the optional `faults`, it stops by an illegal access, and has no message.
+    """
 
     condition: Operand
     message: ir.StringAttr

@@ -33,6 +33,11 @@ def _merge_equals(kernel: func.FuncOp) -> None:
     known: dict[Hashable, list[ir.Value]] = {}
     firsts: dict[ir.Value, ir.Value] = {}
     for op in rewriting.walk(kernel):
+        if isinstance(op, tile.AssertOp):
+            if (claim := (op.operation.block, op.condition)) in known:
+                op.erase()
+            known[claim] = []
+            continue
         if len(op.regions) or not can_move(op, written) or Effect.ALLOCATE in effects(op):
             continue
         operands = [firsts.get(value, value) for value in op.operands]

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 from tilewright.analysis.involvement import bound_axes, index_axes
+from tilewright.analysis.masks import as_bound
 from tilewright.analysis.symbols import Varying
-from tilewright.core.geometry import Bound
 from tilewright.core.mlir import arith, func, ir
 from tilewright.ir import interface, rewriting, tile
 from tilewright.ir.building import compare, filled, select
@@ -272,23 +272,12 @@ def _dot(masks: Masks, op: tile.DotOp) -> None:
 def _mask(masks: Masks, op: tile.MaskOp) -> None:
     emit = masks.emitter(op, op.tile)
     keep = emit.compact(op.keep)
-    checks, compare = [keep], keep.value.owner
-    if _is_index_test(compare) and len(shape_of(keep.value.type)) == len(keep.axes):
-        # In the form that a load gives it, it can be recognised as the same condition.
-        index, size = (masks.symbols.size(operand, keep.axes) for operand in compare.operands)
-        if not masks.symbols.axes(size) and masks.symbols.proves(0, index):
-            checks = emit.inside(Bound(index, size))
+    # In the form that a load gives it, it can be recognised as the same condition.
+    bound = as_bound(keep, masks.symbols)
+    checks = [keep] if bound is None else emit.inside(bound)
     masks.set(op.tile, [*masks.of(op.source, op.keep), *checks])
     masks.zeros[op.tile] = masks.zeros.get(op.source, ())
     masks.bypass(op)
-
-
-def _is_index_test(op: ir.OpView | ir.Block) -> bool:
-    return (
-        isinstance(op, arith.CmpIOp)
-        and op.predicate.value == arith.CmpIPredicate.slt
-        and element_of(op.lhs.type) == integer(64)
-    )
 
 
 @_rule(tile.FillOp)

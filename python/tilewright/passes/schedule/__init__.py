@@ -8,8 +8,10 @@ from tilewright.core.targets import DEFAULT_STAGES, DEFAULT_WARPS
 from tilewright.ir import rewriting, tile
 from tilewright.ir.attributes import get_attribute, to_attribute
 from tilewright.passes.base import Pass, expect_masked
+from tilewright.passes.schedule.checks import defer_assertions
 from tilewright.passes.schedule.grids import linearize
 from tilewright.passes.schedule.interior import version_interior
+from tilewright.passes.schedule.lookups import deepen_pipelines
 from tilewright.passes.schedule.peeling import peel_loops
 from tilewright.passes.schedule.sinking import sink_past_dot_loops
 
@@ -33,11 +35,14 @@ class Schedule(Pass, name="tile-schedule"):
         config = dataclasses.replace(tile.Config.of(kernel), **options)
         if not config.is_valid():
             raise Error(f"tile-schedule cannot use {options}")
+        defer_assertions(kernel)
         peel_loops(kernel)
         for grid in rewriting.walk(kernel, tile.GridOp):
             if "stages" not in grid.attributes:
                 sink_past_dot_loops(grid)
                 version_interior(grid)
+                if not config.warp_specialize:
+                    deepen_pipelines(grid, config.stages or DEFAULT_STAGES)
                 warps = get_attribute(grid, "warps", config.warps or DEFAULT_WARPS)
                 scheduled = linearize(kernel, grid, config)
                 scheduled.attributes["warps"] = to_attribute(warps)

@@ -12,6 +12,7 @@ from tilewright.ir.constants import constant, constant_value
 from tilewright.ir.declare import create
 from tilewright.ir.types import integer
 from tilewright.passes.schedule import balance
+from tilewright.passes.schedule.lookups import gathers
 
 DEFAULT_BAND = 8
 SECTION_WAVES = 2
@@ -134,7 +135,8 @@ def _has_one_steady_loop(grid: tile.GridOp) -> bool:
     loops = rewriting.walk(grid, scf.ForOp | scf.WhileOp)
     if len(loops) != 1 or not isinstance(loops[0], scf.ForOp) or loops[0].parent.opview != grid:
         return False
-    return all(map(rewriting.is_on_host, list(loops[0].operands)[:3]))
+    # In the fused loop, it would not issue ahead a load whose addresses are loaded.
+    return not gathers(loops[0]) and all(map(rewriting.is_on_host, list(loops[0].operands)[:3]))
 
 
 def _value(operand: ir.Value | int) -> ir.Value:

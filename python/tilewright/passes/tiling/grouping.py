@@ -4,6 +4,7 @@ from tilewright.analysis.accesses import can_move, written_arguments
 from tilewright.analysis.reductions import reduced_axis
 from tilewright.core.mlir import ir
 from tilewright.ir import rewriting, tile
+from tilewright.ir.interface import Effect, effects
 from tilewright.passes.tiling.cutting import Cutter
 
 
@@ -13,7 +14,7 @@ def gather_group(
     """Take from `pending`, the rest of the block in reverse, all that can join `first`.
 
     Give the ops that reduce the same axis and need none of each other's results. Also give what
-    they need, which stood among them and now stands before them.
+    they need, which stood among them and now stands before them. Assertions along it join too.
     """
     members, late, early = [first], set(first.results), []
     written = written_arguments([*rewriting.ancestors(first)][-1])
@@ -21,7 +22,9 @@ def gather_group(
         ends = cutter.streams(op.operands) and len(op.results) and not cutter.streams(op.results)
         if isinstance(op, tile.AxisOp):
             break
-        if not late.isdisjoint(rewriting.inputs_of(op)) or not can_move(op, written):
+        if _checked_axis(op, cutter) == reduced_axis(first) and op.condition not in late:
+            members.append(op)
+        elif not late.isdisjoint(rewriting.inputs_of(op)) or not can_move(op, written):
             late.update(op.results)
         elif ends:
             late.update(op.results)
@@ -35,3 +38,22 @@ def gather_group(
     for op in (*members[1:], *hoisted):
         pending.remove(op)
     return members, hoisted
+
+
+def postpone(op: ir.OpView, pending: list[ir.OpView], cutter: Cutter) -> bool:
+    """Move an assertion behind the next reduction along its axis, whose loop it will then share."""
+    if (axis := _checked_axis(op, cutter)) is None:
+        return False
+    for later in reversed(pending):
+        if Effect.OUTPUT in effects(later) or (len(later.regions) and not reduced_axis(later)):
+            break
+        if reduced_axis(later) == axis and not cutter.streams(later.results):
+            op.move_after(later)
+            pending.insert(pending.index(later), op)
+            return True
+    return False
+
+
+def _checked_axis(op: ir.OpView, cutter: Cutter) -> str | None:
+    axes = cutter.streams(op.operands) if isinstance(op, tile.AssertOp) else []
+    return axes[0] if len(axes) == 1 else None

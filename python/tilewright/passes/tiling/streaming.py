@@ -6,13 +6,15 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from tilewright.analysis.accesses import keeps_positions
-from tilewright.analysis.reductions import reduced_axis, scanned_axis
+from tilewright.analysis.axes import labels_of
+from tilewright.analysis.reductions import is_in_fold, reduced_axis, scanned_axis
 from tilewright.core import symbolic
 from tilewright.core.mlir import ir, scf
 from tilewright.core.symbolic import Size
 from tilewright.ir import building, rewriting, tile
 from tilewright.ir.building import apply, filled
 from tilewright.ir.declare import create
+from tilewright.ir.interface import has_output
 from tilewright.ir.types import Extent, dtype_of, element_of, integer, shape_of
 from tilewright.passes.remarks import remark
 from tilewright.passes.tiling import scans
@@ -73,12 +75,15 @@ class Streamer:
         else:
             self._clone(op, [self._value(operand, scope) for operand in op.operands], scope)
 
-    def accumulate(self, members: Sequence[ir.OpView], scope: Scope) -> list[Values]:
-        """The results of ops that reduce one axis, from one loop."""
+    def accumulate(
+        self, members: Sequence[ir.OpView], scope: Scope, checks: Sequence[tile.AssertOp] = ()
+    ) -> list[Values]:
+        """The results of ops that reduce one axis, from one loop, which also makes `checks`."""
         axis = reduced_axis(members[0])
         assert axis is not None
         # Elements that meet only after the loop are cheaper, unless registers are scarce.
         per_element = not any(map(_has_inits, members))
+        apart = []
         with self._loop(axis, scope) as inner:
             variables = [self._accumulate(op, inner, scope, per_element) for op in members]
             if self.cutter.axes[axis].is_reversed is None:
@@ -88,7 +93,13 @@ class Streamer:
                 ]
                 if skip_idle_iterations(inner.loop, idle, self.cutter, axis):
                     remark(members[0], f"the loop leaves out the tiles of {axis} that are masked")
+                    # An index that nothing reads by cannot do harm.
+                    apart = [op for op in checks if not _concerns_only(op, members)]
+            for check in (check for check in checks if check not in apart):
+                self.perform(check, inner)
             start, stop = map(self.cutter.symbols.size, list(inner.loop.operands)[:2])
+        for check in apart:
+            self.perform(check, scope)
         results = []
         for op, own in zip(members, variables, strict=True):
             values = [inner.results[variable] for variable in own]
@@ -288,6 +299,16 @@ def _is_data(value: ir.Value) -> ir.Value:
     """True, but out of bounds wherever `value` is."""
     is_float = not isinstance(element_of(value.type), ir.IntegerType)
     return building.compare("ueq" if is_float else "eq", value, value)
+
+
+def _concerns_only(check: tile.AssertOp, members: Sequence[ir.OpView]) -> bool:
+    """Whether it is about an index, and nothing else walks the axis of the `members`."""
+    axis, ops = reduced_axis(members[0]), rewriting.walk(check.parent.opview)
+    others = (op for op in ops if op not in members and not is_in_fold(op))
+    return "implicit" in check.attributes and not any(
+        reduced_axis(op) == axis or (has_output(op) and axis in labels_of(op.operands))
+        for op in others
+    )
 
 
 def _nested(ops: Sequence[ir.OpView]) -> list[ir.OpView]:

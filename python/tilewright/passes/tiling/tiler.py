@@ -10,7 +10,7 @@ from tilewright.core.symbolic import Size
 from tilewright.ir import rewriting, tile
 from tilewright.ir.declare import create
 from tilewright.passes.tiling.cutting import Cutter, Values
-from tilewright.passes.tiling.grouping import gather_group
+from tilewright.passes.tiling.grouping import gather_group, postpone
 from tilewright.passes.tiling.splitting import Share
 from tilewright.passes.tiling.streaming import Scope, Streamer
 
@@ -48,6 +48,8 @@ class Tiler:
                 self._tile_grid(op)
             elif not cutter.streams([*op.operands, *op.results]):
                 self._tile_in_place(op, positions)
+            elif postpone(op, pending, cutter):
+                continue
             elif not len(op.results) or isinstance(op, tile.AtomicOp):
                 self.streamer.perform(op, Scope(op, positions))
                 cutter.obsolete.append(op)
@@ -55,7 +57,10 @@ class Tiler:
                 members, hoisted = gather_group(op, pending, cutter)
                 for needed in hoisted:
                     self._tile_in_place(needed, positions)
-                results = self.streamer.accumulate(members, Scope(op, positions))
+                checks = [check for check in members if isinstance(check, tile.AssertOp)]
+                members = [member for member in members if member not in checks]
+                results = self.streamer.accumulate(members, Scope(op, positions), checks)
+                cutter.obsolete += checks
                 for member, values in zip(members, results, strict=True):
                     self._replace(member, values)
 
@@ -78,6 +83,11 @@ class Tiler:
         if label in cutter.even:
             whole = cutter.sizes[label] = symbolic.floor_div(size, limit) * limit
             self._require(op, size, whole, f"{label} must be a multiple of {limit}")
+        elif (
+            not rewriting.is_on_host(op.size)
+            and cutter.symbols.ranges.of(op.size).multiple % limit == 0
+        ):
+            cutter.sizes[label] = symbolic.floor_div(size, limit) * limit
         if label not in cutter.parallel | cutter.streamed:
             self._require(op, size, limit, f"{label} must be at most {limit}")
 

@@ -7,6 +7,8 @@ may still end early along one outer axis, as a jagged row does: see `tile.descri
 from collections import Counter
 
 from tilewright.analysis import accesses
+from tilewright.analysis.counters import threshold
+from tilewright.analysis.masks import as_bound, conjuncts
 from tilewright.analysis.ranges import Range
 from tilewright.analysis.symbols import Access, Symbols, Varying
 from tilewright.core import symbolic
@@ -16,7 +18,7 @@ from tilewright.core.mlir import func, ir, scf
 from tilewright.core.symbolic import Size
 from tilewright.core.targets import CUT_SIZE, MAX_TMA_RANK, VECTOR_BYTES
 from tilewright.ir import rewriting, tile
-from tilewright.ir.building import transpose
+from tilewright.ir.building import filled, select, transpose
 from tilewright.ir.constants import constant_value
 from tilewright.ir.declare import create
 from tilewright.ir.types import element_of, integer, shape_of, tile_type, with_shape
@@ -86,11 +88,11 @@ def lower(op: tile.AccessOp, access: Access, emit: Emitter) -> None:
     walked = _walked_axes(access, emit)
     order = _box_order(access, walked, emit.shape)
     corner = [emit.symbols.split(at)[0] for at in access.coordinates]
-    checks, ends = _checks_left(access, order, emit)
+    scalars, bounds, late = _parts_of_mask(op, access, emit)
+    checks, ends = _checks_left(access, [*access.bounds, *bounds], order, emit)
     is_aligned = _is_aligned(op, access, corner, order[-1], emit)
     _require((is_aligned, f"the tile's rows may not start and end at {VECTOR_BYTES} bytes"))
-    if op.mask is not None:
-        checks.append(emit.compact(op.mask))
+    checks += scalars
     box = [emit.shape[walked[axis]] if axis in walked else 1 for axis in order]
     box_type = tile_type([1, 1] * len(ends) + box, element_of(op.tile.type))
     descriptor_type, cut = tile.DescriptorType.get(box_type), next(iter(ends), None)
@@ -108,6 +110,8 @@ def lower(op: tile.AccessOp, access: Access, emit: Emitter) -> None:
             value = _reshaped(
                 transpose(value, [*map(elements.index, sorted(elements))]), emit.shape
             )
+            if late:
+                value = select(emit.spread(emit.all(late)), value, filled(value, 0))
             rewriting.replace(op, [value])
         else:
             value = _reshaped(op.tile, [emit.shape[axis] for axis in sorted(elements)])
@@ -117,16 +121,44 @@ def lower(op: tile.AccessOp, access: Access, emit: Emitter) -> None:
 
 def _require_plain(op: tile.AccessOp, emit: Emitter) -> None:
     other = op.other if isinstance(op, tile.LoadOp) else None
+    indices = (v for index in op.indices for v in emit.symbols.values_in(emit.symbols.size(index)))
     _require(
-        (not op.indices, "it is indexed by a tile"),
+        (not any(map(shape_of, (v.type for v in indices))), "it is indexed by a tile"),
         (element_of(op.tile.type) != integer(1), "it holds bools"),
         (not accesses.has_hint(op), "it has a cache hint"),
         (
             other is None or repr(constant_value(other)) in ("0", "0.0"),
             "it fills with other than 0",
         ),
-        (op.mask is None or not emit.compact(op.mask).axes, "it has a mask of its own"),
     )
+
+
+def _parts_of_mask(
+    op: tile.AccessOp, access: Access, emit: Emitter
+) -> tuple[list[Varying], list[Bound], list[Varying]]:
+    """Its scalars, its limits on an axis, and the limits that a select applies after a load.
+
+    Those move with a loop, and peeling leaves the select only in its last iteration.
+    """
+    symbols, loop, scalars, bounds, late = emit.symbols, op.parent.opview, [], [], []
+    is_in_loop = isinstance(op, tile.LoadOp) and isinstance(loop, scf.ForOp)
+    whole = tuple(range(len(emit.shape)))
+    for test in [] if op.mask is None else conjuncts(Varying(op.mask, whole)):
+        if not (compact := emit.compact(test.value, test.axes)).axes:
+            scalars.append(compact)
+            continue
+        bound = as_bound(test, symbols)
+        if bound is None:
+            raise Unfit("it has a mask of its own")
+        if (
+            is_in_loop
+            and not _is_covered(bound, access, symbols)
+            and threshold(test.value.owner, True, loop, symbols, every_element=True)
+        ):
+            late.append(compact)
+        else:
+            bounds.append(bound)
+    return scalars, bounds, late
 
 
 def _walked_axes(access: Access, emit: Emitter) -> dict[int, int]:
@@ -165,26 +197,29 @@ def _box_order(access: Access, walked: dict[int, int], shape: tuple[int, ...]) -
     return order
 
 
+def _is_covered(bound: Bound, access: Access, symbols: Symbols) -> bool:
+    """Whether it is sure to hold wherever an element lies in the array."""
+    edges = list(zip(access.coordinates, access.layout.source_shape, strict=True))
+    starts = (bound.index - at for at, _ in edges)
+    ends = (bound.size - bound.index - (size - at) for at, size in edges)
+    return (symbols.proves(0, bound.index) or 0 in starts) and (
+        symbols.proves(bound.index + 1, bound.size) or 0 in ends
+    )
+
+
 def _checks_left(
-    access: Access, order: tuple[int, ...], emit: Emitter
+    access: Access, bounds: list[Bound], order: tuple[int, ...], emit: Emitter
 ) -> tuple[list[Varying], dict[int, Size]]:
     """The scalar checks that remain, and where the view ends along an axis that it cuts short."""
     symbols, checks, ends = emit.symbols, [], dict[int, Size]()
     edges = list(zip(access.coordinates, access.layout.source_shape, strict=True))
-
-    def is_covered(bound: Bound) -> bool:
-        starts = (bound.index - at for at, _ in edges)
-        ends = (bound.size - bound.index - (size - at) for at, size in edges)
-        return (symbols.proves(0, bound.index) or 0 in starts) and (
-            symbols.proves(bound.index + 1, bound.size) or 0 in ends
-        )
 
     def is_along(bound: Bound, axis: int) -> bool:
         at = access.coordinates[axis]
         is_in_step = not symbols.axes(at - bound.index + bound.size)
         return is_in_step and symbols.proves(0, bound.index) and symbols.proves(0, at)
 
-    for bound in (bound for bound in access.bounds if not is_covered(bound)):
+    for bound in (bound for bound in bounds if not _is_covered(bound, access, symbols)):
         if not symbols.axes(bound.index):
             checks += emit.inside(bound)
             continue

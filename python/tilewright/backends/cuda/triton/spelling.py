@@ -13,6 +13,7 @@ from tilewright.ir import rewriting, tt
 from tilewright.ir.attributes import get_attribute, to_attribute
 from tilewright.ir.declare import create
 from tilewright.ir.locations import to_location, to_spans
+from tilewright.ir.types import integer
 
 Version: TypeAlias = tuple[int, int]
 Rule: TypeAlias = Callable[[Any], None]
@@ -21,6 +22,10 @@ _RULES: list[tuple[str, Version, Version, Rule]] = []
 """An op's name, the first and the last version that a rule is for, and the rule."""
 
 _ALL_ADDRESS_SPACES = 0b11111
+_FAULT_UNLESS = (
+    "{ .reg .pred fails; .reg .u64 null; setp.eq.u32 fails, $1, 0; mov.u64 null, 0; "
+    "@fails st.volatile.global.u32 [null], $1; }"
+)
 _CONTROL_CHARACTERS = dict.fromkeys(range(ord(" ")), "?")
 
 
@@ -89,6 +94,29 @@ def _print(op: tt.PrintOp) -> None:
     """Triton pastes the prefix into a `printf` format."""
     _drop_segments(op)
     op.attributes["prefix"] = to_attribute(f" {op.prefix.value.replace('%', '%%')} ")
+
+
+@_rule("tt.assert")
+def _fault(op: tt.AssertOp) -> None:
+    """To print a message is a call, and with any call `ptxas` runs `wgmma`s one at a time.
+
+    A `trap` would hold specialised warps to the registers that they are launched with.
+    """
+    if "faults" in op.attributes:
+        type, word = op.condition.type, integer(32)
+        if isinstance(type, ir.RankedTensorType):
+            word = ir.RankedTensorType.get(type.shape, word, type.encoding)
+        with rewriting.before(op):
+            create(
+                "tt.elementwise_inline_asm",
+                [word],
+                [rewriting.emit("arith.extui", word, op.condition)],
+                asm_string=_FAULT_UNLESS,
+                constraints="=r,r",
+                packed_element=tt.i32_attribute(1),
+                pure=False,
+            )
+        op.erase()
 
 
 @_rule("math.exp2")

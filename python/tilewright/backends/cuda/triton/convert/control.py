@@ -113,7 +113,9 @@ def _barrier(lowering: Lowering, op: ir.OpView) -> None:
 
 @rule("tile.assert")
 def _assert(lowering: Lowering, op: ir.OpView, condition: ir.Value) -> None:
-    create(tt.AssertOp, operands=[condition], message=op.message)
+    check = create(tt.AssertOp, operands=[condition], message=op.message)
+    if "implicit" in op.attributes and lowering.has_wgmma:
+        check.attributes["faults"] = ir.UnitAttr.get()
 
 
 @rule("tile.print")

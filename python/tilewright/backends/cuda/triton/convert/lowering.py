@@ -7,8 +7,8 @@ from tilewright.analysis.ranges import Ranges
 from tilewright.backends.cuda.triton.convert.precision import Contraction
 from tilewright.core.errors import Error, placed
 from tilewright.core.mlir import ir
-from tilewright.core.targets import Target
-from tilewright.ir import tile
+from tilewright.core.targets import GROUP_ROWS, Target
+from tilewright.ir import pipe, tile
 from tilewright.ir.locations import error_at, to_spans
 from tilewright.ir.rewriting import walk
 from tilewright.ir.types import shape_of
@@ -37,6 +37,10 @@ class Lowering:
         self.ranges = ranges
         self.contraction = Contraction(grid)
         self.has_scan = bool(walk(grid, tile.ScanOp | tile.ScanWithOp))
+        self.has_wgmma = target.has_warp_specialization and any(
+            shape_of(dot.result.type)[0] >= GROUP_ROWS
+            for dot in walk(grid, tile.DotOp | pipe.DotOp)
+        )
         self._values: dict[ir.Value, ir.Value] = {}
 
     def __getitem__(self, value: ir.Value | None) -> ir.Value:
