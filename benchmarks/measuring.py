@@ -123,6 +123,7 @@ def measure(row, groups, tiny, limits):
     """The row's entry in the JSON."""
     began, inputs = time.perf_counter(), inputs_of(row, tiny)
     wide = [x.to(row.precision) if _is_float(x) else x for x in inputs]
+    wide = inputs_of(row, tiny) if row.in_place else wide
     expected = _tuple(prepared(row, row.reference, wide)())
     entry, contenders, calls = {"sizes": sizes_of(row, tiny), "target": row.target}, {}, {}
     for name, function in row.contenders(groups).items():
@@ -132,7 +133,10 @@ def measure(row, groups, tiny, limits):
             if name == OURS:
                 with _kernels_called() as entry["kernels"]:
                     call()
-            results = _with_poisoned_outputs(name, call)
+            if row.in_place:
+                results = _tuple(function(*inputs_of(row, tiny)))
+            else:
+                results = _with_poisoned_outputs(name, call)
             error = max(_error(*pair) for pair in zip(results, expected, strict=True))
             contenders[name], calls[name] = {"error": error}, call
             given = call.args[-1:] if row.backward else ()  # The gradient of the result.

@@ -3,6 +3,7 @@
 import fnmatch
 import functools
 import importlib
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -37,6 +38,8 @@ class Row:
     """From the inputs, the bytes that must move. By default, all the inputs and the results."""
     backward: bool = False
     """Whether to time the gradients of the float inputs, and not the call."""
+    in_place: bool = False
+    """Whether its functions update their inputs, so that each check needs new ones."""
     precision: torch.dtype = torch.float64
 
     def contenders(self, groups):
@@ -54,6 +57,13 @@ def device():
 
 def random(*shape, dtype=torch.float16, scale=1.0):
     return (torch.randn(shape, device=device()) * scale).to(dtype)
+
+
+@functools.cache
+def gallery(name):
+    """The module of that name in examples/gallery."""
+    sys.path.append(str(Path(__file__).parents[1] / "examples"))
+    return importlib.import_module(f"gallery.{name}")
 
 
 def compiled(function):

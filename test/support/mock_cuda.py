@@ -53,10 +53,11 @@ def compile_device(source, target):
     shapes = [tuple(map(int, re.findall(r"(\d+)x", box))) for box in boxes]
     # Each partition of a specialised kernel takes a group of four warps.
     warps = 4 * source.text.count('"pipe.partition"') or source.warps
+    table = re.search(r"llvm.byval = !llvm.array<(\d+)", source.spelled)
     return triton.Binary(
         name=source.name,
         stages={"ptx": source.text},
-        cubin=f"{warps} {source.stages}\n{source.text}\0".encode(),
+        cubin=f"{warps} {source.stages} {table[1] if table else 0}\n{source.text}\0".encode(),
         shared=40_000 * source.stages,
         threads=32 * warps,
         registers=32,
@@ -75,7 +76,7 @@ class Function:
 
     def __init__(self, cubin):
         head, _, self.text = cubin.decode().partition("\n")
-        self.warps, self.stages = map(int, head.split())
+        self.warps, self.stages, self.table_cells = map(int, head.split())
         self.name = re.search(r'sym_name = "([^"]*)"', self.text)[1]
         self.parameters, self.shared = _parameters(self.text), 48 * 1024
 
@@ -291,12 +292,30 @@ class Driver:
         assert (y, z, threads) == (1, 1, 32 * function.warps)
         assert 0 < x < 2**31
         assert shared == 40_000 * function.stages <= function.shared
+        if function.table_cells:
+            return self._launch_table(function, x, stream, parameters)
         cells = _items(parameters, c_uint64, len(function.parameters) + 2)
         assert [c_uint64.from_address(cell).value for cell in cells[-2:]] == [0, 0]
         arguments = list(map(self._argument, function.parameters, cells))
         self.launches.append(launch := Launch(function, x, stream, self.contexts[-1], arguments))
         self._clock += self.microseconds(launch)
         return self._queue(lambda: self.run(launch))
+
+    def _launch_table(self, function, programs, stream, parameters):
+        """The text is that for one row, so each row runs on its own. Floats follow the table."""
+        is_shared = [scalar.startswith("f") for *_, scalar in function.parameters]
+        table, *shared, _, _ = _items(parameters, c_uint64, sum(is_shared) + 3)
+        rows = function.table_cells // (is_shared.count(False) + 1)
+        starts = [min(start, programs) for start in _items(table, c_uint64, rows)]
+        cells, parts = itertools.count(table + 8 * rows, 8), []
+        for start, stop in itertools.pairwise([*starts, programs]):
+            floats = iter(shared)
+            own = [next(floats if is_float else cells) for is_float in is_shared]
+            if start < stop:
+                arguments = list(map(self._argument, function.parameters, own))
+                parts.append(Launch(function, stop - start, stream, self.contexts[-1], arguments))
+        self.launches.append(Launch(function, programs, stream, self.contexts[-1], []))
+        return self._queue(lambda: any(map(self.run, parts)))
 
     def _argument(self, parameter, cell):
         pointee, box, element, scalar = parameter

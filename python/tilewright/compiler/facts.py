@@ -54,6 +54,24 @@ def gather_facts(
     return tuple(map(facts.get, range(len(arguments))))
 
 
+def common_facts(
+    first: Sequence[ArrayFacts | None], second: Sequence[ArrayFacts | None]
+) -> tuple[ArrayFacts | None, ...]:
+    """What holds for the arguments of both of two calls."""
+
+    def common(a: ArrayFacts, b: ArrayFacts) -> ArrayFacts:
+        return ArrayFacts(
+            alignment=min(a.alignment, b.alignment),
+            offset_bits=max(a.offset_bits, b.offset_bits),
+            sizes=a.sizes if a.sizes == b.sizes else (),
+            size_multiples=tuple(map(min, a.size_multiples, b.size_multiples)),
+            strides=tuple(map(lambda x, y: x if x == y else None, a.strides, b.strides)),
+            stride_multiples=tuple(map(min, a.stride_multiples, b.stride_multiples)),
+        )
+
+    return tuple(a and b and common(a, b) for a, b in zip(first, second, strict=True))
+
+
 def _facts(array: Array, size_multiples: tuple[int, ...]) -> ArrayFacts:
     sizes = tuple(size if size < 2 else None for size in array.shape)
     if not array.size:

@@ -1,17 +1,22 @@
 """A kernel and the arguments that it is to run on."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from tilewright.compiler.facts import false_claim, gather_facts
 from tilewright.compiler.kernels import Inlined
+from tilewright.compiler.launches import Allocation, Launch
 from tilewright.compiler.specialization import Specialization
 from tilewright.core.arrays import Array
 from tilewright.core.errors import Error
 from tilewright.core.limits import SMALL_INDEX
 from tilewright.core.targets import Target
 from tilewright.ir.tile import ArrayFacts, Config
+
+
+class Planner(Protocol):
+    def plan(self, arguments: Sequence[Any], target: Target) -> list[Allocation | Launch]: ...
 
 
 class Pool(NamedTuple):
@@ -71,6 +76,13 @@ class Invocation:
 
     def name(self, index: int) -> str:
         return f"'{self.kernel.signature.parameters[index].name}'"
+
+    def share_of(self, target: Target) -> Target:
+        """As much of the GPU as these arguments have to themselves."""
+        return target
+
+    def plan(self, code: Planner, target: Target) -> list[Allocation | Launch]:
+        return code.plan(self.arguments, target)
 
     def specialization(self, config: Config, target: Target) -> Specialization:
         """The most that passes may assume. A kernel that is past them must not assume more."""

@@ -80,7 +80,16 @@ class Scalar:
     """The kernel's argument that this is, unchanged, or `None` if the host computed it."""
 
 
-LaunchArgument: TypeAlias = Pointer | Descriptor | Scalar
+@dataclass(frozen=True)
+class Table:
+    """One parameter that holds many, in cells of 8 bytes."""
+
+    cells: tuple["LaunchArgument", ...]
+    size: int
+    """How many cells it has. Those past the given ones are never read."""
+
+
+LaunchArgument: TypeAlias = Pointer | Descriptor | Scalar | Table
 
 
 @dataclass(frozen=True)

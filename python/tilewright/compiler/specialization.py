@@ -10,6 +10,7 @@ from tilewright.ir import tile
 from tilewright.ir.attributes import get_attribute, to_attribute
 
 FACTS, CONFIG, TARGET = "tile.facts", "tile.config", "tile.target"
+TABLE_ROWS = "tile.table_rows"
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,8 @@ class Specialization:
     target: str
     small_indices: bool
     refuted: tuple[str, ...] = ()
+    table_rows: int = 0
+    """For a call on lists, how many of their positions one launch should take."""
 
     @classmethod
     def carried_by(cls, module: ir.Module) -> Self | None:
@@ -36,6 +39,7 @@ class Specialization:
             tile.target_of(kernel).name,
             tile.SMALL_INDICES in kernel.attributes,
             get_attribute(kernel, tile.REFUTED, ()),
+            get_attribute(kernel, TABLE_ROWS, 0),
         )
 
     def apply(self, module: ir.Module) -> ir.Module:
@@ -51,6 +55,8 @@ class Specialization:
             kernel.attributes[tile.SMALL_INDICES] = to_attribute(None)
         if self.refuted:
             kernel.attributes[tile.REFUTED] = to_attribute(self.refuted)
+        if self.table_rows:
+            kernel.attributes[TABLE_ROWS] = to_attribute(self.table_rows)
         return module
 
     @staticmethod
@@ -58,7 +64,7 @@ class Specialization:
         """Undo `apply`. That is sound until a pass has relied on it."""
         kernel = tile.only_kernel(module)
         tile.remove_argument_attribute(kernel, FACTS)
-        for name in (CONFIG, TARGET, tile.SMALL_INDICES, tile.REFUTED):
+        for name in (CONFIG, TARGET, tile.SMALL_INDICES, tile.REFUTED, TABLE_ROWS):
             if name in kernel.attributes:
                 del kernel.attributes[name]
 

@@ -137,7 +137,7 @@ class Candidate:
         def planned(specialization: Specialization) -> Candidate:
             variant = Variant.get(compiler, call.kernel, specialization, builds)
             try:
-                plan = variant.compilation.code.plan(call.arguments, target)
+                plan = call.plan(variant.compilation.code, target)
             except GuardFailed as guard:
                 if (weaker := specialization.without(guard)) == specialization or not is_open:
                     raise

@@ -7,6 +7,7 @@ import struct
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from itertools import pairwise
 from types import SimpleNamespace
 from typing import Any, Self
 
@@ -100,6 +101,23 @@ class Array:
     def replace(self, **changes: Any) -> Self:
         return dataclasses.replace(self, **changes)
 
+    def merged(self, start: int, stop: int) -> Self | None:
+        """With one axis in place of those from `start` to `stop`, if their strides allow that."""
+        steps = [
+            pair
+            for pair in zip(self.shape[start:stop], self.strides[start:stop], strict=True)
+            if pair[0] != 1
+        ]
+        if self.size and any(
+            outer != size * inner for (_, outer), (size, inner) in pairwise(steps)
+        ):
+            return None
+        size, stride = math.prod(self.shape[start:stop]), steps[-1][1] if steps else 1
+        return self.replace(
+            shape=(*self.shape[:start], size, *self.shape[stop:]),
+            strides=(*self.strides[:start], stride, *self.strides[stop:]),
+        )
+
     def numpy(self) -> np.ndarray[Any, Any]:
         """A view of the same addresses. Only those of the host may be read."""
         if not self.size:
@@ -131,8 +149,8 @@ def offsets_of(shape: Sequence[int], strides: Sequence[int]) -> range:
 
 def unwrap(result: Any) -> Any:
     """What a call returns, with each `Array` as the user's library has it."""
-    if isinstance(result, tuple):
-        return tuple(map(unwrap, result))
+    if isinstance(result, tuple | list):
+        return type(result)(map(unwrap, result))
     return result.owner if isinstance(result, Array) else result
 
 

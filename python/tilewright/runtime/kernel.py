@@ -2,13 +2,15 @@
 
 import os
 import re
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, NoReturn, Self, TypeVar
 
 import numpy as np
 
 from tilewright.backends.cuda import _launcher
+from tilewright.backends.cuda._launcher import Plan
 from tilewright.backends.cuda.driver import Device, Stream
 from tilewright.backends.cuda.scratch import Scratch
 from tilewright.backends.interpreter.backend import on_host
@@ -26,13 +28,13 @@ from tilewright.core.targets import DEFAULT_TARGET, as_target
 from tilewright.ir.context import mlir_context
 from tilewright.ir.printing import print_ir
 from tilewright.ir.tile import Config
-from tilewright.runtime import export, handles, interchange, protocols, unpacking
+from tilewright.runtime import export, handles, interchange, lists, protocols, unpacking
 from tilewright.runtime.calls import Call
 from tilewright.runtime.compiled import CompiledKernel
 from tilewright.runtime.frameworks import pytorch
 from tilewright.runtime.naming import pickled_name
 from tilewright.runtime.passed import Passed
-from tilewright.runtime.plans import reusable_plan
+from tilewright.runtime.plans import Item, constants_of, reusable_plan
 from tilewright.runtime.traces import Traces
 from tilewright.runtime.tuners import interpreting, tuner_for
 from tilewright.tuning.choices import Choices
@@ -104,7 +106,15 @@ class Kernel(_launcher.Launcher):
         The target is that of the arrays' GPU, or else sm_90.
         """
         with for_the_user():
-            call = self._example(Passed.of(args, kwargs))
+            passed = self._spelled_out(Passed.of(args, kwargs))
+            if any(map(lists.is_list, passed.values)):
+                passed = lists.spread(passed)
+            if lists.FORM in passed.keywords:
+                values, stream = interchange.read_arrays(passed.values)
+                group, *_ = lists.Group.all_of(self._items(passed.replaced(values), stream))
+                candidate, tuner = self._pick_for(group, target)
+                return CompiledKernel(candidate.variant, group.sizes, tuner)
+            call = self._example(passed)
             tuner = tuner_for(call, self._choices, target)
             return CompiledKernel(tuner.pick(Candidate.compile).variant, call.sizes, tuner)
 
@@ -144,6 +154,10 @@ class Kernel(_launcher.Launcher):
 
     def _miss(self, /, *args: Any, **kwargs: Any) -> Any:
         """A call for which the native launcher has no plan, or whose plan's guards fail."""
+        if any(map(lists.is_list, (*args, *kwargs.values()))):
+            with for_the_user():
+                flat = lists.spread(Passed.of(args, kwargs))
+            return pytorch.uncompiled(lists.call)(self, flat)
         if any(map(unpacking.is_jagged, (*args, *kwargs.values()))):
             return pytorch.uncompiled(unpacking.call)(self, args, kwargs)
         for value in (*args, *kwargs.values()):
@@ -153,6 +167,9 @@ class Kernel(_launcher.Launcher):
             return pytorch.uncompiled(Kernel._run)(self, Passed.of(args, kwargs))
 
     def _run(self, passed: Passed) -> Any:
+        is_flat = lists.FORM in passed.keywords
+        if is_flat and lists.is_intercepted(passed):
+            return lists.one_by_one(self, passed)
         if (result := self._offer_to_frameworks(passed)) is not NotImplemented:
             return result
         values, stream = interchange.read_arrays(passed.values)
@@ -160,18 +177,26 @@ class Kernel(_launcher.Launcher):
             return self._run_foreign(passed, foreign, stream)
         if any(type(value) is ArraySpec for value in values):
             raise Error("a spec has no data to run on", remedy="pass it to kernel.compile")
+        if is_flat:
+            return self._run_lists(passed, values, stream)
         call = self._checked(passed.replaced(values), stream)
         call.check_data()
         call.allocate()
         if call.device is None:
             self._interpret(call)
         elif candidate := self._launch(call, Device.get(call.device)):
-            self._remember(call, candidate, passed)
+            items = [Item(call, range(len(values)), dict(call.allocators()))]
+            plan = reusable_plan(items, [(candidate, [0])], passed.values, itemgetter(0))
+            self._remember(items, passed, *plan)
         interchange.mark_written([array.owner for array in call.written.values()])
         return call.binding.select({i: array.owner for i, array in call.arrays.items()})
 
+    def _spelled_out(self, passed: Passed) -> Passed:
+        """With an argument of its own for each array or list that a tuple holds."""
+        return passed
+
     def _call(self, passed: Passed) -> Call:
-        passed, _ = unpacking.spread(passed)
+        passed, _ = unpacking.spread(self._spelled_out(passed))
         given = pytorch.without_meta_tensors(passed.values) or passed.values
         values, stream = interchange.read_arrays(given)
         return self._checked(passed.replaced(values), stream)
@@ -238,19 +263,49 @@ class Kernel(_launcher.Launcher):
             candidate.load(call)(*call.arguments)
         return candidate if is_final else None
 
-    def _remember(self, call: Call, candidate: Candidate, passed: Passed) -> None:
-        arrays = {
-            call.binding.arguments[i].slot for i, a in call.arrays.items() if a.owner is not None
-        }
-        constants = list(_leaves([v for s, v in enumerate(passed.values) if s not in arrays]))
+    def _remember(self, items: Sequence[Item], passed: Passed, mask: int, plan: Plan) -> None:
+        constants = constants_of(items, passed.values)
         if not all(isinstance(v, Hashable) and not pytorch.is_tensor(v) for v in constants):
             return  # A key could not tell whether they have changed.
-        # The key holds the addresses of types and of constants, so the plan keeps them in use.
-        kept = constants, [type(array.owner) for array in call.arrays.values()]
-        mask, plan = reusable_plan(call, candidate, passed.values, kept)
         with self._preparing:
             insert(self._plans, _launcher.key(mask, *passed.args, **passed.kwargs), plan)
             self._masks = tuple(dict.fromkeys((*self._masks, mask)))
+
+    def _run_lists(self, flat: Passed, values: Sequence[Any], stream: int) -> Any:
+        items = self._items(flat.replaced(values), stream)
+        for item in items:
+            item.call.check_data()
+        if (device := items[0].call.device) is None:
+            return lists.one_by_one(self, flat)
+        with Device.get(device).current(), self._preparing:
+            groups = lists.Group.all_of(items)
+            picks = [(self._pick_for(group, None)[0], group.calls) for group in groups]
+            mask, plan = reusable_plan(items, picks, flat.values, lists.collated)
+        self._remember(items, flat, mask, plan)
+        return plan(*flat.values)
+
+    def _items(self, flat: Passed, stream: int) -> list[Item]:
+        items: list[Item] = []
+        for passed, slots in lists.items_of(flat):
+            with lists.at_position(len(items)):
+                call = self._checked(passed, stream)
+            allocators = [allocator for _, allocator in call.allocators()]
+            if (simpler := self._with_fewer_axes(passed)) is not passed:
+                call = self._checked(simpler, stream)
+            indices = [index for index, _ in call.allocators()]
+            items.append(Item(call, slots, dict(zip(indices, allocators, strict=True))))
+        lists.check_one_device(items)
+        lists.check_apart(items)
+        return items
+
+    def _with_fewer_axes(self, passed: Passed) -> Passed:
+        """A call that does the same, in a form that arrays of any rank share if there is one."""
+        return passed
+
+    def _pick_for(self, group: lists.Group, target: str | None) -> tuple[Candidate, Tuner]:
+        """The model's, as no two lists take the same time."""
+        tuner = tuner_for(group, group.limited(self._choices), target, is_timed=False)
+        return tuner.pick(Candidate.compile), tuner
 
     def _tiled(self, passed: Passed) -> tuple[Candidate, list[Any]]:
         """The interpreter's code for a call, as a GPU would tile it, and its arguments."""
@@ -293,12 +348,3 @@ def _foreign_arrays(passed: Sequence[Any], values: Sequence[Any], stream: int) -
         if array.stream != stream
         or not (passed[slot] is array or protocols.has_exchange_api(passed[slot]))
     }
-
-
-def _leaves(value: Any) -> Iterator[Any]:
-    """What the launcher puts in a key for `value`. It looks inside tuples and lists only."""
-    if type(value) in (tuple, list):
-        for item in value:
-            yield from _leaves(item)
-    else:
-        yield value

@@ -11,12 +11,19 @@ from tilewright.tuning.choices import Choices
 from tilewright.tuning.tuner import Tuner
 
 
-def tuner_for(call: Invocation, choices: Choices, target: str | None = None) -> Tuner:
+def tuner_for(
+    call: Invocation, choices: Choices, target: str | None = None, *, is_timed: bool = True
+) -> Tuner:
     """For the target of that name, or else that of the arrays' GPU, or else the default."""
     options = Options(choices.passes)
     device = None if call.device is None else Device.get(call.device)
     if device is not None and target in (None, device.target.name):
-        return Tuner(call, choices, Compiler(Cuda(device.target), options), Timer(device))
+        return Tuner(
+            call,
+            choices,
+            Compiler(Cuda(device.target), options),
+            Timer(device) if is_timed else None,
+        )
     return Tuner(call, choices, Compiler(_absent_gpu(choices, target), options))
 
 

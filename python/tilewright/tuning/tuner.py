@@ -40,7 +40,7 @@ def ranked(call: Invocation, choices: Choices, target: Target) -> list[Config]:
     """The cost model's configs, best first."""
     if call.kernel.fixed:
         return [call.kernel.fixed.config]
-    profile = call.kernel.profile
+    profile, target = call.kernel.profile, call.share_of(target)
     choices.check_names(profile.tile_names)
     strides = {index: array.strides for index, array in call.arrays.items()}
     configs = profile.configs(call.sizes, target, choices.pinned, strides)

@@ -103,7 +103,12 @@ class Footprint:
             # Each streamed reduction keeps a whole tile of totals.
             totals = sum(np.minimum(self._counts[axis] - 1, 1) for axis, _ in self.work.endings)
             totals += 3 * bool(self._scanned) + bool(self.work.selections)
-            return 20 + (1.25 + 0.75 * totals) * most(tiles) / self.threads
+            words = (1.25 + 0.75 * totals) * most(tiles)
+            # Elementwise code starts all its loads before it waits for any.
+            loads = [self._bytes(move) / 4 for move in self.work.transfers if not move.is_write]
+            if len(loads) > 2 and not self.work.reductions:
+                words = np.maximum(words, 1.25 * sum(loads))
+            return 20 + words / self.threads
         words = sum(
             self._elements(dot.batch)
             * self._elements(dot.matrix[:2], 16)

@@ -1,7 +1,7 @@
 """Launches packed for the native launcher. The formats mirror the structs of `native/plans.h`."""
 
 import struct
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from enum import IntEnum
 from functools import partial
 from typing import Any, NoReturn
@@ -14,14 +14,25 @@ from tilewright.backends.cuda.code import CudaCode
 from tilewright.backends.cuda.scratch import ALIGNMENT
 from tilewright.backends.cuda.triton import TensorMap
 from tilewright.compiler.invocations import Invocation
-from tilewright.compiler.launches import Allocation, Descriptor, Launch, Pointer, Scalar
+from tilewright.compiler.launches import (
+    Allocation,
+    Descriptor,
+    Launch,
+    LaunchArgument,
+    Pointer,
+    Scalar,
+    Table,
+)
 from tilewright.core import dtypes
+from tilewright.core.arrays import Array
 from tilewright.core.dtypes import DType
 from tilewright.core.errors import Error
 from tilewright.core.reporting import for_the_user
 from tilewright.core.targets import MAX_PROGRAMS
 
-_Parameter = IntEnum("_Parameter", "CONSTANT POINTER INTEGER FLOAT32 FLOAT64 DESCRIPTOR", start=0)
+_Parameter = IntEnum(
+    "_Parameter", "CONSTANT POINTER INTEGER FLOAT32 FLOAT64 DESCRIPTOR TABLE", start=0
+)
 
 _UNUSED_POINTERS = 2
 """Triton appends these to a function's parameters. Ours never use them."""
@@ -33,7 +44,7 @@ _TENSOR_MAP_BYTES = {1: 0, 2: 1, 4: 2, 8: 4}
 def direct_plan(code: CudaCode, plan: Sequence[Allocation | Launch], call: Invocation) -> Plan:
     """A plan that takes arguments like `call.arguments`, and only launches."""
     slots = {index: index for index in call.arrays}
-    launches = pack_launches(code, plan, call, slots, len(call.arguments), (), ())
+    launches = pack_launches([(code, plan)], call, slots, len(call.arguments), (), {})
     return Plan(*launches, None, b"", (), (b"", (), None, None, None), None)
 
 
@@ -49,13 +60,12 @@ def scalar_kind(dtype: DType) -> int | None:
 
 
 def pack_launches(
-    code: CudaCode,
-    plan: Sequence[Allocation | Launch],
+    plans: Sequence[tuple[CudaCode, Sequence[Allocation | Launch]]],
     call: Invocation,
     slots: Mapping[int, int],
     passed: int,
     allocators: tuple[Any, ...],
-    to_copy: Collection[int],
+    to_copy: Mapping[int, Array],
 ) -> tuple[Any, ...]:
     """After the `passed` slots come one for each allocator, and one for all scratch arrays.
 
@@ -64,12 +74,13 @@ def pack_launches(
     assert call.device is not None
     device, name = driver.Device.get(call.device), call.kernel.signature.name
     places, scratch_bytes = {index: (slot, 0) for index, slot in slots.items()}, 0
-    for allocation in (step for step in plan if isinstance(step, Allocation)):
+    steps = [(code, step) for code, plan in plans for step in plan]
+    for allocation in (step for _, step in steps if isinstance(step, Allocation)):
         places[allocation.argument] = passed + len(allocators), scratch_bytes
         scratch_bytes += allocation.size
     copies = []
     for index in sorted(to_copy):
-        span, address = call.arguments[index].span, call.arguments[index].address
+        span, address = to_copy[index].span, to_copy[index].address
         start = scratch_bytes + (span.start - scratch_bytes) % ALIGNMENT
         copies.append(struct.pack("qqqq", slots[index], span.start - address, start, len(span)))
         places[index] = passed + len(allocators), start + address - span.start
@@ -79,7 +90,7 @@ def pack_launches(
     pool = (device.pool if scratch_bytes else 0), scratch_bytes
 
     launches, parameters, descriptors = [], [], list[bytes]()
-    for launch in (step for step in plan if isinstance(step, Launch)):
+    for code, launch in ((code, step) for code, step in steps if isinstance(step, Launch)):
         if launch.programs > MAX_PROGRAMS:
             message = f"{name} needs {launch.programs} programs, and a GPU runs {MAX_PROGRAMS}"
             raise Error(message, remedy="use larger tiles")
@@ -95,10 +106,11 @@ def pack_launches(
     return driver.native_calls(), device.context, partial(_fail, name), *packed, pool, allocators
 
 
-def _pack_parameter(
-    argument: Pointer | Descriptor | Scalar, places: Mapping[int, tuple[int, int]]
-) -> bytes:
+def _pack_parameter(argument: LaunchArgument, places: Mapping[int, tuple[int, int]]) -> bytes:
     """`places` gives the slot of each argument that is read from one, and an offset in bytes."""
+    if isinstance(argument, Table):
+        head = struct.pack("qqq", _Parameter.TABLE, len(argument.cells), argument.size)
+        return b"".join([head, *(_pack_parameter(cell, places) for cell in argument.cells)])
     if not isinstance(argument, Scalar):
         kind = _Parameter.POINTER if isinstance(argument, Pointer) else _Parameter.DESCRIPTOR
         return struct.pack("qqq", kind, *places[argument.argument])

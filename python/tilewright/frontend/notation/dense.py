@@ -19,7 +19,15 @@ from tilewright.frontend.notation.parameters import Matched, Parameters, number_
 from tilewright.frontend.notation.plans import Keyword, Plan, Round
 from tilewright.frontend.notation.program import Program, left_out
 from tilewright.frontend.notation.solving import Solution, size_of, solve
-from tilewright.frontend.notation.syntax import Axis, Expression, Group, Sum, axes_of, nodes_of
+from tilewright.frontend.notation.syntax import (
+    Axis,
+    Expression,
+    Group,
+    Repeat,
+    Sum,
+    axes_of,
+    nodes_of,
+)
 
 MAX_TRACES = 256
 
@@ -128,6 +136,27 @@ class DenseSource:
             solution.sizes,
             {name: given for name, given in (passed | call.keywords).items() if given},
         )
+
+    def hidden_axes(
+        self, args: Sequence[Argument], kwargs: Mapping[str, Argument]
+    ) -> dict[int, tuple[int, int]]:
+        """By slot, the axes before and after an ellipsis whose rank the body cannot tell."""
+        call, terms = self.parameters.match(args, kwargs), self.expression.terms
+        repeats = [node for term in terms for node in nodes_of(term) if isinstance(node, Repeat)]
+        places = [[at for at, node in enumerate(term) if node in repeats] for term in terms]
+        axes = [node for repeat in repeats for node in repeat.items]
+        names = {
+            node.name if isinstance(node, Axis) and not node.is_bracketed else None for node in axes
+        }
+        is_plain = len(axes) == len(repeats) == sum(map(bool, places)) and len(names) == 1
+        if not is_plain or names & {None, *call.keywords, *call.sizes}:
+            return {}
+        found = zip([*call.inputs.values(), *call.outputs], terms, places, strict=True)
+        return {
+            argument.slot: (at[0], len(term) - 1 - at[0])
+            for argument, term, at in found
+            if at and argument and argument.slot is not None
+        }
 
     def operands_of(self, call: Matched) -> dict[str, Argument | None]:
         """The inputs and then the outputs, by name."""

@@ -14,6 +14,7 @@ adds the rest, all of which is optional:
 | function | `tile.target` | a key of `TARGETS`; the default is sm_90 |
 | function | `tile.small_indices` | no size passes `SMALL_INDEX`, and passes may add guards |
 | function | `tile.refuted` | the claims of guards that have failed, which no pass makes again |
+| function | `tile.table_rows` | a launch serves up to this many positions of lists of arrays |
 | function | `tile.masked` | `tile-mask-padding` has run, so no element is out of bounds any more |
 """
 

@@ -2,6 +2,7 @@
 
 #pragma once
 
+#include <algorithm>
 #include <cstring>
 
 #include "arguments.h"
@@ -24,8 +25,11 @@ void append_value(Key &key, const Argument &value, int depth = 0) {
     std::memcpy(key.data() + key.size() - (size + 7) / 8, text, size);
   } else if ((PyTuple_CheckExact(object) || PyList_CheckExact(object)) && depth < 8) {
     key.push_back(PySequence_Fast_GET_SIZE(object));
-    for (Py_ssize_t index = 0; index < PySequence_Fast_GET_SIZE(object); ++index)
-      append_value(key, Argument(PySequence_Fast_GET_ITEM(object, index)), depth + 1);
+    for (Py_ssize_t index = 0; index < PySequence_Fast_GET_SIZE(object); ++index) {
+      Argument item(PySequence_Fast_GET_ITEM(object, index));
+      append_value(key, item, depth + 1);
+      if (item.kind == Argument::ARRAY) break;  // No plan has this key: Python spreads such a list.
+    }
   } else {
     PyErr_Clear();
     key.insert(key.end(), {-2, intptr_t(object)});
@@ -62,8 +66,25 @@ PyObject *as_bytes(const Key &key) {
   return Py_XNewRef(bytes);
 }
 
-// All that a plan may depend on. The scalars whose bit is set in `mask` give only their type.
 // Arrays whose spans meet give their distance, which settles whether they share an element.
+void append_overlaps(Frame &frame) {
+  const auto &arguments = frame.arguments;
+  std::pmr::vector<std::pair<int64_t, int64_t>> starts(&frame.memory), pairs(&frame.memory);
+  starts.reserve(arguments.size());
+  for (size_t slot = 0; slot < arguments.size(); ++slot)
+    if (arguments[slot].kind == Argument::ARRAY) starts.emplace_back(arguments[slot].low, slot);
+  std::sort(starts.begin(), starts.end());
+  for (auto own = starts.begin(); own != starts.end(); ++own) {
+    int64_t high = arguments[own->second].high;
+    for (auto other = own + 1; other != starts.end() && other->first < high; ++other)
+      pairs.emplace_back(own->second, other->second);
+  }
+  std::sort(pairs.begin(), pairs.end());
+  for (auto [a, b] : pairs)
+    frame.key.insert(frame.key.end(), {a, b, arguments[a].array.data - arguments[b].array.data});
+}
+
+// All that a plan may depend on. The scalars whose bit is set in `mask` give only their type.
 PyObject *make_key(Frame &frame, uint64_t mask, PyObject *keywords) {
   Key &key = frame.key;
   key.assign({int64_t(mask), int64_t(frame.arguments.size())});
@@ -71,17 +92,13 @@ PyObject *make_key(Frame &frame, uint64_t mask, PyObject *keywords) {
     Argument &argument = frame.arguments[slot];
     if (argument.kind == Argument::ARRAY) {
       append_array(key, argument);
-      for (size_t earlier = 0; earlier < slot; ++earlier) {
-        const Argument &other = frame.arguments[earlier];
-        if (other.low < argument.high && argument.low < other.high)
-          key.insert(key.end(), {int64_t(earlier), argument.array.data - other.array.data});
-      }
     } else if (argument.kind != Argument::OTHER && slot < 64 && mask >> slot & 1) {
       key.insert(key.end(), {argument.type, -3});
     } else {
       append_value(key, argument);
     }
   }
+  append_overlaps(frame);
   if (keywords && PyTuple_GET_SIZE(keywords)) append_value(key, Argument(keywords));
   return as_bytes(key);
 }

@@ -11,9 +11,10 @@
 namespace {
 
 struct Parameter {
-  enum : int64_t { CONSTANT, POINTER, INTEGER, FLOAT32, FLOAT64, DESCRIPTOR } kind;
+  enum : int64_t { CONSTANT, POINTER, INTEGER, FLOAT32, FLOAT64, DESCRIPTOR, TABLE } kind;
   int64_t value;  // The constant's bits, or else a slot.
   int64_t offset;  // From the address of the array in that slot, in bytes.
+  // A table holds the next `value` parameters, and has room for `offset` of them.
 };
 struct Launch { void *function; int64_t programs, threads, shared, parameters; };
 struct Copy { int64_t slot, from, to, bytes; };  // Offsets from that array, and from the scratch.
@@ -121,13 +122,20 @@ int encode(const Driver &driver, const Descriptor &d, char *address, Encoded &en
 int launch_all(Steps &steps, Frame &frame, void *stream) {
   union Cell { int64_t integer; char *address; float single; double number; };
   std::pmr::vector<Cell> cells(steps.parameters.size(), &frame.memory);
-  std::pmr::vector<void *> pointers(cells.size(), &frame.memory);
+  std::pmr::vector<void *> pointers(&frame.memory);
+  pointers.reserve(cells.size());
   size_t described = 0;
+  Cell *row = nullptr, *table_end = nullptr;
   for (size_t index = 0; index < cells.size(); ++index) {
     auto [kind, value, offset] = steps.parameters[index];
-    Cell &cell = cells[index];
-    pointers[index] = &cell;
+    if (row == table_end) pointers.push_back(&cells[index]);
+    Cell &cell = row == table_end ? cells[index] : *row++;
     switch (kind) {
+      case Parameter::TABLE:
+        pointers.back() = row = static_cast<Cell *>(frame.memory.allocate(offset * sizeof(Cell)));
+        std::fill_n(row, offset, Cell{});
+        table_end = row + value;
+        break;
       case Parameter::CONSTANT: cell.integer = value; break;
       case Parameter::POINTER: cell.address = frame.arguments[value].array.data + offset; break;
       case Parameter::INTEGER: cell.integer = frame.arguments[value].integer; break;
@@ -138,8 +146,8 @@ int launch_all(Steps &steps, Frame &frame, void *stream) {
         char *address = frame.arguments[value].array.data + offset;
         if (int status = encode(steps.driver, steps.descriptors[described++], address, encoded))
           return status;
-        pointers[index] = frame.memory.allocate(sizeof(TensorMap), alignof(TensorMap));
-        std::memcpy(pointers[index], &encoded.map, sizeof(TensorMap));
+        pointers.back() = frame.memory.allocate(sizeof(TensorMap), alignof(TensorMap));
+        std::memcpy(pointers.back(), &encoded.map, sizeof(TensorMap));
       }
     }
   }
@@ -168,14 +176,14 @@ int launch_with_scratch(Steps &steps, Frame &frame, void *stream) {
   return status ? status : freed;
 }
 
-// The object in a slot, or a tuple of them for a tuple of slots. None stays None.
+// The object in a slot, or a tuple or a list of them for one of slots. None stays None.
 PyObject *objects_in(const Frame &frame, PyObject *slots) {
   if (PyLong_Check(slots)) return Py_NewRef(frame.arguments[PyLong_AsSize_t(slots)].object);
-  if (!PyTuple_Check(slots)) return Py_NewRef(slots);
-  PyObject *tuple = PyTuple_New(Py_SIZE(slots));
-  for (Py_ssize_t index = 0; tuple && index < Py_SIZE(slots); ++index)
-    PyTuple_SET_ITEM(tuple, index, objects_in(frame, PyTuple_GET_ITEM(slots, index)));
-  return tuple;
+  if (slots == Py_None) return Py_NewRef(slots);
+  PyObject *objects = (PyList_Check(slots) ? PyList_New : PyTuple_New)(Py_SIZE(slots));
+  for (Py_ssize_t index = 0; objects && index < Py_SIZE(slots); ++index)
+    PySequence_Fast_ITEMS(objects)[index] = objects_in(frame, PySequence_Fast_ITEMS(slots)[index]);
+  return objects;
 }
 
 bool has_aligned_memory(const Argument &argument) {

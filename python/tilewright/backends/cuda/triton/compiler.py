@@ -9,11 +9,13 @@ from tilewright.backends.cuda.triton.failures import explain, has_failed, kernel
 from tilewright.backends.cuda.triton.pool import run_in_worker
 from tilewright.backends.cuda.triton.records import Binary, DeviceSource, TensorMap
 from tilewright.backends.cuda.triton.spelling import respell
+from tilewright.backends.cuda.triton.tables import is_shared, read_from_table
 from tilewright.backends.cuda.triton.toolchain import triton_version
 from tilewright.compiler.backend import OutOfResources
+from tilewright.compiler.specialization import TABLE_ROWS
 from tilewright.core.errors import Error
 from tilewright.core.limits import MAX_COMPILE_SECONDS
-from tilewright.core.mlir import ir, scf
+from tilewright.core.mlir import func, ir, scf
 from tilewright.core.targets import Target
 from tilewright.core.timings import Record, Stage, Timings, wants_native_reports
 from tilewright.ir import pipe, tile, tt
@@ -48,7 +50,7 @@ def device_sources(module: ir.Module) -> list[DeviceSource]:
             raise error_at(launch, f"the module has no device function {name}")
         function = functions[name]
         is_laid_out = bool(ir.get_ops_of_type(function, pipe.SpecializeOp))
-        text, spelled = _printed(function), _spelled(function, is_laid_out=is_laid_out)
+        text, spelled = _printed(function), _spelled(function, launch, is_laid_out=is_laid_out)
         has_loop = bool(ir.get_ops_of_type(function, scf.ForOp))
         sources[name] = DeviceSource(name, text, warps, stages, spelled, is_laid_out, has_loop)
     return list(sources.values())
@@ -60,7 +62,7 @@ def _printed(function: tt.FuncOp, attributes: str = "") -> str:
     return f"module {attributes}{{\n{text}\n}}\n"
 
 
-def _spelled(function: tt.FuncOp, *, is_laid_out: bool) -> str:
+def _spelled(function: tt.FuncOp, launch: tile.LaunchOp, *, is_laid_out: bool) -> str:
     version, context = triton_version(), function.context
     copy, attributes = function.operation.clone(False).opview, ""
     was_allowed, context.allow_unregistered_dialects = context.allow_unregistered_dialects, True
@@ -68,6 +70,10 @@ def _spelled(function: tt.FuncOp, *, is_laid_out: bool) -> str:
         if is_laid_out:
             tritongpu.lower(copy, version)
             attributes = f"attributes {tritongpu.MODULE_ATTRIBUTES} "
+        if rows := get_attribute(ir.get_parent_of_type(launch, func.FuncOp), TABLE_ROWS):
+            read_from_table(
+                copy, rows, [is_shared(bound.owner.source) for bound in launch.arguments]
+            )
         respell(copy, version)
         return _printed(copy, attributes)
     finally:
