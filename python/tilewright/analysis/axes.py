@@ -1,11 +1,12 @@
 """What a kernel does with each of its whole axes, and so what `tile-tiling` may do with it."""
 
 from collections import ChainMap, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import product
+from itertools import product, takewhile
 
 from tilewright.analysis.accesses import array_of, commute, is_write, touch_same_elements
+from tilewright.analysis.gathers import reach_of
 from tilewright.analysis.passes import Passes
 from tilewright.analysis.reductions import is_in_fold, reduced_axis, scanned_axis
 from tilewright.analysis.symbols import Symbols
@@ -52,10 +53,14 @@ class Axis:
     """The other long axes of the tiles that are scanned along it. They fit one tile, or it does."""
     jagged: tuple[Size, Size] | None = None
     """If each program loads its size: how many rows there are, and their total length."""
+    reach: "Size | None" = None
+    """If each program loads its size: a limit on that, from an array that it indexes."""
 
     @property
     def expected_size(self) -> Size:
         """What the host can say of its size. A jagged axis that must fit one tile may hold all."""
+        if self.jagged is None and self.reach is not None:
+            return self.reach
         if self.jagged is None:
             is_loaded = any(name.startswith("%") for name in symbolic.variables(self.size))
             least = min(symbolic.interval(self.size)[1], LOADED_SIZE) if is_loaded else 0
@@ -100,6 +105,8 @@ def whole_axes(kernel: func.FuncOp, symbols: Symbols) -> dict[str, Axis]:
         is_fixed = bool(unknowns) and unknowns <= block_sizes
         is_parallel = not is_fixed and is_launch_invariant(op.size, kernel)
         axes.setdefault(label, Axis(label, size, to_spans(op.location), is_fixed, is_parallel))
+        if not (is_fixed or is_parallel):
+            axes[label].reach = reach_of(label, op.parent.opview, symbols)
     for op in walk(kernel, tile.RaggedOp):
         if (axis := axes.get(op.label.value)) is None:
             raise error_at(op, f"no tile.axis declares the axis {op.label.value}")
@@ -137,28 +144,43 @@ def splittable_axis(kernel: func.FuncOp, axes: dict[str, Axis], *, will_fold: bo
     ops = list(program.regions[0].blocks[0].operations)
     writes = [op for op in walk(program) if _writes(op)]
     declared = {op.label.value: op.size for op in walk(kernel, tile.AxisOp)}
-    if others or not all(is_launch_invariant(size, kernel) for size in declared.values()):
+    loaded = {label for label, size in declared.items() if not is_launch_invariant(size, kernel)}
+    if others or walk(kernel, tile.RaggedOp):
         return None
     symbols = Symbols(kernel)
-    for label in (a for a in axes if axes[a].is_reversed is not None):
+    for label in (a for a in axes if axes[a].is_reversed is not None and not loaded):
         if _can_share_scans(axes, label, program, symbols):
             return label
     for label, passes in Passes(program, None if will_fold else ()).counts.items():
         members = [op for op in walk(program) if reduced_axis(op) == label and not is_in_fold(op)]
         kept = labels_of(result for op in members for result in op.results)
         kept = [other for other in kept if not axes[other].why_whole]
-        if passes > 1 or not members or any(op not in ops for op in members):
+        if passes > 1 or loaded - {label} or not members or any(op not in ops for op in members):
             continue
-        earlier = ops[: ops.index(members[-1])]
+        earlier, checks = ops[: ops.index(members[-1])], early_checks(label, ops)
         if (
             not (axes[label].is_fixed or axes[label].why_whole)
             and axes[label].is_reversed is None
             and not any(reduced_axis(op) in kept for op in walk(program))
-            and all(label not in labels_of(op.operands) for op in writes)
+            and all(label not in labels_of(op.operands) for op in writes if op not in checks)
             and all(_can_repeat(op, symbols) for op in earlier)
         ):
             return label
     return None
+
+
+def early_checks(label: str, ops: Sequence[ir.OpView]) -> list[ir.OpView]:
+    """The assertions along an axis that wait for no reduction over it, and for no write."""
+    late = {
+        v for op in ops if reduced_axis(op) == label or not is_removable(op) for v in op.results
+    }
+    checks = (op for op in takewhile(_is_quiet, ops) if isinstance(op, tile.AssertOp))
+    along = (op for op in checks if label in labels_of(op.operands))
+    return [op for op in along if late.isdisjoint(sources_of(op.operands))]
+
+
+def _is_quiet(op: ir.OpView) -> bool:
+    return Effect.OUTPUT not in effects(op)
 
 
 def _can_share_scans(

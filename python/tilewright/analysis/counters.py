@@ -1,10 +1,11 @@
 """The iterations of a loop in which a comparison on its counter holds."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from tilewright.analysis.symbols import Position, Symbols
 from tilewright.core import symbolic
-from tilewright.core.mlir import arith, scf
+from tilewright.core.mlir import arith, ir, scf
 from tilewright.core.symbolic import Size, Variable
 from tilewright.ir.rewriting import is_defined_in
 from tilewright.ir.types import element_of, integer, shape_of
@@ -30,9 +31,18 @@ class Threshold:
 
 
 def threshold(
-    op: arith.CmpIOp, answer: bool, loop: scf.ForOp, symbols: Symbols, *, every_element: bool
+    op: arith.CmpIOp,
+    answer: bool,
+    loop: scf.ForOp,
+    symbols: Symbols,
+    *,
+    every_element: bool,
+    extreme: Callable[[ir.Value, str], ir.Value] | None = None,
 ) -> Threshold | None:
-    """The iterations in which `op` gives `answer` in every element, or else in some element."""
+    """The iterations in which `op` gives `answer` in every element, or else in some element.
+
+    `extreme` reduces a tile from before the loop to a scalar, with "minsi" or "maxsi".
+    """
     rule = MARGINS.get(arith.CmpIPredicate(op.predicate.value))
     if rule is None or element_of(op.lhs.type) != integer(64):
         return None
@@ -42,6 +52,11 @@ def threshold(
     for atoms, factor in symbolic.terms(margin if answer else -margin - 1):
         term = symbolic.from_terms([(atoms, factor)])
         low, high = symbolic.interval(term)
+        if extreme and len(atoms) == 1 and isinstance(atoms[0], Variable):
+            for value in symbols.values_in(term):
+                if shape_of(value.type) and not is_defined_in(value, loop):
+                    combiner = "minsi" if every_element == (factor > 0) else "maxsi"
+                    term = factor * symbols.size(extreme(value, combiner))
         match atoms:
             case _ if term == factor * counter:
                 slope = factor

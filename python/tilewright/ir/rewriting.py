@@ -3,7 +3,7 @@
 An op's hash follows its operands and types, so tables that outlive an edit are keyed by values.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -99,13 +99,15 @@ def inputs_of(op: ir.OpView) -> list[ir.Value]:
     return [value for user in (op, *walk(op)) for value in user.operands if value not in own]
 
 
-def sources_of(values: Iterable[ir.Value]) -> set[ir.Value]:
-    """`values` and all that they are computed from, up to block arguments."""
+def sources_of(
+    values: Iterable[ir.Value], until: Callable[[ir.Value], bool] | None = None
+) -> set[ir.Value]:
+    """`values` and all that they are computed from, up to block arguments and `until`."""
     seen = set(values)
     pending = list(seen)
     while pending:
-        owner = pending.pop().owner
-        if not isinstance(owner, ir.Block):
+        owner = (value := pending.pop()).owner
+        if not (isinstance(owner, ir.Block) or (until and until(value))):
             ops = (owner, *walk(owner)) if len(owner.regions) else (owner,)
             fresh = {operand for op in ops for operand in op.operands} - seen
             seen |= fresh

@@ -180,6 +180,8 @@ class Search:
                     least, largest = MULTIPLIED_TILES[0], min(largest, MULTIPLIED_TILES[1])
                 elif axis.is_reversed is not None and self._is_batch(label):
                     largest = 1  # The fastest dots take one matrix.
+                elif not any(label in work.labels for work in self.space.programs):
+                    largest = 1  # It is only indexed, so no tile spans it.
                 powers = [2**bit for bit in range(32) if least <= 2**bit <= max(largest, least)]
                 if label in inner and lengths[label] <= MULTIPLIED_TILES[1]:
                     powers = powers[-1:]
@@ -218,7 +220,8 @@ class Search:
     def _add_splits(self, label: str) -> None:
         """Where there are too few programs, add rows that share the reduction among more."""
         (work,), tiles = self.space.programs, self._tiles()
-        counts = {a: np.ceil(self._value(self.space.axes[a].size) / tiles[a]) for a in work.labels}
+        lengths = {a: self._value(self.space.axes[a].expected_size) for a in work.labels}
+        counts = {a: np.ceil(lengths[a] / tiles[a]) for a in work.labels}
         parallel = [counts[a] for a in work.labels if self.space.axes[a].is_parallel]
         programs = np.maximum(math.prod([*parallel, *map(self._value, work.counts)]), 1)
         tables = [self.table]

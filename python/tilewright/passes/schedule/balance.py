@@ -13,11 +13,18 @@ from tilewright.ir.building import arithmetic, ceil_div, compare, filled, select
 def uneven_axis(grid: tile.GridOp, axes: list[int]) -> int | None:
     """The one on which the length of a loop of dots depends, other than through data."""
     loops = [loop for loop in rewriting.walk(grid, scf.ForOp) if rewriting.walk(loop, tile.DotOp)]
-    start = rewriting.sources_of(loop.lowerBound for loop in loops[:1])
-    stop = rewriting.sources_of(loop.upperBound for loop in loops[-1:])
+    start = rewriting.sources_of((loop.lowerBound for loop in loops[:1]), until=_is_probed)
+    stop = rewriting.sources_of((loop.upperBound for loop in loops[-1:]), until=_is_probed)
     found = [axis for axis in axes if grid.program.arguments[axis] in start ^ stop]
-    has_data = any(isinstance(value.owner, tile.LoadOp) for value in start | stop)
+    has_data = any(isinstance(v.owner, tile.LoadOp) and not _is_probed(v) for v in start | stop)
     return found[0] if len(found) == 1 and not has_data else None
+
+
+def _is_probed(value: ir.Value) -> bool:
+    """Whether an earlier grid has found it. That can only shorten a loop."""
+    op = value.owner
+    arrays = rewriting.sources_of([op.array]) if isinstance(op, tile.LoadOp) else set()
+    return any(isinstance(array.owner, tile.AllocOp) for array in arrays)
 
 
 def to_and_fro(

@@ -6,6 +6,7 @@ from tilewright.analysis.axes import (
     Axis,
     axes_that_pass_out_of_bounds_on,
     has_out_of_bounds_of_its_own,
+    labels_of,
     must_fit,
     splittable_axis,
     ways_to_scan,
@@ -33,7 +34,7 @@ class Tiling(Pass, name="tile-tiling"):
     """Turn whole axes into a grid and loops over static tiles.
 
     Reductions, dots and folds that do not need each other share a loop. A loop leaves out the tiles
-    that a `where` on coordinates masks wholly. What neither the options nor the kernel's
+    that a `where` masks wholly. What neither the options nor the kernel's
     `tile.config` fix, the model chooses.
     """
 
@@ -73,7 +74,8 @@ class Tiling(Pass, name="tile-tiling"):
         for op in rewriting.walk(kernel, tile.BlockSizeOp):
             with rewriting.before(op):
                 rewriting.replace(op, [constant(op.size.type, config.tiles[op.label.value])])
-        named = [label for label, axis in axes.items() if not axis.is_fixed]
+        spanned = labels_of(rewriting.values_in(kernel))
+        named = [label for label, axis in axes.items() if label in spanned and not axis.is_fixed]
         separate_host(kernel)
         for op in rewriting.walk(kernel, tile.FoldOp)[::-1]:
             if op.label.value not in streamed:
@@ -92,6 +94,7 @@ class Tiling(Pass, name="tile-tiling"):
             remark(declared[label], f"axis {label} {_role(label, tiler)}")
         cutter.ledger.report()
         rewriting.erase(cutter.obsolete)
+        tiler.streamer.probes.run_ahead()
         rewriting.remove_dead_code(kernel)
         kernel.attributes["tile.config"] = config.to_attribute()
 

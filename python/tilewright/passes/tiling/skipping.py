@@ -1,72 +1,91 @@
-"""Leaving out the iterations in which a `where` on coordinates keeps no element."""
+"""Leaving out the first and the last iterations, in which a `where` keeps no element."""
 
 import math
-from collections.abc import Iterator, Sequence
-from functools import reduce
+from collections.abc import Iterable, Sequence
+from functools import partial, reduce
 from typing import TypeAlias
 
 from tilewright.analysis.counters import threshold
 from tilewright.analysis.separation import is_move
 from tilewright.core import symbolic
 from tilewright.core.mlir import arith, ir, scf
+from tilewright.core.symbolic import Size
 from tilewright.ir import tile
 from tilewright.ir.constants import constant_value
 from tilewright.passes.tiling.cutting import Cutter
+from tilewright.passes.tiling.probes import Probes, extreme, unmasked
 
 Idle: TypeAlias = tuple[ir.Value, float]
 """An input of a reduction, and the number at which its elements change nothing."""
 
+Span: TypeAlias = tuple[Size, Size]
+"""A first iteration, and the one after the last."""
+
 
 def skip_idle_iterations(
-    loop: scf.ForOp, members: Sequence[Sequence[Idle]], cutter: Cutter, axis: str
+    loop: scf.ForOp, members: Sequence[Sequence[Idle]], cutter: Cutter, axis: str, probes: Probes
 ) -> bool:
     """Narrow `loop` to the iterations in which some member gets more than its identity."""
-    symbols = cutter.symbols
-    start, stop = symbols.size(loop.lowerBound), symbols.size(loop.upperBound)
-    starts, stops = [], []
-    for inputs in members:
-        tests = [test for value, identity in inputs for test in _tests_to_pass(value, identity)]
-        limits = [threshold(*test, loop, symbols, every_element=False) for test in tests]
-        starts.append(
-            reduce(symbolic.maximum, [t.at for t in limits if t and not t.is_below], start)
-        )
-        stops.append(reduce(symbolic.minimum, [t.at for t in limits if t and t.is_below], stop))
-    first, end = reduce(symbolic.minimum, starts), reduce(symbolic.maximum, stops)
-    if axis in cutter.never_empty and (first, end) != (start, stop):
-        first = symbolic.minimum(first, stop - 1)
+    spans = _Spans(loop, cutter, axis, probes)
+    first, end = spans.either(spans.both(spans.busy(*idle) for idle in own) for own in members)
+    if (first, end) == spans.whole:
+        return False
+    if axis in cutter.never_empty:
+        first = symbolic.minimum(first, spans.whole[1] - 1)
         end = symbolic.maximum(end, first + 1)
     for position, bound in enumerate((first, end)):
         loop.operands[position] = cutter.emitter(loop).scalar(bound)
-    return (first, end) != (start, stop)
+    return True
 
 
-def _tests_to_pass(value: ir.Value, identity: float) -> Iterator[tuple[arith.CmpIOp, bool]]:
-    """Comparisons, each with the answer without which an element of `value` is `identity`."""
-    op = value.owner
-    if isinstance(op, arith.ExtFOp | arith.TruncFOp | tile.MaskOp) or is_move(op):
-        yield from _tests_to_pass(op.operands[0], identity)
-    elif isinstance(op, arith.AddFOp) and math.isinf(identity):
-        yield from (test for term in op.operands for test in _tests_to_pass(term, identity))
-    elif isinstance(op, arith.SelectOp):
-        for answer, kept, dropped in ((True, 1, 2), (False, 2, 1)):
-            if constant_value(_unmasked(op.operands[dropped])) == identity:
-                yield from _implied(op.condition, answer)
-                yield from _tests_to_pass(op.operands[kept], identity)
+class _Spans:
+    def __init__(self, loop: scf.ForOp, cutter: Cutter, axis: str, probes: Probes) -> None:
+        self._loop, self._symbols, self._axis, self._probes = loop, cutter.symbols, axis, probes
+        self.whole = cutter.symbols.size(loop.lowerBound), cutter.symbols.size(loop.upperBound)
+        self._known: dict[tuple[ir.Value, bool], Span] = {}
 
+    def both(self, spans: Iterable[Span]) -> Span:
+        starts, stops = map(dict.fromkeys, zip(self.whole, *spans, strict=True))
+        return reduce(symbolic.maximum, starts), reduce(symbolic.minimum, stops)
 
-def _implied(mask: ir.Value, answer: bool) -> Iterator[tuple[arith.CmpIOp, bool]]:
-    op = _unmasked(mask).owner
-    if isinstance(op, arith.CmpIOp):
-        yield op, answer
-    elif isinstance(op, arith.AndIOp if answer else arith.OrIOp):
-        yield from (test for operand in op.operands for test in _implied(operand, answer))
-    elif isinstance(op, arith.XOrIOp) and constant_value(_unmasked(op.rhs)):
-        yield from _implied(op.lhs, not answer)
-    elif isinstance(op, tile.BroadcastOp | tile.ReshapeOp | tile.TransposeOp):
-        yield from _implied(op.source, answer)
+    def either(self, spans: Iterable[Span]) -> Span:
+        starts, stops = map(dict.fromkeys, zip(*spans, strict=True))
+        start, stop = self.whole
+        return (
+            start if start in starts else reduce(symbolic.minimum, starts),
+            stop if stop in stops else reduce(symbolic.maximum, stops),
+        )
 
+    def busy(self, value: ir.Value, identity: float) -> Span:
+        """Outside it, every element of `value` is `identity`."""
+        op = value.owner
+        if isinstance(op, arith.ExtFOp | arith.TruncFOp | tile.MaskOp) or is_move(op):
+            return self.busy(op.operands[0], identity)
+        if isinstance(op, arith.AddFOp) and math.isinf(identity):
+            return self.both(self.busy(term, identity) for term in op.operands)
+        if isinstance(op, arith.SelectOp):
+            for answer, kept, dropped in ((True, 1, 2), (False, 2, 1)):
+                if constant_value(unmasked(op.operands[dropped])) == identity:
+                    chosen = self._where(op.condition, answer)
+                    return self.both([chosen, self.busy(op.operands[kept], identity)])
+        return self.whole
 
-def _unmasked(value: ir.Value) -> ir.Value:
-    while isinstance(value.owner, tile.MaskOp):
-        value = value.owner.source
-    return value
+    def _where(self, mask: ir.Value, answer: bool) -> Span:
+        """Outside it, no element of `mask` is `answer`."""
+        if (key := (unmasked(mask), answer)) not in self._known:
+            self._known[key] = self._find(*key)
+        return self._known[key]
+
+    def _find(self, mask: ir.Value, answer: bool) -> Span:
+        op, loop, (start, stop) = mask.owner, self._loop, self.whole
+        if isinstance(op, arith.AndIOp | arith.OrIOp):
+            join = self.both if isinstance(op, arith.AndIOp) == answer else self.either
+            return join(self._where(operand, answer) for operand in op.operands)
+        if isinstance(op, arith.XOrIOp) and constant_value(unmasked(op.rhs)):
+            return self._where(op.lhs, not answer)
+        if isinstance(op, arith.CmpIOp):
+            reduced = partial(extreme, loop)
+            limit = threshold(op, answer, loop, self._symbols, every_element=False, extreme=reduced)
+            if limit:
+                return self.both([(start, limit.at) if limit.is_below else (limit.at, stop)])
+        return self.both([self._probes.span(mask, answer, loop, self._axis) or self.whole])

@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from tilewright.analysis.axes import Axis, labels_of
+from tilewright.analysis.axes import Axis, early_checks, labels_of
 from tilewright.analysis.reductions import reduced_axis, scanned_axis
 from tilewright.core import geometry, symbolic
 from tilewright.core.mlir import func, ir
@@ -47,7 +47,12 @@ def split(
     ops = list(grid.program.operations)
     members = [op for op in ops if reduced_axis(op) == label]
     scanning = [op for op in ops if scanned_axis(op) == label]
-    first = _with_parts(grid, count, ops[: max(map(ops.index, members + scanning)) + 1])
+    checks = [] if scanning else early_checks(label, ops)
+    rewriting.erase([second.program.operations[ops.index(op)] for op in checks])
+    ops = ops[: max(map(ops.index, members + scanning + checks)) + 1]
+    # The second grid makes the other assertions, some of which need the parts joined.
+    ops = [op for op in ops if op in checks or not isinstance(op, tile.AssertOp)]
+    first = _with_parts(grid, count, ops)
     if scanning:
         second = _with_parts(second, count, second.program.operations)
     *rows, position = list(second.program.arguments) + [None] * (not scanning)
@@ -61,8 +66,8 @@ def split(
             type = tile.ViewType.of(dtype_of(result.type), levels)
             scratch = create(tile.AllocOp, [type], [*first.operands, *extents]).result
         with ir.InsertionPoint(first.program), result.owner.location:
-            tile.StoreOp(_indexed(scratch, first.program.arguments), result, [])
-        return _indexed(scratch, rows)
+            tile.StoreOp(part_at(scratch, first.program.arguments), result, [])
+        return part_at(scratch, rows)
 
     parts = {}
     for result in (result for op in members for result in op.results):
@@ -84,7 +89,8 @@ def split(
         twin, stacked = twins[op.results[0]].owner, [parts[result] for result in op.results]
         with rewriting.before(twin):
             if isinstance(op.stream().combiner, ir.Region):
-                stacked = _without_empty_parts(stacked, sizes[label], tiles[label])
+                size = twins.get(sizes[label], sizes[label])
+                stacked = _without_empty_parts(stacked, size, tiles[label])
             rewriting.replace(twin, _merge(twin, stacked))
         if (total := op.stream().total) is not None:
             with rewriting.before(op):
@@ -119,7 +125,7 @@ def _loaded_before(position: ir.Value, parts: ir.Value, like: ir.Value, label: s
     return tile.LoadOp(with_shape(like.type, (label, *shape_of(like.type))), view, []).tile
 
 
-def _indexed(scratch: ir.Value, position: Iterable[ir.Value]) -> ir.Value:
+def part_at(scratch: ir.Value, position: Iterable[ir.Value]) -> ir.Value:
     """The part of `scratch` that belongs to the program at `position`."""
     layout = tile.declared_layout(scratch)
     names = {symbolic.variable(f"${n}"): at for n, at in enumerate(position)}

@@ -19,6 +19,7 @@ from tilewright.ir.types import Extent, dtype_of, element_of, integer, shape_of
 from tilewright.passes.remarks import remark
 from tilewright.passes.tiling import scans
 from tilewright.passes.tiling.cutting import Cutter, Values
+from tilewright.passes.tiling.probes import Probes
 from tilewright.passes.tiling.repeats import Branches, branches_around
 from tilewright.passes.tiling.skipping import skip_idle_iterations
 
@@ -62,6 +63,7 @@ class Streamer:
         self.shares: dict[str, tuple[Size, int]] = {}
         """For an axis that programs share: this program's number, and how many there are."""
         self.reverses_shares = False
+        self.probes = Probes(cutter)
         self.loops = defaultdict[str, list[Branches]](list)
         """Where each axis is walked."""
 
@@ -84,20 +86,27 @@ class Streamer:
         # Elements that meet only after the loop are cheaper, unless registers are scarce.
         per_element = not any(map(_has_inits, members))
         apart = []
-        with self._loop(axis, scope) as inner:
+        is_free = self.cutter.axes[axis].is_reversed is None
+        # Programs share the tiles that are left, unless they walk them in a given order.
+        shares_later = is_free and axis in self.shares and not self.reverses_shares
+        with self._loop(axis, scope, is_shared=not shares_later) as inner:
             variables = [self._accumulate(op, inner, scope, per_element) for op in members]
-            if self.cutter.axes[axis].is_reversed is None:
+            if is_free:
                 idle = [
                     [(self._value(op.operands[at], inner), n) for at, n in op.stream().idle.items()]
                     for op in members
                 ]
-                if skip_idle_iterations(inner.loop, idle, self.cutter, axis):
+                if skip_idle_iterations(inner.loop, idle, self.cutter, axis, self.probes):
                     remark(members[0], f"the loop leaves out the tiles of {axis} that are masked")
                     # An index that nothing reads by cannot do harm.
                     apart = [op for op in checks if not _concerns_only(op, members)]
             for check in (check for check in checks if check not in apart):
                 self.perform(check, inner)
             start, stop = map(self.cutter.symbols.size, list(inner.loop.operands)[:2])
+            if shares_later:
+                start, stop = self._share(axis, start, stop)
+                for position, bound in enumerate((start, stop)):
+                    inner.loop.operands[position] = self.cutter.emitter(inner.loop).scalar(bound)
         for check in apart:
             self.perform(check, scope)
         results = []
@@ -209,16 +218,22 @@ class Streamer:
                 scope.nexts[begun] = _is_data(ends[0]) if cutter.has_holes else filled(begun, 1)
         return scanned
 
+    def _share(self, axis: str, start: Size, stop: Size) -> tuple[Size, Size]:
+        """This program's part of a range of tiles."""
+        number, sharers = self.shares[axis]
+        each = symbolic.ceil_div(symbolic.maximum(stop - start, 0), sharers)
+        return start + number * each, symbolic.minimum(start + (number + 1) * each, stop)
+
     @contextmanager
-    def _loop(self, axis: str, scope: Scope, backwards: bool = False) -> Iterator[Scope]:
+    def _loop(
+        self, axis: str, scope: Scope, backwards: bool = False, *, is_shared: bool = True
+    ) -> Iterator[Scope]:
         cutter, anchor = self.cutter, scope.anchor
         count = cutter.count(axis)
         if axis in cutter.never_empty:
             count = symbolic.maximum(count, 1)
-        number, sharers = self.shares.get(axis, (0, 1))
-        iterations = symbolic.ceil_div(count, sharers)
-        bounds = number * iterations, symbolic.minimum((number + 1) * iterations, count), 1
-        start, stop, step = map(cutter.emitter(anchor).scalar, bounds)
+        bounds = self._share(axis, 0, count) if is_shared and axis in self.shares else (0, count)
+        start, stop, step = map(cutter.emitter(anchor).scalar, (*bounds, 1))
         with rewriting.before(anchor):
             loop = rewriting.counted_loop(start, stop, step)
         iteration = cutter.symbols.size(loop.induction_variable)
