@@ -111,6 +111,12 @@ module {
       %2 = irdl.any
       irdl.results(tile: %2)
     }
+    irdl.operation @stop_gradient {
+      %0 = irdl.any
+      irdl.operands(source: %0)
+      %1 = irdl.any
+      irdl.results(tile: %1)
+    }
     irdl.operation @inline_asm {
       %0 = irdl.any
       %1 = irdl.any

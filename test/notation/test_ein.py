@@ -191,11 +191,9 @@ def test_tensors_under_pytorch():
 
     compiled = torch.compile(function, backend="aot_eager", fullgraph=True)
     assert torch.equal(compiled(x), x.sum(1).T + 1)
-    remedy = r"requires a gradient(.|\n)*help: detach the tensor, or use torch.no_grad"
-    with pytest.raises(tw.Error, match=remedy):
-        function(x.clone().requires_grad_())
-    with pytest.raises(RuntimeError, match=r"this operation has none"):
-        compiled(x.clone().requires_grad_())
+    for each in (function, compiled):
+        (gradient,) = torch.autograd.grad(each(leaf := x.clone().requires_grad_()).sum(), leaf)
+        assert torch.equal(gradient, torch.ones_like(x))
 
 
 @pytest.mark.parametrize("name", ["maximum", "subtract", "floor_divide"])

@@ -142,7 +142,7 @@ class Rules:
     def _weighted(self, reduction: Link) -> Weighted:
         product = list(self.facts.product(reduction.input, self.label))
         bottom = [reduction, *product][-1].input.owner
-        if (found := _exponential(bottom)) is None:
+        if (found := as_power(bottom)) is None:
             depth = self.facts.depth(reduction.input, self.label)
             for link in product:
                 if link.is_scale and self.facts.depth(link.input, self.label) < depth:
@@ -329,13 +329,18 @@ class Rules:
         return value is not None and self.facts.depth(value, self.label) > level
 
 
-def _exponential(op: ir.OpView | ir.Block) -> tuple[Link, float] | None:
+def as_power(op: ir.OpView | ir.Block) -> tuple[Link, float] | None:
     """If `op` raises a constant to a power, the link of that power, and the constant."""
     if isinstance(op, mlir.math.PowFOp):
         base = constant_value(op.lhs)
         return (Link(op, 1), base) if base and 0 < base < math.inf and base != 1 else None
     base = None if isinstance(op, ir.Block) else _BASES.get(_function(op))
     return (Link(op), base) if base else None
+
+
+def logarithm_base(op: ir.OpView | ir.Block) -> float | None:
+    is_logarithm = not isinstance(op, ir.Block) and _function(op).startswith("log")
+    return _BASES.get(_function(op).replace("log", "exp")) if is_logarithm else None
 
 
 def _is_logarithm(value: ir.Value) -> bool:

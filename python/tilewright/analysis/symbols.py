@@ -206,6 +206,9 @@ class Symbols:
                     return self.size(
                         op.source, tuple(elements.axes[kept[a]] for a in range(rank)), depth
                     )
+            case tile.TransposeOp() if elements.axes:
+                places = sorted(zip(from_attribute(op.order), elements.axes, strict=True))
+                return self.size(op.source, tuple(axis for _, axis in places), depth)
             case tile.BroadcastOp():
                 axes = tuple(elements.axes[axis] for axis in from_attribute(op.axes))
                 return self.size(op.source, axes, depth)

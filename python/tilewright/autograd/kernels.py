@@ -1,165 +1,156 @@
-"""A call under autograd. `Kernel.backward` says what the user's function takes and gives."""
+"""A call that records a gradient. Its backward is registered, or else derived."""
 
-import inspect
-from collections.abc import Callable, Sequence
-from inspect import Parameter
-from typing import Any
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Protocol
 
 import torch
 
-from tilewright.autograd.outline import Outline
-from tilewright.core.errors import Error, Span
+from tilewright.autograd.derived import Derived
+from tilewright.autograd.outline import Outline, overwritten
+from tilewright.autograd.registered import Registered
+from tilewright.core.errors import Error
 from tilewright.core.reporting import for_the_user
-from tilewright.runtime.frameworks.pytorch import NoBackwardError, wants_gradient
+from tilewright.core.sources import constant_key
+from tilewright.core.tables import insert
+from tilewright.runtime.frameworks.pytorch import NoBackwardError, is_symbolic, wants_gradient
+from tilewright.runtime.passed import Passed
+
+_PLAIN = {torch.Tensor, torch.nn.Parameter}
+_LITERALS = {int, bool, str, type(None), torch.dtype}
 
 
-def call(kernel: Callable[..., Any], backward: Callable[..., Any] | None, outline: Outline) -> Any:
-    values = outline.passed.values
-    wanted = [slot for slot in outline.read + outline.written if wants_gradient(values[slot])]
-    if not wanted:  # The kernel looks only at the shapes of those that require one.
-        with torch.no_grad():
-            return outline.passed.to(kernel)
-    if backward is None:
+class Passes(Protocol):
+    """Both passes for one kind of call. It holds no tensor, as autograd keeps those."""
+
+    fills_in_cotangents: bool
+    """Whether an output that is not used needs zeros."""
+    saved_slots: list[int]
+    """The tensors that the backward needs as they were passed."""
+
+    def forward(
+        self, kernel: Any, passed: Passed, copies: Mapping[int, Any]
+    ) -> tuple[dict[int, Any], list[Any], Any]:
+        """The kernel's arguments after the call, the tensors to save, and whatever else to keep."""
+
+    def backward(self, gradients: Sequence[Any], saved: Sequence[Any], rest: Any) -> dict[int, Any]:
+        """The gradients, by slot."""
+
+
+def call(kernel: Any, passed: Passed) -> Any:
+    key = _key(kernel, passed)
+    node = kernel._nodes.get(key)
+    if node is None or not node.traced.is_current():
+        outline = Outline.of(kernel._traces, passed)
+        used = dict.fromkeys(outline.written + outline.read)
+        if not (wanted := [slot for slot in used if wants_gradient(passed.values[slot])]):
+            with torch.no_grad():  # The kernel looks only at the shapes of those that require one.
+                return passed.to(kernel)
+        node = _Node(_passes(kernel, outline, wanted), outline, wanted)
+        if key is not None:
+            insert(kernel._nodes, key, node)
+    return node.call(kernel, passed)
+
+
+def _key(kernel: Any, passed: Passed) -> Hashable:
+    """All that a node depends on, if that is quick to tell."""
+    key: list[Any] = [passed.keywords, kernel._backward]
+    for value in passed.values:
+        if (kind := type(value)) in _PLAIN:
+            if value.layout != torch.strided or value.is_meta:
+                return None
+            key += value.shape, value.stride(), value.dtype, value.requires_grad
+        elif kind in _LITERALS:
+            key += kind, value
+        elif hasattr(value, "shape") or isinstance(value, torch.SymInt | torch.SymFloat):
+            return None
+        else:
+            key.append(constant_key(value))
+    return None if torch._C._are_functorch_transforms_active() else tuple(key)
+
+
+def _passes(kernel: Any, outline: Outline, wanted: Sequence[int]) -> Passes:
+    if kernel._backward is not None:
+        return Registered(kernel._backward, outline, wanted)
+    if not getattr(kernel._traces.source, "is_differentiable", False):
         message = f"{outline.name(wanted[0])} requires a gradient, but the kernel has no backward"
-        remedy = "register one with kernel.backward, detach it, or use torch.no_grad()"
+        remedy = (
+            "only a whole-axis kernel gets one derived: "
+            "register one with kernel.backward, detach it, or use torch.no_grad()"
+        )
         raise NoBackwardError(message, remedy=remedy)
-    _check_outputs(outline)
-    step = _Step(backward, outline)
-    inputs = [values[slot] for slot in step.input_slots]
-    copies = {slot: values[slot].clone() for slot in outline.overwritten}
-    outputs = _Launch.apply(*inputs, (kernel, outline, step, copies))
-    return outline.binding.select(dict(zip(step.outputs, outputs, strict=True)))
+    if any(map(is_symbolic, outline.passed.values)):
+        from tilewright.pytorch.derived import Traced
+
+        return Traced(kernel, outline, wanted)
+    return Derived(kernel, outline, wanted)
 
 
-def _check_outputs(outline: Outline) -> None:
-    seen = set()
-    for slot in outline.written:
-        tensor, name = outline.passed.values[slot], outline.name(slot)
-        if not isinstance(tensor, torch.Tensor) or id(tensor) in seen:
-            raise Error(f"under autograd, {name} must be a tensor that is no other output")
-        seen.add(id(tensor))
-        base = tensor if tensor._base is None else tensor._base
-        if base.is_leaf and base.requires_grad:
-            message = f"the kernel writes {name}, which is a leaf that requires a gradient"
-            raise Error(message, remedy="write to a clone, or use torch.no_grad()")
+class _Node:
+    def __init__(self, passes: Passes, outline: Outline, wanted: Sequence[int]) -> None:
+        values = outline.passed.values
+        self.passes, self.traced, self.outputs = passes, outline.traced, outline.outputs
+        self._select = replace(outline.binding, arguments=()).select
+        self.written = {slot: outline.name(slot) for slot in outline.written}
+        self._inputs = list(dict.fromkeys([*self.written, *wanted]))
+        self.zeros = {s: (values[s].shape, values[s].dtype) for s in self.written if s in wanted}
+
+    def call(self, kernel: Any, passed: Passed) -> Any:
+        values, copies = passed.values, {}
+        homes = dict(zip(self._inputs, range(len(self._inputs)), strict=True))
+        if self.written:
+            self._check_outputs(values)
+            saved = overwritten(values, self.passes.saved_slots, list(self.written))
+            copies = {slot: values[slot].clone() for slot in saved}
+            # Autograd takes the first input for the one that is written, if that is a view.
+            firsts: dict[int, int] = {}
+            homes = {slot: firsts.setdefault(id(values[slot]), at) for slot, at in homes.items()}
+        inputs = [values[slot] if homes[slot] == at else None for at, slot in enumerate(homes)]
+        outputs = _apply(*inputs, (self, kernel, passed, copies, homes))
+        return self._select(dict(zip(self.outputs, outputs, strict=True)))
+
+    def _check_outputs(self, values: Sequence[Any]) -> None:
+        seen = set()
+        for slot, name in self.written.items():
+            if not isinstance(tensor := values[slot], torch.Tensor) or id(tensor) in seen:
+                raise Error(f"under autograd, {name} must be a tensor that is no other output")
+            seen.add(id(tensor))
+            base = tensor if tensor._base is None else tensor._base
+            if base.is_leaf and base.requires_grad:
+                message = f"the kernel writes {name}, which is a leaf that requires a gradient"
+                raise Error(message, remedy="write to a clone, or use torch.no_grad()")
 
 
 class _Launch(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(context: Any, *inputs: Any) -> tuple[Any, ...]:
-        kernel, outline, step, copies = inputs[-1]
-        values, returned = outline.passed.values, outline.passed.to(kernel)
-        results = returned if isinstance(returned, tuple) else (returned,)
-        arrays = {index: values[slot] for index, slot in outline.slots.items()}
-        arrays |= dict(zip(outline.results, results, strict=False))
-        outputs = tuple(arrays[index] for index in step.outputs)
-        context.mark_dirty(*(values[slot] for slot in outline.written))
-        saved = [copies.get(slot, values[slot]) for slot in step.saved_slots]
-        context.save_for_backward(*saved, *(outputs if step.takes_result else ()))
-        context.step = step
-        return outputs
+        node, kernel, passed, copies, homes = inputs[-1]
+        arrays, saved, rest = node.passes.forward(kernel, passed, copies)
+        if node.written:
+            context.mark_dirty(*(passed.values[slot] for slot in node.written))
+        context.save_for_backward(*saved)
+        context.set_materialize_grads(node.passes.fills_in_cotangents)
+        context.call = node, rest, homes
+        return tuple([arrays[index] for index in node.outputs])
 
     @staticmethod
     def backward(context: Any, *gradients: Any) -> tuple[Any, ...]:
+        node, rest, homes = context.call
+        totals: list[Any] = [None] * (len(homes) + 1)
+        if not (given := [gradient for gradient in gradients if gradient is not None]):
+            return tuple(totals)
         with for_the_user():
-            found = context.step.run(gradients, context.saved_tensors, context.needs_input_grad)
-        return *found, None
-
-
-class _Step:
-    """One call's part in the backward pass. It holds no tensor, as autograd keeps those."""
-
-    def __init__(self, function: Callable[..., Any], outline: Outline) -> None:
-        self._function, self._name = function, outline.kernel.signature.name
-        values, keywords = outline.passed.values, outline.passed.keywords
-        written = [index for index in sorted(outline.kernel.written) if index in outline.slots]
-        self.outputs = list(dict.fromkeys([*outline.results, *written]))
-
-        count = len(values) - len(keywords)
-        parameters = list(inspect.signature(function).parameters.values())
-        for_gradients = [p for p in parameters if p.kind < p.VAR_POSITIONAL][: len(self.outputs)]
-        names = [parameter.name for parameter in parameters[len(for_gradients) :]]
-        self.takes_result = "result" in names and "result" not in keywords
-        by_keyword = {name: slot for slot, name in enumerate(keywords, count)}
-        self._positions = dict(enumerate(range(count)))
-        self._positions |= {s: names.index(k) for k, s in by_keyword.items() if k in names}
-        self._count, self._keywords = self._taken(parameters, count, by_keyword)
-
-        # Autograd takes the first input for the one that is written, if that is a view.
-        used = [s for s in outline.written + outline.read if isinstance(values[s], torch.Tensor)]
-        first_slots: dict[int, int] = {}
-        self._homes = {slot: first_slots.setdefault(id(values[slot]), slot) for slot in used}
-        self.input_slots = list(first_slots.values())
-        self._read = {slot: outline.name(slot) for slot in outline.read}
-        self._layouts = {s: (values[s].shape, values[s].dtype, values[s].device) for s in used}
-        self._written = outline.written
-
-        given = [*range(self._count), *self._keywords.values()]
-        self.saved_slots = [slot for slot in given if isinstance(values[slot], torch.Tensor)]
-        self._constants = {slot: values[slot] for slot in given if slot not in self.saved_slots}
-
-    def _taken(
-        self, parameters: Sequence[Parameter], count: int, by_keyword: dict[str, int]
-    ) -> tuple[int, dict[str, int]]:
-        """The arguments for which the function has parameters. Autograd need not keep the rest."""
-        kinds = {parameter.name: parameter.kind for parameter in parameters}
-        if Parameter.VAR_KEYWORD not in kinds.values():
-            by_keyword = {name: slot for name, slot in by_keyword.items() if name in kinds}
-        if Parameter.VAR_POSITIONAL not in kinds.values():
-            named = {*by_keyword, "result"}
-            free = [
-                n for n, kind in kinds.items() if kind < Parameter.KEYWORD_ONLY and n not in named
-            ]
-            count = min(count, len(free) - len(self.outputs))
-        try:
-            extra = {"result": None} if self.takes_result else {}
-            inspect.Signature(parameters).bind(*self.outputs, *range(count), **by_keyword, **extra)
-        except TypeError as error:
-            remedy = f"it takes a gradient for each of {len(self.outputs)} outputs, then the call's"
-            raise self._error(f"does not fit this call: {error}", f"{remedy} arguments") from None
-        return count, by_keyword
-
-    def run(
-        self, gradients: Sequence[Any], saved: Sequence[Any], needs: Sequence[bool]
-    ) -> list[Any]:
-        """The gradient of each of `input_slots`."""
-        values = self._constants | dict(zip(self.saved_slots, saved, strict=False))
-        kwargs = {name: values[slot] for name, slot in self._keywords.items()}
-        if self.takes_result:
-            outputs = tuple(saved[len(self.saved_slots) :])
-            kwargs["result"] = outputs[0] if len(outputs) == 1 else outputs
-        given = self._function(*gradients, *(values[s] for s in range(self._count)), **kwargs)
-        if given is None:
-            raise self._error("returned nothing", "return a gradient for each argument")
-        given = given if isinstance(given, tuple | list) else [given]
-
-        totals = dict.fromkeys(self.input_slots)
-        for slot, home in self._homes.items():
-            if needs[self.input_slots.index(home)]:
-                gradient = self._gradient(slot, given)
-                if gradient is not None:
-                    totals[home] = gradient if totals[home] is None else totals[home] + gradient
-        for slot, is_needed in zip(self.input_slots, needs, strict=False):
+            found = node.passes.backward(gradients, context.saved_tensors, rest)
+        for slot, gradient in found.items():
+            if gradient is not None:
+                so_far = totals[homes[slot]]
+                totals[homes[slot]] = gradient if so_far is None else so_far + gradient
+        for slot, (shape, dtype) in node.zeros.items():
             # For a view that was written, `None` would lose the gradient of the rest of its base.
-            if is_needed and totals[slot] is None and slot in self._written:
-                shape, dtype, device = self._layouts[slot]
-                totals[slot] = torch.zeros(shape, dtype=dtype, device=device)
-        return list(totals.values())
+            if totals[homes[slot]] is None:
+                totals[homes[slot]] = given[0].new_zeros(shape, dtype=dtype)
+        return tuple(totals)
 
-    def _gradient(self, slot: int, given: Sequence[Any]) -> Any:
-        position = self._positions.get(slot, len(given))
-        if position >= len(given):
-            if slot in self._read:
-                remedy = "return one for each argument in order, or None where it is zero"
-                raise self._error(f"gave no gradient for {self._read[slot]}", remedy)
-            return None
-        gradient, shape = given[position], self._layouts[slot][0]
-        if gradient is not None and getattr(gradient, "shape", None) != shape:
-            found = tuple(gradient.shape) if hasattr(gradient, "shape") else type(gradient).__name__
-            raise self._error(f"gave {found} for argument {position}, of shape {tuple(shape)}")
-        return gradient
 
-    def _error(self, fault: str, remedy: str | None = None) -> Error:
-        code = getattr(self._function, "__code__", None)
-        spans = [Span(code.co_filename, code.co_firstlineno)] if code else []
-        return Error(f"the backward of {self._name} {fault}", remedy=remedy, spans=spans)
+_apply = super(torch.autograd.Function, _Launch).apply
+"""Without the Python around it, which is for `torch.func`."""

@@ -8,12 +8,13 @@ from typing import Any, Self
 import torch
 
 from tilewright.compiler.kernels import Inlined
+from tilewright.core.arrays import Array
 from tilewright.core.dtypes import as_dtype
 from tilewright.core.errors import Error
 from tilewright.core.sources import ArraySpec, Binding
 from tilewright.runtime import interchange
 from tilewright.runtime.passed import Passed
-from tilewright.runtime.traces import Traces
+from tilewright.runtime.traces import Traced, Traces
 
 
 @dataclass(frozen=True)
@@ -21,12 +22,16 @@ class Outline:
     passed: Passed
     binding: Binding
     kernel: Inlined
+    described: Sequence[Any]
+    """What was passed, with a spec for each array."""
+    traced: Traced
 
     @classmethod
     def of(cls, traces: Traces, passed: Passed) -> Self:
         values, _ = interchange.read_arrays([_described(value) for value in passed.values])
         binding, traced = traces.bind(passed.replaced(values))
-        return cls(passed, binding, traced.inlined)
+        specs = [value.spec if isinstance(value, Array) else value for value in values]
+        return cls(passed, binding, traced.inlined, specs, traced)
 
     @cached_property
     def slots(self) -> dict[int, int]:
@@ -45,6 +50,16 @@ class Outline:
         return [results] if isinstance(results, int) else results or []
 
     @cached_property
+    def outputs(self) -> list[int]:
+        """The results, and then the other arguments that the kernel writes."""
+        written = [index for index in sorted(self.kernel.written) if index in self.slots]
+        return list(dict.fromkeys([*self.results, *written]))
+
+    def is_tensor(self, index: int) -> bool:
+        value = self.passed.values[self.slots[index]] if index in self.slots else None
+        return index in self.allocated or isinstance(value, torch.Tensor)
+
+    @cached_property
     def written(self) -> list[int]:
         return self._slots_of(self.kernel.written)
 
@@ -55,11 +70,7 @@ class Outline:
     @cached_property
     def overwritten(self) -> list[int]:
         """The slots that are read, and whose storage is written."""
-        values = self.passed.values
-        tensors = [s for s in self.read + self.written if isinstance(values[s], torch.Tensor)]
-        storages = {slot: values[slot].untyped_storage() for slot in tensors}
-        written = {id(storages[slot]) for slot in self.written if slot in storages}
-        return [slot for slot in self.read if id(storages.get(slot)) in written]
+        return overwritten(self.passed.values, self.read, self.written)
 
     def name(self, slot: int) -> str:
         parameters = self.kernel.signature.parameters
@@ -70,11 +81,19 @@ class Outline:
         return list(dict.fromkeys(slots[index] for index in sorted(indices) if index in slots))
 
 
+def overwritten(values: Sequence[Any], read: Sequence[int], written: Sequence[int]) -> list[int]:
+    tensors = [slot for slot in (*read, *written) if isinstance(values[slot], torch.Tensor)]
+    storages = {slot: values[slot].untyped_storage() for slot in tensors}
+    changed = {id(storages[slot]) for slot in written if slot in storages}
+    return [slot for slot in read if id(storages.get(slot)) in changed]
+
+
 def _described(value: Any) -> Any:
     if isinstance(value, torch.Tensor):
         if torch._C._functorch.is_functorch_wrapped_tensor(value):
             raise Error("kernels do not work under torch.func", remedy="use torch.autograd")
-        return ArraySpec(tuple(map(_described, value.shape)), as_dtype(value.dtype))
+        shape, strides = (tuple(map(_described, own)) for own in (value.shape, value.stride()))
+        return ArraySpec(shape, as_dtype(value.dtype), strides)
     if isinstance(value, torch.SymInt | torch.SymFloat) and value.node.hint is not None:
         return value.node.hint  # The value in the call that is being traced. It adds no guard.
     return specialized(value)

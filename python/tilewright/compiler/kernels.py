@@ -1,6 +1,7 @@
 """A kernel's IR, inlined and analysed once for all its variants."""
 
-from collections.abc import Callable, Hashable
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Mapping
 from functools import cached_property
 from typing import Any, Self
 
@@ -16,6 +17,8 @@ from tilewright.ir.context import mlir_context
 from tilewright.ir.printing import print_ir
 from tilewright.ir.rewriting import remove_dead_code, walk
 from tilewright.passes.canonicalize import Canonicalize
+from tilewright.passes.differentiate.derivation import differentiate
+from tilewright.passes.differentiate.plans import Derivative
 from tilewright.passes.expand import Expand
 from tilewright.passes.inline import Inline
 from tilewright.passes.manager import run_passes
@@ -47,6 +50,8 @@ class Inlined:
         """The same wherever the source lives. Tuning files hold it, so no pass comes before it."""
         self.variants: dict[Hashable, Any] = {}
         self.picks: dict[str, tile.Config] = {}
+        self.derived_kernels: dict[Hashable, Any] = {}
+        self._derivatives = defaultdict[Hashable, list[Derivative]](list)
         self._derived: dict[Hashable, Self | None] = {}
 
     @cached_property
@@ -68,6 +73,24 @@ class Inlined:
             module = ir.Module.parse(self.text)
             remove_dead_code(kernel := tile.only_kernel(module))
             return self.read & accesses.read_arguments(kernel)
+
+    def derivative(
+        self,
+        wanted: tuple[int, ...],
+        sizes: Mapping[str, int],
+        unused: tuple[int, ...],
+        in_chunks: bool,
+    ) -> Derivative:
+        """See `differentiate`. One serves all sizes for which it would decide the same."""
+        with mlir_context():
+            known = self._derivatives[wanted, unused, in_chunks]
+            if not (found := next((own for own in known if own.suits(sizes)), None)):
+                kernel = tile.only_kernel(module := ir.Module.parse(self.text))
+                with kernel.location:
+                    found = differentiate(kernel, wanted, sizes, unused, in_chunks=in_chunks)
+                known.append(found)
+                del module
+            return found
 
     def sharing(self, first: int, second: int) -> Self | None:
         """This kernel for when two arguments are the very same array, unless that needs a copy."""

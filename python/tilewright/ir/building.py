@@ -124,6 +124,11 @@ def transpose(value: ir.Value, order: Sequence[int]) -> ir.Value:
     return create(tile.TransposeOp, [type], [value], order=tuple(order)).result
 
 
+def reshape(value: ir.Value, shape: Sequence[Extent]) -> ir.Value:
+    type = with_shape(value.type, shape)
+    return value if type == value.type else create(tile.ReshapeOp, [type], [value]).result
+
+
 def cast(value: ir.Value, like: ir.Value | ir.Type) -> ir.Value:
     """A float `value` with the element type of `like`."""
     model = like.type if isinstance(like, ir.Value) else like

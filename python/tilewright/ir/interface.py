@@ -141,8 +141,7 @@ class Rules:
     """`None` if it needs more than its operands. Then the interpreter has a rule for it."""
     vjp: Callable[..., Any] | None = None
     """Builds the cotangent of each operand, or gives `None` for zero, from the result's cotangent,
-    the result and the operands. All are `Term`s; several results come as lists. It may instead give
-    a region that computes the results from the operands, and so has the same derivative."""
+    the result and the operands. All are `Term`s; several results come as lists."""
     expand: Callable[..., Any] | None = None
     """Builds the results from simpler ops, given the operands as `Term`s."""
     examples: Sequence[str] = ()

@@ -82,6 +82,14 @@ class Term:
         name = "uitofp" if not self.is_float else "extf" if own.width < element.width else "truncf"
         return self._op(f"arith.{name}", self.shape, element=element)
 
+    def narrowed(self) -> "Term":
+        """As it was before it was widened, but with 16 bits in place of 8."""
+        op = self.value.owner
+        if isinstance(op, ir.Block) or op.name != "arith.extf":
+            return self
+        narrow = Term(op.operands[0])
+        return narrow if dtype_of(narrow.value.type).bits > 8 else narrow.to(ir.BF16Type.get())
+
     def is_data(self) -> "Term":
         """Whether each element is in bounds."""
         true: Term = (self == self) | (self != self)
@@ -103,7 +111,7 @@ class Term:
         return self._op(tile.TransposeOp, [self.shape[axis] for axis in order], order=order)
 
     def reshape(self, shape: Sequence[Extent]) -> "Term":
-        return self if tuple(shape) == self.shape else self._op(tile.ReshapeOp, shape)
+        return Term(building.reshape(self.value, shape))
 
     def reduce(self, combiner: str, axis: int) -> "Term":
         return Term(building.reduce(combiner, self.value, axis))

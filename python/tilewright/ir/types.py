@@ -59,6 +59,11 @@ def dtype_of(type: ir.Type) -> DType:
     return dtypes.BY_SPELLING[str(element_of(type))]
 
 
+def wide_element(type: ir.Type) -> ir.Type:
+    """Of a float: the type in which its math is done, and in which its cotangent is kept."""
+    return element_of(type) if dtype_of(type).bits >= 32 else ir.F32Type.get()
+
+
 def with_element(type: ir.Type, element: ir.Type) -> ir.Type:
     return tile_type(shape_of(type), element)
 

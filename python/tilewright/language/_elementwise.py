@@ -7,7 +7,7 @@ from typing import Any
 import tilewright.builder as build
 from tilewright.builder import Value, as_value, operators, shapes
 from tilewright.builder.promotion import promote, widened
-from tilewright.builder.values import ValueLike
+from tilewright.builder.values import ValueLike, apply
 from tilewright.core import dtypes
 from tilewright.core.errors import Error
 from tilewright.core.functions import FUNCTIONS
@@ -54,6 +54,11 @@ def where(condition: ValueLike, x: ValueLike, y: ValueLike) -> Value:
 def fill(x: ValueLike, value: ValueLike) -> Value:
     """`x`, with its out-of-bounds elements turned into data that holds `value`."""
     return operators.fill(x, value)
+
+
+def stop_gradient(x: ValueLike) -> Value:
+    """`x`, with no gradient."""
+    return apply("tile.stop_gradient", [build.as_value(x)])
 
 
 @method

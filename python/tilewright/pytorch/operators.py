@@ -16,6 +16,8 @@ from tilewright.core.sources import constant_key
 from tilewright.runtime.passed import Passed
 from tilewright.runtime.traces import Traces
 
+Function = Callable[..., list[Any]]
+
 _library = torch.library.Library("tilewright", "FRAGMENT")
 _operators: dict[Hashable, Any] = {}
 _numbers = itertools.count()
@@ -24,16 +26,21 @@ _numbers = itertools.count()
 def call(kernel: Callable[..., Any], traces: Traces, outline: Outline) -> Any:
     """Call `kernel` through the dispatcher."""
     values, slots = outline.passed.values, outline.slots
-    operands = sorted({slot for slot in slots.values() if _is_operand(values[slot])})
+    operands = operands_of(outline)
     constants = [None if s in operands else specialized(value) for s, value in enumerate(values)]
     template = outline.passed.replaced(constants)
-    schema = _schema(outline, operands)
+    schema = parameters(outline, operands)
     key = kernel, outline.kernel.identity, schema, template.keywords, constant_key(constants)
     if key not in _operators:
         _operators[key] = _define(kernel, traces, outline, template, operands)
-    returned = _as_list(_operators[key](*(values[slot] for slot in operands)))
+    returned = _operators[key](*(values[slot] for slot in operands))
     entries = {index: values[slot] for index, slot in slots.items()}
-    return outline.binding.select(entries | dict(zip(_fresh(outline), returned, strict=True)))
+    return outline.binding.select(entries | dict(zip(fresh(outline), returned, strict=True)))
+
+
+def operands_of(outline: Outline) -> list[int]:
+    values = outline.passed.values
+    return sorted({slot for slot in outline.slots.values() if _is_operand(values[slot])})
 
 
 def _is_operand(value: object) -> bool:
@@ -42,12 +49,12 @@ def _is_operand(value: object) -> bool:
     return type(value) is float or isinstance(value, torch.Tensor | torch.SymInt | torch.SymFloat)
 
 
-def _fresh(outline: Outline) -> list[int]:
+def fresh(outline: Outline) -> list[int]:
     """The arguments that the kernel allocates and returns."""
     return [index for index in outline.results if index in outline.allocated]
 
 
-def _schema(outline: Outline, operands: Sequence[int]) -> str:
+def parameters(outline: Outline, operands: Sequence[int]) -> str:
     def declare(slot: int) -> str:
         if not isinstance(outline.passed.values[slot], torch.Tensor):
             return f"Scalar x{slot}"
@@ -55,8 +62,7 @@ def _schema(outline: Outline, operands: Sequence[int]) -> str:
         changes = slot in outline.written or slot in outline.overwritten
         return f"Tensor(a{slot}!) x{slot}" if changes else f"Tensor x{slot}"
 
-    results = ["Tensor"] * len(_fresh(outline))
-    return f"({', '.join(map(declare, operands))}) -> ({', '.join(results)})"
+    return ", ".join(map(declare, operands))
 
 
 def _define(
@@ -66,43 +72,60 @@ def _define(
     template: Passed,
     operands: Sequence[int],
 ) -> Any:
-    fresh = _fresh(outline)
-    positions = [outline.results.index(index) for index in fresh]
+    indices = fresh(outline)
+    positions = [outline.results.index(index) for index in indices]
 
     def fill(given: Sequence[Any]) -> Passed:
         known = dict(zip(operands, given, strict=True))
         return template.replaced([known.get(s, value) for s, value in enumerate(template.values)])
 
     def run(*given: Any) -> Any:
-        results = _as_list(fill(given).to(kernel))
-        return _from_list([results[position] for position in positions])
+        results = as_list(fill(given).to(kernel))
+        return [results[position] for position in positions]
 
     def shape_rule(*given: Any) -> Any:
-        return _from_list(_allocate(Outline.of(traces, fill(given)), fresh))
+        return allocate(Outline.of(traces, fill(given)), indices)
 
+    return define(outline, "", f"({parameters(outline, operands)})", len(indices), run, shape_rule)
+
+
+def define(
+    outline: Outline, role: str, schema: str, count: int, run: Function, shape_rule: Function
+) -> Function:
+    """An op that gives `count` tensors. A list in the schema would keep it from writing any."""
     # PyTorch caches compiled graphs on disk by their text, so the name says what the op does.
     stem = re.sub(r"\W", "_", outline.kernel.signature.name, flags=re.ASCII).lstrip("_0123456789")
-    name = f"{stem or 'kernel'}_{outline.kernel.identity[:8]}_{next(_numbers)}"
-    _library.define(name + _schema(outline, operands))
-    _library.impl(name, run, "CompositeExplicitAutograd")
-    torch.library.register_fake(f"tilewright::{name}", shape_rule, lib=_library)
-    return getattr(torch.ops.tilewright, name).default
+    name = f"{stem or 'kernel'}{role}_{outline.kernel.identity[:8]}_{next(_numbers)}"
+    _library.define(f"{name}{schema} -> ({', '.join(['Tensor'] * count)})")
+    _library.impl(name, lambda *given: _from_list(run(*given)), "CompositeExplicitAutograd")
+    torch.library.register_fake(
+        f"tilewright::{name}", lambda *given: _from_list(shape_rule(*given)), lib=_library
+    )
+    operator = getattr(torch.ops.tilewright, name).default
+    return lambda *given: as_list(operator(*given))
 
 
-def _allocate(outline: Outline, indices: Sequence[int]) -> list[Any]:
-    """Empty results, whose sizes are those of the arguments that have the same labels."""
-    values, parameters = outline.passed.values, outline.kernel.signature.parameters
+def sizes_of(outline: Outline) -> dict[Any, Any]:
+    """What each label and each scalar's name stands for, symbolic if the argument is."""
+    values, declared = outline.passed.values, outline.kernel.signature.parameters
     sizes: dict[Any, Any] = {}
     for index, slot in outline.slots.items():
-        if (labels := parameters[index].shape) is None:
-            sizes[parameters[index].name] = values[slot]
+        if (labels := declared[index].shape) is None:
+            sizes[declared[index].name] = values[slot]
         else:
             pairs = zip(labels, values[slot].shape, strict=True)
             sizes |= {label: size for label, size in pairs if isinstance(label, str)}
+    return sizes
+
+
+def allocate(outline: Outline, indices: Sequence[int]) -> list[Any]:
+    """Empty results, whose sizes are those of the arguments that have the same labels."""
+    values, declared = outline.passed.values, outline.kernel.signature.parameters
+    sizes = sizes_of(outline)
     tensors = [value for value in values if isinstance(value, torch.Tensor)]
     results = []
     for index in indices:
-        labels, spec = parameters[index].shape or (), outline.allocated[index]
+        labels, spec = declared[index].shape or (), outline.allocated[index]
         if all(label in sizes for label in labels):
             shape = tuple(sizes[label] for label in labels)
         else:  # The front end computed a size, in a way that only it knows.
@@ -112,7 +135,7 @@ def _allocate(outline: Outline, indices: Sequence[int]) -> list[Any]:
     return results
 
 
-def _as_list(results: Any) -> list[Any]:
+def as_list(results: Any) -> list[Any]:
     if isinstance(results, tuple | list):
         return list(results)
     return [] if results is None else [results]

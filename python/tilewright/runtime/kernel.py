@@ -151,6 +151,8 @@ class Kernel(_launcher.Launcher):
     def _start_afresh(self, choices: Choices) -> None:
         self._choices, self._handle = choices, handles.register(self)
         self._masks, self._plans = (), {}
+        self._nodes: dict[Hashable, Any] = {}
+        """What autograd has worked out for each kind of call."""
 
     def _miss(self, /, *args: Any, **kwargs: Any) -> Any:
         """A call for which the native launcher has no plan, or whose plan's guards fail."""

@@ -43,6 +43,7 @@ class DenseSource:
     """The type of a result follows from the body, so binding a call traces it."""
 
     program = Program
+    is_differentiable = True
     merges_axes = False
     """See `solve`."""
 

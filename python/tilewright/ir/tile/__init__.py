@@ -15,6 +15,7 @@ from tilewright.ir.tile.compute import (
     ReduceWithOp,
     ScanOp,
     ScanWithOp,
+    StopGradientOp,
     YieldOp,
     accumulator_dtype,
 )
@@ -191,6 +192,7 @@ __all__ = [
     "SizeOp",
     "SliceViewOp",
     "SqueezeViewOp",
+    "StopGradientOp",
     "StoreOp",
     "StrideOp",
     "Tile",

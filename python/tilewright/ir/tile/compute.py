@@ -19,7 +19,7 @@ from tilewright.ir.declare import (
     Writes,
     expect,
 )
-from tilewright.ir.interface import SLOW, Axes, Compute, Effect, Kind, Stream, rules
+from tilewright.ir.interface import SLOW, Axes, Compute, Effect, Kind, Stream, is_constant, rules
 from tilewright.ir.numerics import (
     float_function,
     matrix_product,
@@ -144,12 +144,16 @@ class DotOp(TileOp, name="dot", traits=[Pure], out_of_bounds="own"):
 
     def vjp(self, dy: Any, y: Any, lhs: Any, rhs: Any, accumulator: Any) -> list[Any]:
         *batch, row, column = range(len(y.shape))
-        swap, narrow, same = (*batch, column, row), dy.to(lhs), dict(self.attributes.items())
-        of_lhs, of_rhs = (
+        swap, same = (*batch, column, row), dict(self.attributes.items())
+        lhs, rhs = (
+            x.narrowed() if x.value != own else x for x, own in ((lhs, self.lhs), (rhs, self.rhs))
+        )
+        narrow = dy.to(lhs)
+        return [
             narrow.dot(rhs.transpose(swap), **same),
             lhs.transpose(swap).dot(narrow, **same),
-        )
-        return [of_lhs.to(lhs), of_rhs.to(rhs), dy]
+            dy,
+        ]
 
     def check(self) -> None:
         expect_tiles(self.tile, *self.operands)
@@ -233,7 +237,10 @@ class ReduceOp(CombinerOp, name="reduce"):
                 others = spread(dy * factors.reduce("mulf", axis)) / factors
                 return [(spread(zeros.sum(axis)) == zeros).where(others, 0)]
         is_extreme = x == spread(y)  # Ties share it, as in `torch.amax`.
-        return [is_extreme.where(spread(dy / is_extreme.to(x).sum(axis)), 0)]
+        share = dy / is_extreme.to(x).sum(axis)
+        # Another kernel may round `x` otherwise, so one of them is also known by its position.
+        first = is_extreme.where(x.positions(axis), 2**62).reduce("minsi", axis)
+        return [(is_extreme | (x.positions(axis) == spread(first))).where(spread(share), 0)]
 
     def _combine(self, ufunc: np.ufunc, axis: int, working: Any, start: Any) -> Compute:
         return lambda source: ufunc.reduce(source, axis, working, initial=start)
@@ -373,6 +380,27 @@ class LibdeviceOp(ElementwiseOp, name="libdevice"):
             [operand.type for operand in self.operands] == [self.tile.type] * function.arity,
             f"needs {function.arity} operands of its result's type",
         )
+
+
+class StopGradientOp(ElementwiseOp, name="stop_gradient"):
+    """`source`, which `tile-differentiate` takes for a constant."""
+
+    tile: Result
+    source: Operand
+
+    EXAMPLES = (": (i32[m, n]) -> i32[m, n]",)
+    COST = 0
+    vjp = is_constant
+
+    def evaluate(self) -> Compute:
+        return lambda source: source
+
+    def expand(self, source: Any) -> Any:
+        return source
+
+    def check(self) -> None:
+        expect_tiles(self.tile)
+        expect(self.source.type == self.tile.type, "keeps the type")
 
 
 class InlineAsmOp(MixedElementwiseOp, name="inline_asm"):

@@ -38,7 +38,14 @@ class CustomOp(MixedOp, name="custom", traits=[Pure], out_of_bounds="own"):
           %sine = math.sin %a : f64[m, n]
           %sums = "tile.scan"(%sine) {combiner = "addf", axis = 1} : (f64[m, n]) -> f64[m, n]
           "tile.yield"(%sums) : (f64[m, n]) -> ()
-        }, {}) {kind = "Waves", batch = 1} : (f64[m, n]) -> f64[m, n]""",
+        }, {
+        ^bb0(%dy: f64[m, n], %y: f64[m, n], %a: f64[m, n]):
+          %cosine = math.cos %a : f64[m, n]
+          %sums = "tile.scan"(%dy) {combiner = "addf", axis = 1, reverse = true}
+            : (f64[m, n]) -> f64[m, n]
+          %dx = arith.mulf %sums, %cosine : f64[m, n]
+          "tile.yield"(%dx) : (f64[m, n]) -> ()
+        }) {kind = "Waves", batch = 1} : (f64[m, n]) -> f64[m, n]""",
     )
     COST = 0
     stream = None
@@ -62,11 +69,11 @@ class CustomOp(MixedOp, name="custom", traits=[Pure], out_of_bounds="own"):
     def expand(self, *operands: Any) -> Sequence[ir.Value]:
         return inline(self.body, [x.value for x in operands])[1]
 
-    def vjp(self, dy: Any, y: Any, *operands: Any) -> Sequence[ir.Value] | ir.Region:
-        if not len(self.derivative.blocks):
-            return self.body
-        given = (dy, y) if len(self.results) == 1 else (*dy, *y)
-        return inline(self.derivative, [term.value for term in (*given, *operands)])[1]
+    def vjp(self, dy: Any, y: Any, *operands: Any) -> Sequence[ir.Value]:
+        """Without a `derivative`, it is expanded first."""
+        given = (dy, y, *operands) if len(self.results) == 1 else (*dy, *y, *operands)
+        pairs = zip(given, self.derivative.blocks[0].arguments.types, strict=True)
+        return inline(self.derivative, [(x.to(t) if x.is_float else x).value for x, t in pairs])[1]
 
     def check(self) -> None:
         expect_tiles(*self.operands, *self.results)

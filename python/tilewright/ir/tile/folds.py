@@ -78,16 +78,14 @@ class FoldOp(MixedOp, name="fold", traits=[Pure], out_of_bounds="own"):
         kinds = (Kind.REDUCED, *[Kind.PARALLEL] * (len(loops) - 1))
         return Axes(kinds, operands, operands[: len(self.results)])
 
+    vjp = None
+
     def batched(self, count: int) -> Mapping[str, object]:
         return {}
 
     def stream(self) -> Stream:
         idle = get_attribute(self, "idle")
         return Stream(None, idle={} if idle is None else {len(self.results): idle})
-
-    def vjp(self, *terms: object) -> ir.Region:
-        """The whole axis is also a run."""
-        return self.step
 
     def check(self) -> None:
         label, states = self.label.value, list(self.results.types)

@@ -230,7 +230,7 @@ def target_of(function: func.FuncOp) -> Target:
 
 def argument_attributes(argument: ir.BlockArgument) -> dict[str, Any]:
     attributes = argument.owner.owner.attributes
-    if "arg_attrs" not in attributes:
+    if "arg_attrs" not in attributes or argument.arg_number >= len(attributes["arg_attrs"]):
         return {}
     entries: dict[str, Any] = from_attribute(attributes["arg_attrs"][argument.arg_number])
     return entries

@@ -23,12 +23,12 @@ class Canonicalize(Pass, name="tile-canonicalize"):
     """
 
     def run_on_kernel(self, kernel: func.FuncOp) -> None:
-        _merge_equals(kernel)
+        merge_equals(kernel)
         if orient_dots(kernel) | orient_scans(kernel):
-            _merge_equals(kernel)
+            merge_equals(kernel)
 
 
-def _merge_equals(kernel: func.FuncOp) -> None:
+def merge_equals(kernel: func.FuncOp) -> None:
     written = written_arguments(kernel)
     known: dict[Hashable, list[ir.Value]] = {}
     firsts: dict[ir.Value, ir.Value] = {}

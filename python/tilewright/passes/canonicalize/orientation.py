@@ -51,6 +51,14 @@ def _has_no_layout(value: ir.Value, patience: int = 8) -> bool:
 def _between(dot: ir.OpView) -> tuple[set[ir.Value], list[ir.OpOperand]]:
     """What elementwise ops make of the results of a dot or a scan, and the other uses of that."""
     values, pending, users = set(dot.results), list(dot.results), []
+    for other in dot.operation.block.operations if isinstance(dot, tile.DotOp) else ():
+        if (
+            isinstance(other, tile.DotOp)
+            and other != dot
+            and not _reach(other).isdisjoint(_reach(dot))
+        ):
+            values.add(other.tile)
+            pending.append(other.tile)
     while pending:
         for use in pending.pop().uses:
             if not is_pointwise(use.owner) or use.owner.operation.block != dot.operation.block:
@@ -60,6 +68,15 @@ def _between(dot: ir.OpView) -> tuple[set[ir.Value], list[ir.OpOperand]]:
                 pending.append(use.owner.result)
     is_local = all(use.owner.operation.block == dot.operation.block for use in users)
     return values, users if is_local else []
+
+
+def _reach(dot: tile.DotOp) -> set[ir.Value]:
+    values, pending = {dot.tile}, [dot.tile]
+    while pending:
+        fresh = {u.owner.results[0] for u in pending.pop().uses if is_pointwise(u.owner)} - values
+        values |= fresh
+        pending += fresh
+    return values
 
 
 def _is_across(op: ir.OpView) -> bool:

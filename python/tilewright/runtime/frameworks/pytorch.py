@@ -42,11 +42,9 @@ class PyTorch(Framework):
     def intercept(self, kernel: Any, passed: Passed) -> Any:
         """Both ways call the kernel again: without gradients, or later and with data."""
         if any(map(wants_gradient, passed.values)):
-            from tilewright.autograd import kernels, outline
+            from tilewright.autograd import kernels
 
-            return kernels.call(
-                kernel, kernel._backward, outline.Outline.of(kernel._traces, passed)
-            )
+            return kernels.call(kernel, passed)
         if not any(map(is_symbolic, passed.values)):
             return NotImplemented
         if values := without_meta_tensors(passed.values):

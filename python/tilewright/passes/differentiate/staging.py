@@ -1,0 +1,141 @@
+"""A factor that every tile of a wide result would compute again goes through scratch, in chunks.
+
+The logits of a linear layer are such a factor. One kernel writes a chunk of them, and the dots
+that need it are then plain matrix products.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tilewright.analysis.axes import labels_of
+from tilewright.analysis.separation import unmoved
+from tilewright.analysis.symbols import Symbols
+from tilewright.core import symbolic
+from tilewright.core.mlir import ir
+from tilewright.core.symbolic import Size
+from tilewright.ir import tile
+from tilewright.ir.constants import constant_value
+from tilewright.ir.terms import Term
+from tilewright.ir.types import dtype_of, shape_of
+from tilewright.passes.differentiate.joint import WIDE, Slot, can_hold, grid_of, root_of
+from tilewright.passes.differentiate.scheduling import Roots, Scheduler, Stage
+
+CHUNK_BYTES = 2**25
+"""Enough to fill the GPU, and little enough for its cache."""
+
+
+@dataclass(eq=False)
+class Chunked:
+    label: str
+    length: Size
+    stages: list[Stage]
+    scratch: list[Slot]
+    totals: list[Slot]
+    """The results of the dots over the axis, to which each chunk adds."""
+
+
+@dataclass(frozen=True)
+class _Use:
+    factor: ir.Value
+    dot: tile.DotOp
+    width: Size
+    roots: Roots
+
+
+def stage_factors(scheduler: Scheduler) -> Chunked | None:
+    """Take from the pending kernels all that can run in chunks, and emit what must precede it."""
+    uses, joint = _uses(scheduler), scheduler.joint
+    labels = [
+        label
+        for label in labels_of(use.factor for use in uses)
+        if all(_allows(scheduler, use, label) for use in uses)
+    ]
+    if not labels:
+        return None
+    label = labels[0]
+    for other in labels[1:]:  # The longest leaves the smallest totals.
+        label = label if joint.at_most(joint.axes[other].size, joint.axes[label].size) else other
+    factors = list(dict.fromkeys(use.factor for use in uses))
+    chunked = Chunked(label, _length(scheduler, uses, label), [], [], [])
+    inside = [
+        r
+        for r in scheduler.pending
+        if any(u.roots is r and label in shape_of(u.dot.tile.type) for u in uses)
+    ]
+    scheduler.pending = [
+        roots for roots in scheduler.pending if not any(roots is r for r in inside)
+    ]
+    waiting, scheduler.pending = scheduler.pending, []
+    stores, loads = [], {}
+    for factor in factors:
+        chunked.scratch.append(slot := Slot(joint, "chunk", factor, None, {label: chunked.length}))
+        with ir.InsertionPoint.after(factor.owner), factor.owner.location:
+            stores.append(slot.store(factor))
+            loads[factor] = slot.load()
+    chunked.stages += [scheduler.prepare([store])[0] for store in stores]
+    scheduler.loads |= loads
+    for dot in dict.fromkeys(use.dot for use in uses if label not in shape_of(use.dot.tile.type)):
+        chunked.totals.append(slot := Slot(joint, "total", dot.tile))
+        with ir.InsertionPoint.after(dot), dot.location:
+            inside.append([slot.store((Term(total := slot.load()) + Term(dot.tile)).value)])
+        loads[dot.tile] = total
+    chunked.stages += [scheduler.prepare(roots)[0] for roots in inside]
+    scheduler.loads = {k: v for k, v in (scheduler.loads | loads).items() if k not in factors}
+    scheduler.pending = waiting
+    return chunked
+
+
+def _uses(scheduler: Scheduler) -> list[_Use]:
+    uses, joint = [], scheduler.joint
+    for roots in scheduler.pending:
+        for dot in scheduler.slice(roots).ops:
+            if not isinstance(dot, tile.DotOp) or not isinstance(dot.parent.opview, tile.GridOp):
+                continue
+            *_, rows, columns = shape_of(dot.tile.type)
+            for factor, lacking in ((unmoved(dot.lhs), columns), (unmoved(dot.rhs), rows)):
+                ops = scheduler.slicer.slice([factor], scheduler.is_checkpoint).ops
+                is_costly = any(isinstance(op, tile.DotOp) for op in ops)
+                if is_costly and can_hold(joint, factor) and joint.is_wide(lacking):
+                    uses.append(_Use(factor, dot, joint.axes[lacking].expected_size, roots))
+    return uses
+
+
+def _allows(scheduler: Scheduler, use: _Use, label: str) -> bool:
+    """Whether chunks of the axis `label` can be computed one at a time, from slices of arrays."""
+    slicer, dot = scheduler.slicer, use.dot
+    if label not in shape_of(use.factor.type) or constant_value(dot.accumulator) != 0:
+        return False
+    if label in shape_of(dot.tile.type):
+        found, writes = scheduler.slice(use.roots), use.roots
+        is_apart = label in scheduler.parallel(use.roots)
+    else:
+        found, writes = slicer.slice([dot.lhs, dot.rhs], scheduler.is_checkpoint), []
+        is_apart = label not in found.combined and can_hold(scheduler.joint, dot.tile)
+    accesses = [op for op in (*found.ops, *writes) if isinstance(op, tile.AccessOp)]
+    return is_apart and all(_can_slice(scheduler, op, label) for op in accesses)
+
+
+def _can_slice(scheduler: Scheduler, op: tile.AccessOp, label: str) -> bool:
+    """Whether the axis is just one axis of the array, or has nothing to do with it."""
+    name, shape = str(scheduler.joint.axes[label].size), shape_of(op.tile.type)
+    labels, symbols = root_of(op.array).type.levels[0], Symbols(scheduler.joint.kernel)
+    if name not in labels:
+        return bool(op.indices) or label not in shape
+    if op.indices or label not in shape or labels.count(name) > 1:
+        return False
+    coordinate = symbols.access(op).coordinates[labels.index(name)]
+    return bool(coordinate == symbols.element(shape.index(label), label))
+
+
+def _length(scheduler: Scheduler, uses: Sequence[_Use], label: str) -> Size:
+    """Each chunk reads and writes the totals, which costs little once it is twice their width."""
+    joint, factor = scheduler.joint, uses[0].factor
+    others = [n for n in shape_of(factor.type) if n != label]
+    sizes = [n if isinstance(n, int) else joint.axes[n].expected_size for n in others]
+    column = symbolic.product([*sizes, *map(joint.size, grid_of(factor).operands)])
+    fitting = symbolic.floor_div(
+        CHUNK_BYTES // dtype_of(factor.type).itemsize, symbolic.maximum(column, 1)
+    )
+    length = symbolic.ceil_div(symbolic.maximum(fitting, 2 * uses[0].width), WIDE) * WIDE
+    whole = symbolic.ceil_div(joint.axes[label].size, WIDE) * WIDE
+    return symbolic.maximum(symbolic.minimum(length, whole), WIDE)  # type: ignore[no-any-return]

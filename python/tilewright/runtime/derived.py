@@ -1,0 +1,239 @@
+"""Running a derived gradient, on the arrays of any library."""
+
+import math
+import operator
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from typing import Any, TypeAlias
+
+import tilewright.language as tl
+from tilewright.compiler.kernels import Inlined
+from tilewright.compiler.signature import ModuleSource
+from tilewright.core import symbolic
+from tilewright.core.arrays import Array
+from tilewright.core.mlir import ir
+from tilewright.core.sources import ArraySpec, Binding
+from tilewright.core.symbolic import Size
+from tilewright.core.tables import insert
+from tilewright.frontend.notation.source import NotationSource
+from tilewright.frontend.notation.syntax import parse
+from tilewright.ir.context import mlir_context
+from tilewright.passes.differentiate.plans import Chunks, Copy, Derivative, Launch, Step, Zero
+from tilewright.runtime.kernel import Kernel
+from tilewright.tuning.choices import Choices
+
+Allocate: TypeAlias = Callable[[ArraySpec], Any]
+Arrays: TypeAlias = dict[int, Any]
+"""Arrays and scalars, by the numbers that a `Derivative` has for them."""
+
+
+class _DerivedSource(ModuleSource):
+    is_differentiable = True
+
+
+@dataclass(frozen=True)
+class Recording:
+    """How a call of some shapes runs forward, so that it can later run backward."""
+
+    choices: Choices
+    kernel: Inlined
+    binding: Binding
+    wanted: tuple[int, ...]
+    sizes: Mapping[str, Any]
+    """What each variable of a size stands for."""
+    written: Arrays
+    """The spec of each output that was passed."""
+    in_chunks: bool = True
+
+    @classmethod
+    def of(
+        cls,
+        choices: Choices,
+        kernel: Inlined,
+        binding: Binding,
+        values: Sequence[Any],
+        wanted: Collection[int],
+    ) -> "Recording":
+        """`values` are those of the call, with a spec for each array, and `wanted` are slots."""
+        given = [a.value if a.slot is None else values[a.slot] for a in binding.arguments]
+        arrays = [Array.standing_for(x) if isinstance(x, ArraySpec) else x for x in given]
+        _, sizes = kernel.signature.check(arrays)
+        sizes |= {f"${name}": size for name, size in sizes.items()}
+        numbers = tuple(n for n, a in enumerate(binding.arguments) if a.slot in wanted)
+        passed = (n for n in sorted(kernel.written) if binding.arguments[n].slot is not None)
+        return cls(choices, kernel, binding, numbers, sizes, {n: given[n] for n in passed})
+
+    @property
+    def outputs(self) -> list[int]:
+        """The results, and then the other arguments that the kernel writes."""
+        results = self.binding.results
+        listed = [results] if isinstance(results, int) else results or []
+        return list(dict.fromkeys([*listed, *self.written]))
+
+    @cached_property
+    def derivative(self) -> Derivative:
+        return self.kernel.derivative(self.wanted, self.sizes, (), self.in_chunks)
+
+    @cached_property
+    def for_second_gradients(self) -> "Recording":
+        """Autograd keeps what each launch reads, so no scratch may be used twice."""
+        return replace(self, in_chunks=False)
+
+    @cached_property
+    def fresh(self) -> dict[int, ArraySpec]:
+        """The arrays that a forward allocates, if it has anything to save."""
+        given = {n: a.value for n, a in enumerate(self.binding.arguments) if a.slot is None}
+        results = {n: value for n, value in given.items() if isinstance(value, ArraySpec)}
+        return results | {n: self._spec(self.derivative, n) for n in self.derivative.saved}
+
+    def arguments(self, values: Sequence[Any]) -> Arrays:
+        """But for the results, which `forward` allocates."""
+        given = enumerate(self.binding.arguments)
+        return {n: a.value if a.slot is None else values[a.slot] for n, a in given}
+
+    def forward(self, arrays: Arrays) -> None:
+        """`arrays` has those of `fresh` too."""
+        kernel, arguments = self._forward
+        kernel(*[arrays[number] for number in arguments])
+
+    def again(self, kept: Arrays, allocate: Allocate) -> Arrays:
+        """`kept` with what a second run of the forward saves. It writes to no array of theirs."""
+        arrays = kept | {n: allocate(spec) for n, spec in (self.written | self.fresh).items()}
+        for number in self.derivative.overwritten:
+            _elementwise(_copy)(kept[number], out=arrays[number])
+        self.forward(arrays)
+        return arrays | {
+            number: kept[number] for number in self.outputs if kept.get(number) is not None
+        }
+
+    @cached_property
+    def _forward(self) -> tuple[Kernel, Sequence[int]]:
+        original = Launch(self.kernel.text, tuple(range(len(self.binding.arguments))))
+        launch = self.derivative.forward or original
+        return _kernel(self.kernel, launch.text, self.choices), launch.arguments
+
+    def backward(self, kept: Arrays, cotangents: Arrays, allocate: Allocate) -> Arrays:
+        """The gradient of each wanted argument, from a cotangent or `None` for each output."""
+        unused = tuple(n for n in self.derivative.cotangents if cotangents.get(n) is None)
+        if unused not in self._backwards:
+            self._backwards[unused] = _Backward(self, unused)
+        return self._backwards[unused].run(kept, cotangents, allocate)
+
+    @cached_property
+    def _backwards(self) -> dict[tuple[int, ...], "_Backward"]:
+        return {}
+
+    def size(self, size: Size) -> Any:
+        return symbolic.evaluate(size, lambda variable: self.sizes[variable.name])
+
+    def _spec(self, derivative: Derivative, number: int) -> ArraySpec:
+        buffer = derivative.buffers[number]
+        return ArraySpec(tuple(map(self.size, buffer.shape)), buffer.dtype)
+
+
+class _Backward:
+    """The steps of a derivative, for known sizes."""
+
+    def __init__(self, recording: Recording, unused: tuple[int, ...]) -> None:
+        source = recording.kernel
+        self.found = found = source.derivative(
+            recording.wanted, recording.sizes, unused, recording.in_chunks
+        )
+        self.specs = {number: recording._spec(found, number) for number in found.buffers}
+        self.scalars = {number: recording.size(size) for number, size in found.sizes.items()}
+        self.size = recording.size
+        steps = [step for step in found.backward if not self._is_idle(step)]
+        needed = {*found.gradients.values(), *(n for step in steps for n in _arrays_of(step))}
+        zeros = [Zero(found.cotangents[n]) for n in unused if found.cotangents[n] in needed]
+        self.steps = [*zeros, *steps]
+        last_uses = {n: at for at, step in enumerate(self.steps) for n in _arrays_of(step)}
+        spent = {n: at for n, at in last_uses.items() if n not in found.gradients.values()}
+        self.spent = [[n for n in spent if spent[n] == at] for at in range(len(self.steps))]
+        own = recording.choices
+        choices = Choices(tuning=own.tuning, passes=own.passes, interpret=own.interpret)
+        launches = (x for s in steps for x in (s.launches if isinstance(s, Chunks) else [s]))
+        texts = (launch.text for launch in launches if isinstance(launch, Launch))
+        self.kernels = {text: _kernel(source, text, choices) for text in texts}
+
+    def run(self, kept: Arrays, cotangents: Arrays, allocate: Allocate) -> Arrays:
+        given = {self.found.cotangents.get(n): x for n, x in cotangents.items() if x is not None}
+        arrays: dict[Any, Any] = kept | self.scalars | given
+        for step, spent in zip(self.steps, self.spent, strict=True):
+            for number in _arrays_of(step):
+                if number not in arrays:
+                    arrays[number] = allocate(self.specs[number])
+            self._take(step, arrays)
+            for number in spent:
+                del arrays[number]
+        return {number: arrays[where] for number, where in self.found.gradients.items()}
+
+    def _take(self, step: Step, arrays: Arrays) -> None:
+        match step:
+            case Launch(text, arguments):
+                self.kernels[text](*[arrays[number] for number in arguments])
+            case Zero(target):
+                clear(arrays[target])
+            case Copy(source, target):
+                _elementwise(_copy)(arrays[source], out=arrays[target])
+            case Chunks():
+                size, length = self.size(step.size), self.size(step.length)
+                for start in range(0, size, length):
+                    stop = min(start + length, size)
+                    own = {n: _run(arrays[n], a, start, stop) for n, a in step.sliced.items()}
+                    own |= {n: _run(arrays[n], a, 0, stop - start) for n, a in step.scratch.items()}
+                    for launch in step.launches:
+                        self._take(launch, arrays | own | {step.start: start})
+
+    def _is_idle(self, step: Step) -> bool:
+        if not isinstance(step, Zero):
+            return False
+        return bool(0 < math.prod(self.specs[step.target].shape) == self.size(step.covered))
+
+
+def clear(array: Any) -> None:
+    _elementwise(_zero)(array, out=array)
+
+
+def _arrays_of(step: Step) -> Sequence[int]:
+    match step:
+        case Launch(_, arguments):
+            return arguments
+        case Zero(target):
+            return [target]
+        case Copy(source, target):
+            return [source, target]
+    return [n for launch in step.launches for n in launch.arguments if n != step.start]
+
+
+def _kernel(source: Inlined, text: str, choices: Choices) -> Kernel:
+    """Derivatives for other sizes mostly have the same kernels, which keep what they compiled."""
+    key = text, repr(choices)
+    if key not in source.derived_kernels:
+        with mlir_context():
+            kernel = Kernel(_DerivedSource(ir.Module.parse(text), gathers_jagged=False))
+        kernel._start_afresh(choices)
+        insert(source.derived_kernels, key, kernel)
+    found: Kernel = source.derived_kernels[key]
+    return found
+
+
+def _run(array: Any, axis: int, start: int, stop: int) -> Any:
+    if not isinstance(array, Array):
+        return operator.getitem(array, (*[slice(None)] * axis, slice(start, stop)))
+    shape = (*array.shape[:axis], stop - start, *array.shape[axis + 1 :])
+    offset = start * array.strides[axis] * array.dtype.itemsize
+    return array.replace(address=array.address + offset, shape=shape)
+
+
+@cache
+def _elementwise(body: Callable[..., Any]) -> Kernel:
+    return Kernel(NotationSource(parse("... -> ..."), body))
+
+
+def _copy(x: Any) -> Any:
+    return x
+
+
+def _zero(x: Any) -> Any:
+    return tl.zeros((), x.dtype)
