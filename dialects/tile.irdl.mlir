@@ -508,6 +508,30 @@ module {
       %4 = irdl.any
       irdl.results(view: %4)
     }
+    irdl.operation @boxes {
+      %0 = irdl.any
+      %1 = irdl.is i64 
+      irdl.operands(source: %0, parameters: variadic %1)
+      %2 = irdl.base "#builtin.integer" 
+      %3 = irdl.base "#builtin.array" 
+      %4 = irdl.base "#builtin.array" 
+      %5 = irdl.base "#builtin.integer" 
+      irdl.attributes {"start" = %2, "shape" = %3, "box" = %4, "is_lax" = %5}
+      %6 = irdl.any
+      irdl.results(view: %6)
+    }
+    irdl.operation @slide {
+      %0 = irdl.any
+      %1 = irdl.is i64 
+      irdl.operands(source: %0, parameters: variadic %1)
+      %2 = irdl.base "#builtin.array" 
+      %3 = irdl.base "#builtin.array" 
+      %4 = irdl.base "#builtin.array" 
+      %5 = irdl.base "#builtin.array" 
+      irdl.attributes {"shape" = %2, "offsets" = %3, "steps" = %4, "padded" = %5}
+      %6 = irdl.any
+      irdl.results(view: %6)
+    }
     irdl.operation @ravel {
       %0 = irdl.any
       %1 = irdl.is i64 

@@ -63,7 +63,8 @@ def every_pass(device, monkeypatch):
         if not (torch.is_grad_enabled() and any(x.requires_grad for x in tensors)):
             arrays = [x.detach().numpy() if isinstance(x, torch.Tensor) else x for x in args]
             names = kernel._call(Passed.of(arrays, kwargs)).kernel.profile.tile_names
-            small = kernel.configure(tiles=dict.fromkeys(names, 16))
+            edges = [name for name in names if "(" not in name]  # A box follows from its edges.
+            small = kernel.configure(tiles=dict.fromkeys(edges, 4 if "q" in edges else 16))
             check_every_pass(*small._specialize(*clone(arrays), **kwargs))
         return miss(kernel, *args, **kwargs)
 

@@ -11,19 +11,19 @@ from tilewright import ops
 
 MATRIX, IMAGE, VECTOR, CLASSES = ones(4, 4), ones(1, 4, 4, 4), ones(4), torch.arange(4)
 BYTES = MATRIX.to(torch.float8_e4m3fn)
+IMAGES = {1: IMAGE[..., 0], 2: IMAGE, 3: IMAGE[..., None]}
 CALLS = {
     "add": (MATRIX, MATRIX),
     "addmm": (MATRIX, MATRIX, MATRIX),
-    "avg_pool2d": (IMAGE, 2),
+    **{f"{kind}_pool{rank}d": (x, 1) for kind in ("avg", "max") for rank, x in IMAGES.items()},
     "bmm": (IMAGE[0], IMAGE[0]),
-    "conv2d": (IMAGE, IMAGE, ones(1)),
+    **{f"conv{rank}d": (x, x, ones(1)) for rank, x in IMAGES.items()},
     "cross_entropy": (MATRIX, CLASSES, VECTOR),
     "dropout": (MATRIX,),
     "gelu": (MATRIX,),
     "layer_norm": (MATRIX, 4, VECTOR, VECTOR),
     "linear": (MATRIX, MATRIX, VECTOR),
     "log_softmax": (MATRIX, 1),
-    "max_pool2d": (IMAGE, 2),
     "mm": (MATRIX, MATRIX),
     "rms_norm": (MATRIX, 4, VECTOR),
     "rotary_embedding": (MATRIX, ones(2), ones(2)),
@@ -34,7 +34,8 @@ CALLS = {
     "sum": (MATRIX,),
     "swiglu": (MATRIX, MATRIX),
 }
-TAKE_INTEGERS = {"add", "addmm", "bmm", "conv2d", "linear", "max_pool2d", "mm", "scaled_mm", "sum"}
+TAKE_INTEGERS = {"add", "addmm", "bmm", "linear", "mm", "scaled_mm", "sum"}
+TAKE_INTEGERS |= {f"{name}{rank}d" for name in ("conv", "max_pool") for rank in IMAGES}
 
 
 def refuses(message, op, *args, **kwargs):

@@ -66,12 +66,14 @@ TYPICAL = {
     "max_pool2d": lambda: ((randn(2, 3, 7, 8) - 3, 3, 2, 1), {}),
     "avg_pool2d": lambda: ((randn(2, 3, 7, 8), 3, 2, 1, True), {}),
 }
-FORWARD_ONLY = "conv2d", "max_pool2d", "avg_pool2d"
+WINDOWS = "conv2d", "max_pool2d", "avg_pool2d"
 
 
 def typical(compare, name, dtype):
     args, kwargs = TYPICAL[name]()
-    compare(*pair(name), *args, **kwargs, dtype=dtype, gradients=name not in FORWARD_ONLY)
+    # The gradients of windows take several kernels each, and have tests of their own below.
+    gradients = name not in WINDOWS or dtype == torch.bfloat16
+    compare(*pair(name), *args, **kwargs, dtype=dtype, gradients=gradients)
 
 
 @pytest.mark.parametrize("dtype", [*DTYPES, torch.float64], ids=str)
@@ -82,7 +84,7 @@ def test_each_op_in_each_type(compare, name, dtype):
 
 @pytest.mark.usefixtures("every_pass")
 @pytest.mark.parametrize(
-    "name", ["rotary_embedding", "cross_entropy", "scaled_dot_product_attention", *FORWARD_ONLY]
+    "name", ["rotary_embedding", "cross_entropy", "scaled_dot_product_attention", *WINDOWS]
 )
 def test_every_pass_keeps_the_result(compare, name):
     typical(compare, name, torch.float32)
@@ -262,33 +264,51 @@ def test_a_single_query_against_a_long_cache(compare):
     compare(ours, theirs, q, k, v, mask, dtype=torch.float16, gradients=False)
 
 
+def channels_last(x):
+    return x.movedim(1, -1).contiguous().movedim(-1, 1)
+
+
 @pytest.mark.filterwarnings("ignore:Using padding='same'")
 @pytest.mark.parametrize(
-    ("shape", "filters", "options"),
+    ("shape", "filters", "options", "layout"),
     [
-        ((3, 8, 9), (5, 3, 1, 1), {"padding": "valid"}),
-        ((2, 3, 8, 9), (5, 3, 4, 3), {"padding": "same", "dilation": (1, 2)}),
-        ((2, 3, 8, 9), (3, 1, 3, 3), {"groups": 3, "stride": (3, 2), "padding": (4, 0)}),
+        ((3, 8, 9), (5, 3, 1, 1), {"padding": "valid"}, torch.clone),
+        ((2, 3, 8, 9), (5, 3, 4, 3), {"padding": "same", "dilation": (1, 2)}, channels_last),
+        ((2, 3, 8, 9), (3, 1, 3, 4), {"groups": 3, "stride": (2, 1), "padding": 4}, channels_last),
+        ((2, 3, 17), (3, 1, 4), {"groups": 3, "dilation": 2}, torch.clone),
+        ((2, 4, 17), (6, 2, 2), {"groups": 2, "stride": 4, "dilation": 2}, channels_last),
+        ((2, 3, 4, 5, 3), (4, 3, 2, 3, 1), {"padding": (1, 0, 0)}, torch.clone),
     ],
 )
-def test_conv2d_options(compare, shape, filters, options):
-    compare(*pair("conv2d"), randn(shape), randn(filters), **options, gradients=False)
+def test_convolution_options(compare, shape, filters, options, layout):
+    arrays = layout(randn(shape)), randn(filters), randn(filters[0])
+    compare(*pair(f"conv{len(filters) - 2}d"), *arrays, **options)
 
 
 @pytest.mark.parametrize(
     ("name", "options"),
     [
-        ("max_pool2d", {"kernel_size": 2}),
+        ("max_pool1d", {"kernel_size": 11, "stride": 1, "padding": 2}),
         ("max_pool2d", {"kernel_size": (2, 3), "stride": 2, "dilation": 2, "ceil_mode": True}),
         ("max_pool2d", {"kernel_size": 2, "stride": 3, "padding": 1, "ceil_mode": True}),
-        ("avg_pool2d", {"kernel_size": 3, "padding": 1, "count_include_pad": False}),
-        ("avg_pool2d", {"kernel_size": (3, 2), "ceil_mode": True}),
-        ("avg_pool2d", {"kernel_size": 1, "stride": 2}),
-        ("avg_pool2d", {"kernel_size": 3, "ceil_mode": True, "divisor_override": 5}),
+        ("max_pool3d", {"kernel_size": (2, 1, 1)}),
+        ("avg_pool1d", {"kernel_size": 1, "stride": 2}),
+        ("avg_pool2d", {"kernel_size": 3, "stride": 1, "padding": 1, "count_include_pad": False}),
+        ("avg_pool2d", {"kernel_size": (1, 2), "ceil_mode": True}),
+        ("avg_pool3d", {"kernel_size": (1, 1, 3), "ceil_mode": True, "divisor_override": 5}),
     ],
 )
 def test_pooling_options(compare, name, options):
-    compare(*pair(name), randn(3, 8, 11), **options, gradients=False)
+    shape = (2, 3, 4, 3, 5) if name.endswith("3d") else (3, 8, 11)
+    compare(*pair(name), channels_last(randn(shape).round()), **options)
+
+
+@pytest.mark.parametrize("layout", [torch.clone, channels_last])
+def test_windows_keep_the_layout_of_their_input(device, layout):
+    x = layout(randn(2, 4, 6, 6)).to(device)
+    for name, *args in ("conv2d", x[:, :, :3, :3]), ("max_pool2d", 2), ("avg_pool2d", 2):
+        ours, theirs = (function(x, *args) for function in pair(name))
+        assert ours.stride() == theirs.stride()
 
 
 @pytest.mark.parametrize("dilation", [1, 2])

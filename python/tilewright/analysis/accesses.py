@@ -90,7 +90,7 @@ def keeps_positions(symbols: Symbols, op: tile.AccessOp) -> bool:
     return (
         not op.indices
         and has_disjoint_tiles(layout)
-        and not any(isinstance(step, geometry.Expand) for step in steps)
+        and not any(isinstance(step, geometry.Expand | geometry.Window) for step in steps)
         and all(is_on_host(value) for size in sizes for value in symbols.values_in(size))
     )
 

@@ -12,6 +12,7 @@ from tilewright.analysis.reductions import is_in_fold, reduced_axis, scanned_axi
 from tilewright.analysis.symbols import Symbols
 from tilewright.core import symbolic
 from tilewright.core.errors import Error, Span
+from tilewright.core.geometry import Bound
 from tilewright.core.mlir import func, ir
 from tilewright.core.symbolic import Size
 from tilewright.ir import tile
@@ -55,6 +56,8 @@ class Axis:
     """If each program loads its size: how many rows there are, and their total length."""
     reach: "Size | None" = None
     """If each program loads its size: a limit on that, from an array that it indexes."""
+    parts: tuple[str, ...] = ()
+    """The axes that it merges, if it walks them in boxes. Their tiles are the edges of a box."""
 
     @property
     def expected_size(self) -> Size:
@@ -107,6 +110,7 @@ def whole_axes(kernel: func.FuncOp, symbols: Symbols) -> dict[str, Axis]:
         axes.setdefault(label, Axis(label, size, to_spans(op.location), is_fixed, is_parallel))
         if not (is_fixed or is_parallel):
             axes[label].reach = reach_of(label, op.parent.opview, symbols)
+        axes[label].parts = get_attribute(op, "parts", ())
     for op in walk(kernel, tile.RaggedOp):
         if (axis := axes.get(op.label.value)) is None:
             raise error_at(op, f"no tile.axis declares the axis {op.label.value}")
@@ -228,7 +232,11 @@ def _makes_out_of_bounds(op: ir.OpView, symbols: Symbols) -> bool:
         return False
     # The first bounds are those of the tile's own axes.
     bounds = symbols.access(op).bounds[len(shape_of(op.tile.type)) :]
-    return bool(op.indices) or not all(b.padding or symbols.holds(b) for b in bounds)
+    return bool(op.indices) or not all(_is_explained(bound, symbols) for bound in bounds)
+
+
+def _is_explained(bound: Bound, symbols: Symbols) -> bool:
+    return bound.padding or bound.ends_box or symbols.holds(bound)
 
 
 def axes_that_pass_out_of_bounds_on(kernel: func.FuncOp, symbols: Symbols) -> set[str]:
@@ -257,9 +265,8 @@ def _has_out_of_bounds_beside(label: str, op: ir.OpView, symbols: Symbols) -> bo
         return _makes_out_of_bounds(op, symbols)
     shape = shape_of(op.tile.type)
     return not all(
-        bound.padding
-        or label in [shape[axis] for axis in symbols.axes(bound.index)]
-        or symbols.holds(bound)
+        label in [shape[axis] for axis in symbols.axes(bound.index)]
+        or _is_explained(bound, symbols)
         for bound in symbols.access(op).bounds[0 if op.indices else len(shape) :]
     )
 

@@ -45,8 +45,8 @@ def reach_of(label: str, program: ir.OpView, symbols: Symbols) -> "Size | None":
             # The other side is for an index that counts from the end.
             given = index.owner.false_value if isinstance(index.owner, arith.SelectOp) else index
             match symbolic.terms(symbols.size(given)):
-                case (((Variable(name),), 1),) if name == f"#{label}":
+                case (((Variable(name),), 1),) if name == f"#0:{label}":
                     return size
-                case (((Application("div", top, int(run)),), 1),) if str(top) == f"#{label}":
+                case (((Application("div", top, int(run)),), 1),) if str(top) == f"#0:{label}":
                     return size * run
     return None

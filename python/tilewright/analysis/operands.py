@@ -1,13 +1,16 @@
 """The views that dots take their operands from."""
 
+from collections.abc import Iterator, Mapping, Sequence
+
 from tilewright.analysis.accesses import feeds_dot
 from tilewright.analysis.axes import is_launch_invariant
 from tilewright.analysis.symbols import Symbols
-from tilewright.core import symbolic
+from tilewright.core import geometry, symbolic
 from tilewright.core.mlir import func, ir
 from tilewright.core.targets import MAX_TMA_RANK
 from tilewright.ir import tile
 from tilewright.ir.constants import constant_value
+from tilewright.ir.types import Extent, shape_of
 
 
 def operand_view(op: tile.LoadOp, kernel: func.FuncOp, symbols: Symbols) -> ir.Value | None:
@@ -38,6 +41,43 @@ def is_box(view: ir.Value, symbols: Symbols, *, one_matrix: bool = False) -> boo
         any(not names & symbolic.variables(at - index) for index in (0, *indices))
         for at in coordinates
     )
+
+
+def followed_axes(
+    op: tile.AccessOp, parts: Mapping[str, Sequence[str]], symbols: Symbols
+) -> list[list[Extent]]:
+    """For each axis of the array, the tile's axes that move along it, or their `parts`."""
+    extents, coordinates = _unboxed(op, parts, symbols)
+    return [
+        [extents[name] for name in extents if name in symbolic.variables(at)] for at in coordinates
+    ]
+
+
+def sliding_axes(
+    op: tile.AccessOp, parts: Mapping[str, Sequence[str]], symbols: Symbols
+) -> Iterator[Extent]:
+    """Those of the tile that a window shifts, spaces out or overlaps."""
+    if any(isinstance(step, geometry.Window) for step, _, _ in symbols.view(op.array)[1].history):
+        extents, coordinates = _unboxed(op, parts, symbols)
+        for at in (at for at in coordinates if str(at) not in extents):
+            yield from (extents[name] for name in extents.keys() & symbolic.variables(at))
+
+
+def _unboxed(
+    op: tile.AccessOp, parts: Mapping[str, Sequence[str]], symbols: Symbols
+) -> tuple[dict[str, Extent], Sequence[symbolic.Size]]:
+    """A variable for each axis that the tile has before boxing, and the array's coordinates."""
+    layout, extents = symbols.view(op.array)[1], list(shape_of(op.tile.type))
+    if op.indices:
+        return {}, ()
+    history = list(layout.history)
+    while history and isinstance(step := history[-1][0], geometry.Boxes):
+        merged = extents[step.start]
+        extents[step.start : step.start + 1] = parts[merged] or [merged] * len(step.box)
+        layout = geometry.Layout(history.pop()[2], tuple(history))
+    named = {f"@{axis}": extent for axis, extent in enumerate(extents)}
+    indices = tuple(0 if n == 1 else symbolic.variable(name) for name, n in named.items())
+    return named, layout.locate((indices,))[0]
 
 
 def _indices(view: ir.Value, symbols: Symbols) -> tuple[symbolic.Size, ...]:

@@ -82,7 +82,7 @@ class Symbols:
         return self._sizes[elements]
 
     def element(self, axis: int, extent: int | str) -> Size:
-        name = f"#{axis}<{extent}" if isinstance(extent, int) else f"#{extent}"
+        name = f"#{axis}<{extent}" if isinstance(extent, int) else f"#{axis}:{extent}"
         self.meanings[name] = Position(axis)
         return symbolic.variable(name, 0, extent - 1 if isinstance(extent, int) else 2**48)
 

@@ -13,6 +13,7 @@ from tilewright.compiler.signature import Signature
 from tilewright.core.mlir import func, ir
 from tilewright.core.timings import Stopwatch
 from tilewright.ir import tile
+from tilewright.ir.attributes import to_attribute
 from tilewright.ir.context import mlir_context
 from tilewright.ir.printing import print_ir
 from tilewright.ir.rewriting import remove_dead_code, walk
@@ -22,7 +23,9 @@ from tilewright.passes.differentiate.plans import Derivative
 from tilewright.passes.expand import Expand
 from tilewright.passes.inline import Inline
 from tilewright.passes.manager import run_passes
+from tilewright.passes.merging import MergeAxes
 from tilewright.passes.phases import finish_writes_first
+from tilewright.passes.windows import FormWindows
 
 
 class Inlined:
@@ -62,7 +65,11 @@ class Inlined:
     def profile(self) -> Profile:
         with mlir_context():
             run_passes(module := ir.Module.parse(self.text), [Expand(), Canonicalize()])
-            return Profile.of(tile.only_kernel(module))
+            # Most launches have small sizes, and pass the guards that those allow.
+            (kernel := tile.only_kernel(module)).attributes[tile.SMALL_INDICES] = to_attribute(None)
+            run_passes(module, [FormWindows(), MergeAxes()])
+            del kernel.attributes[tile.SMALL_INDICES]
+            return Profile.of(kernel)
 
     @cached_property
     def needed(self) -> frozenset[int]:

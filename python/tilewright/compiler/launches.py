@@ -1,5 +1,6 @@
 """What a host program asks of the device, as plain data."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
@@ -49,6 +50,9 @@ class Descriptor:
     box: tuple[int, ...]
     true_extent: int | None = None
     """With a cut axis, the offset of the array's last element."""
+    rows: tuple[int, ...] = ()
+    """With `steps`, as `tile.describe` has them."""
+    steps: tuple[int, ...] = ()
 
     def cut(self, axis: int) -> "Descriptor":
         """Along that axis of the box, as `tile.describe` has it.
@@ -68,6 +72,14 @@ class Descriptor:
     @property
     def extent(self) -> int:
         return sum((n - 1) * stride for n, stride in zip(self.sizes, self.strides, strict=True))
+
+
+def reach_of(
+    box: Sequence[int], rows: Sequence[int], steps: Sequence[int]
+) -> tuple[list[int], list[int]]:
+    """How far a copy of `box` reaches along each axis of the array, and in what steps."""
+    edges, steps = ([*rows, box[-1]], [*steps, 1]) if rows else (box, [1] * len(box))
+    return [edge * step for edge, step in zip(edges, steps, strict=True)], steps
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from tilewright.passes.guards import GuardSizes
 from tilewright.passes.inline import Inline
 from tilewright.passes.manager import step_name
 from tilewright.passes.masking import MaskPadding
+from tilewright.passes.merging import MergeAxes
 from tilewright.passes.narrow import NarrowIndices
 from tilewright.passes.repack import Repack
 from tilewright.passes.runs import FindRuns
@@ -27,6 +28,7 @@ from tilewright.passes.tiling import Tiling
 from tilewright.passes.topk import LowerTopK
 from tilewright.passes.unit_axes import DropUnitAxes
 from tilewright.passes.views import LowerViews
+from tilewright.passes.windows import FormWindows
 
 Step: TypeAlias = Pass | str
 """A pass in Python, or a textual pipeline of upstream's."""
@@ -47,6 +49,8 @@ PIPELINE: tuple[Step | Point, ...] = (
     Point.BEFORE_TILING,
     Expand(),
     Canonicalize(),
+    FormWindows(),
+    MergeAxes(),
     FormFolds(),
     Tiling(),
     ClearGaps(),

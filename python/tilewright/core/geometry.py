@@ -34,6 +34,10 @@ class Bound:
     index: Any
     size: Size
     padding: bool = False
+    ends_box: bool = False
+    """Whether it only says where `Boxes` reach past an axis, which the sizes alone decide."""
+    is_lax: bool = False
+    """Whether a load may give any value outside it."""
 
 
 @dataclass(frozen=True)
@@ -213,6 +217,63 @@ class Flatten(Step):
     def undo(self, levels: Levels, indices: Indices, bounds: list[Bound]) -> Indices:
         parts = unravel(indices[0][self.start], levels[0][self.start : self.stop])
         return _splice(indices, self.start, self.start + 1, parts)
+
+
+@dataclass(frozen=True)
+class Boxes(Step):
+    """Flatten the axes from `start` on, of sizes `shape`, one `box` after the other."""
+
+    start: int
+    shape: Shape
+    box: tuple[int, ...]
+    is_lax: bool = False
+
+    def apply(self, levels: Levels) -> Levels:
+        stop = self.start + len(self.shape)
+        _expect_axes(tuple(range(self.start, stop)), len(levels[0]))
+        if len(self.box) != len(self.shape) or not all(is_at_most(1, n) for n in self.box):
+            raise Error(f"{len(self.shape)} axes cannot be cut into boxes of shape {self.box}")
+        return _splice(levels, self.start, stop, (symbolic.product((*self.counts, *self.box)),))
+
+    def undo(self, levels: Levels, indices: Indices, bounds: list[Bound]) -> Indices:
+        number, place = symbolic.divide(indices[0][self.start], symbolic.product(self.box))
+        corners, places = unravel(number, self.counts), unravel(place, self.box)
+        parts = [at * n + own for at, n, own in zip(corners, self.box, places, strict=True)]
+        for at, size, count, edge in zip(parts, self.shape, self.counts, self.box, strict=True):
+            if count * edge != size:
+                bounds.append(Bound(at, size, ends_box=True, is_lax=self.is_lax))
+        return _splice(indices, self.start, self.start + 1, tuple(parts))
+
+    @property
+    def counts(self) -> Shape:
+        return tuple(map(symbolic.ceil_div, self.shape, self.box))
+
+
+@dataclass(frozen=True)
+class Window(Step):
+    """Each source coordinate is its offset, plus the indices times its row of the matrix `steps`.
+
+    Only along the source's `padded` axes may that lie outside.
+    """
+
+    shape: Shape
+    offsets: Shape
+    steps: Shape
+    padded: tuple[int, ...]
+
+    def apply(self, levels: Levels) -> Levels:
+        _expect_rank("the offsets", self.offsets, levels[0])
+        _expect_axes(self.padded, len(levels[0]))
+        if len(self.steps) != len(self.offsets) * len(self.shape):
+            raise Error("a window needs a step for each of its axes along each of its source's")
+        return (self.shape, *levels[1:])
+
+    def undo(self, levels: Levels, indices: Indices, bounds: list[Bound]) -> Indices:
+        steps = iter(self.steps)
+        moves = ([at * n for at in indices[0] if (n := next(steps)) != 0] for _ in self.offsets)
+        coordinates = tuple(map(sum, moves, self.offsets))
+        bounds += [Bound(coordinates[axis], levels[0][axis], padding=True) for axis in self.padded]
+        return (coordinates, *indices[1:])
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,8 @@ VECTOR_BYTES = 16
 """The widest access, and the alignment that TMA needs."""
 
 MAX_TMA_RANK = 5
+MAX_TMA_STEP = 8
+"""Between the elements of a box along an outer axis."""
 
 CUT_SIZE = 2**30
 """What TMA is told of an axis whose end each copy gives."""

@@ -7,6 +7,7 @@ from typing import Any
 import tilewright.builder as build
 from tilewright.builder import Value, as_value, from_size, operators, shapes
 from tilewright.builder.arranging import as_axes, as_axis
+from tilewright.builder.casts import coerce
 from tilewright.builder.promotion import promote
 from tilewright.builder.sizes import as_shape
 from tilewright.builder.tracing import array_rules
@@ -109,6 +110,35 @@ def flip(x: ValueLike, dim: int | Sequence[int] | None = None) -> Value:
         elements = shapes.positions(value.sizes, axis, shapes.index_dtype(size))
         value = shapes.gather(value, from_size(size - 1) - elements, axis)
     return value
+
+
+def pad(input: ValueLike, pad_width: Any, value: ValueLike = 0) -> Value:
+    """Lengthen axes with `value`. As in `np.pad`, give a pair of widths for each, or for all."""
+    padded = as_value(input)
+    for axis, (before, after) in enumerate(_pairs(pad_width, padded.ndim)):
+        if (before, after) != (0, 0):
+            build.require((as_value(before) >= 0) & (as_value(after) >= 0), "a width is negative")
+            size = from_size(padded.sizes[axis])
+            (length,) = as_shape([as_value(before) + size + after])
+            at = shapes.positions((length, *padded.sizes[axis + 1 :]), 0) - before
+            nearest = operators.binary("min", operators.binary("max", at, 0), size - 1)
+            inside = shapes.gather(padded, nearest, axis)
+            padded = build.where((at >= 0) & (at < size), inside, coerce(value, padded.dtype))
+    return padded
+
+
+def _pairs(widths: Any, rank: int) -> list[Any]:
+    def listed(item: Any, count: int) -> list[Any]:
+        items = list(item) if isinstance(item, tuple | list) else [item]
+        if len(items) not in (1, count):
+            remedy = "give a width, a pair of them, or a pair for each axis"
+            raise Error(f"cannot pad a tile of rank {rank} by {widths!r}", remedy=remedy)
+        return items * (count // len(items))
+
+    is_nested = isinstance(widths, tuple | list) and any(
+        isinstance(w, tuple | list) for w in widths
+    )
+    return [listed(pair, 2) for pair in listed(widths if is_nested else [widths], rank)]
 
 
 def _choose(is_first: Value, first: Value, second: Value) -> Value:

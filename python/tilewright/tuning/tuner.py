@@ -15,6 +15,7 @@ from tilewright.compiler.backend import NotApplicable, OutOfResources, OutOfTime
 from tilewright.compiler.compiler import Compiler
 from tilewright.compiler.invocations import Invocation
 from tilewright.compiler.variants import Candidate
+from tilewright.core.arrays import Array
 from tilewright.core.errors import Error
 from tilewright.core.reporting import Progress, warn
 from tilewright.core.targets import Target
@@ -42,7 +43,7 @@ def ranked(call: Invocation, choices: Choices, target: Target) -> list[Config]:
         return [call.kernel.fixed.config]
     profile, target = call.kernel.profile, call.share_of(target)
     choices.check_names(profile.tile_names)
-    strides = {index: array.strides for index, array in call.arrays.items()}
+    strides = {index: _strides_walked(array) for index, array in call.arrays.items()}
     configs = profile.configs(call.sizes, target, choices.pinned, strides)
     if not choices.allowed:
         return configs
@@ -53,6 +54,13 @@ def ranked(call: Invocation, choices: Choices, target: Target) -> list[Config]:
         for setting in set(settings)
     }
     return [config for setting in settings if (config := next(rankings[setting], None))]
+
+
+def _strides_walked(array: Array) -> tuple[int, ...]:
+    """An axis of size 1 must not pass for the contiguous one, if there is another."""
+    pairs, is_tied = zip(array.shape, array.strides, strict=True), array.strides.count(1) > 1
+    walked = tuple(0 if is_tied and size == stride == 1 else stride for size, stride in pairs)
+    return walked if 1 in walked else array.strides
 
 
 @dataclass(eq=False)

@@ -20,6 +20,7 @@ Column: TypeAlias = Any
 
 SECTOR_BYTES = 32
 LINE_BYTES = 128
+TAPS_IN_FLIGHT = 9
 LAST_JAGGED_TILE = 0.75
 """What a row's last tile adds to its count. It is over a half, as most rows are short."""
 
@@ -59,7 +60,17 @@ def power_of_two_above(size: Column) -> Column:
 
 def needs_repack(move: Transfer, strides: Mapping[int, Sequence[int]]) -> bool:
     is_readable = move.is_box and _rows_start_on(VECTOR_BYTES, move, strides)
-    return move.operand is not None and not is_readable
+    return move.operand is not None and (slides(move, strides) or not is_readable)
+
+
+def slides(move: Transfer, strides: Mapping[int, Sequence[int]]) -> bool:
+    """Whether a window slides along its contiguous axis, where no tile then starts on 16 bytes."""
+    return bool(move.sliding) and unit_axis(move, strides) % len(move.steps) in move.sliding
+
+
+def unit_axis(move: Transfer, strides: Mapping[int, Sequence[int]]) -> int:
+    own = strides.get(move.array, ())
+    return min(reversed(range(len(own))), key=lambda a: abs(own[a]) or 2, default=-1)
 
 
 def straddles(move: Transfer, strides: Mapping[int, Sequence[int]]) -> bool:
@@ -108,7 +119,9 @@ class Footprint:
             loads = [self._bytes(move) / 4 for move in self.work.transfers if not move.is_write]
             if len(loads) > 2 and not self.work.reductions:
                 words = np.maximum(words, 1.25 * sum(loads))
-            return 20 + words / self.threads
+            # So do the loads of neighbouring taps.
+            taps = sum(self._bytes(move) / 4 for move in self._taps[1:TAPS_IN_FLIGHT])
+            return 20 + (words + taps) / self.threads
         words = sum(
             self._elements(dot.batch)
             * self._elements(dot.matrix[:2], 16)
@@ -164,7 +177,7 @@ class Footprint:
     def _straddling(self, move: Transfer) -> Column:
         """TMA copies a line at a time, and one that starts anywhere touches two."""
         strides = self.problem.strides
-        if not move.feeds_dot or _rows_start_on(LINE_BYTES, move, strides):
+        if not move.feeds_dot or slides(move, strides) or _rows_start_on(LINE_BYTES, move, strides):
             return 1
         axis = move.steps[self._unit_axis(move)]
         is_along_depth = any(
@@ -202,12 +215,35 @@ class Footprint:
 
     def _moved_bytes(self, move: Transfer) -> Column:
         elements = math.prod(map(self._data_elements, move.shape))
+        elements = elements * self._unshared(move)
         return self._iterations(move) * elements * move.itemsize * self._waste(move)
+
+    def _unshared(self, move: Transfer) -> Column:
+        """The part of a tap's tile that the other taps of its window have not left in the L1."""
+        if move not in self._taps:
+            return 1
+        count = sum(self.problem.value(m.iterations) for m in self._taps if m.array == move.array)
+        taps = np.maximum(count, 1) ** (1 / len(move.sliding))
+        share: Column = 1
+        for axis, walker in ((axis, move.walkers[axis] or 1) for axis in move.sliding):
+            length = self.problem.sizes[walker] if isinstance(walker, str) else walker
+            stride = np.clip(
+                self.problem.value(move.source_shape[axis]) / np.maximum(length, 1), 1, taps
+            )
+            edge = self._data_elements(walker)
+            share = share * (stride * (edge - 1) + taps) / (edge * taps)
+        return share
+
+    @cached_property
+    def _taps(self) -> list[Transfer]:
+        """The loads of a window that is read one tap at a time."""
+        moves = (move for move in self.work.transfers if not (move.is_write or move.feeds_dot))
+        return [move for move in moves if move.sliding]
 
     def _waste(self, move: Transfer) -> Column:
         """Memory moves whole sectors, and is fastest by whole lines."""
         run = self._run(move) * move.itemsize
-        if move.source_shape:
+        if move.sliding:  # Whole rows of an image follow each other.
             row = self.problem.value(move.source_shape[self._unit_axis(move)]) * move.itemsize
             run = np.where(run >= row, self._bytes(move), run)
         if needs_repack(move, self.problem.strides):
@@ -219,16 +255,17 @@ class Footprint:
     def _run(self, move: Transfer) -> Column:
         """How many elements are neighbours in memory."""
         axis = move.steps[self._unit_axis(move)] if move.steps else None
-        return 1 if axis is None else self._data_elements(move.shape[axis])
+        walker = move.walkers[self._unit_axis(move)] if move.walkers else None
+        return 1 if axis is None else self._data_elements(walker or move.shape[axis])
 
     def _unit_axis(self, move: Transfer) -> int:
-        strides = self.problem.strides.get(move.array, ())
-        return min(reversed(range(len(strides))), key=lambda a: abs(strides[a]) or 2, default=-1)
+        return unit_axis(move, self.problem.strides)
 
     def _is_aligned(self, move: Transfer) -> Column:
         if needs_repack(move, self.problem.strides):
             return self.candidates.repack
-        return _rows_start_on(VECTOR_BYTES, move, self.problem.strides)
+        strides = self.problem.strides
+        return _rows_start_on(VECTOR_BYTES, move, strides) and not slides(move, strides)
 
     def _iterations(self, site: Site) -> Column:
         streamed = {a for a in site.shape if isinstance(a, str)} - self.problem.parallel

@@ -10,7 +10,7 @@ from itertools import starmap
 
 import numpy as np
 
-from tilewright.analysis.cost.footprint import Column, Footprint, most
+from tilewright.analysis.cost.footprint import LINE_BYTES, Column, Footprint, most
 from tilewright.analysis.cost.workload import Product, Site, Transfer
 from tilewright.core.targets import VECTOR_BYTES
 from tilewright.ir.types import Extent
@@ -19,6 +19,8 @@ LONGEST_ROW = 4
 """Over the mean."""
 ROW_SEARCH = 150
 """Instructions with which a program finds its row."""
+WINDOW_START = 250
+"""Those with which it finds its place in a batch of images, and the masks of a window's taps."""
 
 
 def slowest(*cycles: Column) -> Column:
@@ -39,6 +41,7 @@ class Estimate(Footprint):
             self._tensor_cycles + self._instruction_cycles / 2 + self._storing_cycles / 2,
             self._traffic / self.gpu.lone_l2_bytes,
             self._instruction_cycles,
+            sum(map(self._lines_read, self._taps)),
             self.gpu.program_start,
         )
         # A persistent program loads its next tile while it finishes the last.
@@ -85,6 +88,11 @@ class Estimate(Footprint):
             return self.gpu.next_launch + 2.2 * elements * move.itemsize / rate
 
         return sum(self.is_repacked(move) * copying(move) for move in self.work.transfers)
+
+    def _lines_read(self, move: Transfer) -> Column:
+        """The L1 cache serves one line, or a part of it, in each cycle."""
+        served = np.minimum(self._run(move) * move.itemsize, LINE_BYTES)
+        return self._iterations(move) * self._bytes(move) / served
 
     def _joining_cycles(self, programs: Column) -> Column:
         shapes = [shape for axis, shape in self.work.endings if axis == self.problem.splittable]
@@ -141,6 +149,7 @@ class Estimate(Footprint):
         for move in self.work.transfers:
             elements = math.prod(1.0 * self.problem.value(size) for size in move.source_shape)
             distinct = elements * move.itemsize * self._waste(move)
+            distinct /= max(sum(tap.array == move.array for tap in self._taps), 1)
             # A later pass finds its data in the cache, unless too much came in between.
             evicted = np.minimum(
                 np.minimum(programs, at_once) * self._moved_bytes(move) / self.gpu.cache, 1
@@ -157,6 +166,7 @@ class Estimate(Footprint):
         instructions: Column = (
             40
             + ROW_SEARCH * bool(self._jagged)
+            + WINDOW_START * bool(self._taps)
             + sum(
                 cost * self._iterations(site) * each_thread(site)
                 for site, cost in self.work.arithmetic

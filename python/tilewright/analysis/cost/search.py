@@ -10,6 +10,7 @@ from operator import itemgetter
 import numpy as np
 
 from tilewright.analysis.axes import Axis, must_fit
+from tilewright.analysis.cost.boxes import BoxChooser
 from tilewright.analysis.cost.footprint import (
     Candidates,
     Column,
@@ -17,15 +18,16 @@ from tilewright.analysis.cost.footprint import (
     most,
     needs_repack,
     power_of_two_above,
+    slides,
     straddles,
 )
 from tilewright.analysis.cost.model import Estimate
-from tilewright.analysis.cost.workload import Workload
+from tilewright.analysis.cost.workload import Transfer, Workload
 from tilewright.core import symbolic
 from tilewright.core.errors import Error
 from tilewright.core.limits import MAX_TILE_ELEMENTS
 from tilewright.core.symbolic import Size, Variable
-from tilewright.core.targets import Target
+from tilewright.core.targets import VECTOR_BYTES, Target
 from tilewright.ir.tile import Config
 
 TYPICAL_SIZE = 4096
@@ -60,10 +62,19 @@ class Space:
         nested = [(label, shape) for label, shape in endings if not looped.isdisjoint(shape)]
         return {extent for label, shape in nested for extent in (label, *shape) if extent in looped}
 
+    @cached_property
+    def even_parts(self) -> list[str]:
+        """The parts of a dot's depth along which a window slides. TMA needs even boxes there."""
+        moves = (move for work in self.programs for move in work.transfers)
+        sliding = {move.walkers[axis] for move in moves for axis in move.sliding}
+        parts = (part for a in self.axes.values() if not a.is_parallel for part in a.parts)
+        return [part for part in parts if part in sliding]
+
     @property
     def exact_sizes(self) -> set[str]:
-        """The sizes that decide the tile of an axis which no loop can or should walk."""
-        sizes = (a.size for a in self.axes.values() if must_fit(a) or a.label in self.nested_axes)
+        """The sizes that decide a box, or the tile of an axis which no loop can or should walk."""
+        exact = self.nested_axes.union(*(axis.parts for axis in self.axes.values()))
+        sizes = (a.size for a in self.axes.values() if must_fit(a) or a.label in exact)
         return {name.removeprefix("$") for size in sizes for name in symbolic.variables(size)}
 
 
@@ -82,10 +93,12 @@ class Search:
     ) -> None:
         self.space, self.sizes, self.target, self.pinned = space, sizes, target, pinned
         self.table: dict[tuple[str, str], Column] = {}
+        self._strides = strides
+        self._moves = [move for work in space.programs for move in work.transfers]
         self._choose_tiles()
         self._choose_schedules(strides)
         tiles = self._tiles()
-        lengths = {label: self._value(axis.expected_size) for label, axis in space.axes.items()}
+        lengths = {label: self._length(axis) for label, axis in space.axes.items()}
         parallel = frozenset(label for label, axis in space.axes.items() if axis.is_parallel)
         jagged = frozenset(label for label, axis in space.axes.items() if axis.jagged)
         known = space.splittable, strides, target, jagged, frozenset(space.nested_axes)
@@ -100,7 +113,8 @@ class Search:
             move.array: np.broadcast_to(estimate.is_repacked(move), self._rows)
             for estimate in estimates
             for move in estimate.work.transfers
-            if straddles(move, strides) and not needs_repack(move, strides)
+            if slides(move, strides)
+            or (straddles(move, strides) and not needs_repack(move, strides))
         }
 
     def configs(self) -> Iterator[tuple[float, Config]]:
@@ -111,7 +125,10 @@ class Search:
         tiles = self._columns("block") | self._columns("axis") | self._whole_tiles()
         tiles = {name: np.broadcast_to(column, self._rows) for name, column in tiles.items()}
         fits = {
-            label: np.broadcast_to(self._bound(axis.size) <= tiles[label], self._rows)
+            label: np.broadcast_to(
+                (self._length(axis) if axis.parts else self._bound(axis.size)) <= tiles[label],
+                self._rows,
+            )
             for label, axis in self.space.axes.items()
             if not (axis.is_parallel or axis.is_fixed)
         }
@@ -122,6 +139,7 @@ class Search:
             for label, size in nested.items()
             if self._is_known(size)
         }
+        even_parts = {a: self._value(self.space.axes[a].size) for a in self.space.even_parts}
         for score, row in self._varied_order():
             resident = tuple(
                 label
@@ -138,6 +156,7 @@ class Search:
             )
             schedule = {name: c[row].item() for name, c in self._columns("schedule").items()}
             schedule["realign"] = tuple(a for a, rows in self._realigned.items() if rows[row])
+            even += tuple(a for a, size in even_parts.items() if chosen[a] > 1 > size % chosen[a])
             even = even or self.pinned.even
             yield (
                 score,
@@ -171,9 +190,11 @@ class Search:
         inner = sorted(lengths, key=lambda label: (lengths[label], label))[:-1]
         inner = [label for label in inner if not self.space.axes[label].state]
         # The last axes are the likeliest to be contiguous, so they get their choice first.
+        used = {label for work in self.space.programs for label in work.labels}
+        parts = {part for axis in self.space.axes.values() for part in axis.parts}
         for label, axis in reversed(list(self.space.axes.items())):
-            if not (axis.is_fixed or must_fit(axis)):
-                longest = np.max(self._value(axis.expected_size))
+            if not (axis.is_fixed or must_fit(axis) or label in parts):
+                longest = np.max(self._length(axis)) if label in used else 1
                 largest = min(int(power_of_two_above(longest)), LARGEST_TILE)
                 least = 1
                 if self._is_multiplied(label):
@@ -186,8 +207,31 @@ class Search:
                 if label in inner and lengths[label] <= MULTIPLIED_TILES[1]:
                     powers = powers[-1:]
                 size = self.pinned.tiles.get(label)
-                self._extend(("axis", label), [size] if size else self._sizes_of(label, powers))
+                choices = [size] if size else self._sizes_of(label, powers)
+                if axis.parts:
+                    self._choose_boxes(axis, choices)
+                else:
+                    self._extend(("axis", label), choices)
         self._check_whole_axes()
+
+    def _choose_boxes(self, axis: Axis, choices: Sequence[int]) -> None:
+        sizes = {part: int(self._length(self.space.axes[part])) for part in axis.parts}
+        even, pinned = sizes.keys() & self.space.even_parts, self.pinned.tiles
+        chooser = BoxChooser(sizes, pinned, self._moves, self._strides, even)
+        least = tuple(pinned.get(part, 1) for part in axis.parts)
+        boxes = {size: box for size in choices if (box := chooser.best(size))}
+        boxes = boxes or {pinned.get(axis.label) or math.prod(least): least}
+        self._extend(("axis", axis.label), [*boxes])
+        edges = np.array([boxes[size] for size in self.table["axis", axis.label].tolist()])
+        self.table |= {("axis", part): edges[:, at] for at, part in enumerate(axis.parts)}
+
+    def _length(self, axis: Axis) -> Column:
+        """With what its boxes add, once they are chosen."""
+        length = 1 if axis.parts else self._value(axis.expected_size)
+        for part in axis.parts:
+            edge = self.table.get(("axis", part), 1)
+            length = length * -(-self._length(self.space.axes[part]) // edge) * edge
+        return length
 
     def _sizes_of(self, label: str, powers: Sequence[int]) -> Sequence[int]:
         return powers
@@ -209,8 +253,14 @@ class Search:
             self._add_splits(self.space.splittable)
 
     def _can_repack(self, strides: Mapping[int, Sequence[int]]) -> bool:
-        moves = [move for work in self.space.programs for move in work.transfers]
-        return any(needs_repack(m, strides) or straddles(m, strides) for m in moves)
+        moves = [m for m in self._moves if needs_repack(m, strides) or straddles(m, strides)]
+        return bool(moves) and not any(map(self._has_short_rows, moves))
+
+    def _has_short_rows(self, move: Transfer) -> bool:
+        """Whether a copy of what a window slides over would be mostly padding."""
+        across = [n for axis, n in enumerate(move.source_shape) if axis not in move.sliding]
+        row = np.max(self._value(across[-1])) * move.itemsize if across else 0
+        return bool(move.sliding) and bool(row < VECTOR_BYTES)
 
     def _cross_open(self, **choices: Sequence[int]) -> None:
         for name, values in choices.items():
@@ -220,8 +270,7 @@ class Search:
     def _add_splits(self, label: str) -> None:
         """Where there are too few programs, add rows that share the reduction among more."""
         (work,), tiles = self.space.programs, self._tiles()
-        lengths = {a: self._value(self.space.axes[a].expected_size) for a in work.labels}
-        counts = {a: np.ceil(lengths[a] / tiles[a]) for a in work.labels}
+        counts = {a: np.ceil(self._length(self.space.axes[a]) / tiles[a]) for a in work.labels}
         parallel = [counts[a] for a in work.labels if self.space.axes[a].is_parallel]
         programs = np.maximum(math.prod([*parallel, *map(self._value, work.counts)]), 1)
         tables = [self.table]

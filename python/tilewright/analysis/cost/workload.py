@@ -2,14 +2,14 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from tilewright.analysis.accesses import feeds_dot, is_write
 from tilewright.analysis.axes import labels_of
 from tilewright.analysis.cost.pressure import words_beside
 from tilewright.analysis.gathers import run_lengths
-from tilewright.analysis.operands import is_box, operand_view
+from tilewright.analysis.operands import followed_axes, is_box, operand_view, sliding_axes
 from tilewright.analysis.passes import Passes
 from tilewright.analysis.reductions import reduced_axis
 from tilewright.analysis.separation import unmoved
@@ -47,6 +47,10 @@ class Transfer(Site):
     is_box: bool
     runs: tuple[tuple[str, int], ...] = ()
     """For each axis along which it gathers, the largest tile whose elements are neighbours."""
+    walkers: tuple[Extent | None, ...] = ()
+    """As `steps`, but the axis itself, or that part of it if it is merged."""
+    sliding: frozenset[int] = frozenset()
+    """The axes of the array that follow those along which some window slides."""
 
 
 @dataclass(frozen=True)
@@ -101,12 +105,19 @@ class Workload:
         arithmetic: Counter[Site] = Counter()
         ops = [op for op in walk(program) if not _is_in_merge(op)]
         iterations_in = {op.parent: _iterations(op, symbols) for op in _first_of_each_block(ops)}
+        parts = {a.label.value: get_attribute(a, "parts", ()) for a in walk(kernel, tile.AxisOp)}
+        loads = (op for op in ops if isinstance(op, tile.LoadOp))
+        sliding = {axis for op in loads for axis in sliding_axes(op, parts, symbols)}
         for op in ops:
             iterations = iterations_in[op.parent]
             for type in filter(shape_of, op.results.types):
                 tiles.add((shape_of(type), dtype_of(type).itemsize))
             if isinstance(op, tile.AccessOp):
-                transfers.append(_transfer(op, iterations, kernel, symbols))
+                move = _transfer(op, iterations, kernel, symbols)
+                followed = followed_axes(op, parts, symbols)
+                walkers = tuple(own[-1] if own else None for own in followed)
+                slid = frozenset(a for a, own in enumerate(followed) if sliding.intersection(own))
+                transfers.append(replace(move, walkers=walkers, sliding=slid))
             elif isinstance(op, tile.DotOp):
                 products.append(_product(op, iterations))
             elif isinstance(op, tile.TopKOp):

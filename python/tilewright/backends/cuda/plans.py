@@ -22,6 +22,7 @@ from tilewright.compiler.launches import (
     Pointer,
     Scalar,
     Table,
+    reach_of,
 )
 from tilewright.core import dtypes
 from tilewright.core.arrays import Array
@@ -135,12 +136,14 @@ def _pack_descriptor(descriptor: Descriptor, layout: TensorMap) -> bytes:
     extent = descriptor.extent if descriptor.true_extent is None else descriptor.true_extent
     is_small = extent * dtype.itemsize + 1 < 128 * 1024
     has_wrong_bit = is_small and (is_cut or driver.version() <= 13010)
+    reach, steps = reach_of(layout.box, descriptor.rows, descriptor.steps)
+    edges = zip(innermost_first(reach), innermost_first([n - 1 for n in steps]), strict=True)
     return struct.pack(
-        "5Q5Qq5IIII",
+        "5Q5Qq10HIII",
         *innermost_first(descriptor.sizes),
         *innermost_first(strides[:-1]),
         ~(has_wrong_bit << 21),
-        *innermost_first(layout.box),
+        *(number for edge in edges for number in edge),
         len(strides),
         tensor_map_type(dtype),
         layout.swizzle,

@@ -10,9 +10,10 @@ from tilewright.backends.interpreter.machine import Decoder, Evaluate, Frame, ru
 from tilewright.backends.interpreter.memory import Access, AccessKind, Array, Memory
 from tilewright.backends.interpreter.out_of_bounds import union
 from tilewright.backends.interpreter.views import View
-from tilewright.compiler.launches import Descriptor
+from tilewright.compiler.launches import Descriptor, reach_of
 from tilewright.core.errors import Error
 from tilewright.core.mlir import ir
+from tilewright.core.targets import MAX_TMA_STEP
 from tilewright.ir.attributes import get_attribute
 from tilewright.ir.numerics import numpy_type, scalar
 from tilewright.ir.types import shape_of
@@ -38,18 +39,21 @@ class Described:
             )
         if kind != "read" and min(corner) < 0:
             raise Error(f"a TMA store cannot start at {corner}, before its array")
-        places = [
-            at + element for at, element in zip(corner, np.indices(box, sparse=True), strict=True)
-        ]
+        reach, steps = reach_of(box, self.descriptor.rows, self.descriptor.steps)
+        walks = zip(corner, reach, steps, strict=True)
+        places = list(np.ix_(*(np.arange(at, at + far, step) for at, far, step in walks)))
+        if self.descriptor.rows:
+            places = [at.reshape(box) for at in np.broadcast_arrays(*places)]
         sizes, strides = self.descriptor.sizes, self.descriptor.strides
         outside = union((at < 0) | (at >= size) for at, size in zip(places, sizes, strict=True))
-        offsets = sum(at * stride for at, stride in zip(places, strides, strict=True))
+        offsets: Any = sum(at * stride for at, stride in zip(places, strides, strict=True))
         offsets = offsets * itemsize // itemsize  # Addresses wrap at 64 bits.
         return Access.of(frame, kind, self.array, offsets, ~outside, box)
 
 
 def _broken_rules(array: Array, descriptor: Descriptor) -> Iterator[str]:
-    itemsize, box = array.dtype.itemsize, descriptor.box
+    itemsize = array.dtype.itemsize
+    box, steps = reach_of(descriptor.box, descriptor.rows, descriptor.steps)
     *outer, inner = descriptor.strides
     if len(box) > MAX_RANK:
         yield f"it has more than {MAX_RANK} axes"
@@ -64,6 +68,8 @@ def _broken_rules(array: Array, descriptor: Descriptor) -> Iterator[str]:
         yield f"its address is not a multiple of {ALIGNMENT}"
     if max(box) > MAX_BOX:
         yield f"the box {box} is longer than {MAX_BOX}"
+    if max(steps) > MAX_TMA_STEP:
+        yield f"its steps, {steps}, are longer than {MAX_TMA_STEP}"
     if box[-1] * itemsize % ALIGNMENT:
         yield f"a row of the box {box} is not a multiple of {ALIGNMENT} bytes"
 
@@ -72,13 +78,14 @@ def _broken_rules(array: Array, descriptor: Descriptor) -> Iterator[str]:
 def _describe(op: ir.OpView, decoder: Decoder) -> Evaluate:
     order, box = get_attribute(op, "order"), shape_of(op.result.type.tile_type)
     cut, is_scratch = get_attribute(op, "cut"), not isinstance(op.array, ir.BlockArgument)
+    walk = {name: get_attribute(op, name, ()) for name in ("rows", "steps")}
 
     def evaluate(frame: Frame, view: View) -> Described:
         array = view.array
         sizes, strides = (tuple(n[axis] for axis in order) for n in (array.shape, array.strides))
         if is_scratch:  # It has memory even if it is empty.
             sizes = tuple(max(size, 1) for size in sizes)
-        descriptor = Descriptor(array.index, order, array.dtype, sizes, strides, box)
+        descriptor = Descriptor(array.index, order, array.dtype, sizes, strides, box, **walk)
         if cut is not None:
             descriptor = descriptor.cut(order.index(cut))
         if reason := next(_broken_rules(array, descriptor), None):

@@ -76,7 +76,8 @@ class View:
         return sum(at * stride for at, stride in zip(coordinates, self.array.strides, strict=True))
 
     def _is_affine(self) -> bool:
-        return all(
+        has_boxes = any(isinstance(step, geometry.Boxes) for step, _, _ in self.layout.history)
+        return not has_boxes and all(
             sum(size != 1 for size in levels[level][step.start : step.stop]) <= 1
             for step, level, levels in self.layout.history
             if isinstance(step, geometry.Flatten)

@@ -104,6 +104,7 @@ from tilewright.ir.tile.shapes import (
     TransposeOp,
 )
 from tilewright.ir.tile.views import (
+    BoxesViewOp,
     ExpandViewOp,
     FlattenViewOp,
     IndexViewOp,
@@ -116,7 +117,9 @@ from tilewright.ir.tile.views import (
     TileViewOp,
     UnsqueezeViewOp,
     ViewOp,
+    WindowViewOp,
     apply_step,
+    apply_steps,
     declared_layout,
 )
 
@@ -145,6 +148,7 @@ __all__ = [
     "BarrierOp",
     "BindOp",
     "BlockSizeOp",
+    "BoxesViewOp",
     "BroadcastOp",
     "BufferOp",
     "BulkLoadOp",
@@ -204,9 +208,11 @@ __all__ = [
     "ViewOp",
     "ViewType",
     "WindowOp",
+    "WindowViewOp",
     "YieldOp",
     "accumulator_dtype",
     "apply_step",
+    "apply_steps",
     "argument_attributes",
     "array_number",
     "array_shape",

@@ -1,5 +1,6 @@
 """Ops that describe a launch. A kernel's function runs on the host, and its grids on the device."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -66,7 +67,8 @@ class GridOp(
 class AxisOp(ScalarOp, name="axis", traits=[Writes], out_of_bounds="ignored"):
     """Give a run-time size a name, so that the tiles after it can span it whole.
 
-    `tile-tiling` replaces such axes with static tiles.
+    `tile-tiling` replaces such axes with static tiles. An axis that merges others in boxes names
+    them in `parts`, and has the edges in `box`.
 
         "tile.axis"(%n) {label = "n"} : (i64) -> ()
         %indices = "tile.iota"() : () -> tensor<?xi64, ["n"]>
@@ -220,6 +222,9 @@ class DescribeOp(ArrayOp, name="describe"):
     box then has two more axes at the front, and the corner is `(2**30, end, ...)`, with
     `2**30 - end` added along `cut`. To TMA that axis is `2**30` long, so it stops at `end`, and the
     two new strides take the addition back out of the address, modulo `2**64`.
+
+    With the optional `rows`, the rows of a matrix are themselves a box of the outer axes, with
+    these edges, in row-major order. Neighbours in it are `steps` apart in the array.
     """
 
     descriptor: Result
@@ -238,6 +243,10 @@ class DescribeOp(ArrayOp, name="describe"):
             and element_of(box) == scalar_type(self.array.type.dtype),
             "needs a box of the array's rank and element type",
         )
+        if rows := get_attribute(self, "rows"):
+            fits = shape_of(box)[:-1] == (*[1] * (rank - 2), math.prod(rows))
+            is_whole = len(rows) == len(get_attribute(self, "steps", ())) == rank - 1
+            expect(fits and is_whole, "needs an edge and a step for each outer axis of a matrix")
 
 
 class MultiprocessorsOp(ScalarOp, name="multiprocessors", traits=[Pure], out_of_bounds="ignored"):

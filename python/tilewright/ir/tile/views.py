@@ -5,7 +5,7 @@ In their attributes, `"?"` stands for the next operand and `unit` for Python's `
 """
 
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import count
 from typing import Any
 
@@ -102,6 +102,17 @@ def apply_step(
     return create(op_class, [ViewType.of(source.type.dtype, levels)], operands, **attributes).view
 
 
+def apply_steps(
+    view: ir.Value, steps: Iterable[Step], value_of: Callable[[Expr], ir.Value]
+) -> ir.Value:
+    """Emit the ops for `steps` on the outermost level."""
+    layout = declared_layout(view)
+    for step in steps:
+        layout = layout.then(step)
+        view = apply_step(view, step, 0, layout.levels, value_of)
+    return view
+
+
 def _decode(field: Any, parameters: Iterator[Size]) -> Any:
     if isinstance(field, tuple):
         expect(not any(isinstance(item, tuple) for item in field), "expects a flat list of sizes")
@@ -159,6 +170,38 @@ class FlattenViewOp(ViewOp, name="flatten"):
 
     start: ir.IntegerAttr
     stop: ir.IntegerAttr
+
+
+class BoxesViewOp(ViewOp, name="boxes"):
+    """Merge the axes from `start` on, of sizes `shape`: box by box, and each in row-major order.
+
+    Where a box reaches past an axis, its elements are out of bounds. If `is_lax`, a load may give
+    any values there.
+
+        %pixels = "tile.boxes"(%x) {start = 0, shape = [7, 8], box = [2, 4], is_lax = false}
+            : (!tile.view<f32, [[7, 8, 3]]>) -> !tile.view<f32, [[64, 3]]>
+    """
+
+    start: ir.IntegerAttr
+    shape: ir.ArrayAttr
+    box: ir.ArrayAttr
+    is_lax: ir.IntegerAttr
+
+
+class WindowViewOp(ViewOp, name="slide"):
+    """A view of `shape`, whose index `i` is at `offsets + steps @ i` in the source.
+
+    `steps` has a row for each axis of the source. Outside the axes that are `padded`, elements
+    read as the fill value and are data. Along the others, the window must stay inside.
+
+        %taps = "tile.slide"(%x) {shape = [5, 3], offsets = [-1], steps = [2, 1], padded = [0]}
+            : (!tile.view<f32, [[10]]>) -> !tile.view<f32, [[5, 3]]>
+    """
+
+    shape: ir.ArrayAttr
+    offsets: ir.ArrayAttr
+    steps: ir.ArrayAttr
+    padded: ir.ArrayAttr
 
 
 class RavelViewOp(ViewOp, name="ravel"):

@@ -3,9 +3,11 @@
 from collections.abc import Hashable
 
 from tilewright.analysis.accesses import can_move, written_arguments
-from tilewright.core.mlir import arith, func, ir
+from tilewright.core.mlir import arith, func, ir, scf
 from tilewright.ir import rewriting, tile
+from tilewright.ir.constants import constant_value
 from tilewright.ir.interface import Effect, effects
+from tilewright.ir.types import shape_of
 from tilewright.passes.base import Pass
 from tilewright.passes.canonicalize.orientation import orient_dots, orient_scans
 
@@ -26,6 +28,22 @@ class Canonicalize(Pass, name="tile-canonicalize"):
         merge_equals(kernel)
         if orient_dots(kernel) | orient_scans(kernel):
             merge_equals(kernel)
+        for dot in rewriting.walk(kernel, tile.DotOp):
+            _add_to_total(dot)
+
+
+def _add_to_total(dot: tile.DotOp) -> None:
+    """`total += dot(a, b)` in a loop needs no second accumulator for the loop over the depth."""
+    uses, is_whole = list(dot.tile.uses), isinstance(shape_of(dot.lhs.type)[-1], str)
+    if len(uses) != 1 or not is_whole or constant_value(dot.accumulator) != 0:
+        return
+    add, block = uses[0].owner, dot.operation.block
+    if isinstance(add, arith.AddFOp | arith.AddIOp) and isinstance(block.owner, scf.ForOp):
+        total = add.operands[1 - uses[0].operand_number]
+        if isinstance(total.owner, ir.Block) and total.owner == block == add.operation.block:
+            dot.operands[2] = total
+            rewriting.replace(add, [dot.tile])
+            add.erase()
 
 
 def merge_equals(kernel: func.FuncOp) -> None:

@@ -9,6 +9,7 @@ from tilewright.ir import rewriting, tile
 from tilewright.ir.attributes import get_attribute, to_attribute
 from tilewright.passes.base import Pass, expect_masked
 from tilewright.passes.schedule.checks import defer_assertions
+from tilewright.passes.schedule.collapsing import collapse_loops
 from tilewright.passes.schedule.grids import linearize
 from tilewright.passes.schedule.interior import version_interior
 from tilewright.passes.schedule.lookups import deepen_pipelines
@@ -19,6 +20,7 @@ from tilewright.passes.schedule.sinking import sink_past_dot_loops
 class Schedule(Pass, name="tile-schedule"):
     """Give each grid one axis and an order, make it persistent if that pays, and peel its loops.
 
+    A nest of loops around one dot becomes one loop.
     The options override the kernel's `tile.config`.
     """
 
@@ -36,6 +38,7 @@ class Schedule(Pass, name="tile-schedule"):
         if not config.is_valid():
             raise Error(f"tile-schedule cannot use {options}")
         defer_assertions(kernel)
+        collapse_loops(kernel)
         peel_loops(kernel)
         for grid in rewriting.walk(kernel, tile.GridOp):
             if "stages" not in grid.attributes:

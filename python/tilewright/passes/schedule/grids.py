@@ -41,7 +41,7 @@ def linearize(kernel: func.FuncOp, grid: tile.GridOp, config: tile.Config) -> ti
         counts = [_op("maxsi", grid.operands[axis], 0) for axis in axes]
         total = reduce(lambda a, b: _op("muli", a, b), counts or [_value(1)])
         if is_small and ranges.of(total).high > SMALL_INDEX:
-            total = _assume(total, SMALL_INDEX)
+            total = assume(total, SMALL_INDEX)
         divisors = [_op("maxsi", count, 1) for count in counts]
         stride = None
         if is_persistent:
@@ -64,15 +64,13 @@ def linearize(kernel: func.FuncOp, grid: tile.GridOp, config: tile.Config) -> ti
                 loop.attributes["tt.flatten"] = to_attribute(None)
         with ir.InsertionPoint(block):
             if uneven is not None:
-                number = _assume(sections.reorder(_assume(number, most)), most)
+                number = assume(sections.reorder(assume(number, most)), most)
             zero, found = _value(0), _unravel(number, divisors, band, most)
             for position, value, count, last in zip(positions, found, counts, lasts, strict=True):
                 if position in growing:
                     value = balance.mirrored(value, count)
                 position.replace_all_uses_with(
-                    _assume(value, last)
-                    if len(axes) > 1 or growing or uneven is not None
-                    else value
+                    assume(value, last) if len(axes) > 1 or growing or uneven is not None else value
                 )
             for position in grid.program.arguments:
                 position.replace_all_uses_with(zero)
@@ -101,7 +99,7 @@ def _unravel(number: ir.Value, counts: list[ir.Value], band: int, most: int) -> 
         within = _op("remsi", row, band)
         first = _op("subi", row, within)
         height = _op("maxsi", _op("minsi", _op("subi", rows, first), band), 1)
-        step = _assume(_op("addi", _op("muli", within, columns), column), most)
+        step = assume(_op("addi", _op("muli", within, columns), column), most)
         position[-2:] = _op("addi", first, _op("remsi", step, height)), _op("divsi", step, height)
     return position
 
@@ -147,5 +145,5 @@ def _op(name: str, lhs: ir.Value, rhs: ir.Value | int) -> ir.Value:
     return rewriting.emit(f"arith.{name}", lhs.type, lhs, _value(rhs))
 
 
-def _assume(value: ir.Value, high: int) -> ir.Value:
+def assume(value: ir.Value, high: int) -> ir.Value:
     return create(tile.AssumeOp, [value.type], [value], low=0, high=high).result

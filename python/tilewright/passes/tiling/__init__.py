@@ -18,6 +18,7 @@ from tilewright.core import symbolic
 from tilewright.core.errors import Error
 from tilewright.core.mlir import func, ir
 from tilewright.ir import building, rewriting, tile
+from tilewright.ir.attributes import get_attribute
 from tilewright.ir.constants import constant
 from tilewright.ir.locations import error_at
 from tilewright.passes.base import Pass
@@ -91,7 +92,9 @@ class Tiling(Pass, name="tile-tiling"):
         declared = {op.label.value: op.location for op in rewriting.walk(kernel, tile.AxisOp)}
         (tiler := Tiler(cutter, share, own_tiles)).tile_block(kernel.entry_block, {})
         for label in named:
-            remark(declared[label], f"axis {label} {_role(label, tiler)}")
+            box = " x ".join(str(tiles[part]) for part in axes[label].parts)
+            role = _role(label, tiler) + f", as boxes of {box}" * bool(box)
+            remark(declared[label], f"axis {label} {role}")
         cutter.ledger.report()
         rewriting.erase(cutter.obsolete)
         tiler.streamer.probes.run_ahead()
@@ -109,7 +112,13 @@ class Tiling(Pass, name="tile-tiling"):
 
     def _complete(self, kernel: func.FuncOp, axes: dict[str, Axis]) -> tile.Config:
         config = tile.Config.of(kernel)
+        loose = (a for a in axes if must_fit(axes[a]) and a not in config.resident)
+        if tile.REFUTED in kernel.attributes and any(config.tiles.get(a) == 1 for a in loose):
+            config = dataclasses.replace(config, tiles={})  # They suit a window, not this gather.
         tiles = {**config.tiles, **self._pinned_tiles()}
+        for op in rewriting.walk(kernel, tile.AxisOp):
+            edges = (get_attribute(op, name, ()) for name in ("parts", "box"))
+            tiles.update(zip(*edges, strict=True))
         resident, splits = config.resident + self.resident, self.splits or config.splits
         pinned = dataclasses.replace(config, tiles=tiles, resident=resident, splits=splits)
         names = {op.label.value for op in rewriting.walk(kernel, tile.BlockSizeOp)}

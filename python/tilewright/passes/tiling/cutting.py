@@ -107,13 +107,8 @@ class Cutter:
             sizes = tuple(tiled.get(extent, whole) for extent in shape)
             steps.append(geometry.Tile(sizes, (whole,) * rank, (1,) * rank))
             steps.append(geometry.Index(tuple(at[n] if n in tiled else 0 for n in shape)))
-        view, emit = op.array, self.emitter(op)
-        layout = tile.declared_layout(view)
-        for step in steps:
-            layout = layout.then(step)
-            with rewriting.before(op):
-                view = tile.apply_step(view, step, 0, layout.levels, emit.scalar)
-        op.operands[0] = view
+        with rewriting.before(op):
+            op.operands[0] = tile.apply_steps(op.array, steps, self.emitter(op).scalar)
 
     def _cut(self, op: ir.OpView, whole: ir.Value, at: Mapping[str, Size]) -> Values:
         """End the whole axes that an op makes where a load would end them."""

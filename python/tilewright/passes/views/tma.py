@@ -4,7 +4,12 @@ It copies a box whose edges follow the array's axes, and knows only the array's 
 may still end early along one outer axis, as a jagged row does: see `tile.describe`.
 """
 
+import operator
 from collections import Counter
+from itertools import accumulate
+from typing import NamedTuple
+
+import numpy as np
 
 from tilewright.analysis import accesses
 from tilewright.analysis.counters import threshold
@@ -16,7 +21,7 @@ from tilewright.core.geometry import Bound
 from tilewright.core.limits import SMALL_INDEX
 from tilewright.core.mlir import func, ir, scf
 from tilewright.core.symbolic import Size
-from tilewright.core.targets import CUT_SIZE, MAX_TMA_RANK, VECTOR_BYTES
+from tilewright.core.targets import CUT_SIZE, MAX_TMA_RANK, MAX_TMA_STEP, VECTOR_BYTES
 from tilewright.ir import rewriting, tile
 from tilewright.ir.building import filled, select, transpose
 from tilewright.ir.constants import constant_value
@@ -29,6 +34,19 @@ MIN_EDGE, MAX_EDGE = 8, 256
 
 class Unfit(Exception):  # noqa: N818  (It is a finding, not a fault.)
     """Why TMA does not make an access."""
+
+
+class Walk(NamedTuple):
+    """A tile's axis moves along an axis of the array, `edge` times by `step`, and starts again."""
+
+    axis: int
+    place: int
+    """It moves after every `-place` elements, so walks sort as the digits of a number do."""
+    edge: int
+    step: int
+
+
+_STANDING = Walk(0, 0, 1, 1)
 
 
 def obstacles(
@@ -87,22 +105,31 @@ def lower(op: tile.AccessOp, access: Access, emit: Emitter) -> None:
     _require_plain(op, emit)
     walked = _walked_axes(access, emit)
     order = _box_order(access, walked, emit.shape)
+    elements = list(dict.fromkeys(walked[axis].axis for axis in order if axis in walked))
     corner = [emit.symbols.split(at)[0] for at in access.coordinates]
     scalars, bounds, late = _parts_of_mask(op, access, emit)
-    checks, ends = _checks_left(access, [*access.bounds, *bounds], order, emit)
+    strict = [b for b in access.bounds if not (b.is_lax and isinstance(op, tile.LoadOp))]
+    walks = [walked.get(axis, _STANDING) for axis in order]
+    is_folded = len(elements) < len(walked) or any(walk.step > 1 for walk in walks)
+    can_cut = len(order) + 2 <= MAX_TMA_RANK and not is_folded
+    checks, ends = _checks_left(access, strict + bounds, order[:-1] * can_cut, emit)
     is_aligned = _is_aligned(op, access, corner, order[-1], emit)
     _require((is_aligned, f"the tile's rows may not start and end at {VECTOR_BYTES} bytes"))
     checks += scalars
-    box = [emit.shape[walked[axis]] if axis in walked else 1 for axis in order]
+    box = [1] * (len(order) - len(elements)) + [emit.shape[axis] for axis in elements]
     box_type = tile_type([1, 1] * len(ends) + box, element_of(op.tile.type))
     descriptor_type, cut = tile.DescriptorType.get(box_type), next(iter(ends), None)
     attributes = {"order": order} | ({} if cut is None else {"cut": cut})
+    if is_folded:
+        is_matrix = len(elements) == 2 and walks[-1].edge == box[-1]
+        _require((is_matrix, "the tile's rows are not along one axis of the array"))
+        _, _, rows, steps = zip(*walks[:-1], strict=True)
+        attributes |= {"rows": rows, "steps": steps}
     descriptor = emit.op(tile.DescribeOp, descriptor_type, access.array, **attributes)
     if cut is not None:
         corner[cut] += CUT_SIZE - ends[cut]
     coordinates = [] if cut is None else _coordinates([CUT_SIZE, ends[cut]], [], emit)
     coordinates += _coordinates([corner[axis] for axis in order], checks, emit)
-    elements = [walked[axis] for axis in order if axis in walked]
     with rewriting.before(op):
         if isinstance(op, tile.LoadOp):
             value = create(tile.BulkLoadOp, [box_type], [descriptor, *coordinates]).result
@@ -161,24 +188,37 @@ def _parts_of_mask(
     return scalars, bounds, late
 
 
-def _walked_axes(access: Access, emit: Emitter) -> dict[int, int]:
-    """The tile's axis for each axis of the array that it walks. The tile must be a box."""
-    elements = {emit.symbols.element(a, size): a for a, size in enumerate(emit.shape) if size > 1}
-    moves = [emit.symbols.split(at)[1] for at in access.coordinates]
-    is_box = Counter(move for move in moves if move != 0) == Counter(elements.keys())
-    _require(
-        (len(elements) > 1, "the tile is a single row"),
-        (is_box, "the tile is no box of neighbouring elements"),
-    )
-    return {axis: elements[move] for axis, move in enumerate(moves) if move != 0}
+def _walked_axes(access: Access, emit: Emitter) -> dict[int, Walk]:
+    """How the tile walks each axis of the array along which it moves. It must be a box."""
+    elements = {str(emit.symbols.element(a, n)): a for a, n in enumerate(emit.shape) if n > 1}
+    _require((len(elements) > 1, "the tile is a single row"))
+    no_box, walked = "the tile is no box of elements at constant steps", {}
+    for axis, at in enumerate(access.coordinates):
+        if names := symbolic.variables(move := emit.symbols.split(at)[1]):
+            _require((len(names) == 1 and names <= elements.keys(), no_box))
+            own = elements[names.pop()]
+            positions = np.arange(emit.shape[own])
+            moves = symbolic.evaluate(move, lambda _: positions)  # noqa: B023
+            if period := int(np.argmax(moves != moves[0])):
+                step = int(moves[period])
+                edge = int(moves.max()) // max(step, 1) + 1
+                _require((step > 0 and np.all(moves == positions // period % edge * step), no_box))
+                walked[axis] = Walk(own, -period, edge, step)
+            else:
+                _require((moves[0] == 0, no_box))
+    for own in elements.values():
+        digits = sorted((walk for walk in walked.values() if walk.axis == own), reverse=True)
+        periods = [*accumulate((walk.edge for walk in digits), operator.mul, initial=1)]
+        _require((periods == [*(-walk.place for walk in digits), emit.shape[own]], no_box))
+    return walked
 
 
-def _box_order(access: Access, walked: dict[int, int], shape: tuple[int, ...]) -> tuple[int, ...]:
+def _box_order(access: Access, walked: dict[int, Walk], shape: tuple[int, ...]) -> tuple[int, ...]:
     """The array's axes, with those that the tile walks last and the contiguous one at the end."""
     facts, itemsize = tile.ArrayFacts.of(access.array), access.array.type.dtype.itemsize
     axes = range(len(access.coordinates))
     order = tuple(
-        sorted(axes, key=lambda a: (a in walked, facts.strides[a] == 1, walked.get(a, a)))
+        sorted(axes, key=lambda a: (a in walked, facts.strides[a] == 1, walked.get(a, _STANDING)))
     )
     *outer, inner = order
     moving = [axis for axis in outer if axis in walked or facts.strides[axis] != 0]
@@ -186,13 +226,17 @@ def _box_order(access: Access, walked: dict[int, int], shape: tuple[int, ...]) -
     is_aligned = all(bytes % VECTOR_BYTES == 0 for bytes in (facts.alignment, *steps))
     _require(
         (len(order) <= MAX_TMA_RANK, f"the array has more than {MAX_TMA_RANK} axes"),
-        (facts.strides[inner] == 1, "the tile walks no axis whose stride is 1"),
+        (
+            facts.strides[inner] == 1 == walked[inner].step,
+            "the tile walks no axis whose stride is 1",
+        ),
         (is_aligned, f"the array's address or a stride is no multiple of {VECTOR_BYTES} bytes"),
         (
-            all(MIN_EDGE <= shape[axis] <= MAX_EDGE for axis in walked.values()),
+            all(MIN_EDGE <= shape[w.axis] <= MAX_EDGE >= w.edge * w.step for w in walked.values()),
             f"an edge of the tile is not from {MIN_EDGE} to {MAX_EDGE} long",
         ),
-        (shape[walked[inner]] * itemsize >= VECTOR_BYTES, "the tile's rows are too short"),
+        (all(w.step <= MAX_TMA_STEP for w in walked.values()), f"a step is over {MAX_TMA_STEP}"),
+        (walked[inner].edge * itemsize >= VECTOR_BYTES, "the tile's rows are too short"),
     )
     return order
 
@@ -208,7 +252,7 @@ def _is_covered(bound: Bound, access: Access, symbols: Symbols) -> bool:
 
 
 def _checks_left(
-    access: Access, bounds: list[Bound], order: tuple[int, ...], emit: Emitter
+    access: Access, bounds: list[Bound], cuttable: tuple[int, ...], emit: Emitter
 ) -> tuple[list[Varying], dict[int, Size]]:
     """The scalar checks that remain, and where the view ends along an axis that it cuts short."""
     symbols, checks, ends = emit.symbols, [], dict[int, Size]()
@@ -223,7 +267,7 @@ def _checks_left(
         if not symbols.axes(bound.index):
             checks += emit.inside(bound)
             continue
-        outer = [*ends] or (order[:-1] if len(order) + 2 <= MAX_TMA_RANK else ())
+        outer = [*ends] or cuttable
         if (axis := next((axis for axis in outer if is_along(bound, axis)), None)) is None:
             raise Unfit("its view ends before the array does")
         at, size = edges[axis]

@@ -12,6 +12,7 @@ import numpy as np
 from tilewright.backends.cuda.export import syntax
 from tilewright.backends.cuda.plans import tensor_map_type
 from tilewright.backends.cuda.triton import Binary, TensorMap
+from tilewright.compiler.launches import reach_of
 from tilewright.core import dtypes
 from tilewright.core.errors import Error
 from tilewright.core.mlir import func, ir
@@ -188,9 +189,10 @@ class HostProgram:
         array = op.operands[0]
         axes, cut = get_attribute(op, "order"), get_attribute(op, "cut")
         axes = axes if cut is None else (cut, cut, *axes)
-        order, box = (syntax.braces(reversed(n)) for n in (axes, layout.box))
+        walk = reach_of(layout.box, get_attribute(op, "rows", ()), get_attribute(op, "steps", ()))
+        by_axis = [syntax.braces(reversed(numbers)) for numbers in (axes, *walk)]
         element = tensor_map_type(array.type.dtype)
-        fields = syntax.braces([order, box, len(axes), element, layout.swizzle])
+        fields = syntax.braces([*by_axis, len(axes), element, layout.swizzle])
         encode = f"TRY(describe(&{name}, &{self._names[array]}, (tma_box){fields}));"
         return [f"tensor_map {name};", encode]
 

@@ -237,10 +237,9 @@ HELPER int open_arena(arena *scratch, void *stream) {
 /* Launches. These give the driver's status. */
 
 /* Inner axes first. Two more than the array has let each copy say where that axis ends. */
-typedef struct { int order[5]; uint32_t box[5]; int rank, dtype, swizzle; } tma_box;
+typedef struct { int order[5]; uint32_t box[5], steps[5]; int rank, dtype, swizzle; } tma_box;
 
 HELPER int describe(tensor_map *map, const view *a, tma_box copy) {
-  static const uint32_t every_element[5] = {1, 1, 1, 1, 1};
   uint64_t shape[5] = {0}, strides[6] = {0};
   for (int axis = 0; axis < copy.rank; ++axis) {
     shape[axis] = round_up(a->shape[copy.order[axis]], 1); /* Scratch arrays may be empty. */
@@ -255,7 +254,7 @@ HELPER int describe(tensor_map *map, const view *a, tma_box copy) {
   int version = 0, code = cuDriverGetVersion(&version);
   if (code) return code;
   code = cuTensorMapEncodeTiled(map, copy.dtype, copy.rank, a->data, shape, strides + 1, copy.box,
-                                every_element, 0, copy.swizzle, PROMOTE_128_BYTES, 0);
+                                copy.steps, 0, copy.swizzle, PROMOTE_128_BYTES, 0);
   /* A bit is wrong for arrays under 128 KiB. Drivers after 13.1 know, unless an axis is cut. */
   if (!code && (is_cut || version <= 13010) && a->high * a->itemsize + 1 < 128 * 1024)
     map->words[1] &= ~(UINT64_C(1) << 21);

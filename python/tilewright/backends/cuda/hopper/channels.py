@@ -1,17 +1,19 @@
 """The rings through which the producer hands tiles to the consumers."""
 
 import math
+import operator
 from collections import Counter, defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tilewright.backends.cuda.hopper.legality import check_share, refusal
 from tilewright.backends.cuda.hopper.rows import Rows, Use, uses_of
 from tilewright.backends.cuda.hopper.transposes import is_swap
+from tilewright.core.geometry import unravel
 from tilewright.core.mlir import ir, scf
-from tilewright.ir import pipe, rewriting, tile
-from tilewright.ir.attributes import to_attribute
+from tilewright.ir import building, pipe, rewriting, tile
+from tilewright.ir.attributes import get_attribute, to_attribute
 from tilewright.ir.declare import create
 from tilewright.ir.interface import axes
 from tilewright.ir.types import dtype_of, shape_of, with_shape, without_leading_ones
@@ -28,6 +30,28 @@ class Box(NamedTuple):
 
     def type(self, groups: int) -> ir.Type:
         return shared(self.descriptor.type.tile_type, self.axis, groups)
+
+    def start(self, group: int, groups: int) -> Sequence[int]:
+        """Of one group's share, from the corner."""
+        shape = shape_of(self.type(groups))
+        if not self._shares_rows:
+            return [group * size * (axis == self.axis) for axis, size in enumerate(shape)]
+        rows, steps = (get_attribute(self.descriptor.owner, name) for name in ("rows", "steps"))
+        return [*map(operator.mul, unravel(group * shape[-2], rows), steps), 0]
+
+    def describe_share(self, groups: int) -> ir.Value:
+        op = building.clone(self.descriptor.owner, {})
+        op.result.set_type(tile.DescriptorType.get(type := self.type(groups)))
+        if self._shares_rows:
+            last = unravel(shape_of(type)[-2] - 1, get_attribute(op, "rows"))
+            op.attributes["rows"] = to_attribute([at + 1 for at in last])
+        return op.result
+
+    @property
+    def _shares_rows(self) -> bool:
+        """Whether the groups share rows that are a box of their own."""
+        rows = get_attribute(self.descriptor.owner, "rows")
+        return bool(rows) and self.axis == len(rows) - 1
 
     def copies(self, groups: int) -> int:
         return 1 if self.axis is None else groups

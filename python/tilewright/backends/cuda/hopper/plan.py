@@ -20,7 +20,7 @@ from tilewright.backends.cuda.hopper.transposes import as_staged, is_staged
 from tilewright.compiler.backend import OutOfResources
 from tilewright.core.mlir import ir, scf
 from tilewright.core.targets import Target
-from tilewright.ir import building, rewriting, tile
+from tilewright.ir import rewriting, tile
 from tilewright.ir.attributes import get_attribute
 from tilewright.ir.interface import axes
 from tilewright.ir.locations import to_spans
@@ -77,8 +77,7 @@ class Plan:
         loaded = (box for channel in self.channels.all.values() for box in channel.boxes)
         with rewriting.before(before):
             for box in dict.fromkeys([*loaded, *self.stores.values()]):
-                self.descriptors[box] = descriptor = building.clone(box.descriptor.owner, {}).result
-                descriptor.set_type(tile.DescriptorType.get(box.type(self.groups)))
+                self.descriptors[box] = box.describe_share(self.groups)
 
     def _staged(self) -> dict[ir.OpView, Box]:
         return {op: box for op, box in self.stores.items() if op not in self.borrowed}

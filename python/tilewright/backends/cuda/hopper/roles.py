@@ -136,10 +136,7 @@ class Role:
     def corner(self, op: ir.OpView, box: Box, group: int) -> Values:
         """Of one group's share of what `op` copies."""
         corner = [self.get(value) for value in op.corner]
-        if box.axis is not None:
-            share = shape_of(box.type(self.plan.groups))[box.axis]
-            corner[box.axis] = plus(corner[box.axis], group * share)
-        return corner
+        return [*map(plus, corner, box.start(group, self.plan.groups))]
 
 
 def index(number: int) -> ir.Value:

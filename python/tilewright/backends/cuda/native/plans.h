@@ -21,7 +21,8 @@ struct Copy { int64_t slot, from, to, bytes; };  // Offsets from that array, and
 struct Range { int64_t slot; double low, high; };
 struct Descriptor {
   uint64_t shape[5], strides[5], word_mask;
-  uint32_t box[5], rank, dtype, swizzle;
+  struct { uint16_t reach, skipped; } box[5];  // A copy skips so many after each element.
+  uint32_t rank, dtype, swizzle;
 };
 struct Encoded { char *address = nullptr; TensorMap map; };
 struct Dependency {
@@ -109,10 +110,12 @@ bool passes_guards(const Steps &steps, const Frame &frame) {
 
 int encode(const Driver &driver, const Descriptor &d, char *address, Encoded &encoded) {
   if (encoded.address == address) return 0;
-  constexpr uint32_t every_element[5] = {1, 1, 1, 1, 1};
+  uint32_t box[5], steps[5];
+  for (int axis = 0; axis < 5; ++axis)
+    box[axis] = d.box[axis].reach, steps[axis] = d.box[axis].skipped + 1;
   constexpr int promote_128_bytes = 2;
-  int status = driver.encode(&encoded.map, d.dtype, d.rank, address, d.shape, d.strides, d.box,
-                             every_element, 0, d.swizzle, promote_128_bytes, 0);
+  int status = driver.encode(&encoded.map, d.dtype, d.rank, address, d.shape, d.strides, box,
+                             steps, 0, d.swizzle, promote_128_bytes, 0);
   encoded.map.words[1] &= d.word_mask;
   encoded.address = status ? nullptr : address;
   return status;
