@@ -4,6 +4,8 @@ import statistics
 
 OURS = "tilewright"
 _LONGEST_BAR = 5
+_LAUNCH_US = 5
+"""What the shortest call takes, and so what every floor lacks."""
 _COLUMNS = "row", "ours", "best baseline", "ratio", "target", "floor", "other baselines"
 
 
@@ -67,6 +69,19 @@ def sweeps(rows):
     return found
 
 
+def cliffs(rows):
+    """The rows of the search that run at under half the speed of their baseline or their floor."""
+    for name, row in rows.items():
+        if name.startswith("cliffs/") and (ours := _ours(row).get("us")):
+            shares = {
+                "its baseline": ratio(row),
+                "its floor": (row["floor_us"] + _LAUNCH_US) / ours,
+            }
+            if any(share and share < 0.5 for share in shares.values()):
+                found = " and ".join(f"{n:.2f} of {what}" for what, n in shares.items() if n)
+                yield f"- {name} is a cliff, at {found}"
+
+
 def table(document):
     rows, limits = document["rows"], document["limits"]
     peaks = (f"{p / 1e6:.0f} TFLOP/s on {8 * int(size)} bits" for size, p in limits["peak"].items())
@@ -91,6 +106,7 @@ def table(document):
             f"- {name}: over {len(ratios)} sizes, the geometric mean is {mean:.2f},"
             f" and the worst is {ratios[worst]:.2f} at {worst.rpartition('/')[2]}"
         )
+    lines += cliffs(rows)
     lines += [note for name, row in rows.items() for note in notes(name, row)]
     return "\n".join(lines).rstrip() + "\n"
 
@@ -100,7 +116,8 @@ def plot(document, path):
     from matplotlib.figure import Figure
 
     rows, swept = document["rows"], sweeps(document["rows"])
-    bars = {n: ratio(row) for n, row in rows.items() if ratio(row) and not n.startswith("sweep/")}
+    single = {n: row for n, row in rows.items() if not n.startswith(("sweep/", "cliffs/"))}
+    bars = {name: ratio(row) for name, row in single.items() if ratio(row)}
     bars |= {name: statistics.geometric_mean(ratios.values()) for name, ratios in swept.items()}
     figure = Figure(figsize=(8, 1.4 + 0.22 * len(bars)), layout="constrained")
     axes = figure.subplots()

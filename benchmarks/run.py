@@ -3,6 +3,7 @@
     python benchmarks/run.py                          every row but the sweeps
     python benchmarks/run.py matmul 'attention/1*'    the rows that match
     python benchmarks/run.py sweep --baselines eager  seeded sizes, and those of transformers
+    python benchmarks/run.py cliffs --baselines eager other layouts, types and sizes of some rows
     python benchmarks/run.py --redraw results.json    the table and the plot again, with no GPU
 
 It writes results.json, results.md and results.png. Processes first fill the compile caches side by
@@ -134,7 +135,7 @@ def run(parser, options, cache):
         os.environ[f"{tool}_CACHE_DIR"] = str(cache / tool.lower())
     os.environ["TILEWRIGHT_TUNING"] = options.tuning
     rows = importlib.import_module("rows")
-    skipped = [*options.skip, *([] if options.patterns else ["sweep"])]
+    skipped = [*options.skip, *([] if options.patterns else ["sweep", "cliffs"])]
     chosen = [
         row
         for name, row in rows.all_rows().items()

@@ -85,7 +85,8 @@ def limits():
     source = torch.zeros(8 * n * n, dtype=torch.uint8, device=device())
     half = torch.zeros(n, n, dtype=torch.float16, device=device())
     calls = {"copy": functools.partial(torch.empty_like(source).copy_, source)}
-    calls["2"] = lambda: half @ half
+    single = half[: n // 4, : n // 4].float()
+    calls["2"], calls["4"] = lambda: half @ half, lambda: single @ single
     if device() == "cuda" and torch.cuda.get_device_capability() >= (8, 9):
         byte, one = half.to(torch.float8_e4m3fn), torch.ones((), device="cuda")
         options = {"out_dtype": torch.bfloat16, "use_fast_accum": True}
@@ -94,4 +95,5 @@ def limits():
         call()
     times = {name: found["us"] for name, found in in_turns(calls).items()}
     bandwidth = 2 * source.nbytes / times.pop("copy")
+    times["4"] *= 4**3  # Its matrix is smaller, as no tensor cores multiply it.
     return {"bandwidth": bandwidth, "peak": {size: 2 * n**3 / us for size, us in times.items()}}

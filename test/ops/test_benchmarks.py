@@ -59,12 +59,17 @@ def test_the_report_is_drawn_from_json(tmp_path):
         return {"target": target, "floor_us": 5, "contenders": contenders}
 
     rows = {"a": row(20, 30, 10, target=0.9), "sweep/b/1": row(10, 5), "sweep/b/2": row(10, 80)}
+    rows |= {"cliffs/c/1": row(10, 4), "cliffs/c/2": row(25, 50), "cliffs/c/3": row(19, 10)}
     limits = {"bandwidth": 1, "peak": {"2": 1}}
     document = {"card": "A card", "limits": limits, "versions": {}, "tuning": "off", "rows": rows}
     (tmp_path / "run.json").write_text(json.dumps(document))
     table = command("--redraw", tmp_path / "run.json", "--out", tmp_path)
     assert "| a | 20.0 | compile 10.0 | 0.50 | 0.9 (missed) | 5.0 | eager 30.0 |" in table
     assert "the geometric mean is 2.00, and the worst is 0.50 at 1" in table
+    assert [line for line in table.splitlines() if "is a cliff" in line] == [
+        "- cliffs/c/1 is a cliff, at 0.40 of its baseline and 1.00 of its floor",
+        "- cliffs/c/2 is a cliff, at 2.00 of its baseline and 0.40 of its floor",
+    ]
     assert (tmp_path / "results.md").read_text() == table
     if importlib.util.find_spec("matplotlib"):
         assert (tmp_path / "results.png").read_bytes().startswith(b"\x89PNG")
