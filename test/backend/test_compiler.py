@@ -209,6 +209,21 @@ def test_a_compilation_that_takes_too_long_is_stopped(monkeypatch, tmp_path):
         compile_text(POINTWISE, "sm_80")
 
 
+@pytest.mark.parametrize(
+    ("pins", "message"),
+    [
+        ({"m": 256, "n": 256, "k": 32}, "each thread would hold 2048 elements of a tile"),
+        ({"m": 16, "n": 16, "k": 4096}, "needs 524288 bytes of shared memory"),
+    ],
+)
+def test_a_config_that_cannot_fit_never_reaches_triton(monkeypatch, pins, message):
+    monkeypatch.delattr(compiler, "run_in_worker")
+    kernel = tw.kernel("m [k], [k] n -> m n")(lambda a, b: a @ b).configure(warps=1, **pins)
+    with pytest.raises(tw.Error, match=message) as refusal:
+        kernel.compile(*[tw.spec((8192, 8192), tw.float32)] * 2)
+    assert "smaller tiles" in refusal.value.remedy
+
+
 def test_no_other_config_is_tried_after_one_took_too_long(monkeypatch):
     def too_slow(*args):
         attempts.append(args)

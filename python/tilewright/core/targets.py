@@ -21,6 +21,9 @@ PARTITION_REGISTERS = {1: (256, 40), 2: (240, 24), 3: (160, 32), 4: (112, 32)}
 
 DEFAULT_WARPS, DEFAULT_STAGES = 4, 3
 
+WARP_SIZE = 32
+PREFETCHED_WORDS = 64
+"""The most registers of a thread that hold loads for the next iteration of a loop with no dot."""
 VECTOR_BYTES = 16
 """The widest access, and the alignment that TMA needs."""
 

@@ -150,6 +150,9 @@ class Footprint:
         # A tile that the epilogue loads changes its layout through shared memory.
         late = (m for m in self.work.transfers if not (m.is_write or m.feeds_dot) and m.shape[1:])
         results += most(map(self._bytes, late)) // 2 if staged else 0
+        # Without tensor cores, both operands of a dot pass through it, wherever they come from.
+        plain = (dot for dot in self.work.products if not dot.on_tensor_cores)
+        operands = np.maximum(operands, most(self._operand_bytes(dot, 16) for dot in plain))
         both = np.where(self.candidates.persistent, operands + results, 0)
         return 1024 + np.maximum(np.maximum(operands, results), both)
 
@@ -163,8 +166,9 @@ class Footprint:
         )
         return np.clip(-most(-limit for limit in limits), 1, self.gpu.programs)
 
-    def _operand_bytes(self, dot: Product) -> Column:
+    def _operand_bytes(self, dot: Product, least_depth: int = 1) -> Column:
         rows, columns, depth = (self._elements([extent]) for extent in dot.matrix)
+        depth = np.maximum(depth, least_depth)
         return self._elements(dot.batch) * (rows + columns) * depth * dot.itemsize
 
     @cached_property

@@ -47,6 +47,8 @@ class Estimate(Footprint):
         # A persistent program loads its next tile while it finishes the last.
         starts = self.gpu.load_latency * np.where(persistent, 1, 3 * waves - 2)
         spilling = np.maximum(self._registers / self._register_limit, 1) ** 6
+        # If all spill, more warps have shorter code, which is all that may compile in time.
+        spilling = spilling * np.maximum(self._registers / (2 * self.gpu.thread_registers), 1) ** 3
         total = self.gpu.launch + slowest(
             spilling * in_turn * busy,
             spilling * (waves * self._lone_cycles + starts),

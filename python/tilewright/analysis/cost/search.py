@@ -199,6 +199,7 @@ class Search:
                 least = 1
                 if self._is_multiplied(label):
                     least, largest = MULTIPLIED_TILES[0], min(largest, MULTIPLIED_TILES[1])
+                    least = 2 if self._has_whole_batch else least  # Nothing else can shrink it.
                 elif axis.is_reversed is not None and self._is_batch(label):
                     largest = 1  # The fastest dots take one matrix.
                 elif not any(label in work.labels for work in self.space.programs):
@@ -331,6 +332,10 @@ class Search:
 
     def _is_multiplied(self, label: str) -> bool:
         return any(label in dot.matrix for work in self.space.programs for dot in work.products)
+
+    @cached_property
+    def _has_whole_batch(self) -> bool:
+        return any(must_fit(a) and self._is_batch(label) for label, a in self.space.axes.items())
 
     def _is_batch(self, label: str) -> bool:
         return any(label in dot.batch for work in self.space.programs for dot in work.products)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tilewright.backends.cuda.hopper import tritongpu
+from tilewright.backends.cuda.triton.demands import check_demands
 from tilewright.backends.cuda.triton.failures import explain, has_failed, kernel_spans
 from tilewright.backends.cuda.triton.pool import run_in_worker
 from tilewright.backends.cuda.triton.records import Binary, DeviceSource, TensorMap
@@ -16,14 +17,13 @@ from tilewright.compiler.specialization import TABLE_ROWS
 from tilewright.core.errors import Error
 from tilewright.core.limits import MAX_COMPILE_SECONDS
 from tilewright.core.mlir import func, ir, scf
-from tilewright.core.targets import Target
+from tilewright.core.targets import WARP_SIZE, Target
 from tilewright.core.timings import Record, Stage, Timings, wants_native_reports
 from tilewright.ir import pipe, tile, tt
 from tilewright.ir.attributes import get_attribute
 from tilewright.ir.locations import error_at
 from tilewright.ir.rewriting import walk
 
-WARP_SIZE = 32
 TENSOR_MEMORY_COLUMNS = 512
 _REGISTER_STEP = 8
 
@@ -50,6 +50,9 @@ def device_sources(module: ir.Module) -> list[DeviceSource]:
             raise error_at(launch, f"the module has no device function {name}")
         function = functions[name]
         is_laid_out = bool(ir.get_ops_of_type(function, pipe.SpecializeOp))
+        if not is_laid_out:
+            target = tile.target_of(ir.get_parent_of_type(launch, func.FuncOp).opview)
+            check_demands(function, warps * WARP_SIZE, target)
         text, spelled = _printed(function), _spelled(function, launch, is_laid_out=is_laid_out)
         has_loop = bool(ir.get_ops_of_type(function, scf.ForOp))
         sources[name] = DeviceSource(name, text, warps, stages, spelled, is_laid_out, has_loop)
