@@ -31,7 +31,7 @@ SMALL_INDEX = 2**30
 """The largest size that a kernel with 32-bit indices takes. The rest is room for a last tile."""
 
 MAX_UNROLLED_INSTRUCTIONS = 20_000
-"""That a thread runs on tiles which crowd its registers. So many compile in up to twenty seconds."""
+"""That a thread runs on tiles which crowd its registers. So many compile in up to 20 s."""
 
 MAX_COMPILE_SECONDS = 300
 """How long Triton, LLVM and `ptxas` together may take for one device function."""

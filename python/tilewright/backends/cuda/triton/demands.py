@@ -49,7 +49,7 @@ def check_demands(function: tt.FuncOp, threads: int, target: Target) -> None:
 
 def _instructions(op: ir.OpView, threads: int, crowded: int) -> int:
     if isinstance(op, tt.DotOp) and not _is_on_tensor_cores(op):
-        depth = shape_of(op.operands[0].type)[-1]
+        depth: int = shape_of(op.operands[0].type)[-1]
         return 2 * math.prod(shape_of(op.result.type)) * depth // threads
     if (own := _elements(op) // threads) < crowded:
         return 0
