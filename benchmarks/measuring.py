@@ -46,7 +46,7 @@ def prepared(row, function, inputs):
     torch.manual_seed(1)
     # Every float type holds these values exactly, so the reference gets the same ones.
     gradient = torch.randn(result.shape, device=result.device).mul(16).round().div(16)
-    gradient = gradient.to(result.dtype) if result.ndim else torch.ones_like(result)
+    gradient = torch.empty_like(result).copy_(gradient if result.ndim else 1)
     leaves = list(filter(_is_float, inputs))
     return partial(torch.autograd.grad, result, leaves, gradient, retain_graph=True)
 

@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from itertools import combinations
+from itertools import combinations, permutations
 from typing import TypeAlias
 
 from tilewright.analysis.separation import is_move
@@ -199,12 +199,12 @@ class Domain:
             if not symbolic.is_at_most(1, operands[1]):
                 raise NotAffine
             return symbolic.floor_div(*operands)
-        for low, high in (operands, operands[::-1]):
-            if self.holds(high - low):
-                return low if isinstance(op, arith.MinSIOp) else high
-        size: Size = symbolic.FUNCTIONS["min" if isinstance(op, arith.MinSIOp) else "max"](
-            *operands
-        )
+        is_least = isinstance(op, arith.MinSIOp)
+        # Along an axis of size 1, a clamp gives either side. The one that moves shows the padding.
+        for one, other in sorted(permutations(operands), key=lambda o: not self._counters(o[0])):
+            if self.holds(other - one if is_least else one - other):
+                return one
+        size: Size = symbolic.FUNCTIONS["min" if is_least else "max"](*operands)
         return size
 
     def _chosen(self, op: arith.SelectOp, place: Place, depth: int) -> ir.Value:

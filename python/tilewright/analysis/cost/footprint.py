@@ -246,10 +246,7 @@ class Footprint:
 
     def _waste(self, move: Transfer) -> Column:
         """Memory moves whole sectors, and is fastest by whole lines."""
-        run = self._run(move) * move.itemsize
-        if move.sliding:  # Whole rows of an image follow each other.
-            row = self.problem.value(move.source_shape[self._unit_axis(move)]) * move.itemsize
-            run = np.where(run >= row, self._bytes(move), run)
+        run = self._stretch(move) * move.itemsize
         if needs_repack(move, self.problem.strides):
             run = np.where(
                 self.candidates.repack, self._elements(move.shape[-1:]) * move.itemsize, run
@@ -261,6 +258,16 @@ class Footprint:
         axis = move.steps[self._unit_axis(move)] if move.steps else None
         walker = move.walkers[self._unit_axis(move)] if move.walkers else None
         return 1 if axis is None else self._data_elements(walker or move.shape[axis])
+
+    def _stretch(self, move: Transfer) -> Column:
+        """As `_run`, and on into the next axes for as long as it spans all of the last."""
+        stretch, strides = self._run(move), self.problem.strides.get(move.array, ())
+        if len(strides) == len(move.walkers):
+            outer = [axis for axis, stride in enumerate(strides) if stride > 1]
+            for axis in sorted(outer, key=strides.__getitem__):
+                edge = self._data_elements(move.walkers[axis] or 1)
+                stretch = np.where(stretch == strides[axis], stretch * edge, stretch)
+        return stretch
 
     def _unit_axis(self, move: Transfer) -> int:
         return unit_axis(move, self.problem.strides)
