@@ -15,6 +15,9 @@ from tilewright.ops._windows import PIXELS, TAPS, Sizes, Slides, moved, named, p
 _AS_GIVEN: Any = None
 """For the axes of a window, which are constants so that a single tap takes no loop."""
 
+_ROW = 8
+"""The 16-bit channels in the shortest row that TMA copies."""
+
 
 def _convolve(
     x: Tile,
@@ -131,6 +134,25 @@ def _packed(weight: Tile) -> Tile:
     return weight
 
 
+@tw.kernel("b... [w] c -> b... q c s")
+def _unfolded(x: Tile, *, slides: Slides, s: tl.constexpr) -> Tile:
+    """The taps of each window along the last axis, and then zeros."""
+    ((taps, *_),) = slides
+    return tl.where(tl.index("s") < taps, tl.trans(read(x, positions(slides)), 0, 2, 1), 0)
+
+
+def _widened(x: Array, weight: Array, slides: Slides, count: int) -> tuple[Array, Array, Slides]:
+    """If there are too few channels for TMA, make the taps along the last axis into more."""
+    channels, (taps, *_) = x.shape[-1], slides[-1]
+    width = taps + -taps % (_ROW // math.gcd(_ROW, channels))
+    if channels > _ROW or taps == 1 or channels * width > weight.shape[0]:
+        return x, weight, slides
+    x = _unfolded(x, slides=slides[-1:], q=count, s=width)
+    weight = _unfolded(weight, slides=((taps, 1, 1, 0),), q=1, s=width)
+    x, weight = (array.reshape(*array.shape[:-2], channels * width) for array in (x, weight))
+    return x, weight, (*slides[:-1], (1, 1, 1, 0))
+
+
 _packed.backward(lambda grad: grad)
 for _rank in windows.RANKS:
     _CONVOLUTIONS[True][_rank].backward(_gradients)
@@ -173,6 +195,8 @@ def _convolution(rank: int, x: Array, weight: Array, bias: Array, *options: Any)
         weight = weight.reshape(groups, filters // groups, *weight.shape[1:])
         bias = None if bias is None else bias.reshape(groups, filters // groups)
     x, weight = moved(x, -1 - len(slides), -1), moved(weight, -1 - len(slides), -1)
+    if groups == 1:
+        x, weight, slides = _widened(x, weight, slides, counts[-1])
     kernel, sizes = _CONVOLUTIONS[is_last][len(slides)], named(PIXELS, counts)
     y = kernel(x, weight, bias, slides=slides, channels_last=is_last, **sizes)
     y = y if y.shape == shape else y.reshape(shape)

@@ -86,8 +86,9 @@ def _layout_of_copy(
 ) -> tuple[tuple[int, ...], int, tuple[int, int]]:
     """The order of its axes, how many before the last are copied as one, and the copy's tile."""
     axes, access = range(len(view.type.levels[0])), symbols.access(load)
-    is_merged = any(isinstance(step, geometry.Boxes) for step, _, _ in access.layout.history)
-    if not (is_merged and tile.is_array(view)):
+    steps = (step for step, _, _ in access.layout.history)
+    is_window = any(isinstance(step, geometry.Boxes | geometry.Window) for step in steps)
+    if not (is_window and tile.is_array(view)):
         return tuple(axes), 1, (ROWS, COLUMNS)
     edges = {symbols.element(a, n): n for a, n in enumerate(shape_of(load.tile.type)) if n > 1}
     last, columns = axes[-1], COLUMNS

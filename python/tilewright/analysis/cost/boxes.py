@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 
-from tilewright.analysis.cost.footprint import needs_repack, unit_axis
+from tilewright.analysis.cost.footprint import needs_repack, row_of_copy, unit_axis
 from tilewright.analysis.cost.workload import Transfer
 from tilewright.core.targets import VECTOR_BYTES
 
@@ -34,10 +34,8 @@ class BoxChooser:
 
     def _contiguous(self, move: Transfer) -> str | None:
         """The part along which its elements are neighbours, in the array or in its copy."""
-        axis = unit_axis(move, self.strides)
-        if needs_repack(move, self.strides):
-            axis = max(set(range(len(move.walkers))) - move.sliding, default=axis)
-        part = move.walkers[axis] if move.walkers else None
+        part = move.walkers[unit_axis(move, self.strides)] if move.walkers else None
+        part = row_of_copy(move) if needs_repack(move, self.strides) else part
         return part if isinstance(part, str) and part in self.sizes else None
 
     def _cost(self, box: Sequence[int], runs: Sequence[tuple[Transfer, str]]) -> float:

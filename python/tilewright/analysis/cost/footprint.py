@@ -73,6 +73,12 @@ def unit_axis(move: Transfer, strides: Mapping[int, Sequence[int]]) -> int:
     return min(reversed(range(len(own))), key=lambda a: abs(own[a]) or 2, default=-1)
 
 
+def row_of_copy(move: Transfer) -> Extent:
+    """The axis along which the rows of a repacked operand run."""
+    plain = [walker for a, walker in enumerate(move.walkers) if walker and a not in move.sliding]
+    return plain[-1] if plain and (move.sliding or None in move.walkers) else move.shape[-1]
+
+
 def straddles(move: Transfer, strides: Mapping[int, Sequence[int]]) -> bool:
     return move.operand is not None and not _rows_start_on(SECTOR_BYTES, move, strides)
 
@@ -248,9 +254,8 @@ class Footprint:
         """Memory moves whole sectors, and is fastest by whole lines."""
         run = self._stretch(move) * move.itemsize
         if needs_repack(move, self.problem.strides):
-            run = np.where(
-                self.candidates.repack, self._elements(move.shape[-1:]) * move.itemsize, run
-            )
+            row = self._data_elements(row_of_copy(move)) * move.itemsize
+            run = np.where(self.candidates.repack, row, run)
         return np.maximum(SECTOR_BYTES / run, 1) * (1 + 6 / run)
 
     def _run(self, move: Transfer) -> Column:
