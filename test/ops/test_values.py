@@ -275,6 +275,7 @@ def channels_last(x):
         ((3, 8, 9), (5, 3, 1, 1), {"padding": "valid"}, torch.clone),
         ((2, 3, 8, 9), (5, 3, 4, 3), {"padding": "same", "dilation": (1, 2)}, channels_last),
         ((2, 3, 8, 9), (3, 1, 3, 4), {"groups": 3, "stride": (2, 1), "padding": 4}, channels_last),
+        ((2, 2, 17), (8, 2, 3), {"stride": 2, "padding": 1}, torch.clone),
         ((2, 3, 17), (3, 1, 4), {"groups": 3, "dilation": 2}, torch.clone),
         ((2, 4, 17), (6, 2, 2), {"groups": 2, "stride": 4, "dilation": 2}, channels_last),
         ((2, 3, 4, 5, 3), (4, 3, 2, 3, 1), {"padding": (1, 0, 0)}, torch.clone),

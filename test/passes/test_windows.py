@@ -117,6 +117,13 @@ def test_what_a_box_reads_past_its_window_stays_out_of_a_dot(backend, rng, confi
     np.testing.assert_array_equal(found, np.einsum("npk,npcr->krc", y, windows))
 
 
+def test_a_box_whose_own_edge_is_contiguous_is_no_matrix_for_tma(backend, rng):
+    y, x = small_integers(rng, 4, 16, 16).swapaxes(1, 2), small_integers(rng, 4, 18, 16)
+    found = backend.call(lowered(correlate, backend, n=4, p=16, k=16), y, x, r=3)
+    windows = np.lib.stride_tricks.sliding_window_view(x.astype(np.float64), 3, 1)
+    np.testing.assert_array_equal(found, np.einsum("npk,npcr->krc", y, windows))
+
+
 @tw.kernel("b [t] -> b p")
 def moving_maximum(x, *, start, taps: tl.constexpr):
     at = tl.index("p")[:, None] + tl.arange(0, taps) + start

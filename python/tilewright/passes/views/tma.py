@@ -121,10 +121,11 @@ def lower(op: tile.AccessOp, access: Access, emit: Emitter) -> None:
     descriptor_type, cut = tile.DescriptorType.get(box_type), next(iter(ends), None)
     attributes = {"order": order} | ({} if cut is None else {"cut": cut})
     if is_folded:
-        is_matrix = len(elements) == 2 and walks[-1].edge == box[-1]
+        *rows, column = (walked[axis].axis for axis in order if axis in walked)
+        is_matrix = len(elements) == 2 and column not in rows
         _require((is_matrix, "the tile's rows are not along one axis of the array"))
-        _, _, rows, steps = zip(*walks[:-1], strict=True)
-        attributes |= {"rows": rows, "steps": steps}
+        _, _, edges, steps = zip(*walks[:-1], strict=True)
+        attributes |= {"rows": edges, "steps": steps}
     descriptor = emit.op(tile.DescribeOp, descriptor_type, access.array, **attributes)
     if cut is not None:
         corner[cut] += CUT_SIZE - ends[cut]
