@@ -9,6 +9,7 @@ from tilewright.api.builder import Builder
 from tilewright.api.from_ir import from_ir
 from tilewright.api.fused import fuse
 from tilewright.api.notation import kernel
+from tilewright.api.vjp import vjp
 from tilewright.backends.interpreter import check_writes
 from tilewright.core.arrays import spec
 from tilewright.core.dtypes import (
@@ -74,6 +75,7 @@ __all__ = [
     "uint16",
     "uint32",
     "uint64",
+    "vjp",
 ]
 
 if _typing.TYPE_CHECKING:

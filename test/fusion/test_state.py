@@ -410,8 +410,9 @@ def test_what_pytorch_computes_inside_follows_its_modes():
     for is_enabled in (False, True, False):
         with torch.no_grad(), torch.autocast("cpu", enabled=is_enabled):
             assert fused(x).tolist() == function(x).tolist()
-    with pytest.raises(tw.Error, match="no gradient"):
-        fused(x)
+    torch.testing.assert_close(
+        *(torch.autograd.grad(f(x).sum(), weight) for f in (fused, function))
+    )
 
 
 @pytest.mark.parametrize("array", ["cpu", "cuda"], indirect=True)

@@ -255,8 +255,9 @@ def test_a_users_own_type_error_is_left_alone(x):
 def test_no_gradient_is_cut():
     torch = pytest.importorskip("torch")
     x, fused = torch.randn(3, 4, requires_grad=True), tw.fuse(lambda x: x[:, ::-1].T * 2)
-    with pytest.raises(tw.Error, match="has no gradient"):
-        fused(x)
+    for is_recorded in (False, True):
+        (gradient,) = torch.autograd.grad(fused(x), x, x.T, create_graph=is_recorded)
+        assert torch.equal(gradient, x.flip(1) * 2)
     with torch.no_grad():
         assert torch.equal(fused(x), x.flip(1).T * 2)
 

@@ -6,6 +6,7 @@ from torch.nn import functional
 
 import tilewright as tw
 import tilewright.language as tl
+from support.differentials import Differential
 from support.gradients import compare, device_of, lowered, normal
 
 M, N, K = 7, 37, 5
@@ -107,7 +108,35 @@ def unrolled(x):
     return y
 
 
+def compose(decay, state, later_decay, drive):
+    return decay * later_decay, later_decay * state + drive
+
+
+def selective_scan(x, rates, into):
+    decay = tl.sigmoid(x[:, :, None] * rates)
+    return tl.sum(tl.associative_scan((decay, x[:, :, None] * into[:, None, :]), 0, compose)[1], 2)
+
+
+def selective_scan_in_torch(x, rates, into):
+    states = [0]
+    for step, weights in zip(x[:, :, None], into, strict=True):
+        states.append((step * rates).sigmoid() * states[-1] + step * weights)
+    return torch.stack(states[1:]).sum(2)
+
+
+def better(top, paired, other_top, other):
+    return tl.maximum(top, other_top), tl.where(top > other_top, paired, other)
+
+
 CASES = {
+    "a long selective scan": ("[t] d, d [n], [t n] -> [t] d", selective_scan,
+        selective_scan_in_torch, (260, 3), (3, 2), (260, 2)),
+    "a combiner": ("m [n], m [n] -> m", lambda x, y: tl.reduce((x, y * y), 1, better)[1],
+        lambda x, y: (y * y).gather(1, x.argmax(1, True))[:, 0], (M, N), (M, N)),
+    "sort": ("m [n] -> m [n]", lambda x: tl.sort(x * x, descending=True) * x,
+        lambda x: (x * x).sort(descending=True)[0] * x, (M, K)),
+    "topk": ("m [n] -> m", lambda x: tl.sum(tl.sin(tl.topk(x, 4)), 1),
+        lambda x: x.topk(4)[0].sin().sum(1), (M, N)),
     "elementwise": ("..., ... -> ...", lambda x, y: x * tl.sigmoid(y) / (2 + tl.cos(x)),
         lambda x, y: x * y.sigmoid() / (2 + x.cos()), (M, N), (M, N)),
     "scalars": (", -> ", lambda x, y: tl.exp(x) * y, lambda x, y: x.exp() * y, (), ()),
@@ -208,6 +237,7 @@ EDGES = torch.tensor(
     [
         (lambda x: x * tl.max(x, 1)[:, None], lambda x: x * x.amax(1, True)),
         (lambda x: tl.maximum(x, 0) + tl.abs(x), lambda x: x.maximum(x * 0) + x.abs()),
+        (lambda x: tl.clamp(x, 0, 2), lambda x: x.clamp(0, 2)),
         (lambda x: tl.sigmoid(x) + tl.tanh(x), lambda x: x.sigmoid() + x.tanh()),
         (lambda x: x / (1 + tl.exp(-x)), functional.silu),
         (lambda x: tl.where(x > 20, x, tl.log(tl.exp(x) + 1)), functional.softplus),
@@ -220,3 +250,10 @@ EDGES = torch.tensor(
 def test_ties_zeros_and_saturation(body, reference, backend):
     kernel = tw.kernel("m [n] -> m [n]")(lambda x: body(x))
     compare(kernel, reference, EDGES, device=device_of(backend), dtype=torch.float32)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_random_kernel(seed, backend):
+    case = Differential.random(seed)
+    print(case)
+    case.check(backend)

@@ -1,5 +1,6 @@
 """Derived gradients under PyTorch's autograd and `torch.compile`: what is saved, and what runs."""
 
+import importlib
 import math
 
 import pytest
@@ -143,6 +144,7 @@ def test_jagged_axes(backend):
 
 @pytest.mark.parametrize("compiler", ["aot_eager", "tilewright"])
 def test_torch_compile_traces_both_passes_for_any_sizes(compiler, backend):
+    importlib.import_module("tilewright.pytorch")
     torch.compiler.reset()
     norm = new_rms_norm()
     both = tw.kernel("m [n] -> m [n], m")(lambda x: (tl.softmax(x, 1), tl.logsumexp(x, 1)))
@@ -182,3 +184,25 @@ def test_a_wide_layers_logits_go_through_scratch_in_chunks(backend, monkeypatch)
         math.prod(max(saved_by(loss, x.requires_grad_(), w, bias, label), key=len).shape)
         == w.numel()
     )
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+@pytest.mark.parametrize("how", ["configured", "by PyTorch", "by PyTorch, after the forward"])
+def test_a_deterministic_gradient_does_not_depend_on_the_order_of_its_terms(how, dtype, backend):
+    lookup = tw.kernel("[c] d, m -> m d")(lambda table, ids: table[ids])
+    lookup = lookup.configure(deterministic=how == "configured")
+    device, ids = device_of(backend), torch.arange(3000) % 3
+    seeds, table = (x.to(device, dtype) for x in normal((3000, 8), (4, 8)))
+    seeds[0, 0], found = math.inf, []
+    try:
+        for order in (torch.arange(3000), torch.arange(3000).flip(0)):
+            torch.use_deterministic_algorithms(how == "by PyTorch")
+            result = lookup(table.requires_grad_(), ids[order].to(device))
+            torch.use_deterministic_algorithms(how != "configured")
+            found += torch.autograd.grad(result, table, seeds[order])
+    finally:
+        torch.use_deterministic_algorithms(False)
+    assert torch.equal(*found)
+    exact = torch.zeros(4, 8, dtype=torch.float64).index_add(0, ids, seeds.cpu().double())
+    error = 1e-5 if dtype == torch.float32 else 1e-12
+    torch.testing.assert_close(found[0].cpu().double(), exact, rtol=0, atol=error)

@@ -21,7 +21,7 @@ def test_a_random_kernel(backend, seed):
 
 @pytest.mark.parametrize("seed", [1, 4, 6, 7, 9, 13])
 def test_a_random_loop_of_dots_with_warp_specialisation(backend, seed):
-    case = random_case(seed, only_dots=True)
+    case = random_case(seed, "dots")
     print(case)
     case.check(backend)
     assert "refused" not in case.kind

@@ -120,20 +120,3 @@ def test_integers_must_hold_the_padding_value(dtype, wrap):
     for value in (limits.min - 1, limits.max + 1, 1.5, np.nan, -np.inf):
         with pytest.raises(tw.Error, match=r"cannot hold .* 'padding_value'"):
             pad(x, value)
-
-
-@pytest.mark.parametrize("operation", [jagged.max, jagged.min, lambda x: x[x.offsets[:1]]])
-def test_a_missing_gradient_has_a_remedy_that_works(operation):
-    torch = pytest.importorskip("torch")
-    x = tw.Jagged(torch.ones(3, requires_grad=True), torch.tensor([0, 1, 3]))
-    with pytest.raises(tw.Error, match="requires a gradient") as caught:
-        operation(x)
-    assert caught.value.remedy == "detach the tensor, or use torch.no_grad()"
-
-
-def test_a_second_gradient_is_refused():
-    torch = pytest.importorskip("torch")
-    values = torch.ones(3, requires_grad=True)
-    x = tw.Jagged(values, torch.tensor([0, 1, 3]))
-    with pytest.raises(tw.Error, match="no second gradients"):
-        torch.autograd.grad((x * x).values.sum(), values, create_graph=True)

@@ -107,11 +107,8 @@ def test_gradients_of_from_padded_and_of_shared_operands(device):
     torch.testing.assert_close(*gradients, rtol=1e-4, atol=1e-4)
 
 
-def test_no_gradient_is_cut_silently(device):
+def test_autograd_notices_changed_offsets(device):
     x = packed(device, 2)
-    for function in (jagged.max, lambda x: ein.sum("b [n] d", x), lambda x: x[x.offsets[:1]]):
-        with pytest.raises(tw.Error, match="requires a gradient"):
-            function(x)
     result = jagged.softmax(x).values.sum()
     x.offsets[1] = 2
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):

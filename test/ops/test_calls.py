@@ -143,9 +143,6 @@ REFUSED = {
     "a window of 6 does not fit": lambda: ops.conv2d(IMAGE, ones(1, 4, 6, 1)),
     "stride must be": lambda: ops.max_pool2d(IMAGE, 2, stride=0),
     "more than half": lambda: ops.avg_pool2d(IMAGE, 2, padding=2),
-    "no gradient for 'weight'": lambda: ops.cross_entropy(
-        ones(2, 3), CLASSES, ones(3, requires_grad=True)
-    ).backward(),
 }
 
 

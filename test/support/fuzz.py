@@ -1,6 +1,6 @@
 """Checks many random kernels, and shrinks one of each kind that fails.
 
-cd test && python -m support.fuzz FIRST LAST [--dots] [--gpu] [--compile] [--jobs N] [--seconds S]
+cd test && python -m support.fuzz FIRST LAST [--dots | --gradients] [--gpu] [--compile] [--jobs N]
 """
 
 import argparse
@@ -24,8 +24,10 @@ PATIENCE = 60
 """Seconds for one program, after which it counts as a hang."""
 
 
-def random_case(seed, only_dots=False):
-    return (Dots if only_dots else {5: Spelling, 6: Body}.get(seed % 7, Case)).random(seed)
+def random_case(seed, only=None):
+    if only == "gradients":
+        return importlib.import_module("support.differentials").Differential.random(seed)
+    return (Dots if only == "dots" else {5: Spelling, 6: Body}.get(seed % 7, Case)).random(seed)
 
 
 def failure(case, backend):
@@ -57,7 +59,8 @@ def parse_options():
     add = parser.add_argument
     add("first", type=int, help="the first seed")
     add("last", type=int, help="the last seed")
-    add("--dots", action="store_true", help="make only warp-specialised loops of dots")
+    for only, what in (("dots", "warp-specialised loops of dots"), ("gradients", "gradients")):
+        add(f"--{only}", dest="only", action="store_const", const=only, help=f"check only {what}")
     add("--gpu", action="store_true", help="run on the GPU")
     add("--tight", action="store_true", help="leave no margin after an array, for a sanitizer")
     add("--compile", action="store_true", help="also compile each to a cubin")
@@ -81,7 +84,7 @@ def main():
     options, start = parse_options(), time.monotonic()
     deadline = start + options.seconds
     os.environ.setdefault("TILEWRIGHT_TUNING", "off")
-    if options.gpu:
+    if options.gpu or options.only == "gradients":
         importlib.import_module("torch")  # Once, for all workers.
     gc.freeze()
     gc.set_threshold(50_000)
@@ -91,18 +94,18 @@ def main():
             return Gpu(margins=not options.tight)
         # An online softmax rounds its weights differently, and a dot of them can cancel.
         return Interpreter(
-            compiles=options.compile, reparses=seed % 10 == 0, compares_passes=not options.dots
+            compiles=options.compile, reparses=seed % 10 == 0, compares_passes=not options.only
         )
 
     def check(seed):
-        case = random_case(seed, options.dots)
+        case = random_case(seed, options.only)
         if isinstance(case, Case) and len(case.source) > options.longest:
             return None, None, ""
         symptom, report = failure(case, backend(seed))
         return case.kind, symptom, report
 
     def shrunk(seed):
-        return "\n".join(map(str, shrink(random_case(seed, options.dots), backend(seed))))
+        return "\n".join(map(str, shrink(random_case(seed, options.only), backend(seed))))
 
     def results(function, seeds, patience, spoils):
         if options.jobs:
@@ -114,7 +117,7 @@ def main():
     # A GPU's context is of no use after a bad access.
     for seed, result in results(check, seeds, PATIENCE, lambda result: options.gpu and result[1]):
         if isinstance(result, workers.Lost):
-            result = random_case(seed, options.dots).kind, str(result), ""
+            result = random_case(seed, options.only).kind, str(result), ""
         kind, symptom, report = result
         kinds.update([kind] if kind else [])
         if symptom is not None:

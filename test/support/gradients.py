@@ -45,7 +45,7 @@ def gradients(function, args, device, dtype, precision, order):
     return [x.detach().cpu().double() for x in found]
 
 
-def compare(ours, theirs, *args, device="cpu", dtype=torch.float64, order=1):
+def compare(ours, theirs, *args, device="cpu", dtype=torch.float64, order=1, tolerance=None):
     found = gradients(ours, args, device, dtype, dtype, order)
     expected = gradients(theirs, args, "cpu", dtype, torch.float64, order)
     for number, (actual, wanted) in enumerate(zip(found, expected, strict=True)):
@@ -54,7 +54,7 @@ def compare(ours, theirs, *args, device="cpu", dtype=torch.float64, order=1):
         torch.testing.assert_close(
             *(actual, wanted),
             rtol=0,
-            atol=TOLERANCES[dtype] * scale,
+            atol=(tolerance or TOLERANCES[dtype]) * scale,
             equal_nan=True,
             msg=lambda text, number=number: f"result or gradient {number}: {text}",
         )
@@ -62,7 +62,7 @@ def compare(ours, theirs, *args, device="cpu", dtype=torch.float64, order=1):
 
 def derivative_of(kernel):
     """Of its latest call."""
-    return [*kernel._nodes.values()][-1].passes.recording.derivative
+    return [*kernel._nodes.values()][-1].rule.recording.derivative
 
 
 def backward_kernels(kernel):

@@ -2,39 +2,23 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 
-from tilewright.autograd.derived import Derived
-from tilewright.autograd.outline import Outline, overwritten
-from tilewright.autograd.registered import Registered
+from tilewright.autograd.programs import check_writable
 from tilewright.core.errors import Error
 from tilewright.core.reporting import for_the_user
 from tilewright.core.sources import constant_key
 from tilewright.core.tables import insert
-from tilewright.runtime.frameworks.pytorch import NoBackwardError, is_symbolic, wants_gradient
+from tilewright.gradients.outline import Outline, overwritten
+from tilewright.gradients.rules import Rule, rule_for
+from tilewright.runtime.frameworks.pytorch import uncompiled, wants_gradient
+from tilewright.runtime.lists import is_list
 from tilewright.runtime.passed import Passed
 
 _PLAIN = {torch.Tensor, torch.nn.Parameter}
 _LITERALS = {int, bool, str, type(None), torch.dtype}
-
-
-class Passes(Protocol):
-    """Both passes for one kind of call. It holds no tensor, as autograd keeps those."""
-
-    fills_in_cotangents: bool
-    """Whether an output that is not used needs zeros."""
-    saved_slots: list[int]
-    """The tensors that the backward needs as they were passed."""
-
-    def forward(
-        self, kernel: Any, passed: Passed, copies: Mapping[int, Any]
-    ) -> tuple[dict[int, Any], list[Any], Any]:
-        """The kernel's arguments after the call, the tensors to save, and whatever else to keep."""
-
-    def backward(self, gradients: Sequence[Any], saved: Sequence[Any], rest: Any) -> dict[int, Any]:
-        """The gradients, by slot."""
 
 
 def call(kernel: Any, passed: Passed) -> Any:
@@ -46,15 +30,33 @@ def call(kernel: Any, passed: Passed) -> Any:
         if not (wanted := [slot for slot in used if wants_gradient(passed.values[slot])]):
             with torch.no_grad():  # The kernel looks only at the shapes of those that require one.
                 return passed.to(kernel)
-        node = _Node(_passes(kernel, outline, wanted), outline, wanted)
+        node = _Node(rule_for(kernel, outline, wanted), outline, wanted)
         if key is not None:
             insert(kernel._nodes, key, node)
+            kernel._record = _record
     return node.call(kernel, passed)
+
+
+def _record(kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    return uncompiled(_again)(kernel, args, kwargs) if torch.is_grad_enabled() else NotImplemented
+
+
+def _again(kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    passed = Passed([*args, *kwargs.values()], tuple(kwargs))
+    node = kernel._nodes.get(_key(kernel, passed))
+    if node is None or not node.traced.is_current():
+        return NotImplemented
+    with for_the_user():
+        return node.call(kernel, passed)
 
 
 def _key(kernel: Any, passed: Passed) -> Hashable:
     """All that a node depends on, if that is quick to tell."""
-    key: list[Any] = [passed.keywords, kernel._backward]
+    key: list[Any] = [
+        passed.keywords,
+        kernel._backward,
+        torch.are_deterministic_algorithms_enabled(),
+    ]
     for value in passed.values:
         if (kind := type(value)) in _PLAIN:
             if value.layout != torch.strided or value.is_meta:
@@ -62,34 +64,21 @@ def _key(kernel: Any, passed: Passed) -> Hashable:
             key += value.shape, value.stride(), value.dtype, value.requires_grad
         elif kind in _LITERALS:
             key += kind, value
-        elif hasattr(value, "shape") or isinstance(value, torch.SymInt | torch.SymFloat):
+        elif (
+            hasattr(value, "shape")
+            or is_list(value)
+            or isinstance(value, torch.SymInt | torch.SymFloat)
+        ):
             return None
         else:
             key.append(constant_key(value))
     return None if torch._C._are_functorch_transforms_active() else tuple(key)
 
 
-def _passes(kernel: Any, outline: Outline, wanted: Sequence[int]) -> Passes:
-    if kernel._backward is not None:
-        return Registered(kernel._backward, outline, wanted)
-    if not getattr(kernel._traces.source, "is_differentiable", False):
-        message = f"{outline.name(wanted[0])} requires a gradient, but the kernel has no backward"
-        remedy = (
-            "only a whole-axis kernel gets one derived: "
-            "register one with kernel.backward, detach it, or use torch.no_grad()"
-        )
-        raise NoBackwardError(message, remedy=remedy)
-    if any(map(is_symbolic, outline.passed.values)):
-        from tilewright.pytorch.derived import Traced
-
-        return Traced(kernel, outline, wanted)
-    return Derived(kernel, outline, wanted)
-
-
 class _Node:
-    def __init__(self, passes: Passes, outline: Outline, wanted: Sequence[int]) -> None:
+    def __init__(self, rule: Rule, outline: Outline, wanted: Sequence[int]) -> None:
         values = outline.passed.values
-        self.passes, self.traced, self.outputs = passes, outline.traced, outline.outputs
+        self.rule, self.traced, self.outputs = rule, outline.traced, outline.outputs
         self._select = replace(outline.binding, arguments=()).select
         self.written = {slot: outline.name(slot) for slot in outline.written}
         self._inputs = list(dict.fromkeys([*self.written, *wanted]))
@@ -100,7 +89,9 @@ class _Node:
         homes = dict(zip(self._inputs, range(len(self._inputs)), strict=True))
         if self.written:
             self._check_outputs(values)
-            saved = overwritten(values, self.passes.saved_slots, list(self.written))
+            if len(self.outputs) > 1 and any(values[s]._base is not None for s in self.written):
+                return self._call_on_copies(kernel, passed)
+            saved = overwritten(values, self.rule.saved_slots, list(self.written))
             copies = {slot: values[slot].clone() for slot in saved}
             # Autograd takes the first input for the one that is written, if that is a view.
             firsts: dict[int, int] = {}
@@ -109,27 +100,34 @@ class _Node:
         outputs = _apply(*inputs, (self, kernel, passed, copies, homes))
         return self._select(dict(zip(self.outputs, outputs, strict=True)))
 
+    def _call_on_copies(self, kernel: Any, passed: Passed) -> Any:
+        """Autograd lets a function that has several outputs write no view."""
+        views = {id(x): x for x in (passed.values[s] for s in self.written) if x._base is not None}
+        copies = {key: view.clone() for key, view in views.items()}
+        returned = passed.replaced([copies.get(id(x), x) for x in passed.values]).to(kernel)
+        originals = {id(copies[key]): view.copy_(copies[key]) for key, view in views.items()}
+        if isinstance(returned, tuple):
+            return tuple(originals.get(id(x), x) for x in returned)
+        return originals.get(id(returned), returned)
+
     def _check_outputs(self, values: Sequence[Any]) -> None:
         seen = set()
         for slot, name in self.written.items():
             if not isinstance(tensor := values[slot], torch.Tensor) or id(tensor) in seen:
                 raise Error(f"under autograd, {name} must be a tensor that is no other output")
             seen.add(id(tensor))
-            base = tensor if tensor._base is None else tensor._base
-            if base.is_leaf and base.requires_grad:
-                message = f"the kernel writes {name}, which is a leaf that requires a gradient"
-                raise Error(message, remedy="write to a clone, or use torch.no_grad()")
+            check_writable(tensor, f"the kernel writes {name}")
 
 
 class _Launch(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(context: Any, *inputs: Any) -> tuple[Any, ...]:
         node, kernel, passed, copies, homes = inputs[-1]
-        arrays, saved, rest = node.passes.forward(kernel, passed, copies)
+        arrays, saved, rest = node.rule.forward(kernel, passed, copies)
         if node.written:
             context.mark_dirty(*(passed.values[slot] for slot in node.written))
         context.save_for_backward(*saved)
-        context.set_materialize_grads(node.passes.fills_in_cotangents)
+        context.set_materialize_grads(node.rule.fills_in_cotangents)
         context.call = node, rest, homes
         return tuple([arrays[index] for index in node.outputs])
 
@@ -140,7 +138,7 @@ class _Launch(torch.autograd.Function):  # type: ignore[misc]
         if not (given := [gradient for gradient in gradients if gradient is not None]):
             return tuple(totals)
         with for_the_user():
-            found = node.passes.backward(gradients, context.saved_tensors, rest)
+            found = node.rule.backward(gradients, context.saved_tensors, rest)
         for slot, gradient in found.items():
             if gradient is not None:
                 so_far = totals[homes[slot]]

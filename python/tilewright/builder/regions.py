@@ -1,11 +1,12 @@
 """Tracing a function of values into a region, before the op that will own it is known."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from tilewright.builder.outlining import PLACEHOLDER
 from tilewright.builder.shapes import strong
 from tilewright.builder.tracing import Scope, current
-from tilewright.builder.values import Value, as_value, define, type_of
+from tilewright.builder.values import Value, as_value, define, partial_sizes_of, type_of
 from tilewright.core.errors import Error
 from tilewright.core.mlir import ir
 from tilewright.ir import tile
@@ -34,6 +35,24 @@ class Region:
 
     def discard(self) -> None:
         self._holder.erase()
+
+
+def custom(
+    compute: Callable[..., Sequence[Value]],
+    pull_back: Callable[..., Sequence[Value]] | None,
+    operands: Sequence[Value],
+    **attributes: Any,
+) -> list[Value]:
+    """A `tile.custom`. `pull_back` takes the results' cotangents, the results and the operands."""
+    regions = [body := Region(compute, operands)]
+    if pull_back:
+        regions.append(Region(pull_back, [*body.results, *body.results, *operands]))
+    types = [type_of(y.dtype, y.sizes) for y in body.results]
+    op = current().emit(tile.CustomOp, types, [x.handle for x in operands], **attributes)
+    for region, place in zip(regions, op.regions, strict=False):
+        region.move_to(place)
+    pairs = zip(op.results, body.results, strict=True)
+    return [define(new, y.dtype, y.sizes, partial_sizes_of([y, *operands])) for new, y in pairs]
 
 
 def as_results(returned: object, source: str, *, keeps_weak: bool = False) -> list[Value]:

@@ -15,11 +15,12 @@ from tilewright.core.timings import Stopwatch
 from tilewright.ir import tile
 from tilewright.ir.attributes import to_attribute
 from tilewright.ir.context import mlir_context
+from tilewright.ir.derivatives import CLAMPS
 from tilewright.ir.printing import print_ir
 from tilewright.ir.rewriting import remove_dead_code, walk
 from tilewright.passes.canonicalize import Canonicalize
 from tilewright.passes.differentiate.derivation import differentiate
-from tilewright.passes.differentiate.plans import Derivative
+from tilewright.passes.differentiate.plans import Derivative, Options
 from tilewright.passes.expand import Expand
 from tilewright.passes.inline import Inline
 from tilewright.passes.manager import run_passes
@@ -49,7 +50,7 @@ class Inlined:
         self.extent_scalars = _extent_scalars(kernel)
         """The integer arguments that decide the size of a whole axis or of a grid."""
         self.prints = '"tile.print"' in self.text
-        self.identity = digest(print_ir(module, locations=False))
+        self.identity = digest(print_ir(module, locations=False).replace(f" {{{CLAMPS}}}", ""))
         """The same wherever the source lives. Tuning files hold it, so no pass comes before it."""
         self.variants: dict[Hashable, Any] = {}
         self.picks: dict[str, tile.Config] = {}
@@ -82,19 +83,15 @@ class Inlined:
             return self.read & accesses.read_arguments(kernel)
 
     def derivative(
-        self,
-        wanted: tuple[int, ...],
-        sizes: Mapping[str, int],
-        unused: tuple[int, ...],
-        in_chunks: bool,
+        self, wanted: tuple[int, ...], sizes: Mapping[str, int], options: Options
     ) -> Derivative:
         """See `differentiate`. One serves all sizes for which it would decide the same."""
         with mlir_context():
-            known = self._derivatives[wanted, unused, in_chunks]
+            known = self._derivatives[wanted, options]
             if not (found := next((own for own in known if own.suits(sizes)), None)):
                 kernel = tile.only_kernel(module := ir.Module.parse(self.text))
                 with kernel.location:
-                    found = differentiate(kernel, wanted, sizes, unused, in_chunks=in_chunks)
+                    found = differentiate(kernel, wanted, sizes, options)
                 known.append(found)
                 del module
             return found

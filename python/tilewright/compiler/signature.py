@@ -137,8 +137,10 @@ class ModuleSource:
     With `gathers_jagged`, one jagged array stands for `x`, `x.offsets` and `x.lengths`.
     """
 
-    def __init__(self, module: ir.Module, *, gathers_jagged: bool = True) -> None:
-        self._trace = Trace(module)
+    def __init__(
+        self, module: ir.Module, *, gathers_jagged: bool = True, is_differentiable: bool = False
+    ) -> None:
+        self._trace, self.is_differentiable = Trace(module), is_differentiable
         with mlir_context(module):
             signature = Signature.of(module)
         self.name = signature.name

@@ -20,5 +20,10 @@ class Layout(NamedTuple):
     def packed(shape: Sequence[Size], dtype: DType) -> "Layout":
         return Layout(tuple(shape), row_major(shape), dtype)
 
+    @property
+    def is_packed(self) -> bool:
+        steps = zip(self.shape, self.strides, row_major(self.shape), strict=True)
+        return all(size == 1 or stride == packed for size, stride, packed in steps)
+
     def at(self, values: Values) -> "Layout":
         return Layout(values_at(self.shape, values), values_at(self.strides, values), self.dtype)

@@ -28,29 +28,10 @@ from tilewright.frontend.notation.syntax import (
 from tilewright.ir.context import mlir_context
 from tilewright.ir.printing import print_ir
 from tilewright.runtime.frameworks import pytorch
-from tilewright.runtime.frameworks.pytorch import NoBackwardError
 from tilewright.runtime.kernel import Kernel
 from tilewright.runtime.passed import Passed
 
 Function: TypeAlias = Callable[..., Any]
-
-
-class LibraryKernel(WholeAxisKernel):
-    """One that a user never holds, and so cannot give a backward."""
-
-    def _offer_to_frameworks(self, passed: Passed) -> Any:
-        try:
-            return super()._offer_to_frameworks(passed)
-        except Error as error:
-            raise reworded(error, "this operation") from None
-
-
-def reworded(error: Error, operation: str) -> Error:
-    """`error`, unless it asks for a backward, which the user of an operation cannot register."""
-    if not isinstance(error, NoBackwardError):
-        return error
-    message = f"a tensor requires a gradient, but {operation} has none"
-    return Error(message, remedy="detach the tensor, or use torch.no_grad()")
 
 
 def operation(
@@ -60,7 +41,7 @@ def operation(
 
 
 def kernel_of(name: str, source: type[Operation], body: Function, expression: Expression) -> Kernel:
-    return LibraryKernel(source(name, expression, body))
+    return WholeAxisKernel(source(name, expression, body))
 
 
 class Table(dict[str, Function]):

@@ -13,14 +13,13 @@ from tilewright.builder import Value, as_value, folding, shapes
 from tilewright.builder.arranging import as_axis
 from tilewright.builder.casts import coerce
 from tilewright.builder.promotion import promote
-from tilewright.builder.regions import Region, as_results
-from tilewright.builder.values import define, partial_sizes_of, type_of
+from tilewright.builder.regions import as_results, custom
+from tilewright.builder.tracing import array_rules
 from tilewright.core import places
 from tilewright.core.dtypes import DType
 from tilewright.core.errors import Error
 from tilewright.core.references import register_reference
 from tilewright.frontend.notation.batching import Batch, Unbatchable
-from tilewright.ir import tile
 
 _OPTIONAL = ("evaluate", "vjp", "finish")
 _references: dict[tuple[type, str], str] = {}
@@ -90,28 +89,22 @@ class Op:
         """The members do not see the first `batch` axes, which so are sure to be parallel."""
         tracer, fields = build.current(), self._fields()
         if tracer.is_graph:  # `tile-fuse` may put the ops of one expansion in several kernels.
+            if hasattr(self, "vjp") and (rules := array_rules()):
+                message = f"a fused function cannot use the `vjp` of {type(self).__name__}"
+                rules.lose_gradient(message, "apply the op in a kernel, and call that")
             # As with tiles, neither `+=` in a member nor a write to a result reaches an operand.
             return [*map(copy, self._batched(self._compute, batch, *map(copy, operands)))]
-        body = Region(partial(self._batched, self._compute, batch), operands)
-        regions = [body]
-        if hasattr(self, "vjp"):
-            pull_back = partial(self._pull_back, len(body.results))
-            given = [*body.results, *body.results, *operands]
-            regions.append(Region(partial(self._batched, pull_back, batch), given))
+        pull_back = partial(self._pull_back, len(operands))
         kinds = tuple(x.dtype for x in operands)
-        op = tracer.emit(
-            tile.CustomOp,
-            [type_of(y.dtype, y.sizes) for y in body.results],
-            [x.handle for x in operands],
+        return custom(
+            partial(self._batched, self._compute, batch),
+            partial(self._batched, pull_back, batch) if hasattr(self, "vjp") else None,
+            operands,
             kind=type(self).__name__,
             batch=batch,
             fields=fields or None,
             reference=_reference(self, fields, kinds) if hasattr(self, "evaluate") else None,
         )
-        for region, place in zip(regions, op.regions, strict=False):
-            region.move_to(place)
-        pairs = zip(op.results, body.results, strict=True)
-        return [define(new, y.dtype, y.sizes, partial_sizes_of([y, *operands])) for new, y in pairs]
 
     def _batched(
         self, compute: Callable[..., list[Value]], count: int, *given: Value
@@ -127,7 +120,8 @@ class Op:
             remedy = "choose with tl.where, or derive the op from Op, which sees whole tiles"
             raise Error(message, remedy=remedy, spans=refusal.spans) from None
 
-    def _pull_back(self, count: int, *given: Value) -> list[Value]:
+    def _pull_back(self, arity: int, *given: Value) -> list[Value]:
+        count = (len(given) - arity) // 2
         seeds, results, operands = given[:count], given[count : 2 * count], given[2 * count :]
         found = self._invoke("vjp", _returned(seeds), _returned(results), *operands)
         found = found if isinstance(found, tuple | list) else [found]

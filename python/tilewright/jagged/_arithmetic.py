@@ -7,64 +7,31 @@ from typing import Any
 
 from tilewright import ein
 from tilewright.core.errors import Error
-from tilewright.jagged._calls import differentiable, expect_jagged, operator, public
-from tilewright.jagged._reductions import gradient_of
+from tilewright.jagged._calls import expect_jagged, operator, public
 from tilewright.runtime.jagged import Jagged
 
 Shape = tuple[int | None, ...]
-Slope = Callable[[Jagged, Any, Any, Jagged], Jagged]
-"""From the result's gradient, the operands and the result: one operand's, before any sum."""
 
 
-def _elementwise(
-    name: str, operation: Callable[..., Any], *slopes: Slope
-) -> Callable[[Any, Any], Any]:
-    def forward(a: Any, b: Any) -> Any:
+def _elementwise(name: str, operation: Callable[..., Any]) -> Callable[[Any, Any], Any]:
+    def function(a: Any, b: Any) -> Any:
         for label, operand in (("a", a), ("b", b)):
             if not (hasattr(operand, "shape") or isinstance(operand, numbers.Real)):
                 kind = type(operand).__name__
                 raise Error(f"'{label}' must be an array or a number, not {kind}")
-        return _apply(operation, a, b)
-
-    def backward(gradient: Jagged, result: Jagged, a: Any, b: Any) -> list[Any]:
-        def of(operand: Any, slope: Slope) -> Any:
-            return lambda: gradient_of(operand, slope(gradient, a, b, result), gradient)
-
-        return [*map(of, (a, b), slopes)]
-
-    def function(a: Any, b: Any) -> Any:
-        return differentiable(forward, backward, a, b)
+        return operation(_expression(*(tuple(getattr(x, "shape", ())) for x in (a, b))), a, b)
 
     function.__name__ = function.__qualname__ = name
     function.__doc__ = "Of jagged arrays, dense ones and numbers, which broadcast as if padded."
     return operator(public(function))
 
 
-def _share(wins: Callable[..., Any], gradient: Jagged, own: Any, other: Any) -> Jagged:
-    """As in PyTorch, a tie splits the gradient."""
-    tied = _apply(ein.where, _apply(ein.equal, own, other), gradient / 2, 0)
-    share: Jagged = _apply(ein.where, _apply(wins, own, other), gradient, tied)
-    return share
-
-
-add = _elementwise("add", ein.add, lambda g, *_: g, lambda g, *_: g)
-subtract = _elementwise("subtract", ein.subtract, lambda g, *_: g, lambda g, *_: -g)
-multiply = _elementwise("multiply", ein.multiply, lambda g, a, b, _: g * b, lambda g, a, *_: g * a)
-divide = _elementwise(
-    "divide", ein.true_divide, lambda g, a, b, _: g / b, lambda g, a, b, y: -g * y / b
-)
-maximum = _elementwise(
-    "maximum",
-    ein.maximum,
-    lambda g, a, b, _: _share(ein.greater, g, a, b),
-    lambda g, a, b, _: _share(ein.greater, g, b, a),
-)
-minimum = _elementwise(
-    "minimum",
-    ein.minimum,
-    lambda g, a, b, _: _share(ein.less, g, a, b),
-    lambda g, a, b, _: _share(ein.less, g, b, a),
-)
+add = _elementwise("add", ein.add)
+subtract = _elementwise("subtract", ein.subtract)
+multiply = _elementwise("multiply", ein.multiply)
+divide = _elementwise("divide", ein.true_divide)
+maximum = _elementwise("maximum", ein.maximum)
+minimum = _elementwise("minimum", ein.minimum)
 
 
 @operator
@@ -87,26 +54,7 @@ def matmul(a: Any, b: Any) -> Any:
         if not hasattr(b, "shape"):
             raise Error(f"'b' must be an array, not {type(b).__name__}")
         raise Error(f"cannot multiply the shapes {a.shape} and {tuple(b.shape)}")
-
-    def backward(gradient: Any, _: Any, a: Jagged, b: Any) -> list[Any]:
-        def of_b() -> Any:
-            whole = ein.dot(f"{lhs}, {product} -> {'b k m' if rank == 2 else rhs}", a, gradient)
-            return (
-                gradient_of(b, whole, gradient)
-                if isinstance(b, Jagged)
-                else whole.sum_to_size(b.shape)
-            )
-
-        return [
-            lambda: gradient_of(a, ein.dot(f"{product}, {rhs} -> {lhs}", gradient, b), gradient),
-            of_b,
-        ]
-
-    return differentiable(lambda a, b: ein.dot(f"{lhs}, {rhs} -> {product}", a, b), backward, a, b)
-
-
-def _apply(operation: Callable[..., Any], *operands: Any) -> Any:
-    return operation(_expression(*(tuple(getattr(x, "shape", ())) for x in operands)), *operands)
+    return ein.dot(f"{lhs}, {rhs} -> {product}", a, b)
 
 
 @lru_cache(maxsize=1024)

@@ -11,14 +11,10 @@ from tilewright.core import symbolic
 from tilewright.core.errors import Error, Span
 from tilewright.core.reporting import for_the_user
 from tilewright.core.sources import Argument, ArraySpec, Binding, JaggedSpec, Trace
-from tilewright.ein._calls import LibraryKernel
 from tilewright.runtime.frameworks import pytorch
 from tilewright.runtime.jagged import OPERATIONS, Jagged
 from tilewright.runtime.kernel import Kernel
 from tilewright.runtime.unpacking import as_jagged
-
-Backward = Callable[..., Sequence[Callable[[], Any]]]
-"""Takes the result's gradient, the result and the operands. Gives a thunk for each operand."""
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -45,14 +41,6 @@ def public(function: Callable[_P, _R]) -> Callable[_P, _R]:
         return result
 
     return call
-
-
-def differentiable(forward: Callable[..., Any], backward: Backward, *operands: Any) -> Any:
-    if any(pytorch.wants_gradient(x.values if isinstance(x, Jagged) else x) for x in operands):
-        from tilewright.autograd.jagged import call
-
-        return call(forward, backward, operands)
-    return forward(*operands)
 
 
 def operator(function: Callable[_P, _R]) -> Callable[_P, _R]:
@@ -92,10 +80,12 @@ def written(results: Callable[..., Sequence[ArraySpec]]) -> Callable[[Callable[.
     It and `results` get a spec for each array. A keyword is no argument of the kernel: an integer
     is for `results` alone, and anything else is a constant.
     """
-    return lambda function: LibraryKernel(_Written(function, results))
+    return lambda function: Kernel(_Written(function, results))
 
 
 class _Written:
+    is_differentiable = True
+
     def __init__(self, function: Callable[..., None], results: Callable[..., Any]) -> None:
         self.name, self._function, self._results = function.__name__.strip("_"), function, results
         self._place = Span(function.__code__.co_filename, function.__code__.co_firstlineno)

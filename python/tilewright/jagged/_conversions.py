@@ -18,7 +18,6 @@ from tilewright.frontend.graphs import padding as fused
 from tilewright.jagged._calls import (
     as_count,
     declare,
-    differentiable,
     expect_jagged,
     public,
     sizes,
@@ -46,11 +45,7 @@ def to_padded(x: Any, max_length: int | Sequence[int], padding_value: float = 0)
         x = x._like(to_padded(x.values, inner, padding_value), 1)
     if array_rules():
         return fused.to_padded(x.values, x.offsets, x.lengths, x.dim, length, fill)
-    return differentiable(
-        lambda x: _pad(x, fill, length=length),
-        lambda gradient, _, x: [lambda: unpadded(gradient, x)],
-        x,
-    )
+    return _pad(x, fill, length=length)
 
 
 @public
@@ -78,18 +73,7 @@ def from_padded(dense: Any, offsets: Any, total: int | None = None) -> Jagged:
         return Jagged(fused.from_padded(dense, first, total), first)
     if is_on_host(first):
         check_rows(first, None, total)
-    result: Jagged = differentiable(
-        lambda dense: Jagged._trusted(_unpad(dense, first, None, total=total, dim=(1,)), first),
-        lambda gradient, *_: [lambda: _pad(gradient, 0, length=shape[1])],
-        dense,
-    )
-    return result
-
-
-def unpadded(dense: Any, like: Jagged) -> Jagged:
-    """`from_padded` to the rows of `like`."""
-    values = _unpad(dense, like.offsets, like.lengths, total=like._total, dim=(like.dim,))
-    return like._like(values, like.dim)
+    return Jagged._trusted(_unpad(dense, first, None, total=total, dim=(1,)), first)
 
 
 def last_offset(offsets: Any) -> int:
@@ -159,16 +143,15 @@ def _unpad(spec: ArraySpec, offsets: ArraySpec, lengths: ArraySpec | None, dim: 
     _with_gaps(rows, out, axis, write)
 
 
-@written(lambda x: [])
-def clear_gaps(spec: JaggedSpec) -> None:
-    """Zero the values that belong to no row."""
-    x, axis = declare("x", spec), spec.dim - 1
+@_pad.backward
+def _(gradient: Any, x: Jagged) -> Any:
+    return _unpad(gradient, x.offsets, x.lengths, total=x._total, dim=(x.dim,))
 
-    def write(row: Value, room: View, before: Size, length: Size) -> None:
-        at = build.shapes.positions(room.sizes, axis) - build.from_size(before)
-        room.store(0, mask=(at < 0) | (at >= build.from_size(length)))
 
-    _with_gaps(x.rows, x.values, axis, write)
+@_unpad.backward
+def _(gradient: Any, dense: Any, offsets: Any, lengths: Any, *, dim: tuple[int]) -> Any:
+    rows = Jagged._trusted(gradient, offsets, lengths, dim=dim[0])
+    return _pad(rows, 0, length=dense.shape[dim[0]])
 
 
 def _with_gaps(rows: Rows, values: View, axis: int, write: Any) -> None:

@@ -2,12 +2,10 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
 from typing import Any, NamedTuple
 
 import tilewright.language as tl
 from tilewright import builder as build
-from tilewright import ein
 from tilewright.api.notation import kernel
 from tilewright.builder import Value, View
 from tilewright.builder.arguments import scratch
@@ -17,8 +15,7 @@ from tilewright.core.dtypes import DType
 from tilewright.core.errors import Error
 from tilewright.core.sources import ArraySpec, JaggedSpec
 from tilewright.core.symbolic import Size
-from tilewright.jagged._calls import declare, differentiable, expect_jagged, public, sizes, written
-from tilewright.jagged._conversions import clear_gaps, to_padded, unpadded
+from tilewright.jagged._calls import declare, expect_jagged, public, sizes, written
 from tilewright.runtime.jagged import Jagged
 
 SHORTEST_PIECE = 1024
@@ -30,22 +27,13 @@ PARTIALS_AT_ONCE = 32
 @public
 def sum(x: Any) -> Any:
     """Of each row. Integers and bools give int64."""
-
-    def backward(gradient: Any, _: Any, x: Jagged) -> list[Any]:
-        return [lambda: _repeated(gradient, x)]
-
-    return differentiable(lambda x: _reduce(x, how="sum"), backward, expect_jagged(x))
+    return _reduce(expect_jagged(x), how="sum")
 
 
 @public
 def mean(x: Any) -> Any:
     """Of each row, and NaN for an empty one. Integers and bools give float64."""
-
-    def backward(gradient: Any, _: Any, x: Jagged) -> list[Any]:
-        lengths = x.offsets.diff() if x.lengths is None else x.lengths
-        return [lambda: _repeated((gradient.movedim(0, -1) / lengths).movedim(-1, 0), x)]
-
-    return differentiable(lambda x: _reduce(x, how="mean"), backward, expect_jagged(x))
+    return _reduce(expect_jagged(x), how="mean")
 
 
 @public
@@ -63,49 +51,8 @@ def min(x: Any) -> Any:
 @public
 def softmax(x: Any) -> Any:
     """Along the jagged axis."""
-
-    def backward(gradient: Jagged, y: Jagged, x: Jagged) -> list[Any]:
-        others = " ".join(f"d{axis}" for axis in range(x.dim - 1))
-        return [
-            lambda: gradient_of(x, _softmax_gradient(f"b {others} [n] e...")(gradient, y), gradient)
-        ]
-
-    return differentiable(lambda x: x._like(_softmax(x), x.dim), backward, expect_jagged(x))
-
-
-def gradient_of(operand: Any, whole: Jagged, incoming: Any) -> Any:
-    """Sum `whole` over what `operand` was broadcast along. Values of no row get a gradient of 0."""
-    if not isinstance(operand, Jagged):
-        shape = (1,) * (whole.ndim - operand.ndim) + tuple(operand.shape)
-        if shape[whole.dim] != 1:
-            return to_padded(whole, shape[whole.dim]).sum_to_size(operand.shape)
-        return sum(whole).unsqueeze(whole.dim).sum_to_size(operand.shape)
-    shape = [whole._total if size is None else size for size in operand.shape[1:]]
-    whole = whole._like(whole.values.sum_to_size(shape), whole.dim)
-    has_its_rows = whole.offsets is operand.offsets and whole.lengths is operand.lengths
-    is_fresh = not isinstance(incoming, Jagged) or not whole.values.is_set_to(incoming.values)
-    if has_its_rows and is_fresh and whole._total == operand._total:
-        clear_gaps(whole)
-        return whole
-    zeros = operand._like(whole.values.new_zeros(operand.values.shape), operand.dim)
-    return ein.id("b... -> b...", whole, out=zeros)
-
-
-@cache
-def _softmax_gradient(term: str) -> Any:
-    axis = term.split().index("[n]")
-
-    @kernel(f"{term}, {term} -> {term}")
-    def softmax_gradient(gradient: Any, y: Any) -> Any:
-        y = y if y.dtype == tl.float64 else y.to(tl.float32)
-        return y * (gradient - tl.sum(gradient * y, axis, keep_dims=True))
-
-    return softmax_gradient
-
-
-def _repeated(dense: Any, like: Jagged) -> Jagged:
-    shape = [like._total if size is None else size for size in like.shape]
-    return unpadded(dense.unsqueeze(like.dim).expand(shape), like)
+    x = expect_jagged(x)
+    return x._like(_softmax(x), x.dim)
 
 
 class _Piece(NamedTuple):
@@ -243,3 +190,40 @@ def _softmax(spec: JaggedSpec) -> None:
             finish(piece, maximum, pieces.fold("+", piece.row, piece.whole, rescaled, maxima, sums))
 
         build.branch(is_cut(piece), join, lambda: None)
+
+
+# Gradients that were derived from those two would follow their pieces, and be slower.
+
+
+@_reduce.backward
+def _(gradient: Any, x: Jagged, *, how: str, result: Any) -> Any:
+    after = tuple(x.shape[x.dim + 1 :])
+    if how in ("sum", "mean"):
+        return _spread(x, gradient, e=after, is_mean=how == "mean")
+    return _share_ties(x, result, gradient, e=after)
+
+
+@_softmax.backward
+def _(gradient: Any, x: Jagged, *, result: Any) -> Any:
+    arrays = (x._like(values, x.dim) for values in (gradient, result))
+    return _through_softmax(*arrays, e=tuple(x.shape[x.dim + 1 :]))
+
+
+@kernel("b... n e..., b... e... -> b... n e...")
+def _spread(x: Any, gradient: Any, *, is_mean: bool) -> Any:
+    return (_wide(gradient) / tl.size("n") if is_mean else gradient).to(x.dtype)
+
+
+@kernel("b... [n] e..., b... e..., b... e... -> b... [n] e...")
+def _share_ties(x: Any, extreme: Any, gradient: Any) -> Any:
+    is_extreme = x == extreme
+    return tl.where(is_extreme, _wide(gradient) / tl.sum(is_extreme, 0), 0).to(x.dtype)
+
+
+@kernel("b... [n] e..., b... [n] e... -> b... [n] e...")
+def _through_softmax(gradient: Any, y: Any) -> Any:
+    return _wide(y) * (gradient - tl.sum(gradient * _wide(y), 0))
+
+
+def _wide(x: Any) -> Any:
+    return x if x.dtype == tl.float64 else x.to(tl.float32)

@@ -11,6 +11,8 @@ from tilewright.builder.values import ValueLike, apply
 from tilewright.core import dtypes
 from tilewright.core.errors import Error
 from tilewright.core.functions import FUNCTIONS
+from tilewright.core.mlir import arith, ir
+from tilewright.ir.derivatives import CLAMPS
 from tilewright.language._methods import method
 
 
@@ -97,11 +99,17 @@ def cdiv(x: Any, div: Any) -> Any:
     return top // bottom + (top % bottom != 0)  # The type may be too narrow for the sum above.
 
 
-def _extremum(symbol: str, x: ValueLike, y: ValueLike, propagate_nan: PropagateNan) -> Value:
+def _extremum(
+    symbol: str, x: ValueLike, y: ValueLike, propagate_nan: PropagateNan, clamps: bool = False
+) -> Value:
     if not isinstance(propagate_nan, PropagateNan):
         raise Error(f"propagate_nan must be a tl.PropagateNan, not {propagate_nan!r}")
     lhs, rhs = as_value(x), as_value(y)
     result = build.binary(symbol, lhs, rhs)
+    if clamps and result.dtype.is_float and not result.is_weak:
+        op = result.handle.owner
+        op = op.operands[0].owner if isinstance(op, arith.TruncFOp) else op
+        op.attributes[CLAMPS] = ir.UnitAttr.get()
     if propagate_nan is PropagateNan.ALL or not result.dtype.is_float:
         return result
     return where(isnan(lhs), rhs, where(isnan(rhs), lhs, result))
@@ -122,8 +130,8 @@ def clamp(
     max: ValueLike | None = None,
     propagate_nan: PropagateNan = PropagateNan.ALL,
 ) -> Value:
-    raised = as_value(x) if min is None else maximum(x, min, propagate_nan)
-    return raised if max is None else minimum(raised, max, propagate_nan)
+    raised = as_value(x) if min is None else _extremum("max", x, min, propagate_nan, clamps=True)
+    return raised if max is None else _extremum("min", raised, max, propagate_nan, clamps=True)
 
 
 def isnan(x: ValueLike) -> Value:

@@ -10,6 +10,8 @@ import tilewright.builder as build
 from tilewright.builder import Value, as_value, combining, from_size, operators, shapes
 from tilewright.builder.arranging import as_axis
 from tilewright.builder.promotion import integer_range, widened
+from tilewright.builder.regions import custom
+from tilewright.builder.tracing import in_graph
 from tilewright.builder.values import SizeLike, ValueLike
 from tilewright.core import dtypes, symbolic
 from tilewright.core.dtypes import DType
@@ -24,8 +26,17 @@ from tilewright.language._shapes import permute
 def sort(x: ValueLike, dim: int | None = None, descending: bool = False) -> Value:
     """Sort along `dim`, by default the last axis. NaN is largest, and out of bounds comes last."""
     value, axis = _operand(x, dim)
-    (keys,) = _network([_keys(value, descending)], axis)
-    return _cut(_from_keys(~keys if descending else keys, value.dtype), value, axis)
+
+    def compute(own: Value) -> list[Value]:
+        (keys,) = _network([_keys(own, descending)], axis)
+        return [_cut(_from_keys(~keys if descending else keys, own.dtype), own, axis)]
+
+    def pull_back(dy: Value, _: Value, own: Value) -> list[Value]:
+        return [shapes.gather(dy, argsort(argsort(own, axis, descending), axis), axis)]
+
+    if not value.dtype.is_float or in_graph():
+        return compute(value)[0]
+    return custom(compute, pull_back, [value], kind="sort", batch=axis)[0]
 
 
 @method

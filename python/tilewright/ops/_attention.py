@@ -1,10 +1,10 @@
-"""Attention, as its formula. The compiler makes the flash loops.
+"""Attention, as its formula. The compiler makes the flash loops, and their backward.
 
-In the expressions, `h...` is the heads that share one head of keys, or no axis at all.
+In the expression, `h...` is the heads that share one head of keys, or no axis at all.
 """
 
 import math
-from typing import Any, TypeAlias
+from typing import Any
 
 import tilewright as tw
 import tilewright.language as tl
@@ -17,160 +17,39 @@ from tilewright.ops._common import (
     common_shape,
     expanded,
     seeds,
-    wants_gradient,
-    wide,
 )
 from tilewright.ops._mistakes import explained
-from tilewright.ops._reductions import sum
-
-Chance: TypeAlias = float | None
-
-_INPUTS = "b... h... m [d], b... [n d], b... [n e], b... h... m [n], b... h..."
-_SAVED = "b... h... m [e], b... h... m [e], b... h... m"
 
 
-def _masked(scores: Tile, mask: Tile) -> Tile:
-    if mask is None:
-        return scores
-    assert not mask.dtype.is_integer, "attn_mask must hold bools or floats"
-    return tl.where(mask, scores, -math.inf) if mask.dtype == tw.bool else scores + mask
-
-
-def _dropped(x: Tile, seed: Tile, m: Tile, n: Tile, p: float | None) -> Tile:
-    """Dropout on weights, or their gradients, at the coordinates `m` and `n` of a seed's head."""
-    if p is None:
-        return x
-    is_kept = tl.rand(seed, m.to(tw.int64) * tl.size("n") + n) >= p
-    return tl.where(is_kept, x * (1 / (1 - p)), 0)
-
-
-def _forward(
-    q: Tile, k: Tile, v: Tile, mask: Tile, seed: Tile, *, scale: float, causal: bool, p: Chance
-) -> tuple[Tile, Tile]:
-    """Also each query's log-sum-exp, from which the backward pass gets the weights again."""
+@tw.kernel("b... h... m [d], b... [n d], b... [n e], b... h... m [n], b... h... -> b... h... m [e]")
+def _attention(
+    q: Tile,
+    k: Tile,
+    v: Tile,
+    mask: Tile,
+    seed: Tile,
+    *,
+    scale: float,
+    causal: bool,
+    p: float | None,
+) -> Tile:
     check_floats(q, "query")
     check_floats(v, "value")
     m, n = tl.index("m")[:, None], tl.index("n")
-    scores = _masked(tl.dot(q, tl.trans(k)) * scale, mask)
+    scores = tl.dot(q, tl.trans(k)) * scale
+    if mask is not None:
+        assert not mask.dtype.is_integer, "attn_mask must hold bools or floats"
+        scores = tl.where(mask, scores, -math.inf) if mask.dtype == tw.bool else scores + mask
     if causal:
         scores = tl.where(m >= n, scores, -math.inf)
-    row_max = tl.max(scores, 1)
-    weights = tl.exp(scores - row_max[:, None])
-    total = tl.sum(weights, 1)
-    out = tl.dot(_dropped(weights / total[:, None], seed, m, n, p).to(v.dtype), v)
+    row_max = tl.max(scores, 1)[:, None]
+    weights = tl.exp(scores - row_max)
+    weights /= tl.sum(weights, 1)[:, None]
+    if p is not None:
+        is_kept = tl.rand(seed, m.to(tw.int64) * tl.size("n") + n) >= p
+        weights = tl.where(is_kept, weights * (1 / (1 - p)), 0)
     # A query whose every score is -inf gives zeros, and gets no gradient.
-    out = tl.where(row_max[:, None] == -math.inf, 0, out)
-    normalizer = tl.where(row_max == -math.inf, math.inf, row_max + tl.log(total))
-    return out.to(q.dtype), normalizer.to(scores.dtype)
-
-
-@tw.kernel(f"{_INPUTS} -> b... h... m [e], b... h... m")
-def _attention(
-    q: Tile, k: Tile, v: Tile, mask: Tile, seed: Tile, *, scale: float, causal: bool, p: Chance
-) -> tuple[Tile, Tile]:
-    return _forward(q, k, v, mask, seed, scale=scale, causal=causal, p=p)
-
-
-@tw.kernel(f"{_INPUTS} -> b... h... m [e]")
-def _inference(
-    q: Tile, k: Tile, v: Tile, mask: Tile, seed: Tile, *, scale: float, causal: bool, p: Chance
-) -> Tile:
-    return _forward(q, k, v, mask, seed, scale=scale, causal=causal, p=p)[0]
-
-
-def _pull(
-    q: Tile,
-    k: Tile,
-    v: Tile,
-    mask: Tile,
-    seed: Tile,
-    grad: Tile,
-    y: Tile,
-    normalizer: Tile,
-    *,
-    scale: float,
-    causal: bool,
-    p: Chance,
-) -> tuple[Tile, Tile]:
-    """The gradient of the scores, and each query's mean gradient of its weights."""
-    m, n, mean = tl.index("m")[:, None], tl.index("n"), tl.sum(wide(grad) * y, 1)
-    weights = tl.exp(_masked(tl.dot(q, tl.trans(k)) * scale, mask) - normalizer[:, None])
-    pull = weights * (_dropped(tl.dot(grad, tl.trans(v)), seed, m, n, p) - mean[:, None])
-    return tl.where(m >= n, pull, 0) if causal else pull, mean
-
-
-@tw.kernel(f"{_INPUTS}, {_SAVED} -> b... h... m [d], b... h... m")
-def _query_gradient(
-    q: Tile, k: Tile, *rest: Tile, scale: float, causal: bool, p: Chance
-) -> tuple[Tile, Tile]:
-    pull, mean = _pull(q, k, *rest, scale=scale, causal=causal, p=p)
-    return (tl.dot(pull.to(k.dtype), k) * scale).to(q.dtype), mean.to(mean.dtype)
-
-
-@tw.kernel(f"{_INPUTS}, {_SAVED} -> b... h... m [n]")
-def _mask_gradient(*arrays: Tile, scale: float, causal: bool, p: Chance) -> Tile:
-    return _pull(*arrays, scale=scale, causal=causal, p=p)[0]
-
-
-@tw.kernel(
-    "b... h... [m d], b... n [d], b... n [e], b... h... [m] n, b... h..., b... h... [m e],"
-    " b... h... [m], b... h... [m] -> b... h... n [d], b... h... n [e]"
-)
-def _key_gradients(
-    q: Tile,
-    k: Tile,
-    v: Tile,
-    mask: Tile,
-    seed: Tile,
-    grad: Tile,
-    mean: Tile,
-    normalizer: Tile,
-    *,
-    scale: float,
-    causal: bool,
-    p: Chance,
-) -> tuple[Tile, Tile]:
-    """Those of the keys and of the values, from each head of queries."""
-    m, n = tl.index("m"), tl.index("n")[:, None]
-    scores = _masked(tl.dot(k, tl.trans(q)) * scale, mask if mask is None else tl.trans(mask))
-    weights = tl.exp(scores - normalizer)
-    pull = weights * (_dropped(tl.dot(v, tl.trans(grad)), seed, m, n, p) - mean)
-    weights = _dropped(weights, seed, m, n, p)
-    if causal:
-        weights, pull = tl.where(m >= n, weights, 0), tl.where(m >= n, pull, 0)
-    return tl.dot(pull.to(q.dtype), q) * scale, tl.dot(weights.to(grad.dtype), grad)
-
-
-@tw.kernel(
-    "b... h... m [e], b... h... m [d], b... [n d], b... h... m [n], b... h... m -> b... h... m [e]"
-)
-def _renormalized(
-    grad: Tile, q: Tile, k: Tile, mask: Tile, normalizer: Tile, *, scale: float, causal: bool
-) -> Tile:
-    """`grad` over the sum of each query's weights, as the backward pass gets them.
-
-    That is not 1 if a mask of -1e9 covers every key, as the log-sum-exp then rounds to the maximum.
-    """
-    weights = tl.exp(tl.dot(q, tl.trans(k)) * scale + mask - normalizer[:, None])
-    if causal:
-        weights = tl.where(tl.index("m")[:, None] >= tl.index("n"), weights, 0)
-    total = tl.sum(weights, 1)
-    return (grad / tl.where(total == 0, 1, total)[:, None]).to(grad.dtype)
-
-
-@_attention.backward
-def _(grad: Array, _: Array, *inputs: Array, result: Any, p: Chance, **options: Any) -> Any:
-    (q, k, _, mask, _), (out, normalizer), to_mask = inputs, result, None
-    if mask is not None and mask.is_floating_point():
-        grad = _renormalized(grad, q, k, mask, normalizer, **options)
-    options["p"] = p
-    if mask is not None and mask.requires_grad:
-        to_mask = _mask_gradient(*inputs, grad, out, normalizer, **options, out_dtype=mask.dtype)
-    to_q, mean = _query_gradient(*inputs, grad, out, normalizer, **options)
-    is_grouped = q.ndim > k.ndim
-    dtype = (mean if is_grouped else k).dtype
-    by_head = _key_gradients(*inputs, grad, mean, normalizer, **options, out_dtype=dtype)
-    return to_q, *(sum(x, -3, dtype=k.dtype) if is_grouped else x for x in by_head), to_mask, None
+    return tl.where(row_max == -math.inf, 0, tl.dot(weights.to(v.dtype), v)).to(q.dtype)
 
 
 @explained
@@ -216,10 +95,7 @@ def scaled_dot_product_attention(
 
 def _attend(q: Array, k: Array, v: Array, mask: Array, scale: float, causal: bool, p: float) -> Any:
     seed, chance = (seeds(q, q.shape[:-2]), float(p)) if p else (None, None)
-    options = {"scale": scale, "causal": bool(causal), "p": chance}
-    if wants_gradient(q, k, v, mask):
-        return _attention(q, k, v, mask, seed, **options)[0]
-    return _inference(q, k, v, mask, seed, **options)
+    return _attention(q, k, v, mask, seed, scale=scale, causal=bool(causal), p=chance)
 
 
 def _with_one_batch(*arrays: Array, rank: int) -> list[Array]:

@@ -26,42 +26,30 @@ from tilewright.ops._mistakes import explained
 from tilewright.ops._outputs import kernel_with_out
 
 
-def _relu(x: Tile) -> tuple[Tile, Tile]:
-    return tl.maximum(x, 0), (x > 0).to(x.dtype)
+def _relu(x: Tile) -> Tile:
+    return tl.where(x <= 0, 0, x)  # A maximum would have a slope of a half at 0.
 
 
-def _silu(x: Tile) -> tuple[Tile, Tile]:
-    gate = tl.sigmoid(x)
-    return x * gate, gate * (1 + x * (1 - gate))
+def _silu(x: Tile) -> Tile:
+    return x * tl.sigmoid(x)
 
 
-def _gelu(x: Tile) -> tuple[Tile, Tile]:
-    gate = 0.5 + 0.5 * tl.erf(x * math.sqrt(0.5))
-    return x * gate, gate + x * tl.exp(-0.5 * x * x) * (2 * math.pi) ** -0.5
+def _gelu(x: Tile) -> Tile:
+    return x * (0.5 + 0.5 * tl.erf(x * math.sqrt(0.5)))
 
 
-def _gelu_tanh(x: Tile) -> tuple[Tile, Tile]:
-    rate, cubic = math.sqrt(8 / math.pi), 0.044715
-    gate = tl.sigmoid(rate * x * (1 + cubic * x * x))  # (1 + tanh(y)) / 2 is sigmoid(2 y).
-    return x * gate, gate + x * gate * (1 - gate) * rate * (1 + 3 * cubic * x * x)
+def _gelu_tanh(x: Tile) -> Tile:
+    """`(1 + tanh(y)) / 2` is `sigmoid(2 y)`."""
+    return x * tl.sigmoid(math.sqrt(8 / math.pi) * x * (1 + 0.044715 * x * x))
 
 
 ACTIVATIONS = {"relu": _relu, "silu": _silu, "gelu": _gelu, "gelu_tanh": _gelu_tanh}
-"""Each gives its value and its slope. The compiler drops whichever a kernel does not use."""
 
 
 @tw.kernel("... -> ...")
 def activate(x: Tile, *, kind: str) -> Tile:
     check_floats(x, "input")
-    return ACTIVATIONS[kind](wide(x))[0]
-
-
-@tw.kernel("..., ... -> ...")
-def _activate_backward(grad: Tile, x: Tile, *, kind: str) -> Tile:
-    return grad * ACTIVATIONS[kind](wide(x))[1]
-
-
-activate.backward(lambda grad, x, *, kind: _activate_backward(grad, x, kind=kind))
+    return ACTIVATIONS[kind](wide(x))
 
 
 @explained
@@ -83,16 +71,7 @@ def gelu(input: Array, approximate: str = "none") -> Array:
 def _swiglu(gate: Tile, up: Tile) -> Tile:
     check_floats(gate, "gate")
     check_floats(up, "up")
-    return _silu(wide(gate))[0] * up
-
-
-@tw.kernel("..., ..., ... -> ..., ...")
-def _swiglu_backward(grad: Tile, gate: Tile, up: Tile) -> tuple[Tile, Tile]:
-    value, slope = _silu(wide(gate))
-    return slope * grad * up, value * grad
-
-
-_swiglu.backward(lambda grad, gate, up: _swiglu_backward(grad, gate, up))
+    return _silu(wide(gate)) * up
 
 
 @explained
@@ -118,10 +97,6 @@ def _scale(x: Tile, *, factor: float) -> Tile:
     return wide(x) * factor
 
 
-def scaled(x: Array, factor: float | None) -> Array:
-    return x if factor is None else _scale(x, factor=factor)
-
-
 def unless_one(factor: float) -> float | None:
     """`None` compiles a kernel that has no multiplication."""
     return None if factor == 1 else factor
@@ -129,7 +104,8 @@ def unless_one(factor: float) -> float | None:
 
 _add = kernel_with_out("..., ... -> ...")(_plus)
 _add_number = kernel_with_out("..., -> ...")(_plus)
-_add.backward(lambda grad, *, alpha: (grad, scaled(grad, alpha)))
+# These pass their cotangent on, where derived ones would copy it.
+_add.backward(lambda grad, *, alpha: (grad, grad if alpha is None else _scale(grad, factor=alpha)))
 _add_number.backward(lambda grad: grad)
 
 
@@ -158,25 +134,16 @@ def add(input: Array, other: Array | float, *, alpha: float = 1, out: Array = No
     return elementwise(_add, input, out)(input, other, alpha=factor, out=out, out_dtype=dtype)
 
 
-def _rotate(x: Tile, cos: Tile, sin: Tile, *, interleaved: bool, back: bool) -> Tile:
+def _rotate(x: Tile, cos: Tile, sin: Tile, *, interleaved: bool) -> Tile:
     check_floats(x, "input")
-    axis, direction = int(interleaved), -1 if back else 1  # That axis has a point's coordinates.
-    signs = tl.expand_dims((2 * tl.arange(0, 2) - 1) * direction, 1 - axis).to(tw.float32)
+    axis = int(interleaved)  # It has a point's coordinates.
+    signs = tl.expand_dims(2 * tl.arange(0, 2) - 1, 1 - axis).to(tw.float32)
     cos, sin = tl.expand_dims(cos, axis), tl.expand_dims(sin, axis)
     return (wide(x) * cos + wide(tl.flip(x, axis)) * sin * signs).to(x.dtype)
 
 
-def _rotation(point: str) -> tw.Kernel:
-    kernel = tw.kernel(f"... {point}, ... d, ... d -> ... {point}")(_rotate)
-
-    @kernel.backward
-    def _(grad: Array, x: Array, cos: Array, sin: Array, *, interleaved: bool, back: bool) -> Any:
-        return kernel(grad, cos, sin, interleaved=interleaved, back=not back)
-
-    return kernel
-
-
-_rotate_halves, _rotate_pairs = _rotation("([2] d)"), _rotation("(d [2])")
+_rotate_halves = tw.kernel("... ([2] d), ... d, ... d -> ... ([2] d)")(_rotate)
+_rotate_pairs = tw.kernel("... (d [2]), ... d, ... d -> ... (d [2])")(_rotate)
 
 
 @explained
@@ -192,16 +159,13 @@ def rotary_embedding(input: Array, cos: Array, sin: Array, interleaved: bool = F
     shape = *input.shape[:-1], input.shape[-1] // 2
     cos, sin = expanded(cos, shape, "cos"), expanded(sin, shape, "sin")
     kernel = _rotate_pairs if interleaved else _rotate_halves
-    return kernel(input, cos, sin, interleaved=bool(interleaved), back=False)
+    return kernel(input, cos, sin, interleaved=bool(interleaved))
 
 
 @tw.kernel("[n...], -> [n...]")
 def _dropout(x: Tile, seed: Tile, *, p: float) -> Tile:
     check_floats(x, "input")
     return tl.where(tl.rand(seed, tl.index("n")) < p, 0, wide(x) * (1 / (1 - p)))
-
-
-_dropout.backward(lambda grad, x, seed, *, p: _dropout(grad, seed, p=p))
 
 
 @explained

@@ -10,7 +10,6 @@ import numpy as np
 import tilewright as tw
 import tilewright.language as tl
 from tilewright.core.reporting import for_the_user
-from tilewright.ein._calls import reworded
 from tilewright.ops._common import Array
 from tilewright.runtime.unpacking import is_jagged
 
@@ -54,7 +53,7 @@ def _explain(error: Exception, op: Callable[..., Any], arguments: Mapping[str, A
                 _check(f"'{name}' of ops.{op.__name__}", arguments[name], parameter.annotation)
         if isinstance(error, tw.Error):
             error.spans = ()  # Its place may be in a body of ours.
-            raise reworded(error, f"ops.{op.__name__}")
+            raise error
 
 
 def _check(name: str, value: object, annotation: object) -> None:

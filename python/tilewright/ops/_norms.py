@@ -1,7 +1,6 @@
 """Layer norm, and RMS norm, which is the same without the centring."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import tilewright as tw
 import tilewright.language as tl
@@ -10,48 +9,15 @@ from tilewright.ops._common import Array, Tile, check_floats, integers, wide
 from tilewright.ops._mistakes import explained
 
 
-def _statistics(x: Tile, eps: float | None, centred: bool) -> tuple[Tile, Tile]:
-    """What to subtract from a row, and what to multiply it by then."""
-    if eps is None:
-        eps = 2**-52 if x.dtype == tw.float64 else 2**-23
-    mean = tl.mean(x, 0) if centred else 0
-    deviation = wide(x) - mean
-    return mean, tl.rsqrt(tl.mean(deviation * deviation, 0) + eps)
-
-
 @tw.kernel("b... [n...], [n...], [n...] -> b... [n...]")
 def _norm(x: Tile, weight: Tile, bias: Tile, *, eps: float | None, centred: bool) -> Tile:
     check_floats(x, "input")
-    mean, scale = _statistics(x, eps, centred)
-    y = (wide(x) - mean) * scale
+    if eps is None:
+        eps = 2**-52 if x.dtype == tw.float64 else 2**-23
+    deviation = wide(x) - tl.mean(x, 0) if centred else wide(x)
+    y = deviation * tl.rsqrt(tl.mean(deviation * deviation, 0) + eps)
     y = y if weight is None else y * weight
     return (y if bias is None else y + bias).to(x.dtype)
-
-
-@tw.kernel("b... [n...], b... [n...], [n...] -> b... [n...], b..., b...")
-def _input_gradient(
-    grad: Tile, x: Tile, weight: Tile, *, eps: float | None, centred: bool
-) -> tuple[Tile, Tile, Tile]:
-    mean, scale = _statistics(x, eps, centred)
-    deviation = wide(x) - mean
-    pull = wide(grad) if weight is None else wide(grad) * weight
-    along = deviation * (tl.mean(pull * deviation, 0) * scale * scale)
-    across = pull - along - (tl.mean(pull, 0) if centred else 0)
-    return (across * scale).to(x.dtype), tl.cast(mean, scale.dtype), scale.to(scale.dtype)
-
-
-@tw.kernel("[b...] n..., [b...] n..., [b...], [b...] -> n..., n...")
-def _parameter_gradients(grad: Tile, x: Tile, mean: Tile, scale: Tile) -> tuple[Tile, Tile]:
-    return tl.sum((wide(x) - mean) * scale * grad, 0), tl.sum(grad, 0)
-
-
-@_norm.backward
-def _(grad: Array, x: Array, weight: Array, bias: Array, **options: Any) -> tuple[Array, ...]:
-    to_x, mean, scale = _input_gradient(grad, x, weight, **options)
-    if weight is None and bias is None:
-        return (to_x,)
-    dtype = (bias if weight is None else weight).dtype
-    return to_x, *_parameter_gradients(grad, x, mean, scale, out_dtype=dtype)
 
 
 def _as_shape(shape: int | Sequence[int]) -> tuple[int, ...]:

@@ -1,4 +1,4 @@
-"""Matrix products. The gradient of each is two more, on transposed views."""
+"""Matrix products."""
 
 import math
 from typing import Any
@@ -17,24 +17,14 @@ from tilewright.ops._common import (
     wants_gradient,
     wide_beside,
 )
-from tilewright.ops._elementwise import ACTIVATIONS, activate, scaled, unless_one
+from tilewright.ops._elementwise import ACTIVATIONS, activate, unless_one
 from tilewright.ops._mistakes import explained
 from tilewright.ops._outputs import kernel_with_out
-from tilewright.ops._reductions import sum
 
 
 @kernel_with_out("b... m [k], b... [k] n -> b... m n")
 def _matmul(a: Tile, b: Tile, *, alpha: float | None = None) -> Tile:
     return tl.dot(a, b) if alpha is None else tl.dot(a, b) * alpha
-
-
-@_matmul.backward
-def _product_gradients(grad: Array, a: Array, b: Array, *, alpha: float | None = None) -> Any:
-    """Only those that are needed, since each costs as much as the product."""
-    return (
-        _matmul(grad, b.mT, alpha=alpha) if a.requires_grad else None,
-        _matmul(a.mT, grad, alpha=alpha) if b.requires_grad else None,
-    )
 
 
 @explained
@@ -63,11 +53,6 @@ def _addmm(a: Tile, b: Tile, c: Tile, *, alpha: float | None, beta: float | None
     return product + (c if beta is None else wide_beside(c, product) * beta)
 
 
-@_addmm.backward
-def _(grad: Array, a: Array, b: Array, *, alpha: float | None, beta: float | None) -> Any:
-    return *_product_gradients(grad, a, b, alpha=alpha), scaled(grad, beta)
-
-
 @explained
 def addmm(
     input: Array, mat1: Array, mat2: Array, *, beta: float = 1, alpha: float = 1, out: Array = None
@@ -88,17 +73,7 @@ def _linear(x: Tile, weight: Tile, bias: Tile, *, activation: str | None) -> Til
         check_floats(x, "input")
     y = tl.dot(x, tl.trans(weight))
     y = y if bias is None else y + bias
-    return (y if activation is None else ACTIVATIONS[activation](y)[0]).to(x.dtype)
-
-
-@_linear.backward
-def _(grad: Array, x: Array, weight: Array, bias: Array) -> Any:
-    """For a call with no activation."""
-    return (
-        _matmul(grad, weight) if x.requires_grad else None,
-        _matmul(grad.mT, x) if weight.requires_grad else None,
-        sum(grad, 0, dtype=bias.dtype) if bias is not None and bias.requires_grad else None,
-    )
+    return (y if activation is None else ACTIVATIONS[activation](y)).to(x.dtype)
 
 
 @explained

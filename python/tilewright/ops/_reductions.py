@@ -37,6 +37,7 @@ def _sum(x: Tile, *, dtype: Any) -> Tile:
 
 @_sum.backward
 def _(grad: Array, x: Array) -> Array:
+    """A view, where a derived one would take a launch."""
     return expanded(grad[(..., *[None] * (x.ndim - grad.ndim))], x.shape, "the gradient")
 
 
@@ -70,11 +71,6 @@ def _softmax(x: Tile, *, dtype: Any) -> Tile:
     return tl.softmax(x, 0)
 
 
-@tw.kernel("a... [n] b..., a... [n] b... -> a... [n] b...")
-def _softmax_backward(grad: Tile, y: Tile) -> Tile:
-    return y * (grad - tl.sum(wide(grad) * y, 0))
-
-
 @tw.kernel("a... [n] b... -> a... [n] b...")
 def _log_softmax(x: Tile, *, dtype: Any) -> Tile:
     x = _as_asked(x, dtype)
@@ -82,15 +78,6 @@ def _log_softmax(x: Tile, *, dtype: Any) -> Tile:
     x = wide(x)
     shifted = x - tl.max(x, 0)
     return shifted - tl.log(tl.sum(tl.exp(shifted), 0))
-
-
-@tw.kernel("a... [n] b..., a... [n] b... -> a... [n] b...")
-def _log_softmax_backward(grad: Tile, y: Tile) -> Tile:
-    return grad - tl.exp(wide(y)) * tl.sum(grad, 0)
-
-
-_softmax.backward(lambda grad, *, b, result: _softmax_backward(grad, result, b=b))
-_log_softmax.backward(lambda grad, *, b, result: _log_softmax_backward(grad, result, b=b))
 
 
 def _along(kernel: tw.Kernel, x: Array, dim: int, dtype: Any) -> Array:

@@ -13,14 +13,15 @@ from typing import Any
 
 import torch
 
-from tilewright.autograd.derived import empty
-from tilewright.autograd.outline import Outline, specialized
 from tilewright.core import symbolic
 from tilewright.core.dtypes import as_dtype
 from tilewright.core.sources import ArraySpec, constant_key
 from tilewright.core.tables import insert
+from tilewright.gradients.outline import Outline, specialized
+from tilewright.gradients.plain import clear
+from tilewright.gradients.recording import Arrays, Recording
 from tilewright.pytorch import operators
-from tilewright.runtime.derived import Arrays, Recording, clear
+from tilewright.runtime.libraries import allocator_beside
 from tilewright.runtime.passed import Passed
 from tilewright.runtime.traces import Traced as Trace
 
@@ -44,7 +45,7 @@ class Traced:
         )
         found = recording.derivative
         self._kept = found.kept
-        keeps_arrays = any(map(outline.is_tensor, found.kept)) or bool(found.saved)
+        keeps_arrays = any(map(outline.is_array, found.kept)) or bool(found.saved)
         early = [outline.slots[number] for number in found.overwritten]
         inputs = [slot for slot in outline.slots.values() if slot not in outline.written]
         tensors = [slot for slot in (*inputs, *early) if isinstance(values[slot], torch.Tensor)]
@@ -132,7 +133,7 @@ class _Pair:
     def _allocate(self, *given: Any) -> list[Any]:
         sizes, like = iter(given[-1]), given[self.operands.index(self.arrays[0])]
         specs = (ArraySpec(tuple(islice(sizes, rank)), dtype) for rank, dtype in self._made)
-        return [empty(spec, like.device) for spec in specs]
+        return [*map(allocator_beside(like), specs)]
 
     def _run(self, *given: Any) -> list[Any]:
         known = dict(zip(self.operands, given, strict=False))
@@ -147,26 +148,29 @@ class _Pair:
 
     def _gradients(self, _: Any, cotangents: Sequence[Any], *rest: Any) -> list[Any]:
         specs, like = self._specs(rest[-1]), next(x for x in cotangents if x is not None)
-        return [empty(specs[slot], like.device) for slot in self.wanted]
+        return [allocator_beside(like)(specs[slot]) for slot in self.wanted]
 
     def _pull(self, kept: Sequence[Any], cotangents: Sequence[Any], *rest: Any) -> list[Any]:
         known = dict(zip(self.numbers, rest, strict=False))
         recording, made = self._recording(rest[-1], known), kept[len(self.arrays) :]
-        device, specs = next(x for x in cotangents if x is not None).device, self._specs(rest[-1])
+        allocate = allocator_beside(next(x for x in cotangents if x is not None))
+        specs = self._specs(rest[-1])
         passed = self._filled(known | dict(zip(self.arrays, kept, strict=False)))
         arrays = self._arguments(recording, passed, made)
-        derivative = recording.derivative
+        if (needed := recording.as_needed(is_recorded=False)) is not recording:
+            arrays = {n: x for n, x in arrays.items() if n not in recording.derivative.saved}
+        recording, derivative = needed, needed.derivative
         if any(arrays.get(number) is None for number in (*derivative.saved, *derivative.kept)):
-            arrays = recording.again(arrays, lambda spec: empty(spec, device))
+            arrays = recording.again(arrays, allocate)
         given = dict(zip(recording.outputs, cotangents, strict=True))
-        found = recording.backward(arrays, given, lambda spec: empty(spec, device))
+        found = recording.backward(arrays, given, allocate)
         by_slot = {recording.binding.arguments[n].slot: x for n, x in found.items()}
         gradients = []
         for slot in self.wanted:
             if (gradient := by_slot.get(slot)) is None:
-                clear(gradient := empty(specs[slot], device))
+                clear(gradient := allocate(specs[slot]))
             elif any(gradient is other for other in cotangents):  # An op may return no input.
-                gradient = empty(specs[slot], device).copy_(gradient)
+                gradient = allocate(specs[slot]).copy_(gradient)
             gradients.append(gradient)
         return gradients
 

@@ -11,8 +11,8 @@ from typing import Any
 
 import torch
 
-from tilewright.autograd.outline import Outline, specialized
 from tilewright.core.sources import constant_key
+from tilewright.gradients.outline import Outline, specialized
 from tilewright.runtime.passed import Passed
 from tilewright.runtime.traces import Traces
 
@@ -23,8 +23,9 @@ _operators: dict[Hashable, Any] = {}
 _numbers = itertools.count()
 
 
-def call(kernel: Callable[..., Any], traces: Traces, outline: Outline) -> Any:
+def call(kernel: Callable[..., Any], traces: Traces, passed: Passed) -> Any:
     """Call `kernel` through the dispatcher."""
+    outline = Outline.of(traces, passed)
     values, slots = outline.passed.values, outline.slots
     operands = operands_of(outline)
     constants = [None if s in operands else specialized(value) for s, value in enumerate(values)]

@@ -93,6 +93,7 @@ class Kernel(_launcher.Launcher):
 
         `passes` maps "before-tiling", "after-tiling" and "before-backend" to lists of your own
         passes. With `interpret="lowered"`, arrays on the CPU run the IR that a GPU would get.
+        With `deterministic=True`, a derived gradient repeats bit for bit.
         """
         configured = type(self).__new__(type(self))
         vars(configured).update(vars(self))
@@ -153,9 +154,13 @@ class Kernel(_launcher.Launcher):
         self._masks, self._plans = (), {}
         self._nodes: dict[Hashable, Any] = {}
         """What autograd has worked out for each kind of call."""
+        self._record: Callable[..., Any] | None = None
+        """The short way to those, as no call that records a gradient stays native."""
 
     def _miss(self, /, *args: Any, **kwargs: Any) -> Any:
         """A call for which the native launcher has no plan, or whose plan's guards fail."""
+        if self._record and (result := self._record(self, args, kwargs)) is not NotImplemented:
+            return result
         if any(map(lists.is_list, (*args, *kwargs.values()))):
             with for_the_user():
                 flat = lists.spread(Passed.of(args, kwargs))

@@ -3,7 +3,7 @@
 import ctypes
 import sys
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from operator import attrgetter
 from typing import Any
 
@@ -13,9 +13,11 @@ from tilewright.backends.cuda.driver import Device, Stream
 from tilewright.core.arrays import Array
 from tilewright.core.errors import Error
 from tilewright.core.layouts import Layout
+from tilewright.core.overlap import overlaps_itself
 from tilewright.core.sources import ArraySpec
+from tilewright.core.tables import TABLE_SIZE
 from tilewright.runtime import interchange
-from tilewright.runtime.frameworks import pytorch
+from tilewright.runtime.frameworks import loaded, pytorch
 
 _PROTOCOLS = ("__dlpack__", "__cuda_array_interface__")
 
@@ -33,6 +35,21 @@ def describe(value: Any) -> Array:
 def layout_of(value: object) -> Layout:
     array = describe(value)
     return Layout(array.shape, array.strides, array.dtype)
+
+
+@lru_cache(TABLE_SIZE)
+def repeats(layout: Layout) -> bool:
+    """Whether several elements have one place in memory."""
+    return overlaps_itself(Array(1 << 60, *layout))
+
+
+def allocator_beside(value: Any) -> Callable[[ArraySpec], Any]:
+    """Makes arrays in its library and on its device."""
+    if pytorch.is_tensor(value):
+        torch, device = loaded.torch, value.device
+        return lambda x: torch.empty(x.shape, dtype=getattr(torch, x.dtype.name), device=device)
+    like = describe(value)
+    return lambda spec: interchange.allocator(spec, like)()
 
 
 def signature_of(value: Any) -> tuple[Any, ...]:

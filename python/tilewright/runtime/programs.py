@@ -3,12 +3,12 @@
 import contextvars
 import copy
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from operator import itemgetter, methodcaller
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 from tilewright.backends.cuda.triton import MAX_WORKERS
 from tilewright.compiler.signature import ModuleSource
@@ -63,7 +63,7 @@ class Launch(NamedTuple):
         return [stand_in(n, *a) if isinstance(a, tuple) else a for n, a in pairs]
 
 
-class _Operand(NamedTuple):
+class Operand(NamedTuple):
     """A number, or what a slot holds, or a window on that."""
 
     slot: int | None = None
@@ -82,6 +82,25 @@ class _Operand(NamedTuple):
         )
 
 
+class Call(NamedTuple):
+    """A step that calls a kernel, as `Program.run_with` shows it."""
+
+    step: Hashable
+    kernel: Kernel
+    passed: Passed
+    operands: Mapping[int, Operand]
+    """By their slots in the call."""
+    results: Mapping[int, int]
+    """The slot of each that the kernel allocates, by its position among all that it returns."""
+
+    def make(self) -> Sequence[Any]:
+        returned = self.passed.to(self.kernel)
+        return returned if isinstance(returned, tuple) else [returned]
+
+
+Caller = Callable[[Call, Slots], Sequence[Any]]
+
+
 class Program:
     """It runs at the sizes of its graph's example, and `at` gives it for others."""
 
@@ -94,7 +113,9 @@ class Program:
         merge: bool = True,
     ) -> None:
         """`module` has one graph, and declares its `externals`."""
-        self._library = library
+        self.library, self._caller = library, cast(Caller | None, None)
+        self.notes: dict[Hashable, Any] = {}
+        """What its callers have worked out about its steps at these sizes."""
         self._plan: list[tuple[Callable[[Program], Step], list[int]]] = []
         """How to make each step for some sizes, and the slots to clear after it."""
         self._size_classes: set[tuple[int, ...]] = set()
@@ -108,8 +129,16 @@ class Program:
     def at(self, values: Values) -> Self:
         """With the same kernels, for other values of the named sizes that meet its guards."""
         program = copy.copy(self)
+        program.notes = {}
         program._bind(values)
         return program
+
+    def run_with(self, slots: Slots, caller: Caller, library: Library) -> list[Any]:
+        """Let `caller` make its calls. Each external must be a kernel's, and have `as_call`."""
+        program = copy.copy(self)
+        program.library, program._caller = library, caller
+        program._bind(self.values)
+        return program(slots)
 
     def __call__(self, slots: Slots) -> list[Any]:
         """Takes over `slots`, the arguments, so that each can be freed after its last use."""
@@ -129,7 +158,7 @@ class Program:
         if not self._is_warm:
             self._compile_ahead()
             for launch in dict.fromkeys(self.launches):
-                launch.kernel.compile(*launch.stand_ins(self._library.device))
+                launch.kernel.compile(*launch.stand_ins(self.library.device))
 
     def _translate(
         self, module: ir.Module, main: func.FuncOp, externals: Mapping[str, External]
@@ -151,7 +180,7 @@ class Program:
             elif isinstance(op, tile.FreeOp):
                 self._plan[-1][1].append(self._slots[op.array])
             elif isinstance(op, func.ReturnOp):
-                self._returned = [*map(self._operand, op.operands)]
+                self.returned = [*map(self._operand, op.operands)]
             elif isinstance(op, func.CallOp):
                 name, operands = op.callee.value, [*map(self._operand, op.operands)]
                 if name in externals:
@@ -166,62 +195,74 @@ class Program:
                 self._plan.append((make, []))
         del self._slots, self._layouts
 
-    def _operand(self, value: ir.Value) -> _Operand:
+    def _operand(self, value: ir.Value) -> Operand:
         match op := value.owner:
             case arith.ConstantOp():
-                return _Operand(number=constant_value(value))
+                return Operand(number=constant_value(value))
             case tile.ExtentOp():
-                return _Operand(number=op.symbolic)
+                return Operand(number=op.symbolic)
             case tile.WindowOp():
                 (strides, offset), shape = tile.strided_of(op), get_attribute(op, "shape")
                 window = Layout(tile.as_sizes(shape), strides, op.view.type.dtype), offset
                 is_whole = window == (self._layouts[op.array], 0)
-                return _Operand(self._slots[op.array], None, window, is_whole)
-        return _Operand(self._slots[value])
+                return Operand(self._slots[op.array], None, window, is_whole)
+        return Operand(self._slots[value])
 
     def _bind(self, values: Values) -> None:
-        self._values = values
+        self.values = values
         self.launches: list[Launch] = []
         self._steps = [(make(self), freed) for make, freed in self._plan]
-        self._results = [*map(self._reader, self._returned)]
+        self._results = [*map(self._reader, self.returned)]
         # Sizes of one class mostly need the same variants of the kernels.
         self._size_class = tuple(f(n) for n in values.values() for f in _CLASSIFIERS)
 
     @property
     def _is_warm(self) -> bool:
-        return self._library.device is None or self._size_class in self._size_classes
+        return self.library.device is None or self._size_class in self._size_classes
 
-    def _reader(self, operand: _Operand) -> Callable[[Slots], Any]:
+    def _reader(self, operand: Operand) -> Callable[[Slots], Any]:
         if (slot := operand.slot) is None:
-            number = operand.at(self._values)
+            number = operand.at(self.values)
             return lambda _: number
         if operand.is_whole:
             return itemgetter(slot)
-        view = self._library.viewer(*operand.at(self._values))
+        view = self.library.viewer(*operand.at(self.values))
         return lambda slots: view(slots[slot])
 
     def _allocation(self, slot: int, layout: Layout) -> Step:
-        allocate = self._library.allocator(layout.at(self._values))
+        allocate = self.library.allocator(layout.at(self.values))
         return lambda slots: slots.__setitem__(slot, allocate())
 
-    def _launch(self, kernel: Kernel, operands: Sequence[_Operand]) -> Step:
+    def _launch(self, kernel: Kernel, operands: Sequence[Operand]) -> Step:
         readers = [*map(self._reader, operands)]
-        self.launches.append(Launch(kernel, tuple(each.at(self._values) for each in operands)))
-        return lambda slots: kernel(*[read(slots) for read in readers])
+        self.launches.append(Launch(kernel, tuple(each.at(self.values) for each in operands)))
+        if (caller := self._caller) is None:
+            return lambda slots: kernel(*[read(slots) for read in readers])
+
+        def launch(slots: Slots) -> None:
+            passed = Passed([read(slots) for read in readers], ())
+            caller(Call(id(operands), kernel, passed, dict(enumerate(operands)), {}), slots)
+
+        return launch
 
     def _call(
-        self, function: External, operands: Sequence[_Operand], results: Mapping[int, Layout | None]
+        self, function: External, operands: Sequence[Operand], results: Mapping[int, Layout | None]
     ) -> Step:
         """`results` has the slot of each, with the layout that a window on it relies on."""
         readers = [*map(self._reader, operands)]
         targets = [
-            (slot, layout and self._library.conformer(layout.at(self._values)))
+            (slot, layout and self.library.conformer(layout.at(self.values)))
             for slot, layout in results.items()
         ]
 
         def call(slots: Slots) -> None:
-            results = function(*[read(slots) for read in readers])
-            for (slot, conform), result in zip(targets, results, strict=True):
+            values = [read(slots) for read in readers]
+            if self._caller is None:
+                made = function(*values)
+            else:
+                own = function.as_call(values, operands, results)  # type: ignore[attr-defined]
+                made = [*map(self._caller(own, slots).__getitem__, own.results)]
+            for (slot, conform), result in zip(targets, made, strict=True):
                 slots[slot] = conform(result) if conform else result
 
         return call
@@ -239,7 +280,7 @@ class Program:
     def _candidates(self, workers: int) -> Iterator[Candidate]:
         for launch in dict.fromkeys(self.launches):
             with suppress(Error):  # The launch will meet it again.
-                call = launch.kernel._call(Passed(launch.stand_ins(self._library.device), ()))
+                call = launch.kernel._call(Passed(launch.stand_ins(self.library.device), ()))
                 yield from tuner_for(call, launch.kernel._choices).foresee(workers)
 
 
@@ -252,7 +293,9 @@ def _kernel(function: func.FuncOp) -> Kernel:
     if (kernel := _kernels.get((text, is_full))) is None:
         limit = None if is_full else QUICK_CANDIDATES if '"tile.dot"' in text else 1
         kernel = insert(
-            _kernels, (text, is_full), Kernel(ModuleSource(module), max_candidates=limit)
+            _kernels,
+            (text, is_full),
+            Kernel(ModuleSource(module, is_differentiable=True), max_candidates=limit),
         )
     return kernel
 

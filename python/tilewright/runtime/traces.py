@@ -6,7 +6,7 @@ from typing import Any
 from tilewright.compiler.kernels import Inlined
 from tilewright.core.arrays import Array
 from tilewright.core.dtypes import DType
-from tilewright.core.sources import Argument, ArraySpec, Binding, Source, constant_key
+from tilewright.core.sources import Argument, ArraySpec, Binding, Dependency, Source, constant_key
 from tilewright.core.tables import insert
 from tilewright.core.timings import Stopwatch
 from tilewright.ir.context import mlir_context
@@ -26,7 +26,7 @@ class Traced:
             self.inlined = Inlined(trace.module, watch)
 
     def is_current(self) -> bool:
-        return all(dependency.holds() for dependency in self.dependencies)
+        return all(map(Dependency.holds, self.dependencies))
 
 
 class Traces:

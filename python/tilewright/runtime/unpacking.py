@@ -35,9 +35,6 @@ def call(kernel: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     passed = Passed.of(args, kwargs)
     with for_the_user():
         plain, jagged = spread(passed)
-        if kernel._backward and any(map(pytorch.wants_gradient, plain.values)):
-            remedy = "call it from a torch.autograd.Function, which gets the values"
-            raise Error("`kernel.backward` does not cover jagged arrays", remedy=remedy)
         returned = plain.to(kernel)
         forms = _jagged_results(kernel._traces, plain)
     if not any(forms):
@@ -75,6 +72,10 @@ def spread(passed: Passed) -> tuple[Passed, dict[int, Jagged]]:
         form.append((slot, int(array.dim), *[slots[id(vector)] for vector in vectors]))
     keywords = (*passed.keywords, *[f"#{slot}" for slot in slots.values()], _FORM)
     return Passed([*values, tuple(form)], keywords), jagged
+
+
+def form_of(plain: Passed) -> Sequence[Sequence[int]]:
+    return plain.values[-1] if _FORM in plain.keywords else ()
 
 
 def gathered(bound: Passed) -> tuple[Sequence[Argument], dict[str, Argument]]:

@@ -74,6 +74,8 @@ class Choices:
     """The options that were given without `tiles=`, and so may have been meant for tiles."""
     passes: UserPasses = field(default_factory=UserPasses)
     interpret: str = "source"
+    deterministic: bool = False
+    """Whether its derived gradient must repeat bit for bit."""
     target: str | None = None
     """What to compile for where no GPU decides."""
     suggested: Config | None = None
@@ -111,11 +113,14 @@ class Choices:
 
     def _compiling(self, given: dict[str, Any]) -> dict[str, Any]:
         """Take the options that steer the compiler out of `given`. An integer is a tile's size."""
-        names = [n for n in ("passes", "interpret") if not _is_integer(given.get(n, 0))]
+        names = [
+            n for n in ("passes", "interpret", "deterministic") if not _is_integer(given.get(n, 0))
+        ]
         taken = {name: given.pop(name) for name in names}
         if "passes" in taken:
             taken["passes"] = self.passes.updated(taken["passes"])
         _checked("interpret", taken.get("interpret", self.interpret), _INTERPRET_RULE)
+        _checked("deterministic", taken.get("deterministic", False), _FLAG)
         return taken
 
     def pinned_near(self, config: Config) -> Config:

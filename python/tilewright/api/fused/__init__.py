@@ -5,6 +5,7 @@ import functools
 import inspect
 import re
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from types import FunctionType, MethodType
 from typing import Any
@@ -15,8 +16,8 @@ from tilewright.api.fused.families import Family
 from tilewright.api.fused.foreign import NOT_FOR_TRACED_ARRAYS, asks_for_exact_types, no_attribute
 from tilewright.api.fused.recording import Recording, Trace
 from tilewright.api.fused.reuse import Programs
-from tilewright.api.fused.tracing import FunctionGraph
-from tilewright.api.fused.trees import Flattened
+from tilewright.api.fused.tracing import FunctionGraph, Joining
+from tilewright.api.fused.trees import Flattened, map_tree
 from tilewright.builder import Value
 from tilewright.builder.tracing import array_rules
 from tilewright.core import places
@@ -30,18 +31,21 @@ from tilewright.core.sources import ArraySpec
 from tilewright.core.tables import insert
 from tilewright.frontend.bodies import spellings
 from tilewright.frontend.bodies.source import nested_code
+from tilewright.gradients.tapes import Tape
 from tilewright.runtime import interchange
 from tilewright.runtime.frameworks import pytorch
-from tilewright.runtime.libraries import describe, is_array, layout_of
+from tilewright.runtime.libraries import describe, is_array, layout_of, repeats
 from tilewright.runtime.naming import pickled_name
 
 
 class Fused:
     """A function that is traced for its first sizes, and again with names for those that vary."""
 
-    def __init__(self, function: Callable[..., Any], *, merge: bool = True) -> None:
+    def __init__(
+        self, function: Callable[..., Any], *, merge: bool = True, joining: Joining = Joining.ALL
+    ) -> None:
         functools.update_wrapper(self, function, updated=())
-        self._function, self._merge = function, merge
+        self._function, self._merge, self._joining = function, merge, joining
         self._name = getattr(function, "__name__", "function").strip("<>") or "function"
         self._traces: dict[Hashable, Trace] = {}
         self._families: dict[Hashable, Family] = {}
@@ -76,7 +80,7 @@ class Fused:
         """
         return pytorch.uncompiled(Fused._call)(self, args, kwargs)
 
-    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any], tape: Tape | None = None) -> Any:
         with for_the_user():
             wants_text = False
             if "graph" in kwargs and "graph" not in self._signature().parameters:
@@ -84,17 +88,19 @@ class Fused:
             if isinstance(outer := array_rules(), FunctionGraph) and not wants_text:
                 return self._run_in(outer, args, kwargs)
             arguments = Flattened(args, kwargs, self._takes_floats)
+            if any(map(_is_repeating_variable, arguments.inputs)):
+                args, kwargs = map_tree(_spread_out, (args, kwargs), {})
+                arguments = Flattened(args, kwargs, self._takes_floats)
             trace = self._traces.get(arguments.key)
-            if trace is None or not trace.is_current():
+            if trace is None or not _serves(trace, arguments):
                 family, layouts = self._family(args, kwargs)
-                if (trace := family.find(layouts)) is None:
-                    return self._trace_and_run(
-                        arguments, (args, kwargs), family, layouts, wants_text
-                    )
+                if (trace := family.find(layouts, partial(_serves, arguments=arguments))) is None:
+                    run = None if wants_text else partial(_run, tape=tape)
+                    return self._trace_and_run(arguments, (args, kwargs), family, layouts, run)
                 insert(self._traces, arguments.key, trace)
             if wants_text:
                 return trace.program.text
-            return trace.finish(_run(trace, arguments), arguments)
+            return trace.finish(_run(trace, arguments, tape), arguments)
 
     def _family(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Family, list[Layout]]:
         arguments = Flattened(args, kwargs, self._takes_floats, signs_sizes=False)
@@ -109,8 +115,9 @@ class Fused:
         call: Any,
         family: Family,
         layouts: Sequence[Layout],
-        wants_text: bool,
+        run: Callable[[Trace, Flattened], list[Any]] | None,
     ) -> Any:
+        """Without `run`, give the program's text."""
         recordings: list[Recording] = []
         is_again, outputs = arguments.key in self._traces, None
 
@@ -118,15 +125,17 @@ class Fused:
             if recordings:
                 recordings.pop().abandon()
             recordings.append(Recording(self._function, self._name, arguments, call))
-            return recordings[0].trace(self._run_in, self._programs, example, is_again=is_again)
+            return recordings[0].trace(
+                self._run_in, self._programs, example, self._joining, is_again=is_again
+            )
 
         try:
             # `type(x.shape[0])` would tell a named size from an integer.
             trace = family.add(self._name, layouts, record, may_name=self._takes_floats)
             insert(self._traces, arguments.key, trace)
-            if wants_text:
+            if run is None:
                 return trace.program.text
-            outputs = _run(trace, arguments)
+            outputs = run(trace, arguments)
         finally:
             if outputs is None and recordings:
                 recordings[0].abandon()
@@ -136,6 +145,8 @@ class Fused:
     @functools.cached_property
     def _takes_floats(self) -> bool:
         """Whether floats are run-time values. `type(x)` would tell those from real ones."""
+        if self._joining is Joining.NONE:
+            return False  # A kernel may take one as a constant.
         function = getattr(self._function, "func", self._function)
         function = inspect.unwrap(getattr(function, "__func__", function))
         if not isinstance(function, FunctionType):
@@ -205,25 +216,47 @@ def _explained(error: Exception) -> Error | None:
     return Error(message, remedy=remedy, spans=own)
 
 
-def _run(trace: Trace, arguments: Flattened) -> list[Any]:
+def _serves(trace: Trace, arguments: Flattened) -> bool:
+    inputs = *arguments.inputs, *trace.captured
+    is_lacking = trace.lost_gradient is not None and any(map(pytorch.wants_gradient, inputs))
+    return not is_lacking and trace.is_current()
+
+
+def _is_repeating_variable(value: Any) -> bool:
+    """Its gradient, which differs for each element, could not lie in memory as it does."""
+    is_wanted = getattr(value, "requires_grad", False) and pytorch.wants_gradient(value)
+    return is_wanted and not value.is_contiguous() and repeats(layout_of(value))
+
+
+def _spread_out(leaf: Any) -> Any:
+    return leaf.contiguous() if _is_repeating_variable(leaf) else leaf
+
+
+def _run(trace: Trace, arguments: Flattened, tape: Tape | None) -> list[Any]:
     inputs = [*arguments.inputs, *trace.captured, *trace.numbers]
     _check(inputs, trace.written)
+    wanted = [x for x in inputs if getattr(x, "requires_grad", False) and pytorch.wants_gradient(x)]
+    if trace.lost_gradient and (tape or wanted):
+        raise copy.copy(trace.lost_gradient)
+    for index, upload in trace.uploads.items():
+        given = inputs[index]
+        is_wanted = any(given is x for x in wanted)
+        inputs[index] = given.to(trace.program.library.place) if is_wanted else upload(given)  # type: ignore[attr-defined]
+    if wanted and not tape:
+        from tilewright.autograd import programs
+
+        return programs.call(trace.program, inputs, trace.written)
     if trace.written:
         interchange.mark_written([inputs[index] for index in trace.written])
-    for index, upload in trace.uploads.items():
-        inputs[index] = upload(inputs[index])
-    return trace.program(inputs)
+    if tape is None:
+        return trace.program(inputs)
+    with pytorch.without_gradients():
+        return tape.run(trace.program, inputs, trace.written)
 
 
 def _check(inputs: Sequence[Any], written: set[int]) -> None:
-    for value in inputs:
-        if isinstance(value, ArraySpec):
-            raise Error("a spec has no data to run on", remedy="pass graph=True")
-        if getattr(value, "requires_grad", False) and pytorch.wants_gradient(value):
-            raise Error(
-                "a fused function has no gradient, but a tensor requires one",
-                remedy='use torch.no_grad(), or torch.compile(backend="tilewright")',
-            )
+    if any(isinstance(value, ArraySpec) for value in inputs):
+        raise Error("a spec has no data to run on", remedy="pass graph=True")
     for index in written:
         if any(overlap(describe(inputs[index]), other) for other in _others(inputs, index)):
             message = "the function writes an array that overlaps another of its arguments"

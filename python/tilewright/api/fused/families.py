@@ -19,11 +19,11 @@ class Family:
         self._is_pure = False
         """Whether its last trace had no effects, and so could have been made more than once."""
 
-    def find(self, layouts: Sequence[Layout]) -> Trace | None:
+    def find(self, layouts: Sequence[Layout], serves: Callable[[Trace], bool]) -> Trace | None:
         if (found := self._traces.find(_numbers(layouts))) is None:
             return None
         trace, values = found
-        if not trace.is_current():
+        if not serves(trace):
             self._traces = Generalizations()
             return None
         return trace._replace(program=trace.program.at(values))

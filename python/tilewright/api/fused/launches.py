@@ -1,6 +1,6 @@
 """Calls of kernels inside a fused function."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -16,9 +16,11 @@ from tilewright.core.symbolic import Expr, Size
 from tilewright.frontend.graphs.labels import solve_labels
 from tilewright.frontend.graphs.lifting import Lifted, NotLiftable
 from tilewright.ir.types import Extent
+from tilewright.runtime import programs
 from tilewright.runtime.calls import Call
 from tilewright.runtime.kernel import Kernel
 from tilewright.runtime.passed import Passed
+from tilewright.runtime.programs import Operand
 from tilewright.tuning.choices import Choices
 
 
@@ -30,7 +32,7 @@ class Bound:
     """
 
     def __init__(self, kernel: Kernel, stand_ins: Passed) -> None:
-        self._kernel, self._stand_ins = kernel, stand_ins
+        self.kernel, self._stand_ins = kernel, stand_ins
         example = guards.current()
         self.call = self._call_at(example.values)
         self.sizes = solve_labels(self.call.traced.inlined.text, self._given(), self.call.sizes)
@@ -42,13 +44,19 @@ class Bound:
     @cached_property
     def lifted(self) -> Lifted | None:
         """Its ops, if they can join the graph."""
-        if self._kernel._choices != Choices():
+        if self.kernel._choices != Choices():
             return None
         lifted = self._lift(self.sizes)
         if lifted is None and self.sizes != self.call.sizes and self._lift(self.call.sizes):
             for size in self.sizes.values():  # To fuse again costs less than to fuse less.
                 guards.pinned(size)
         return lifted
+
+    @property
+    def has_own_gradient(self) -> bool:
+        """Whether its ops alone would give another one, or none."""
+        source = self.kernel._traces.source
+        return self.kernel._backward is not None or not getattr(source, "is_differentiable", False)
 
     def layout(self, index: int) -> Layout:
         """Of an array that the kernel allocates."""
@@ -68,9 +76,7 @@ class Bound:
                 return ArraySpec(guards.values_at(value.shape, values), value.dtype)
             return guards.value_at(value, values) if isinstance(value, Expr) else value
 
-        return self._kernel._call(
-            self._stand_ins.replaced([*map(concrete, self._stand_ins.values)])
-        )
+        return self.kernel._call(self._stand_ins.replaced([*map(concrete, self._stand_ins.values)]))
 
     def _given(self) -> dict[str, Size]:
         given: dict[str, Size] = {}
@@ -119,12 +125,23 @@ class Launch:
         object.__setattr__(self, "key", constant_key(tuple(self.constants)))
 
     def __call__(self, *operands: Any) -> list[Any]:
+        results = self._passed(operands).to(self.kernel)
+        results = results if isinstance(results, tuple) else (results,)
+        return [results[position] for position in self.kept]
+
+    def as_call(
+        self, values: Sequence[Any], operands: Sequence[Operand], results: Iterable[int]
+    ) -> programs.Call:
+        pairs = zip(self.are_floats, operands, strict=True)
+        arrays = {slot: operand for (slot, is_float), operand in pairs if not is_float}
+        made = dict(zip(self.kept, results, strict=True))
+        return programs.Call(id(operands), self.kernel, self._passed(values), arrays, made)
+
+    def _passed(self, operands: Sequence[Any]) -> Passed:
         values = list(self.constants.values)
         for (slot, is_float), operand in zip(self.are_floats, operands, strict=True):
             values[slot] = float(operand) if is_float else operand
-        results = self.constants.replaced(values).to(self.kernel)
-        results = results if isinstance(results, tuple) else (results,)
-        return [results[position] for position in self.kept]
+        return self.constants.replaced(values)
 
 
 def stand_in(value: Any) -> Any:

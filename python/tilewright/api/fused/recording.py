@@ -15,7 +15,7 @@ from tilewright.api.fused import effects, trees
 from tilewright.api.fused.inputs import is_unwatched
 from tilewright.api.fused.reuse import Programs
 from tilewright.api.fused.surroundings import Surroundings, leads_to_traced_values
-from tilewright.api.fused.tracing import FunctionGraph
+from tilewright.api.fused.tracing import FunctionGraph, Joining
 from tilewright.builder import Value, as_value
 from tilewright.core import places
 from tilewright.core.arrays import unwrap
@@ -26,6 +26,7 @@ from tilewright.core.lengths import Length
 from tilewright.core.sources import Dependency
 from tilewright.frontend.bodies.dependencies import is_constant
 from tilewright.frontend.bodies.objects import MUTABLE
+from tilewright.runtime.frameworks import pytorch
 from tilewright.runtime.libraries import Library, describe, is_array, signature_of
 from tilewright.runtime.programs import Program
 
@@ -72,6 +73,8 @@ class Trace(NamedTuple):
     """By position, what takes an input from the host to the GPU of the others."""
     dependencies: Sequence[Dependency]
     is_reusable: bool
+    lost_gradient: Error | None
+    """Why it cannot serve a call that needs a gradient."""
 
     def is_current(self) -> bool:
         is_alike = [*map(signature_of, self.captured)] == self.captured_signatures
@@ -111,11 +114,20 @@ class Recording:
         self._left_behind: list[Value] = []
 
     def trace(
-        self, run: Callable[..., Any], programs: Programs, example: Example, *, is_again: bool
+        self,
+        run: Callable[..., Any],
+        programs: Programs,
+        example: Example,
+        joining: Joining,
+        *,
+        is_again: bool,
     ) -> Trace:
         """`run` takes the graph, and the positional and the keyword arguments."""
         locate = functools.partial(places.of_stack, places.users_frame())
-        with FunctionGraph(self._name, locate, example, self._before) as self._graph:
+        arrays = *self._arguments.inputs, *self._before.objects.values()
+        if joining is Joining.ALL and any(map(pytorch.wants_gradient, arrays)):
+            joining = Joining.DERIVED
+        with FunctionGraph(self._name, locate, example, self._before, joining) as self._graph:
             graph, memo, names = self._graph, dict[int, Any](), map("arg{}".format, count())
 
             def enter(leaf: Any) -> Any:
@@ -160,6 +172,7 @@ class Recording:
             uploads,
             dependencies,
             not graph.effect,
+            graph.lost_gradient,
         )
 
     def commit(self, outputs: Sequence[Any]) -> None:
@@ -197,6 +210,8 @@ class Recording:
                     remedy="do not pass it, and use that other way alone",
                 )
         for given in graph.captures:
+            if pytorch.wants_gradient(given.array) and id(given.array) not in before.objects:
+                graph.note_effect("autograd records how it makes a tensor")
             is_own = not before.holds_memory_of(given.array)
             if is_own and (given.is_written or is_unwatched(given.array)):
                 graph.note_effect("it makes an array that cannot be kept for the next call")

@@ -3,6 +3,7 @@
 import copy
 import sys
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from enum import Enum, auto
 from itertools import islice
 from typing import Any, cast
 
@@ -28,6 +29,7 @@ from tilewright.core.symbolic import product
 from tilewright.frontend.graphs import arrays
 from tilewright.frontend.graphs.aliases import Aliases
 from tilewright.frontend.graphs.building import Graph
+from tilewright.frontend.graphs.lifting import Lifted
 from tilewright.ir import rewriting, tile
 from tilewright.runtime.frameworks import loaded, pytorch
 from tilewright.runtime.kernel import Kernel
@@ -42,6 +44,15 @@ Aliasing = Callable[[Any, Any], bool]
 """Whether two tensors have one storage."""
 
 
+class Joining(Enum):
+    """Which kernels give their ops to the graph, where they can."""
+
+    ALL = auto()
+    DERIVED = auto()
+    """Those that would get the same gradient there."""
+    NONE = auto()
+
+
 class FunctionGraph(Graph):
     """Gives the builder's values the meaning of arrays, which kernels can take."""
 
@@ -53,8 +64,12 @@ class FunctionGraph(Graph):
         locate: Callable[[], Sequence[Span]],
         example: Example,
         surroundings: Surroundings,
+        joining: Joining,
     ) -> None:
         super().__init__(name, locate, example)
+        self._joining, self._had_gradients = joining, pytorch.records_gradients()
+        self.lost_gradient: Error | None = None
+        """Why the gradient of its program would not be that of the function."""
         self._given = iter(example.inputs)
         """The shape and then the strides of each array among the arguments."""
         self.arrays, self.surroundings = self, surroundings
@@ -209,6 +224,7 @@ class FunctionGraph(Graph):
         return foreign.array_ufunc if self._array_type in (None, np.ndarray) else None
 
     def derived(self, result: Value, op: ir.OpView, operands: Sequence[Value]) -> None:
+        self._check_mode()
         if isinstance(op, tile.VIEWS):
             self._aliases.add(result, operands[0], op)
 
@@ -237,7 +253,8 @@ class FunctionGraph(Graph):
         stand_ins = passed.replaced([*map(stand_in, passed.values)])
         if (key := (kernel, constant_key(tuple(stand_ins)))) not in self._bound:
             self._bound[key] = Bound(kernel, stand_ins)
-        call, lifted = (bound := self._bound[key]).call, bound.lifted
+        call, lifted = (bound := self._bound[key]).call, self._lifted(bound)
+        self._check_mode()
         self.dependencies |= dict.fromkeys(call.traced.dependencies)
         slots = [argument.slot for argument in call.binding.arguments]
         if any(isinstance(v, Value) and slot not in slots for slot, v in enumerate(passed.values)):
@@ -263,6 +280,26 @@ class FunctionGraph(Graph):
             raise Error(f"{target} cannot be updated in place with {contents}", remedy=_REBIND)
         self._overwrite(target, contents.to(target.dtype))
         return target
+
+    def lose_gradient(self, message: str, remedy: str) -> None:
+        self.lost_gradient = self.lost_gradient or Error(
+            message, remedy=remedy, spans=self.locate()
+        )
+
+    def _check_mode(self) -> None:
+        if self._had_gradients and not pytorch.records_gradients():
+            message = "a fused function cannot turn gradients off for a part of itself"
+            self.lose_gradient(message, "use tl.stop_gradient")
+
+    def _lifted(self, bound: Bound) -> Lifted | None:
+        is_own = bound.has_own_gradient
+        if self._joining is Joining.NONE or (is_own and self._joining is Joining.DERIVED):
+            return None
+        self.dependencies[Dependency.on("attribute", bound.kernel, "_backward")] = None
+        if is_own and bound.lifted:
+            message = "a tensor that the function makes by itself requires a gradient"
+            self.lose_gradient(message, "pass it as an argument")
+        return bound.lifted
 
     def _enter(self, name: str, array: Any, layout: Layout, *, may_change: bool) -> Value:
         value = self.load(argument := self.argument(name, layout))

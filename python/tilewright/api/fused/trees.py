@@ -98,6 +98,17 @@ def map_tree(function: Callable[[Any], Any], tree: Any, memo: dict[int, Any]) ->
     return function(tree)
 
 
+def leaves(tree: Any) -> list[Any]:
+    """In order, and as often as they occur."""
+    if isinstance(tree, tuple | list | dict):
+        items = tree if isinstance(tree, tuple) else children(tree)
+        return [leaf for item in items for leaf in leaves(item)]
+    if is_jagged(tree):
+        array = as_jagged(tree)
+        return leaves((array.values, array.offsets, array.lengths))
+    return [tree]
+
+
 def rebuilt(original: tuple[Any, ...], items: list[Any]) -> tuple[Any, ...]:
     """A tuple of the same type with other items."""
     if all(map(operator.is_, original, items)):

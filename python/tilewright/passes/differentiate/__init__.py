@@ -16,7 +16,7 @@ from tilewright.ir.locations import error_at
 from tilewright.passes.base import Pass
 from tilewright.passes.differentiate.derivation import differentiate
 from tilewright.passes.differentiate.joint import name_of
-from tilewright.passes.differentiate.plans import Chunks, Launch
+from tilewright.passes.differentiate.plans import Chunks, Launch, Options
 
 
 class Differentiate(Pass, name="tile-differentiate"):
@@ -30,6 +30,8 @@ class Differentiate(Pass, name="tile-differentiate"):
     """The arrays whose gradients are needed. By default, all floats that are read."""
     sizes: tuple[str, ...] = ()
     """The sizes to plan for, as in d:2048."""
+    deterministic: bool = False
+    """Round what is added atomically so that the sums are exact, in any order."""
 
     def run_on_kernel(self, kernel: func.FuncOp) -> None:
         for call in rewriting.walk(kernel, func.CallOp):
@@ -43,7 +45,9 @@ class Differentiate(Pass, name="tile-differentiate"):
         wanted = [floats[name] for name in self.wanted]
         wanted = wanted or sorted(read_arguments(kernel).intersection(floats.values()))
         copy = kernel.operation.clone(ir.InsertionPoint(kernel)).opview
-        found = differentiate(copy, wanted, self._example())
+        found = differentiate(
+            copy, wanted, self._example(), Options(is_repeatable=self.deterministic)
+        )
         copy.erase()
         steps = [
             s

@@ -16,36 +16,30 @@ from tilewright.passes.differentiate.activity import Activity
 from tilewright.passes.differentiate.gradients import Gradients
 from tilewright.passes.differentiate.joint import Joint, load_like, root_of
 from tilewright.passes.differentiate.loops import through_loop
-from tilewright.passes.differentiate.plans import Chunks, Derivative, Launch, Step, Zero
+from tilewright.passes.differentiate.plans import Chunks, Derivative, Launch, Options, Step, Zero
 from tilewright.passes.differentiate.reverse import Sweep
 from tilewright.passes.differentiate.saving import Checkpoints, size_test
 from tilewright.passes.differentiate.scheduling import Scheduler, Stage
 from tilewright.passes.differentiate.shifts import shifts
 from tilewright.passes.differentiate.slicing import Slicer, decided
-from tilewright.passes.differentiate.sums import PLACEHOLDER, Sums
+from tilewright.passes.differentiate.sums import Sums
 from tilewright.passes.programs import separate_host
 
 
 def differentiate(
-    kernel: func.FuncOp,
-    wanted: Collection[int],
-    example: Mapping[str, int],
-    unused: Collection[int] = (),
-    *,
-    in_chunks: bool = True,
+    kernel: func.FuncOp, wanted: Collection[int], example: Mapping[str, int], options: Options
 ) -> Derivative:
     """The gradients of the arguments `wanted`. It leaves `kernel` of no further use.
 
-    The sizes in `example` decide only about speed. The outputs `unused` have no cotangent, which
-    changes the backward alone.
+    The sizes in `example` decide only about speed.
     """
     separate_host(kernel)
     arrays = [kernel.arguments[number] for number in wanted]
     _simplify(kernel, arrays)
-    derivation = _Derivation(Joint(kernel, example), arrays)
+    derivation = _Derivation(Joint(kernel, example), arrays, options)
     for grid in reversed(derivation.grids):
         derivation.sweep(grid)
-    return derivation.finish(unused, in_chunks)
+    return derivation.finish()
 
 
 def _simplify(kernel: func.FuncOp, arrays: Sequence[ir.Value]) -> None:
@@ -65,7 +59,22 @@ def _simplify(kernel: func.FuncOp, arrays: Sequence[ir.Value]) -> None:
         if (branch := next(crossed, None)) is None:
             break
         branches.flatten(branch)
+    for load in rewriting.walk(kernel, tile.LoadOp):
+        if load.other is not None and load.other in active:
+            _fill_apart(load)
     merge_equals(kernel)
+
+
+def _fill_apart(load: tile.LoadOp) -> None:
+    """Choose the filler by a select. An element is loaded if two fillers give the same."""
+    with rewriting.before(load):
+        at = len(load.operands) - 1
+        zero, one = (
+            Term(building.clone(load, {at: building.filled(load.other, n)}).tile) for n in (0, 1)
+        )
+        other = Term(building.broadcast(load.other, load.tile))
+        rewriting.replace(load, [((zero == one) | (zero != zero)).where(zero, other).value])
+    load.erase()
 
 
 def _needs_expansion(op: ir.OpView) -> bool:
@@ -92,8 +101,8 @@ def _effects(block: ir.Block) -> list[ir.OpView]:
 
 
 class _Derivation:
-    def __init__(self, joint: Joint, wanted: Sequence[ir.Value]) -> None:
-        self.joint, self.kernel = joint, joint.kernel
+    def __init__(self, joint: Joint, wanted: Sequence[ir.Value], options: Options) -> None:
+        self.joint, self.kernel, self.options = joint, joint.kernel, options
         self.grids = rewriting.walk(self.kernel, tile.GridOp)
         self.forward = _effects(self.kernel.entry_block)
         self.tests = [size_test(joint, grid) for grid in self.grids]
@@ -103,9 +112,9 @@ class _Derivation:
             stopped.update(shifts(list(grid.program.operations), self.sums))
         self.active = Activity(wanted, stopped)
         self.active.follow(self.kernel.entry_block.operations)
-        self.gradients = Gradients(joint, self.sums, self.active, wanted)
+        self.gradients = Gradients(joint, self.sums, self.active, wanted, options.is_repeatable)
         self.bodies = [list(grid.program.operations) for grid in self.grids]
-        self.sweeps: list[tuple[int, list[Step], list[list[ir.OpView]]]] = []
+        self.sweeps: list[tuple[int, list[Step], list[list[ir.OpView]], list[Step]]] = []
         self._result_loads: set[ir.Value] = set()
         self._names = (
             f"{get_attribute(self.kernel, 'sym_name')}_backward{n or ''}" for n in count()
@@ -120,8 +129,7 @@ class _Derivation:
                 self._offer_result(store)
             sweep = Sweep(self.sums, self.active, gradients, partial(through_loop, self.joint))
             sweep.run(self.bodies[at])
-        gradients.finish_grid()
-        self.sweeps.append((at, steps, [erasures, gradients.roots]))
+        self.sweeps.append((at, steps, [erasures, gradients.roots], gradients.finish_grid()))
 
     def _final_stores(self, grid: tile.GridOp) -> list[tile.StoreOp]:
         stores = (op for op in self.forward if op.parent.opview == grid and has_output(op))
@@ -142,19 +150,19 @@ class _Derivation:
         self._result_loads.add(load := load_like(store, root_of(store.array)))
         return load
 
-    def finish(self, unused: Collection[int], in_chunks: bool) -> Derivative:
-        joint, gradients = self.joint, self.gradients
-        for op in (op for op in rewriting.walk(self.kernel) if op.name == PLACEHOLDER):
+    def finish(self) -> Derivative:
+        joint, gradients, unused = self.joint, self.gradients, self.options.unused
+        for op in (op for op in rewriting.walk(self.kernel) if op.name == derivatives.PLACEHOLDER):
             rewriting.replace(op, op.operands)
         merge_equals(self.kernel)
         self.slicer, self.saves = Slicer(joint), list[ir.OpView]()
-        plans = [(steps, self._schedule(at, r, in_chunks)) for at, steps, r in self.sweeps]
+        plans = [(first, self._schedule(at, roots), last) for at, first, roots, last in self.sweeps]
         seeds = {array.arg_number: seed for array, seed in gradients.seeds.items()}
         flags = {gradients.flags[s]: n not in unused for n, s in seeds.items() if gradients.flags}
         self.aliases, self.reads = decided(self.kernel, flags), list[tile.AccessOp]()
         backward = gradients.first_steps()
-        for steps, stages in plans:
-            backward += [*steps, *(step for stage in stages for step in self._steps(stage))]
+        for first, stages, last in plans:
+            backward += [*first, *(step for stage in stages for step in self._steps(stage)), *last]
         last_steps, found = gradients.last_steps()
         read = dict.fromkeys(root_of(op.array).arg_number for op in self.reads)
         forward = None
@@ -177,7 +185,7 @@ class _Derivation:
         )
 
     def _schedule(
-        self, at: int, phases: Sequence[list[ir.OpView]], in_chunks: bool
+        self, at: int, phases: Sequence[list[ir.OpView]]
     ) -> list[Stage | staging.Chunked]:
         grid, (erasures, roots) = self.grids[at], phases
         checkpoints = Checkpoints(self.joint, grid, self.forward, self.tests[at])
@@ -187,7 +195,7 @@ class _Derivation:
         for erasure in erasures:
             scheduler.emit([erasure])
         scheduler.group(roots, self.joint.tapes)
-        chunked = staging.stage_factors(scheduler) if in_chunks else None
+        chunked = staging.stage_factors(scheduler) if self.options.in_chunks else None
         before = len(scheduler.stages)
         scheduler.run()
         self.saves += scheduler.forward.roots

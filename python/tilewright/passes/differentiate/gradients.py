@@ -17,19 +17,27 @@ from tilewright.passes.differentiate import layouts
 from tilewright.passes.differentiate.activity import Activity
 from tilewright.passes.differentiate.factoring import placed
 from tilewright.passes.differentiate.joint import Joint, load_like, mirrored, name_of, root_of
-from tilewright.passes.differentiate.plans import Copy, Step, Zero
+from tilewright.passes.differentiate.plans import Add, Copy, Step, Zero
 from tilewright.passes.differentiate.products import Placed, Product, combine
 from tilewright.passes.differentiate.sums import Sums
+
+_GRID_BITS = 26
+"""Half of an f64 holds a term, and half the carries of so many."""
 
 
 class Gradients:
     """One that is reached once in each element is stored. Others are sums of 32 bits or more."""
 
     def __init__(
-        self, joint: Joint, sums: Sums, active: Activity, wanted: Collection[ir.Value]
+        self,
+        joint: Joint,
+        sums: Sums,
+        active: Activity,
+        wanted: Collection[ir.Value],
+        is_repeatable: bool,
     ) -> None:
         self.joint, self.sums, self.active, self.wanted = joint, sums, active, wanted
-        self.symbols = Symbols(joint.kernel)
+        self.symbols, self._is_repeatable = Symbols(joint.kernel), is_repeatable
         self._wholes = {
             load.tile: whole
             for load in rewriting.walk(joint.kernel, tile.LoadOp)
@@ -60,6 +68,7 @@ class Gradients:
         """The cotangent of what each array holds after the current grid."""
         self._before: dict[ir.Value, ir.Value] = {}
         self._steps: list[Step] = []
+        self._last_steps: list[Step] = []
         self.roots: list[ir.OpView] = []
 
     def is_final(self, write: tile.AccessOp) -> bool:
@@ -70,7 +79,7 @@ class Gradients:
 
     def erasures(self, grid: tile.GridOp) -> tuple[list[Step], list[ir.OpView]]:
         """Begin a grid. What it replaces has no part in the cotangent from before it."""
-        self._before, self._steps, self.roots = {}, [], []
+        self._before, self._steps, self._last_steps, self.roots = {}, [], [], []
         stores = []
         for array, writes in self.writes.items():
             own = [op for op in writes if grid in rewriting.ancestors(op)]
@@ -91,8 +100,10 @@ class Gradients:
                         stores.append(tile.StoreOp(tile=zeros, **mirrored(op, target)))
         return self._steps, stores
 
-    def finish_grid(self) -> None:
+    def finish_grid(self) -> list[Step]:
+        """Give the steps that follow its kernels."""
         self.after |= self._before
+        return self._last_steps
 
     def cotangent(self, write: tile.AccessOp) -> Product | None:
         if (array := self.after.get(root_of(write.array))) is None:
@@ -118,11 +129,39 @@ class Gradients:
         if load.mask is not None:
             cotangent = cotangent.where(placed(load.mask), True)
         value = self.sums.build(cotangent.unmasked(), shape, _element(target))
-        place = mirrored(load, target) | {"mask": _all(cotangent.masks, value)}
-        atomic = tile.AtomicOp(value.type, tile=value, kind=to_attribute("add"), **place)
-        atomic.attributes["ordering"] = to_attribute("relaxed")
-        self.roots.append(atomic)
+        mask = _all(cotangent.masks, value)
+        if self._is_repeatable:
+            self._add_exactly(load, value, mask, target)
+        else:
+            self.roots.append(_atomic("add", value, load, target, mask))
         return None
+
+    def _add_exactly(
+        self, load: tile.LoadOp, value: ir.Value, mask: ir.Value | None, target: ir.Value
+    ) -> None:
+        """A first kernel finds each element's largest term. Terms are rounded to a grid below that.
+
+        Their sums in f64 are then exact, and so the same in any order.
+        """
+        array, dtype, rest = (
+            root_of(load.array),
+            target.type.dtype,
+            Term(value).to(ir.F64Type.get()),
+        )
+        bounds = self.joint.like(array, "bound", dtype)
+        self._steps.append(Zero(bounds.arg_number))
+        size = building.apply(tile.StopGradientOp.OPERATION_NAME, value)
+        self.joint.tapes.append(
+            _atomic("max", building.apply("math.absf", size), load, bounds, mask)
+        )
+        bound = Term(load_like(load, bounds)).to(rest)
+        shift = (bound < 2.0 ** (1000 - _GRID_BITS)).where(bound * 2.0**_GRID_BITS, 0)
+        for _ in range(dtype.bits // 32):
+            part, total = (rest + shift) - shift, self.joint.like(array, "part", dtypes.float64)
+            self._steps.append(Zero(total.arg_number))
+            self.roots.append(_atomic("add", part.value, load, total, mask))
+            self._last_steps.append(Add(total.arg_number, target.arg_number))
+            rest, shift = (shift > 0).where(rest - part, 0), shift * 2.0**-_GRID_BITS
 
     def first_steps(self) -> list[Step]:
         """Those that must come before all grids."""
@@ -182,6 +221,15 @@ class Gradients:
             whole = tile.LoadOp(tile_type(labels, _element(load.array)), load.array, []).tile
         self.active.values.add(whole)
         return whole
+
+
+def _atomic(
+    kind: str, value: ir.Value, like: tile.LoadOp, array: ir.Value, mask: ir.Value | None
+) -> tile.AtomicOp:
+    place = mirrored(like, array) | {"mask": mask}
+    atomic = tile.AtomicOp(value.type, tile=value, kind=to_attribute(kind), **place)
+    atomic.attributes["ordering"] = to_attribute("relaxed")
+    return atomic
 
 
 def _element(array: ir.Value) -> ir.Type:

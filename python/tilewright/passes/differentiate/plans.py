@@ -5,7 +5,7 @@ Arrays and scalars are known by their numbers. The first are the arguments of th
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from tilewright.core import symbolic
 from tilewright.core.dtypes import DType
@@ -13,6 +13,15 @@ from tilewright.core.symbolic import Size
 
 USUAL_SIZE = 128
 """Of an axis for which no example is given."""
+
+
+class Options(NamedTuple):
+    unused: tuple[int, ...] = ()
+    """The outputs that have no cotangent. They change the backward alone."""
+    in_chunks: bool = True
+    """Whether scratch may serve one chunk of an axis after another."""
+    is_repeatable: bool = False
+    """Whether the order of atomics must not change a bit of the result."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +52,12 @@ class Copy:
 
 
 @dataclass(frozen=True)
+class Add:
+    source: int
+    target: int
+
+
+@dataclass(frozen=True)
 class Chunks:
     """Launches for each run of `length` along an axis, on slices of the arrays that have it."""
 
@@ -57,7 +72,7 @@ class Chunks:
     launches: Sequence[Launch]
 
 
-Step: TypeAlias = Launch | Zero | Copy | Chunks
+Step: TypeAlias = Launch | Zero | Copy | Add | Chunks
 
 
 @dataclass(frozen=True)

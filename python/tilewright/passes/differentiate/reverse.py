@@ -11,6 +11,7 @@ from tilewright.ir import building, derivatives, rewriting, tile
 from tilewright.ir.interface import Kind, axes, has_output
 from tilewright.ir.terms import Term
 from tilewright.ir.types import dtype_of, shape_of, wide_element
+from tilewright.passes.differentiate import scans
 from tilewright.passes.differentiate.activity import Activity
 from tilewright.passes.differentiate.factoring import placed
 from tilewright.passes.differentiate.products import Product
@@ -89,12 +90,9 @@ class Sweep:
                 raise derivatives.no_derivative(op, "the result of an atomic")
             if op.tile in self.active:
                 self.add(op.tile, self.memory.cotangent(op))
-        elif cotangent := self.take(op.tile):
-            if op.mask is not None and op.other in self.active:
-                raise derivatives.no_derivative(op, "what fills a masked load")
-            if handed_on := self.memory.contribute(op, cotangent):
-                self.active.values.add(handed_on[0])
-                self.add(*handed_on)
+        elif (dy := self.take(op.tile)) and (handed_on := self.memory.contribute(op, dy)):
+            self.active.values.add(handed_on[0])
+            self.add(*handed_on)
 
     def _refuse_while(self, op: scf.WhileOp) -> None:
         writes = (w for w in rewriting.walk(op, tile.AccessOp) if has_output(w))
@@ -111,7 +109,7 @@ class Sweep:
             for dy, y in zip(cotangents, op.results, strict=True)
         ]
         marker = building.filled(ir.F32Type.get(), 0).owner
-        found = derivatives.vjp(op, given)
+        found = (scans.vjp if isinstance(op, tile.CustomCombinerOp) else derivatives.vjp)(op, given)
         wanted = [
             dx if x in self.active else None for dx, x in zip(found, op.operands, strict=True)
         ]

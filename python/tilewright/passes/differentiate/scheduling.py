@@ -7,7 +7,9 @@ from typing import TypeAlias
 from tilewright.analysis.axes import labels_of
 from tilewright.core.mlir import ir
 from tilewright.ir import tile
-from tilewright.passes.differentiate.joint import Joint, Slot, grid_of, root_of
+from tilewright.ir.attributes import get_attribute
+from tilewright.ir.interface import Kind, extents
+from tilewright.passes.differentiate.joint import Joint, Slot, can_hold, grid_of, root_of
 from tilewright.passes.differentiate.saving import Checkpoints
 from tilewright.passes.differentiate.slicing import Slice, Slicer, combined_by
 
@@ -106,7 +108,42 @@ class Scheduler:
             )
             return is_serial or not (left <= labels and any(labels <= shape for shape in shapes))
 
-        return self.slicer.slice(roots, is_cut)
+        apart: set[ir.Value] = set()
+        while True:
+            found = self.slicer.slice(roots, lambda value: value in apart or is_cut(value))
+            if (scan := self._blocked_scan(found)) is None:
+                return found
+            apart.update(scan.results)
+
+    def _blocked_scan(self, found: Slice) -> ir.OpView | None:
+        """One that could not stream in this kernel, so that its results must go through memory.
+
+        A kernel walks a long axis one way, and with a state that fits a tile.
+        """
+        scans = {
+            op: n for op in found.ops for n in extents(op, Kind.SCANNED) if self.joint.is_wide(n)
+        }
+        for op, label in scans.items():
+            way, others = get_attribute(op, "reverse", False), set(labels_of(op.results)) - {label}
+            against = (
+                x for x in scans if scans[x] == label and get_attribute(x, "reverse", False) != way
+            )
+            later = [
+                x
+                for x in found.ops
+                if x.operation.block == op.operation.block and op.is_before_in_block(x)
+            ]
+            summed = {n for x in later for n in combined_by(x)} & others
+            is_blocked = any(x in later for x in against) or any(
+                map(self.joint.is_wide, sorted(summed))
+            )
+            if (
+                is_blocked
+                and isinstance(op.parent.opview, tile.GridOp)
+                and all(can_hold(self.joint, y) for y in op.results)
+            ):
+                return op
+        return None
 
     def parallel(self, roots: Roots) -> set[str]:
         shapes = [set(labels_of([root.tile])) for root in roots]
@@ -120,6 +157,8 @@ class Scheduler:
                 self.emit(roots)
                 return
         alike = [value for value in missing if labels_of([value]) == labels_of(missing[:1])]
+        if extents(missing[0].owner, Kind.SCANNED):  # Another scan might block it.
+            alike = [value for value in alike if value.owner == missing[0].owner]
         stores, loads = zip(*map(self._keep, alike), strict=True)
         self.emit(list(stores))
         self.loads.update(zip(alike, loads, strict=True))

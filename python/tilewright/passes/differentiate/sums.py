@@ -7,6 +7,7 @@ from typing import NamedTuple
 from tilewright.core.mlir import arith, ir
 from tilewright.ir import building, rewriting, tile
 from tilewright.ir.constants import constant_value
+from tilewright.ir.derivatives import PLACEHOLDER
 from tilewright.ir.interface import axes
 from tilewright.ir.terms import Term
 from tilewright.ir.types import Extent, element_of, shape_of
@@ -18,9 +19,6 @@ from tilewright.passes.differentiate.products import (
     combine,
     common_part,
 )
-
-PLACEHOLDER = "builtin.unrealized_conversion_cast"
-"""Tells a cotangent from a value that happens to equal it, until the sweep is over."""
 
 
 class _Exchange(NamedTuple):
@@ -161,7 +159,10 @@ class Sums(Factoring):
             outside *= free
             own, other = (large, other * summed) if is_computed else (large * summed, other)
         else:
-            outside *= Product(masks=own.split(lambda part: depth in part.spanned)[1].masks)
+            summed, free = own.split(lambda part: depth in part.spanned)
+            outside *= Product(masks=free.masks)
+            if is_computed:  # Weights may be NaN where the cotangent is masked.
+                other *= Product(masks=summed.split(lambda part: len(part.spanned) == 1)[0].masks)
         operands = {}
         for at, product in ((side, own), (1 - side, other)):
             back = {loop: axis for axis, loop in enumerate(loops[at])}
@@ -169,13 +170,13 @@ class Sums(Factoring):
         return outside * self._atom(Placed.whole(building.clone(op, operands).result))
 
     def _unrounded(self, value: ir.Value) -> tuple[Product, bool]:
-        """A factor of a dot before it was rounded for it, and whether it was."""
+        """A factor of a dot before it was rounded for it, and whether it is computed anyway."""
         narrow = placed(value)
         if isinstance(op := narrow.value.owner, arith.TruncFOp) and (
             op.result in self.linear or any(map(self.weights.is_weight, self.read(op.in_).powers))
         ):
             return self.read(op.in_).moved(narrow.places), True
-        return self.read(value), False
+        return self.read(value), any(map(self.weights.is_weight, self.read(value).powers))
 
     def _exchanged(self, product: Product, axis: int, element: ir.Type) -> Product | None:
         if not (found := self._exchange_in(product, axis)):

@@ -6,6 +6,7 @@ and `tilewright.pytorch`.
 
 import operator
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -29,10 +30,6 @@ _UNWRAPPING = {
 _hidden: dict[Callable[..., Any], Callable[..., Any]] = {}
 
 
-class NoBackwardError(Error):
-    """A tensor requires a gradient, and the kernel has no backward."""
-
-
 class PyTorch(Framework):
     leads_the_stream = True
 
@@ -49,10 +46,9 @@ class PyTorch(Framework):
             return NotImplemented
         if values := without_meta_tensors(passed.values):
             return passed.replaced(values).to(kernel)
-        from tilewright.autograd import outline
         from tilewright.pytorch import operators
 
-        return operators.call(kernel, kernel._traces, outline.Outline.of(kernel._traces, passed))
+        return operators.call(kernel, kernel._traces, passed)
 
     def read(self, value: Any) -> Any:
         check_plain(value)
@@ -171,6 +167,18 @@ def _lacks_memory(tensor: Any) -> bool:
 
 def wants_gradient(value: Any) -> bool:
     return is_tensor(value) and bool(value.requires_grad and loaded.torch.is_grad_enabled())
+
+
+def records_gradients() -> bool:
+    return loaded.torch is not None and bool(loaded.torch.is_grad_enabled())
+
+
+def without_gradients() -> AbstractContextManager[Any]:
+    return nullcontext() if loaded.torch is None else loaded.torch.no_grad()
+
+
+def is_deterministic() -> bool:
+    return loaded.torch is not None and bool(loaded.torch.are_deterministic_algorithms_enabled())
 
 
 def native_hooks() -> tuple[Any, Any, Any]:

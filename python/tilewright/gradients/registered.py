@@ -1,14 +1,16 @@
-"""A call under autograd. `Kernel.backward` says what the user's function takes and gives."""
+"""A call of a kernel that has its own backward. `Kernel.backward` says what that takes."""
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from inspect import Parameter
 from typing import Any
 
-import torch
-
-from tilewright.autograd.outline import Outline
 from tilewright.core.errors import Error, Span
+from tilewright.core.sources import ArraySpec
+from tilewright.gradients.outline import Outline
+from tilewright.runtime import unpacking
+from tilewright.runtime.frameworks import pytorch
+from tilewright.runtime.jagged import Jagged
 from tilewright.runtime.passed import Passed
 
 
@@ -27,16 +29,22 @@ class Registered:
         for_gradients = [p for p in parameters if p.kind < p.VAR_POSITIONAL][: len(self.outputs)]
         names = [parameter.name for parameter in parameters[len(for_gradients) :]]
         self.takes_result = "result" in names and "result" not in keywords
-        by_keyword = {name: slot for slot, name in enumerate(keywords, count)}
+        by_keyword = {k: slot for slot, k in enumerate(keywords, count) if not k.startswith("#")}
+        self._jagged = {slot: rows for slot, *rows in unpacking.form_of(outline.passed)}
+        """For each such slot, its jagged axis and the slots of its offsets and lengths."""
+        self._jagged_outputs = [self._jagged.get(self._slots.get(n, -1)) for n in self.outputs]
+        for at, form in enumerate(outline.binding.jagged_results):
+            self._jagged_outputs[at] = form and [form[1], *self._jagged[form[0]][1:]]
         self._positions = dict(enumerate(range(count)))
         self._positions |= {s: names.index(k) for k, s in by_keyword.items() if k in names}
         self._count, self._keywords = self._taken(parameters, count, by_keyword)
 
         self._read = {slot: outline.name(slot) for slot in outline.read}
-        self._shapes = {slot: values[slot].shape for slot in wanted}
+        self._shapes = {slot: tuple(values[slot].shape) for slot in wanted}
 
-        given = [*range(self._count), *self._keywords.values()]
-        self.saved_slots = [slot for slot in given if isinstance(values[slot], torch.Tensor)]
+        indices = dict.fromkeys(slot for _, *slots in self._jagged.values() for slot in slots)
+        given = [*range(self._count), *self._keywords.values(), *indices]
+        self.saved_slots = [s for s in given if isinstance(outline.described[s], ArraySpec)]
         self._others = [slot for slot in given if slot not in self.saved_slots]
 
     def forward(
@@ -73,11 +81,24 @@ class Registered:
 
     def backward(self, gradients: Sequence[Any], saved: Sequence[Any], rest: Any) -> dict[int, Any]:
         values = rest | dict(zip(self.saved_slots, saved, strict=False))
+        for slot in self._shapes.keys() & values.keys():
+            # The function may ask. What a fused function passes on does not know.
+            if pytorch.is_tensor(values[slot]) and not values[slot].requires_grad:
+                values[slot] = values[slot].detach().requires_grad_()
+
+        def joined(array: Any, rows: Sequence[int] | None) -> Any:
+            if not rows:
+                return array
+            offsets, lengths, *_ = *(values[slot] for slot in rows[1:]), None
+            return Jagged._trusted(array, offsets, lengths, dim=rows[0])
+
+        values |= {slot: joined(x, self._jagged.get(slot)) for slot, x in values.items()}
         kwargs = {name: values[slot] for name, slot in self._keywords.items()}
         if self.takes_result:
-            outputs = tuple(saved[len(self.saved_slots) :])
+            outputs = tuple(map(joined, saved[len(self.saved_slots) :], self._jagged_outputs))
             kwargs["result"] = outputs[0] if len(outputs) == 1 else outputs
-        given = self._function(*gradients, *(values[s] for s in range(self._count)), **kwargs)
+        cotangents = map(joined, gradients, self._jagged_outputs)
+        given = self._function(*cotangents, *(values[s] for s in range(self._count)), **kwargs)
         if given is None:
             raise self._error("returned nothing", "return a gradient for each argument")
         given = given if isinstance(given, tuple | list) else [given]
@@ -91,6 +112,7 @@ class Registered:
                 raise self._error(f"gave no gradient for {self._read[slot]}", remedy)
             return None
         gradient, shape = given[position], self._shapes[slot]
+        gradient = gradient.values if isinstance(gradient, Jagged) else gradient
         if gradient is not None and getattr(gradient, "shape", None) != shape:
             found = tuple(gradient.shape) if hasattr(gradient, "shape") else type(gradient).__name__
             raise self._error(f"gave {found} for argument {position}, of shape {tuple(shape)}")

@@ -1,13 +1,11 @@
 """Running a derived gradient, on the arrays of any library."""
 
 import math
-import operator
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any, TypeAlias
 
-import tilewright.language as tl
 from tilewright.compiler.kernels import Inlined
 from tilewright.compiler.signature import ModuleSource
 from tilewright.core import symbolic
@@ -16,20 +14,26 @@ from tilewright.core.mlir import ir
 from tilewright.core.sources import ArraySpec, Binding
 from tilewright.core.symbolic import Size
 from tilewright.core.tables import insert
-from tilewright.frontend.notation.source import NotationSource
-from tilewright.frontend.notation.syntax import parse
+from tilewright.gradients import plain
 from tilewright.ir.context import mlir_context
-from tilewright.passes.differentiate.plans import Chunks, Copy, Derivative, Launch, Step, Zero
+from tilewright.passes.differentiate.plans import (
+    Add,
+    Chunks,
+    Copy,
+    Derivative,
+    Launch,
+    Options,
+    Step,
+    Zero,
+)
+from tilewright.runtime.frameworks import pytorch
 from tilewright.runtime.kernel import Kernel
+from tilewright.runtime.libraries import describe
 from tilewright.tuning.choices import Choices
 
 Allocate: TypeAlias = Callable[[ArraySpec], Any]
 Arrays: TypeAlias = dict[int, Any]
 """Arrays and scalars, by the numbers that a `Derivative` has for them."""
-
-
-class _DerivedSource(ModuleSource):
-    is_differentiable = True
 
 
 @dataclass(frozen=True)
@@ -44,7 +48,7 @@ class Recording:
     """What each variable of a size stands for."""
     written: Arrays
     """The spec of each output that was passed."""
-    in_chunks: bool = True
+    options: Options
 
     @classmethod
     def of(
@@ -61,8 +65,9 @@ class Recording:
         _, sizes = kernel.signature.check(arrays)
         sizes |= {f"${name}": size for name, size in sizes.items()}
         numbers = tuple(n for n, a in enumerate(binding.arguments) if a.slot in wanted)
+        options = Options(is_repeatable=choices.deterministic or pytorch.is_deterministic())
         passed = (n for n in sorted(kernel.written) if binding.arguments[n].slot is not None)
-        return cls(choices, kernel, binding, numbers, sizes, {n: given[n] for n in passed})
+        return cls(choices, kernel, binding, numbers, sizes, {n: given[n] for n in passed}, options)
 
     @property
     def outputs(self) -> list[int]:
@@ -73,12 +78,24 @@ class Recording:
 
     @cached_property
     def derivative(self) -> Derivative:
-        return self.kernel.derivative(self.wanted, self.sizes, (), self.in_chunks)
+        return self.kernel.derivative(self.wanted, self.sizes, self.options)
+
+    def as_needed(self, is_recorded: bool) -> "Recording":
+        """Itself, or another whose forward has to run again.
+
+        Autograd keeps what each launch reads, so a backward that it records uses no scratch twice.
+        """
+        is_repeatable = self.options.is_repeatable or pytorch.is_deterministic()
+        if not is_recorded and is_repeatable == self.options.is_repeatable:
+            return self
+        options = Options(in_chunks=not is_recorded, is_repeatable=is_repeatable)
+        if options not in self._others:
+            self._others[options] = replace(self, options=options)
+        return self._others[options]
 
     @cached_property
-    def for_second_gradients(self) -> "Recording":
-        """Autograd keeps what each launch reads, so no scratch may be used twice."""
-        return replace(self, in_chunks=False)
+    def _others(self) -> dict[Options, "Recording"]:
+        return {}
 
     @cached_property
     def fresh(self) -> dict[int, ArraySpec]:
@@ -101,7 +118,7 @@ class Recording:
         """`kept` with what a second run of the forward saves. It writes to no array of theirs."""
         arrays = kept | {n: allocate(spec) for n, spec in (self.written | self.fresh).items()}
         for number in self.derivative.overwritten:
-            _elementwise(_copy)(kept[number], out=arrays[number])
+            plain.copy(kept[number], arrays[number])
         self.forward(arrays)
         return arrays | {
             number: kept[number] for number in self.outputs if kept.get(number) is not None
@@ -137,9 +154,8 @@ class _Backward:
 
     def __init__(self, recording: Recording, unused: tuple[int, ...]) -> None:
         source = recording.kernel
-        self.found = found = source.derivative(
-            recording.wanted, recording.sizes, unused, recording.in_chunks
-        )
+        options = recording.options._replace(unused=unused)
+        self.found = found = source.derivative(recording.wanted, recording.sizes, options)
         self.specs = {number: recording._spec(found, number) for number in found.buffers}
         self.scalars = {number: recording.size(size) for number, size in found.sizes.items()}
         self.size = recording.size
@@ -151,7 +167,12 @@ class _Backward:
         spent = {n: at for n, at in last_uses.items() if n not in found.gradients.values()}
         self.spent = [[n for n in spent if spent[n] == at] for at in range(len(self.steps))]
         own = recording.choices
-        choices = Choices(tuning=own.tuning, passes=own.passes, interpret=own.interpret)
+        choices = Choices(
+            tuning=own.tuning,
+            passes=own.passes,
+            interpret=own.interpret,
+            deterministic=own.deterministic,
+        )
         launches = (x for s in steps for x in (s.launches if isinstance(s, Chunks) else [s]))
         texts = (launch.text for launch in launches if isinstance(launch, Launch))
         self.kernels = {text: _kernel(source, text, choices) for text in texts}
@@ -173,9 +194,11 @@ class _Backward:
             case Launch(text, arguments):
                 self.kernels[text](*[arrays[number] for number in arguments])
             case Zero(target):
-                clear(arrays[target])
+                plain.clear(arrays[target])
             case Copy(source, target):
-                _elementwise(_copy)(arrays[source], out=arrays[target])
+                plain.copy(arrays[source], arrays[target])
+            case Add(source, target):
+                plain.add(arrays[source], arrays[target])
             case Chunks():
                 size, length = self.size(step.size), self.size(step.length)
                 for start in range(0, size, length):
@@ -191,17 +214,13 @@ class _Backward:
         return bool(0 < math.prod(self.specs[step.target].shape) == self.size(step.covered))
 
 
-def clear(array: Any) -> None:
-    _elementwise(_zero)(array, out=array)
-
-
 def _arrays_of(step: Step) -> Sequence[int]:
     match step:
         case Launch(_, arguments):
             return arguments
         case Zero(target):
             return [target]
-        case Copy(source, target):
+        case Copy(source, target) | Add(source, target):
             return [source, target]
     return [n for launch in step.launches for n in launch.arguments if n != step.start]
 
@@ -211,7 +230,9 @@ def _kernel(source: Inlined, text: str, choices: Choices) -> Kernel:
     key = text, repr(choices)
     if key not in source.derived_kernels:
         with mlir_context():
-            kernel = Kernel(_DerivedSource(ir.Module.parse(text), gathers_jagged=False))
+            kernel = Kernel(
+                ModuleSource(ir.Module.parse(text), gathers_jagged=False, is_differentiable=True)
+            )
         kernel._start_afresh(choices)
         insert(source.derived_kernels, key, kernel)
     found: Kernel = source.derived_kernels[key]
@@ -219,21 +240,9 @@ def _kernel(source: Inlined, text: str, choices: Choices) -> Kernel:
 
 
 def _run(array: Any, axis: int, start: int, stop: int) -> Any:
-    if not isinstance(array, Array):
-        return operator.getitem(array, (*[slice(None)] * axis, slice(start, stop)))
+    if pytorch.is_tensor(array):
+        return array.narrow(axis, start, stop - start)
+    array = describe(array)
     shape = (*array.shape[:axis], stop - start, *array.shape[axis + 1 :])
     offset = start * array.strides[axis] * array.dtype.itemsize
     return array.replace(address=array.address + offset, shape=shape)
-
-
-@cache
-def _elementwise(body: Callable[..., Any]) -> Kernel:
-    return Kernel(NotationSource(parse("... -> ..."), body))
-
-
-def _copy(x: Any) -> Any:
-    return x
-
-
-def _zero(x: Any) -> Any:
-    return tl.zeros((), x.dtype)

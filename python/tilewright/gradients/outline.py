@@ -1,11 +1,9 @@
-"""What a call does to its tensors, found without looking at their data."""
+"""What a call does to its arrays, found without looking at their data."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
-
-import torch
 
 from tilewright.compiler.kernels import Inlined
 from tilewright.core.arrays import Array
@@ -13,6 +11,7 @@ from tilewright.core.dtypes import as_dtype
 from tilewright.core.errors import Error
 from tilewright.core.sources import ArraySpec, Binding
 from tilewright.runtime import interchange
+from tilewright.runtime.frameworks import loaded, pytorch
 from tilewright.runtime.passed import Passed
 from tilewright.runtime.traces import Traced, Traces
 
@@ -55,9 +54,12 @@ class Outline:
         written = [index for index in sorted(self.kernel.written) if index in self.slots]
         return list(dict.fromkeys([*self.results, *written]))
 
-    def is_tensor(self, index: int) -> bool:
-        value = self.passed.values[self.slots[index]] if index in self.slots else None
-        return index in self.allocated or isinstance(value, torch.Tensor)
+    def is_array(self, index: int) -> bool:
+        value = self.described[self.slots[index]] if index in self.slots else None
+        return index in self.allocated or isinstance(value, ArraySpec)
+
+    def without_arrays(self) -> Self:
+        return replace(self, passed=self.passed.replaced(self.described))
 
     @cached_property
     def written(self) -> list[int]:
@@ -82,13 +84,15 @@ class Outline:
 
 
 def overwritten(values: Sequence[Any], read: Sequence[int], written: Sequence[int]) -> list[int]:
-    tensors = [slot for slot in (*read, *written) if isinstance(values[slot], torch.Tensor)]
+    tensors = [slot for slot in (*read, *written) if pytorch.is_tensor(values[slot])]
     storages = {slot: values[slot].untyped_storage() for slot in tensors}
     changed = {id(storages[slot]) for slot in written if slot in storages}
     return [slot for slot in read if id(storages.get(slot)) in changed]
 
 
 def _described(value: Any) -> Any:
+    if (torch := loaded.torch) is None:
+        return value
     if isinstance(value, torch.Tensor):
         if torch._C._functorch.is_functorch_wrapped_tensor(value):
             raise Error("kernels do not work under torch.func", remedy="use torch.autograd")
@@ -101,6 +105,7 @@ def _described(value: Any) -> Any:
 
 def specialized(value: Any) -> Any:
     """`value` with no symbolic number in it. A trace then holds for these numbers alone."""
+    torch = loaded.torch
     if type(value) in (tuple, list, torch.Size):
         return type(value)(map(specialized, value))
     kind = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}.get(type(value))
