@@ -60,11 +60,11 @@ def _empty_means_nan():
         torch.use_deterministic_algorithms(False)
 
 
-def _with_poisoned_outputs(name, call):
-    if name == OURS:
+def _with_poisoned_outputs(is_forward_of_ours, call):
+    if is_forward_of_ours:
         with _empty_means_nan():
             return _tuple(call())
-    # That mode would change a baseline's algorithm. But the allocator hands freed memory out again.
+    # That mode would change the algorithm. But the allocator hands freed memory out again.
     for result in filter(_is_float, _tuple(call())):
         result.detach().fill_(torch.nan)
     result = None
@@ -106,6 +106,15 @@ def _kernels_called():
     chosen += [{"tuned": r.name, "sizes": r.sizes, "trials": r.trials} for r in tuned]
 
 
+def _scratch(call):
+    """The most bytes that it allocates at once, beside its results."""
+    if not torch.cuda.is_available():
+        return None
+    torch.cuda.reset_peak_memory_stats()
+    before, results = torch.cuda.memory_allocated(), _tuple(call())
+    return max(torch.cuda.max_memory_allocated() - before - _bytes(results), 0)
+
+
 def failure(error):
     lines = traceback.format_exception(error)
     return {"failed": f"{type(error).__name__}: {error}"[:300], "traceback": "".join(lines)[-3000:]}
@@ -136,9 +145,9 @@ def measure(row, groups, tiny, limits):
             if row.in_place:
                 results = _tuple(function(*inputs_of(row, tiny)))
             else:
-                results = _with_poisoned_outputs(name, call)
+                results = _with_poisoned_outputs(name == OURS and not row.has_gradients, call)
             error = max(_error(*pair) for pair in zip(results, expected, strict=True))
-            contenders[name], calls[name] = {"error": error}, call
+            contenders[name], calls[name] = {"error": error, "scratch": _scratch(call)}, call
             given = call.args[-1:] if row.backward else ()  # The gradient of the result.
             entry["floor_us"] = _floor(row, tiny, inputs, [*results, *given], limits)
         except Exception as error:

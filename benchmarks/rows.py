@@ -42,6 +42,10 @@ class Row:
     """Whether its functions update their inputs, so that each check needs new ones."""
     precision: torch.dtype = torch.float64
 
+    @property
+    def has_gradients(self):
+        return self.backward or self.name.startswith("train/")
+
     def contenders(self, groups):
         every = {OURS: self.ours, **self.baselines}
         return {name: f for name, f in every.items() if group_of(name) in groups}
