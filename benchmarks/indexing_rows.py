@@ -172,7 +172,57 @@ def operations_in_documents(heads, length, width, each):
     return 4 * heads * width * sum(n % each + 1 for n in range(length))
 
 
+def latent(name, target, *sizes):
+    """MLA decoding, with lengths from half of the longest to all of it."""
+
+    def inputs(batch, heads, width, rotary, longest):
+        lengths = torch.randint(longest // 2, longest + 1, (batch,), device=device()).int()
+        shapes = (batch, heads, width + rotary), (batch, longest, width + rotary)
+        q, cache = (random(*shape, dtype=BF16) for shape in shapes)
+        return q, cache, lengths, width
+
+    def ours(q, cache, lengths, width):
+        parts = (part for x in (q, cache) for part in (x[..., :width], x[..., width:]))
+        return gallery("latent_attention").decode(*parts, lengths, scale=q.shape[-1] ** -0.5)
+
+    def eager(q, cache, lengths, width):
+        is_hidden = torch.arange(cache.shape[1], device=device()) >= lengths[:, None, None]
+        scores = (q @ cache.mT * q.shape[-1] ** -0.5).masked_fill(is_hidden, -math.inf)
+        return scores.softmax(-1) @ cache[..., :width]
+
+    def traffic(q, cache, lengths, _):
+        return int(lengths.sum()) * cache[0, 0].nbytes
+
+    return row(name, target, sizes, inputs, ours, eager, {"eager": eager}, traffic=traffic)
+
+
+def requests(count, tokens, width, rank, adapters):
+    """Each has as many tokens, so that the peer can use batched products."""
+    down = random(adapters, width, rank, dtype=BF16, scale=width**-0.5)
+    up = random(adapters, rank, width, dtype=BF16, scale=rank**-0.5)
+    adapter = torch.randint(adapters, (count,), device=device()).int()
+    offsets = torch.arange(count + 1, device=device()).int() * tokens
+    return random(count * tokens, width, dtype=BF16), down, up, adapter, offsets
+
+
+def multi_lora(x, down, up, adapter, offsets):
+    return gallery("serving").multi_lora(tw.Jagged(x, offsets), down, up, adapter).values
+
+
+def batched_lora(x, down, up, adapter, _):
+    return (x.unflatten(0, (len(adapter), -1)) @ down[adapter] @ up[adapter]).flatten(0, 1)
+
+
+def lora(name, *sizes):
+    return row(name, None, sizes, requests, multi_lora, batched_lora, {"eager": batched_lora})
+
+
 ROWS = [
+    latent("indexed/mla", 2.0, 64, 128, 512, 64, 4096),
+    latent("indexed/mla-batch-4", None, 4, 128, 512, 64, 16384),
+    latent("indexed/mla-16-heads", None, 64, 16, 512, 64, 4096),
+    lora("indexed/multi-lora", 32, 256, 4096, 16, 8),
+    lora("indexed/multi-lora-decoding", 64, 1, 4096, 16, 32),
     experts("indexed/moe-gather", 1.1, project, project_by_expert, project_grouped),
     experts(
         "indexed/moe-scatter", 2.2, combine, combined(project_by_expert), combined(project_grouped)

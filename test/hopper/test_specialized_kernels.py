@@ -294,13 +294,17 @@ def test_attention_with_computed_keys_and_values(backend, rng, schedule, dtype):
     assert_close(found, attend(q, k, v, 0.25))
 
 
-def test_weights_of_eight_bits(backend, rng, schedule):
+@pytest.mark.parametrize("dtype", [np.int8, np.float16])
+def test_scaled_weights(backend, rng, schedule, dtype):
+    """Packed ones enter the dot from the left, and others through a buffer of their own."""
+
     @tw.kernel("m [k], n [k], n -> m n")
     def linear(x, weight, scales):
         return tl.dot(x, tl.trans(weight.to(x.dtype) * scales[:, None]))
 
-    (x, scales), (weight,) = small(rng, (200, 112), 72), small(rng, (72, 112), dtype=np.int8)
-    found = backend.run_once(specialized(linear, n=32, k=32, **schedule), x, weight, scales)
+    (x, scales), (weight,) = small(rng, (200, 112), 72), small(rng, (72, 112), dtype=dtype)
+    tiles = {"n": schedule["m"], "m": 32} if dtype == np.int8 else {"n": 32}
+    found = backend.run_once(specialized(linear, k=32, **schedule | tiles), x, weight, scales)
     np.testing.assert_array_equal(found, x @ (weight.T * scales))
 
 

@@ -8,10 +8,19 @@ from tilewright.core.mlir import ir
 from tilewright.ir import tile
 from tilewright.ir.attributes import get_attribute
 from tilewright.ir.interface import has_output
-from tilewright.ir.rewriting import is_on_host, is_removable, is_used, walk
-from tilewright.ir.types import shape_of
+from tilewright.ir.rewriting import is_on_host, is_removable, is_used, sources_of, walk
+from tilewright.ir.types import dtype_of, shape_of
 
 _ON_THE_WAY = ("tile.transpose", "tile.reshape", "arith.extf", "arith.sitofp")
+_UNPACKING = {
+    *(
+        f"arith.{name}"
+        for name in ("shrui", "shrsi", "shli", "andi", "ori", "xori", "addi", "subi", "muli")
+    ),
+    *(f"arith.{name}" for name in ("extui", "extsi", "trunci", "bitcast", "uitofp", "truncf")),
+    *(f"arith.{name}" for name in ("addf", "subf", "mulf", "select")),
+    "tile.broadcast",
+}
 
 
 def array_of(op: tile.AccessOp) -> int:
@@ -45,14 +54,44 @@ def commute(ops: Sequence[tile.AccessOp]) -> bool:
     return is_one_kind and not any(is_used(op.previous) for op in ops)
 
 
-def feeds_dot(value: ir.Value, depth: int = 6) -> bool:
-    """Whether `value` is a factor of a dot, perhaps after a cast or a move of its axes."""
-    return any(
-        use.operand_number < 2
-        if isinstance(use.owner, tile.DotOp)
-        else use.owner.name in _ON_THE_WAY and depth and feeds_dot(use.owner.result, depth - 1)
-        for use in value.uses
-    )
+def holds_packed(value: ir.Value) -> bool:
+    """Whether it is a matrix of integers or of fp8."""
+    dtype, is_matrix = dtype_of(value.type), len(shape_of(value.type)) > 1
+    return is_matrix and (dtype.is_integer or dtype.bits == 8)
+
+
+def feeds_dot(value: ir.Value, *, is_packed: bool | None = None, depth: int = 16) -> bool:
+    """Whether `value` is a factor of a dot, perhaps after a cast or a move of its axes.
+
+    What is packed may be unpacked and scaled too.
+    """
+    is_packed = holds_packed(value) if is_packed is None else is_packed
+
+    def leads_there(use: ir.OpOperand) -> bool:
+        if isinstance(user := use.owner, tile.DotOp):
+            return bool(use.operand_number < 2)
+        passes = depth > 0 and (user.name in _ON_THE_WAY or (bool(is_packed) and _unpacks(use)))
+        return passes and feeds_dot(user.result, is_packed=is_packed, depth=depth - 1)
+
+    return any(map(leads_there, value.uses))
+
+
+def is_unpacked(operand: ir.Value) -> bool:
+    """Whether it is an operand of 16 bits that is computed from a packed load, and from no dot."""
+    if dtype_of(operand.type).bits != 16:
+        return False
+    ops = [value.owner for value in sources_of([operand])]
+    loads = (op.tile for op in ops if isinstance(op, tile.LoadOp))
+    has_dot = any(isinstance(op, tile.DotOp) for op in ops)
+    return not has_dot and any(holds_packed(load) and feeds_dot(load) for load in loads)
+
+
+def _unpacks(use: ir.OpOperand) -> bool:
+    """What is combined with the result of another dot is a bias."""
+    if use.owner.name not in _UNPACKING or dtype_of(use.owner.result.type).bits == 1:
+        return False
+    sources = sources_of(use.owner.operands, lambda value: not shape_of(value.type)[1:])
+    return not any(isinstance(value.owner, tile.DotOp) for value in sources)
 
 
 def written_arguments(root: ir.OpView) -> set[int]:

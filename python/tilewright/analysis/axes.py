@@ -1,7 +1,7 @@
 """What a kernel does with each of its whole axes, and so what `tile-tiling` may do with it."""
 
 from collections import ChainMap, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product, takewhile
 
@@ -139,7 +139,9 @@ def _can_spread(op: tile.RaggedOp, kernel: func.FuncOp) -> bool:
     )
 
 
-def splittable_axis(kernel: func.FuncOp, axes: dict[str, Axis], *, will_fold: bool) -> str | None:
+def splittable_axis(
+    kernel: func.FuncOp, axes: dict[str, Axis], resident: Collection[str] = (), *, will_fold: bool
+) -> str | None:
     """The axis that programs can share: its scans, or one pass before all that the kernel writes.
 
     With `will_fold`, the passes are those that `tile-form-folds` is expected to leave.
@@ -158,7 +160,7 @@ def splittable_axis(kernel: func.FuncOp, axes: dict[str, Axis], *, will_fold: bo
     for label, passes in Passes(program, None if will_fold else ()).counts.items():
         members = [op for op in walk(program) if reduced_axis(op) == label and not is_in_fold(op)]
         kept = labels_of(result for op in members for result in op.results)
-        kept = [other for other in kept if not axes[other].why_whole]
+        kept = [other for other in kept if not (axes[other].why_whole or other in resident)]
         if passes > 1 or loaded - {label} or not members or any(op not in ops for op in members):
             continue
         earlier, checks = ops[: ops.index(members[-1])], early_checks(label, ops)
@@ -317,6 +319,17 @@ def _restrict_scanned(axis: Axis, op: ir.OpView, spanned: list[Axis]) -> None:
         axis.why_whole = axis.why_whole or ("it is scanned in both directions", axis.scan)
     axis.is_reversed = is_reversed
     axis.state |= {a.label for a in spanned if not (a is axis or a.is_parallel or a.is_fixed)}
+
+
+def without_recomputing(kernel: func.FuncOp, axes: Mapping[str, Axis]) -> dict[str, Axis]:
+    """`axes`, of which those are no longer parallel that a dot lacks and a later one gives."""
+    looped = set()
+    for dot in walk(kernel, tile.DotOp):
+        for earlier in sources_of([dot.lhs, dot.rhs]):
+            if isinstance(earlier.owner, tile.DotOp):
+                looped |= set(labels_of(dot.results)) - set(labels_of([earlier]))
+    looped = {a for a in looped if not (axes[a].why_whole or axes[a].jagged or axes[a].parts)}
+    return {a: replace(axes[a], is_parallel=False) if a in looped else axes[a] for a in axes}
 
 
 def ways_to_scan(axes: Mapping[str, Axis]) -> list[dict[str, Axis]]:

@@ -2,7 +2,7 @@
 
 import math
 
-from tilewright.analysis.separation import unmoved
+from tilewright.analysis.separation import is_move, is_pointwise, unmoved
 from tilewright.analysis.symbols import Symbols
 from tilewright.core import symbolic
 from tilewright.core.mlir import arith, ir
@@ -10,7 +10,7 @@ from tilewright.core.symbolic import Application, Size, Variable
 from tilewright.ir import tile
 from tilewright.ir.constants import constant_value
 from tilewright.ir.rewriting import sources_of, walk
-from tilewright.ir.types import shape_of
+from tilewright.ir.types import is_tile, shape_of
 
 
 def run_lengths(op: tile.AccessOp) -> dict[str, int]:
@@ -35,6 +35,25 @@ def _steady_for(value: ir.Value) -> int | None:
         case tile.LoadOp() if not (op.indices and run_lengths(op)):
             return 1
     return None
+
+
+def steady_for(value: ir.Value, axis: int, patience: int = 12) -> int:
+    """How many neighbours along a whole axis are equal, as two are in `w[k // 2]`. With 0, all."""
+    op, label = value.owner, shape_of(value.type)[axis]
+    is_lookup = isinstance(op, tile.LoadOp) and len(op.indices)
+    if not (patience and isinstance(label, str) and (is_lookup or is_pointwise(op) or is_move(op))):
+        return 1
+    along = (v for v in op.operands if is_tile(v.type) and label in shape_of(v.type))
+    found = math.gcd(*(steady_for(v, shape_of(v.type).index(label), patience - 1) for v in along))
+    return found if is_lookup else found * (_steady_for(value) or 1)
+
+
+def copies_in(op: tile.AccessOp) -> dict[str, int]:
+    """For each whole axis along which an indexed load repeats its elements, how often."""
+    if not (isinstance(op, tile.LoadOp) and op.indices):
+        return {}
+    counts = {a: steady_for(op.tile, axis) for axis, a in enumerate(shape_of(op.tile.type))}
+    return {label: count for label, count in counts.items() if count > 1}
 
 
 def reach_of(label: str, program: ir.OpView, symbols: Symbols) -> "Size | None":

@@ -184,6 +184,13 @@ def _zero_extend(op: ir.OpView, a: Range) -> Range:
     return a if a.low >= 0 else Range(0, 2 ** element_of(op.operands[0].type).width - 1, a.multiple)
 
 
+def _shift_right(op: ir.OpView, a: Range, b: Range) -> Range | None:
+    if not 0 <= b.low <= b.high < element_of(op.result.type).width:
+        return None
+    a = _zero_extend(op, a) if op.name == "arith.shrui" else a
+    return _floor_divide(a, Range(1 << b.low, 1 << b.high))
+
+
 def _assume(op: tile.AssumeOp, a: Range) -> Range:
     return Range(max(a.low, op.low.value), min(a.high, op.high.value), a.multiple)
 
@@ -192,6 +199,8 @@ _BY_OP: dict[str, Callable[..., Range | None]] = {
     "arith.constant": _constant,
     "arith.extsi": lambda op, a: a if element_of(op.operands[0].type).width > 1 else Range(-1, 0),
     "arith.extui": _zero_extend,
+    "arith.shrsi": _shift_right,
+    "arith.shrui": _shift_right,
     "tile.assume": _assume,
     "tile.iota": _iota,
     "tile.size": _size,

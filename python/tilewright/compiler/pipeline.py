@@ -20,6 +20,8 @@ from tilewright.passes.manager import step_name
 from tilewright.passes.masking import MaskPadding
 from tilewright.passes.merging import MergeAxes
 from tilewright.passes.narrow import NarrowIndices
+from tilewright.passes.quantized.scales import FactorScales
+from tilewright.passes.quantized.unpacking import Unpack
 from tilewright.passes.repack import Repack
 from tilewright.passes.runs import FindRuns
 from tilewright.passes.schedule import Schedule
@@ -55,6 +57,7 @@ PIPELINE: tuple[Step | Point, ...] = (
     Tiling(),
     ClearGaps(),
     Point.AFTER_TILING,
+    FactorScales(),
     MaskPadding(),
     LowerTopK(),
     Repack(),
@@ -67,6 +70,7 @@ PIPELINE: tuple[Step | Point, ...] = (
     Schedule(),
     Simplify(),
     CLEAN_UP,
+    Unpack(),
     NarrowIndices(),
     f"sccp,{CLEAN_UP},loop-invariant-code-motion",
     Point.BEFORE_BACKEND,

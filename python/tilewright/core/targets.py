@@ -13,6 +13,9 @@ WARPS = (1, 2, 4, 8, 16, 32)
 GROUP_WARPS, GROUP_ROWS = 4, 64
 """The warps that issue one `wgmma`, and its rows."""
 
+GROUP_COLUMNS = 256
+"""The most columns of a dot's result that a group can hold."""
+
 CONSUMER_WARPS = (4, 8, 12, 16)
 """How many may work beside a producer warp."""
 
@@ -30,6 +33,9 @@ VECTOR_BYTES = 16
 MAX_TMA_RANK = 5
 MAX_TMA_STEP = 8
 """Between the elements of a box along an outer axis."""
+
+MAX_STAGED_ROW = 1024
+"""In bytes. A result with longer rows would take the shared memory that the loads need."""
 
 CUT_SIZE = 2**30
 """What TMA is told of an axis whose end each copy gives."""

@@ -96,6 +96,7 @@ from tilewright.language._programs import (
     static_range,
     swizzle2d,
 )
+from tilewright.language._quantized import dot_scaled
 from tilewright.language._random import philox, rand, rand4x, randint, randint4x, randn, randn4x
 from tilewright.language._reductions import (
     all,
@@ -187,6 +188,7 @@ __all__ = [
     "device_print",
     "div_rn",
     "dot",
+    "dot_scaled",
     "dtype",
     "elementwise_inline_asm",
     "expand_dims",

@@ -8,8 +8,15 @@ from itertools import islice
 from operator import itemgetter
 from typing import Self
 
-from tilewright.analysis.axes import programs_of, splittable_axis, ways_to_scan, whole_axes
-from tilewright.analysis.cost.search import MAX_CONFIGS, Search, Space
+from tilewright.analysis.axes import (
+    Axis,
+    programs_of,
+    splittable_axis,
+    ways_to_scan,
+    whole_axes,
+    without_recomputing,
+)
+from tilewright.analysis.cost.search import MAX_CONFIGS, MULTIPLIED_TILES, Search, Space
 from tilewright.analysis.cost.specialized import SpecializedSearch
 from tilewright.analysis.cost.workload import Workload
 from tilewright.analysis.symbols import Symbols
@@ -28,9 +35,13 @@ SHARED_SIZES = 1024, 256
 class Profile:
     """All that the model needs of a kernel with no helpers. It holds no MLIR object."""
 
-    def __init__(self, space: Space) -> None:
+    def __init__(self, space: Space, looped: dict[str, Axis]) -> None:
         self._space = space
         self._spaces = [replace(space, axes=axes) for axes in ways_to_scan(space.axes)]
+        self._looped = Space(ways_to_scan(looped)[0], space.block_sizes, space.programs, None)
+        """With `recompute=False`."""
+        if looped == space.axes:
+            self._looped = self._spaces[0]
         tiled = [label for label, axis in space.axes.items() if not axis.is_fixed]
         self.has_dots = any(work.products for work in space.programs)
         self.tile_names = (*space.block_sizes, *tiled)
@@ -41,9 +52,12 @@ class Profile:
         block_sizes = {op.label.value: op.choices for op in walk(kernel, tile.BlockSizeOp)}
         programs = [Workload.of(kernel, program, symbols) for program in programs_of(kernel)]
         axes = whole_axes(kernel, symbols)
-        return cls(
-            Space(axes, block_sizes, programs, splittable_axis(kernel, axes, will_fold=True))
-        )
+        space = Space(axes, block_sizes, programs, splittable_axis(kernel, axes, will_fold=True))
+        if not space.splittable and space.nested_axes and programs[0].products:
+            held = space.nested_axes.intersection(programs[0].products[-1].matrix[:2])
+            label = splittable_axis(kernel, axes, held, will_fold=True)
+            space = replace(space, splittable=label, whole_if_split=frozenset(held))
+        return cls(space, without_recomputing(kernel, axes))
 
     def configs(
         self,
@@ -99,9 +113,12 @@ class Profile:
     ) -> tuple[list[Config], float]:
         """The best configs, and the cycles of the first."""
         rankings, errors = [], []
-        for space in self._spaces:
+        ways = [(space, pinned) for space in self._spaces if pinned.recompute is not False]
+        if not ways or (pinned.recompute is None and self._may_loop(sizes, pinned)):
+            ways.append((self._looped, replace(pinned, recompute=False)))
+        for space, config in ways:
             try:
-                rankings.append(self._scored(space, sizes, strides, target, pinned, count))
+                rankings.append(self._scored(space, sizes, strides, target, config, count))
             except Error as error:
                 errors.append(error)
         if not rankings:
@@ -136,6 +153,19 @@ class Profile:
                 best = min(score for score, _ in [best, *ours[3:4]]), best[1]
                 found = heapq.merge([best], found, ours, key=itemgetter(0))
         return found
+
+    def _may_loop(self, sizes: Mapping[str, int], pinned: Config) -> bool:
+        """Whether a tile can hold what several tiles of a parallel axis would compute again."""
+        axes, looped, largest = self._space.axes, self._looped.axes, MULTIPLIED_TILES[1]
+        freed = {a for a in axes if axes[a].is_parallel and not looped[a].is_parallel}
+        if not freed or (pinned.splits or 1) > 1:
+            return False
+        lengths = self.lengths(sizes)
+        pairs = (pair for w in self._space.programs for dot in w.products for pair in dot.again)
+        return any(
+            outer in freed and lengths.get(inner, math.inf) <= largest < lengths.get(outer, 0)
+            for inner, outer in pairs
+        )
 
     def _may_specialize(self, target: Target) -> bool:
         """Only `tile-specialize-warps` can tell for sure."""

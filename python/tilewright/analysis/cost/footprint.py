@@ -13,7 +13,7 @@ import numpy as np
 
 from tilewright.analysis.cost.workload import Product, Site, Transfer, Workload
 from tilewright.core.symbolic import Size
-from tilewright.core.targets import VECTOR_BYTES, Target
+from tilewright.core.targets import GROUP_ROWS, VECTOR_BYTES, Target
 from tilewright.ir.types import Extent
 
 Column: TypeAlias = Any
@@ -138,6 +138,11 @@ class Footprint:
         )
         # A later dot may take its left operand from an earlier one, in registers.
         words += sum(self._elements(dot.matrix[::2]) // 4 for dot in self.work.products[1:])
+        # Without `wgmma`, a left operand that is loaded once stays in each warp that needs it.
+        for dot in (dot for dot in self.work.products[:-1] if dot.on_tensor_cores):
+            rows, depth = self._elements(dot.matrix[:1], 16), self._elements(dot.matrix[2:])
+            copies = np.maximum(16 * self.candidates.warps / rows, 1)
+            words = words + (rows < GROUP_ROWS) * copies * rows * depth * dot.itemsize / 4
         # An operand that cannot be copied asynchronously passes through registers.
         for move in (move for move in self.work.transfers if move.feeds_dot):
             words += np.where(self._is_aligned(move), 0, 2 * self._elements(move.shape))
@@ -225,7 +230,7 @@ class Footprint:
 
     def _moved_bytes(self, move: Transfer) -> Column:
         elements = math.prod(map(self._data_elements, move.shape))
-        elements = elements * self._unshared(move)
+        elements = elements * self._unshared(move) / self._copies_in(move)
         return self._iterations(move) * elements * move.itemsize * self._waste(move)
 
     def _unshared(self, move: Transfer) -> Column:
@@ -252,6 +257,8 @@ class Footprint:
 
     def _waste(self, move: Transfer) -> Column:
         """Memory moves whole sectors, and is fastest by whole lines."""
+        if move.copies and not move.feeds_dot:  # The next iteration finds the rest in the cache.
+            return 1
         run = self._stretch(move) * move.itemsize
         if needs_repack(move, self.problem.strides):
             row = self._data_elements(row_of_copy(move)) * move.itemsize
@@ -261,8 +268,10 @@ class Footprint:
     def _run(self, move: Transfer) -> Column:
         """How many elements are neighbours in memory."""
         axis = move.steps[self._unit_axis(move)] if move.steps else None
-        walker = move.walkers[self._unit_axis(move)] if move.walkers else None
-        return 1 if axis is None else self._data_elements(walker or move.shape[axis])
+        if axis is None:
+            return 1
+        extent = (move.walkers and move.walkers[self._unit_axis(move)]) or move.shape[axis]
+        return np.maximum(self._data_elements(extent) / self._copies_in(move, extent), 1)
 
     def _stretch(self, move: Transfer) -> Column:
         """As `_run`, and on into the next axes for as long as it spans all of the last."""
@@ -285,9 +294,11 @@ class Footprint:
 
     def _iterations(self, site: Site) -> Column:
         streamed = {a for a in site.shape if isinstance(a, str)} - self.problem.parallel
-        return math.prod(
-            (self._counts[a] for a in streamed), start=self.problem.value(site.iterations)
-        )
+        counts = [self._counts[a] for a in streamed]
+        for outer in {outer for _, outer in site.again} - self.problem.parallel:
+            inner = most(self._counts[inner] for inner, own in site.again if own == outer)
+            counts.append(np.where(inner > 1, self._counts[outer], 1))
+        return math.prod(counts, start=self.problem.value(site.iterations))
 
     def _repeats(self, site: Site) -> Column:
         """Of a reduction or a scan. Unless a scan needs them, threads meet only after the loop."""
@@ -300,7 +311,11 @@ class Footprint:
         return np.clip(left, 1, self._elements([site.shape[axis]]))
 
     def _bytes(self, move: Transfer) -> Column:
-        return self._elements(move.shape) * move.itemsize
+        return self._elements(move.shape) * move.itemsize // self._copies_in(move)
+
+    def _copies_in(self, move: Transfer, along: Extent | None = None) -> Column:
+        copies = (np.minimum(n, self._padded[a]) for a, n in move.copies if along in (None, a))
+        return math.prod(copies)
 
     def _elements(self, shape: Sequence[Extent], at_least: int = 1) -> Column:
         sizes = (self._padded[n] if isinstance(n, str) else power_of_two_above(n) for n in shape)

@@ -191,7 +191,7 @@ class Estimate(Footprint):
         for move in self.work.transfers:
             widest = np.where(self._is_aligned(move), VECTOR_BYTES // move.itemsize, 1)
             width = np.minimum(np.minimum(each_thread(move), self._run(move)), widest)
-            cost = 12 * self._iterations(move) * each_thread(move) / width
+            cost = 12 * self._iterations(move) * each_thread(move) / width / self._copies_in(move)
             instructions += np.where(self._is_prefetched(move) & ~self._is_gathered(move), 0, cost)
         return instructions * (1 + self._rescans / 2) * self.threads / self.gpu.alus
 

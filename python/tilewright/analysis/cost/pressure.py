@@ -43,7 +43,7 @@ def _independent_of_dots(ops: Sequence[ir.OpView]) -> Iterator[ir.OpView]:
     for op in ops:
         if is_move(op) and op.source not in made:
             independent.update(op.results)
-        elif isinstance(op, tile.LoadOp) or (
+        elif (isinstance(op, tile.LoadOp) and not feeds_dot(op.tile)) or (
             is_elementwise(op) and independent.issuperset(op.operands)
         ):
             independent.update(op.results)

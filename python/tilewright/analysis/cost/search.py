@@ -23,6 +23,7 @@ from tilewright.analysis.cost.footprint import (
 )
 from tilewright.analysis.cost.model import Estimate
 from tilewright.analysis.cost.workload import Transfer, Workload
+from tilewright.analysis.scales import MIN_BLOCK
 from tilewright.core import symbolic
 from tilewright.core.errors import Error
 from tilewright.core.limits import MAX_TILE_ELEMENTS
@@ -40,6 +41,8 @@ MAX_ROWS = 2048
 """Once there are this many combinations of tiles, further tiles stay as small as they can be."""
 MULTIPLIED_TILES = 16, 256
 """The least that tensor cores take, and the most that TMA copies."""
+WIDEST_TILE = 1024
+"""Of an axis whose loop would repeat the work of another."""
 MAX_SPLITS = 512
 MAX_CONFIGS = 32
 REPEAT_PENALTY = 0.03
@@ -53,6 +56,8 @@ class Space:
     block_sizes: Mapping[str, Sequence[int]]
     programs: Sequence[Workload]
     splittable: str | None
+    whole_if_split: frozenset[str] = frozenset()
+    """Axes of what the parts hand on. With a loop of their own, they would take another pass."""
 
     @cached_property
     def nested_axes(self) -> set[str]:
@@ -97,6 +102,7 @@ class Search:
         self._moves = [move for work in space.programs for move in work.transfers]
         self._choose_tiles()
         self._choose_schedules(strides)
+        self._check_splits()
         tiles = self._tiles()
         lengths = {label: self._length(axis) for label, axis in space.axes.items()}
         parallel = frozenset(label for label, axis in space.axes.items() if axis.is_parallel)
@@ -133,7 +139,10 @@ class Search:
             if not (axis.is_parallel or axis.is_fixed)
         }
         # Where dots are nested, the code for a last, partial iteration costs all of them registers.
-        nested = {a: self.space.axes[a].size for a in fits if a in self.space.nested_axes}
+        # Where an operand is unpacked, that code is a second loop, which rules out stream-K.
+        dots = (dot for work in self.space.programs for dot in work.products if dot.unpacks_left)
+        masked = self.space.nested_axes | {dot.matrix[2] for dot in dots}
+        nested = {a: self.space.axes[a].size for a in fits if a in masked}
         lengths = {
             label: np.broadcast_to(self._value(size), self._rows)
             for label, size in nested.items()
@@ -200,6 +209,8 @@ class Search:
                 if self._is_multiplied(label):
                     least, largest = MULTIPLIED_TILES[0], min(largest, MULTIPLIED_TILES[1])
                     least = 2 if self._has_whole_batch else least  # Nothing else can shrink it.
+                    if block := self._block_along(label):
+                        least, largest = MIN_BLOCK, min(largest, block & -block)
                 elif axis.is_reversed is not None and self._is_batch(label):
                     largest = 1  # The fastest dots take one matrix.
                 elif not any(label in work.labels for work in self.space.programs):
@@ -207,6 +218,8 @@ class Search:
                 powers = [2**bit for bit in range(32) if least <= 2**bit <= max(largest, least)]
                 if label in inner and lengths[label] <= MULTIPLIED_TILES[1]:
                     powers = powers[-1:]
+                elif label in inner and lengths[label] <= WIDEST_TILE:
+                    powers.append(int(power_of_two_above(lengths[label])))
                 size = self.pinned.tiles.get(label)
                 choices = [size] if size else self._sizes_of(label, powers)
                 if axis.parts:
@@ -284,6 +297,14 @@ class Search:
             tables.append({key: column[rows] for key, column in table.items()})
         self.table = {key: np.concatenate([table[key] for table in tables]) for key in self.table}
 
+    def _check_splits(self) -> None:
+        for label in self.space.whole_if_split:
+            fits = self._bound(self.space.axes[label].size) <= self._tiles()[label]
+            fits |= label in self.pinned.resident
+            self._keep(fits | (self.table["schedule", "splits"] == 1))
+            if not self._rows:
+                raise Error(f"programs can share this reduction only if {label} fits one tile")
+
     def _extend(self, key: tuple[str, str], choices: Sequence[int]) -> None:
         self._cross(key, choices if self._rows <= MAX_ROWS else choices[:1])
         if key[0] == "axis" or len(self.table) == len(self.space.block_sizes):
@@ -336,6 +357,10 @@ class Search:
     @cached_property
     def _has_whole_batch(self) -> bool:
         return any(must_fit(a) and self._is_batch(label) for label, a in self.space.axes.items())
+
+    def _block_along(self, label: str) -> int:
+        dots = (dot for work in self.space.programs for dot in work.products)
+        return math.gcd(*(dot.block for dot in dots if dot.matrix[2] == label))
 
     def _is_batch(self, label: str) -> bool:
         return any(label in dot.batch for work in self.space.programs for dot in work.products)

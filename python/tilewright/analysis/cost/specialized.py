@@ -11,6 +11,7 @@ import numpy as np
 
 from tilewright.analysis.cost.footprint import (
     LINE_BYTES,
+    SECTOR_BYTES,
     Candidates,
     Column,
     Problem,
@@ -20,7 +21,14 @@ from tilewright.analysis.cost.footprint import (
 from tilewright.analysis.cost.model import Estimate, slowest
 from tilewright.analysis.cost.search import Search
 from tilewright.analysis.cost.workload import Product, Transfer, Workload
-from tilewright.core.targets import CONSUMER_WARPS, GROUP_ROWS, GROUP_WARPS, PARTITION_REGISTERS
+from tilewright.core.targets import (
+    CONSUMER_WARPS,
+    GROUP_COLUMNS,
+    GROUP_ROWS,
+    GROUP_WARPS,
+    MAX_STAGED_ROW,
+    PARTITION_REGISTERS,
+)
 
 ITERATIONS_IN_A_PART, MAX_PARTS = 12, 8
 """Stream-K cuts a loop no finer than this, since adding up a part costs a few iterations."""
@@ -83,6 +91,7 @@ class SpecializedEstimate(Estimate):
         )
         total += np.where(parts > 1, _EXCHANGE + parts * sums / _EXCHANGE_RATE, 0)
         total += self.gpu.launch + _START + epilogue + self._repacking_cycles
+        total += np.where(self.candidates.splits > 1, self._joining_cycles(self._programs), 0)
         total += _COLD_CODE * self._groups * self._is_nested
         total *= np.maximum(self._registers / self._register_limit, 1) ** 6
         # These rows only repeat others, or are sure to lose to them.
@@ -104,22 +113,41 @@ class SpecializedEstimate(Estimate):
     @cached_property
     def _is_possible(self) -> Column:
         def suits(dot: Product) -> Column:
-            share = self._elements(dot.matrix[:1]) / self._groups
+            share = self._elements(dot.matrix[:1]) / np.where(self._shares_columns, 1, self._groups)
             is_shared = (share >= GROUP_ROWS) & (share == power_of_two_above(share))
             is_narrow = self._elements(dot.matrix[2:]) <= 128 if dot.has_partial_sums else True
             return is_shared & is_narrow & (self._elements(dot.batch) == 1)
 
         # A result may be staged in the buffer of a tile of its size that is loaded once.
-        borrowed = self._kept_bytes * (self._kept_bytes == self._staged_bytes) * self._is_nested
+        kept = (self._bytes(m) * (self._iterations(m) <= 1) for m in self._loaded)
+        borrowed = most(size * (size == self._staged_bytes) for size in kept) * self._is_nested
         needed = self._fixed_bytes - borrowed + self.stages * self._stage_bytes
         conditions = [
             *map(suits, self.work.products),
             *(self._is_aligned(move) for move in self.work.transfers if move.feeds_dot),
+            *(
+                self._run(m) * m.itemsize >= SECTOR_BYTES
+                for m in self._loaded
+                if m.feeds_dot and m.copies
+            ),
             *(~self._is_gathered(move) for move in self.work.transfers if move.feeds_dot),
             needed <= self.problem.target.shared_memory,
             self.candidates.persistent | ~self.candidates.stream_k,
         ]
         return reduce(and_, conditions)
+
+    @cached_property
+    def _shares_columns(self) -> Column:
+        """Whether two groups share the columns of a wide dot, and each does all of the others."""
+        rows = most(self._elements(dot.matrix[:1]) for dot in self.work.products)
+        has_wide = most(map(self._is_wide, self.work.products)) > 0
+        return (self._groups == 2) & (rows == GROUP_ROWS) & has_wide
+
+    def _is_wide(self, dot: Product) -> Column:
+        return self._elements(dot.matrix[1:2]) == 2 * GROUP_COLUMNS
+
+    def _copies(self, dot: Product) -> Column:
+        return np.where(self._is_wide(dot), 1, 1 + self._shares_columns)
 
     @cached_property
     def _loop_cycles(self) -> Column:
@@ -133,7 +161,8 @@ class SpecializedEstimate(Estimate):
         refilling = (_REFILL * self._loop + tensor) / np.maximum(self.stages - 0.5, 1)
         awaited = [dot for dot in self.work.products if self._is_nested or dot.has_partial_sums]
         # A consumer's dots then take turns with its other work.
-        alone = (tensor + _ISSUE_ALONE * issuing) / self._groups * bool(awaited)
+        unpacks = any(dot.unpacks_left for dot in self.work.products)
+        alone = (tensor + _ISSUE_ALONE * issuing) / self._groups * bool(awaited or unpacks)
         alone += _AWAIT * sum(map(self._iterations, awaited))
         return slowest(tensor + _ISSUE_BESIDE_DOTS * issuing, alone, moving, refilling)
 
@@ -148,9 +177,10 @@ class SpecializedEstimate(Estimate):
 
     def _dot_cycles(self, dot: Product) -> Column:
         rows, columns, depth = (self._elements([extent], 16) for extent in dot.matrix)
-        instructions = rows / GROUP_ROWS * depth * dot.itemsize / 32
+        instructions = self._copies(dot) * rows / GROUP_ROWS * depth * dot.itemsize / 32
         each = columns * 2 * GROUP_ROWS * 16 / self.gpu.tensor_flops
         is_from_registers = self._is_nested and not self._streams(dot.matrix[:2])
+        is_from_registers |= dot.unpacks_left
         each = each if is_from_registers else np.maximum(each, _SHORTEST_WGMMA) + _SHARED_OPERAND
         is_short = (depth * dot.itemsize < LINE_BYTES) & self._is_loaded(dot)  # Of a full swizzle.
         return instructions * each * (1 + 0.12 * is_short) + _ITERATION
@@ -163,8 +193,10 @@ class SpecializedEstimate(Estimate):
     @cached_property
     def _registers(self) -> Column:
         words = sum(
-            self._elements(dot.matrix[:2], 16) * (1 + dot.has_partial_sums)
+            self._elements(dot.matrix[:2], 16) * (1 + dot.has_partial_sums) * self._copies(dot)
             + self._elements(dot.matrix[::2]) // 2 * (not self._is_loaded(dot))
+            # The next such operand is unpacked while the last is in flight.
+            + self._elements(dot.matrix[::2]) // 2 * dot.unpacks_left
             for dot in self.work.products
         )
         beside = sum(self._elements(shape) * each for shape, each in self.work.pressure.items())
@@ -172,13 +204,15 @@ class SpecializedEstimate(Estimate):
         registers = _BASE_REGISTERS + (words + beside + computed) / self.threads
         # `ptxas` holds each instruction to the registers that a thread has at launch.
         widest = most(self._elements(dot.matrix[1:2]) for dot in self.work.products)
+        widest = widest // (1 + self._shares_columns)
         at_launch = self.gpu.registers // (self._consumers + 1) // (32 * GROUP_WARPS)
         return np.where(widest // 2 + 26 > at_launch, np.inf, registers)
 
     def _is_loaded(self, dot: Product) -> bool:
         """Whether its left operand comes from memory."""
         left = set(dot.matrix[::2])
-        return any(move.feeds_dot and left <= set(move.shape) for move in self.work.transfers)
+        moves = () if dot.unpacks_left else self.work.transfers
+        return any(move.feeds_dot and left <= set(move.shape) for move in moves)
 
     @cached_property
     def _loop(self) -> Column:
@@ -207,7 +241,13 @@ class SpecializedEstimate(Estimate):
     @cached_property
     def _staged_bytes(self) -> Column:
         stores = (move for move in self.work.transfers if move.is_write and move.shape[1:])
-        return sum(self._bytes(m) * (self._run(m) < self._elements(m.shape)) for m in stores)
+        staged: Column = 0
+        for move in stores:
+            itemsize = np.where(self.candidates.splits > 1, 4, move.itemsize)  # Of partial sums.
+            size = self._elements(move.shape) * itemsize
+            fits = self._elements(move.shape[-1:]) * itemsize <= MAX_STAGED_ROW
+            staged = staged + size * (fits & (self._run(move) < self._elements(move.shape)))
+        return staged
 
     @cached_property
     def _kept_bytes(self) -> Column:
@@ -245,3 +285,5 @@ class SpecializedSearch(Search):
             splits=(1,),
             stream_k=(False, True) if can_stream else (False,),
         )
+        if self.space.splittable and self.space.nested_axes and self.pinned.splits is None:
+            self._add_splits(self.space.splittable)

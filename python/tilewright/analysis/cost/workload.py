@@ -1,17 +1,19 @@
 """What one program does, as plain data over symbolic sizes."""
 
-from collections import Counter
+import math
+from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
-from tilewright.analysis.accesses import feeds_dot, is_write
+from tilewright.analysis.accesses import feeds_dot, is_unpacked, is_write
 from tilewright.analysis.axes import labels_of
 from tilewright.analysis.cost.pressure import words_beside
-from tilewright.analysis.gathers import run_lengths
+from tilewright.analysis.gathers import copies_in, run_lengths
 from tilewright.analysis.operands import followed_axes, is_box, operand_view, sliding_axes
 from tilewright.analysis.passes import Passes
 from tilewright.analysis.reductions import reduced_axis
+from tilewright.analysis.scales import MIN_BLOCK, Scaled, scaled_operands, unscaled_dtype
 from tilewright.analysis.separation import unmoved
 from tilewright.analysis.symbols import Symbols
 from tilewright.core import symbolic
@@ -21,8 +23,11 @@ from tilewright.ir import tile
 from tilewright.ir.attributes import get_attribute
 from tilewright.ir.constants import constant_value
 from tilewright.ir.interface import Kind, axes, rules
-from tilewright.ir.rewriting import ancestors, is_elementwise, walk
+from tilewright.ir.rewriting import ancestors, is_elementwise, sources_of, walk
 from tilewright.ir.types import Extent, dtype_of, shape_of
+
+UNPACKING_SHARE = 0.5
+"""Most of it works on two elements at a time, or on constants."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,8 @@ class Site:
 
     shape: tuple[Extent, ...]
     iterations: Size
+    again: frozenset[tuple[str, str]] = field(default=frozenset(), kw_only=True)
+    """Pairs of axes. If both are streamed, it is computed again for each tile of the second."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +58,8 @@ class Transfer(Site):
     """As `steps`, but the axis itself, or that part of it if it is merged."""
     sliding: frozenset[int] = frozenset()
     """The axes of the array that follow those along which some window slides."""
+    copies: tuple[tuple[str, int], ...] = ()
+    """For an axis, how many neighbours are one element of the array, as two are in `w[k // 2]`."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +72,9 @@ class Product(Site):
     """An fp8 dot adds each iteration's product to its accumulator in a second step."""
     computes_right: bool
     """Whether its right operand is more than a load."""
+    unpacks_left: bool
+    block: int = 0
+    """If its operands' scales are to leave it, the most depth along which they stay the same."""
 
     @property
     def batch(self) -> tuple[Extent, ...]:
@@ -84,7 +96,7 @@ class Workload:
     """The shape and the item size of each tile that it computes."""
     transfers: tuple[Transfer, ...]
     products: tuple[Product, ...]
-    arithmetic: tuple[tuple[Site, int], ...]
+    arithmetic: tuple[tuple[Site, float], ...]
     """Instructions for each element."""
     reductions: tuple[tuple[Site, int], ...]
     """With the axis that each combines."""
@@ -102,14 +114,15 @@ class Workload:
     @classmethod
     def of(cls, kernel: func.FuncOp, program: ir.OpView, symbols: Symbols) -> Self:
         tiles, transfers, products, reductions, scans, selections = set(), [], [], [], [], []
-        arithmetic: Counter[Site] = Counter()
+        arithmetic: dict[Site, float] = defaultdict(float)
         ops = [op for op in walk(program) if not _is_in_merge(op)]
         iterations_in = {op.parent: _iterations(op, symbols) for op in _first_of_each_block(ops)}
         parts = {a.label.value: get_attribute(a, "parts", ()) for a in walk(kernel, tile.AxisOp)}
         loads = (op for op in ops if isinstance(op, tile.LoadOp))
         sliding = {axis for op in loads for axis in sliding_axes(op, parts, symbols)}
+        repeats, weights = _repeats(ops), _weights(ops)
         for op in ops:
-            iterations = iterations_in[op.parent]
+            iterations, again = iterations_in[op.parent], frozenset(repeats[op])
             for type in filter(shape_of, op.results.types):
                 tiles.add((shape_of(type), dtype_of(type).itemsize))
             if isinstance(op, tile.AccessOp):
@@ -117,19 +130,20 @@ class Workload:
                 followed = followed_axes(op, parts, symbols)
                 walkers = tuple(own[-1] if own else None for own in followed)
                 slid = frozenset(a for a, own in enumerate(followed) if sliding.intersection(own))
-                transfers.append(replace(move, walkers=walkers, sliding=slid))
+                transfers.append(replace(move, walkers=walkers, sliding=slid, again=again))
             elif isinstance(op, tile.DotOp):
-                products.append(_product(op, iterations))
+                products.append(replace(_product(op, iterations), again=again))
             elif isinstance(op, tile.TopKOp):
                 site = Site(shape_of(op.source.type), iterations)
                 selections.append((site, shape_of(op.best.type)[-1]))
                 arithmetic[site] += op.COST
             elif (cost := rules(op).cost) and len(op.operands) and not _accumulates_dot(op):
                 combined = [] if is_elementwise(op) else _combined_axes(op)
-                site = Site(shape_of((op.operands if combined else op.results)[0].type), iterations)
+                shape = shape_of((op.operands if combined else op.results)[0].type)
+                site = Site(shape, iterations, again=again)
                 reductions += [(site, axis) for axis in combined]
                 scans += [(site, a) for a in combined if a in axes(op).along(Kind.SCANNED)]
-                arithmetic[site] += cost
+                arithmetic[site] += cost * weights.get(op, 1)
         counts = program.operands if isinstance(program, tile.GridOp) else ()
         results = {shape_of(op.tile.type) for op in ops if isinstance(op, tile.DotOp)}
         return cls(
@@ -146,6 +160,22 @@ class Workload:
             tuple((a, shape_of(op.results[0].type)) for op in ops if (a := reduced_axis(op))),
             {shape: words_beside(shape, ops) for shape in results},
         )
+
+
+def _repeats(ops: list[ir.OpView]) -> dict[ir.OpView, set[tuple[str, str]]]:
+    """A dot's loop stands inside those over its result, and computes again what it needs."""
+    found: dict[ir.OpView, set[tuple[str, str]]] = defaultdict(set)
+    for dot in (op for op in ops if isinstance(op, tile.DotOp)):
+        if depth := reduced_axis(dot):
+            around = set(labels_of(dot.results))
+            needed = sources_of([dot.lhs, dot.rhs], lambda v: depth not in shape_of(v.type))
+            for value in (value for value in needed if depth in shape_of(value.type)):
+                lacked = {(depth, a) for a in around if a not in shape_of(value.type)}
+                found[op := value.owner] |= lacked
+                if isinstance(op, tile.DotOp):
+                    for factor in map(unmoved, (op.lhs, op.rhs)):
+                        found[factor.owner] |= lacked
+    return found
 
 
 def _is_in_merge(op: ir.OpView) -> bool:
@@ -188,6 +218,8 @@ def _transfer(
 ) -> Transfer:
     view = operand_view(op, kernel, symbols) if isinstance(op, tile.LoadOp) else None
     access = symbols.access(op)
+    copies = copies_in(op)
+    is_scale = any(count >= MIN_BLOCK for count in copies.values())
     return Transfer(
         shape_of(op.tile.type),
         iterations,
@@ -196,22 +228,45 @@ def _transfer(
         access.layout.source_shape,
         tuple(max(symbols.axes(at), default=None) for at in access.coordinates),
         is_write(op),
-        not is_write(op) and feeds_dot(op.tile),
+        not (is_write(op) or is_scale) and feeds_dot(op.tile),
         None if view is None else symbols.view(view)[1].levels[0],
         view is None or is_box(view, symbols, one_matrix=len(shape_of(op.tile.type)) > 2),
-        tuple(sorted(run_lengths(op).items())),
+        tuple(sorted(run for run in run_lengths(op).items() if run[0] not in copies)),
+        copies=tuple(copies.items()),
     )
 
 
 def _product(op: tile.DotOp, iterations: Size) -> Product:
     *batch, rows, depth = shape_of(op.lhs.type)
-    dtype = dtype_of(op.lhs.type)
+    scaled = _unscaled(op)
+    dtype = unscaled_dtype(op, scaled[0]) if scaled else dtype_of(op.lhs.type)
+    right = scaled[1].narrow.value if scaled else op.rhs
+    is_widened = bool(scaled) and dtype != dtype_of(right.type)
     is_narrow = dtype.bits <= (16 if dtype.is_float else 8)
     return Product(
         (*batch, rows, shape_of(op.rhs.type)[-1], depth),
         iterations,
         dtype.itemsize,
         is_narrow or (dtype.bits == 32 and get_attribute(op, "precision", "ieee") != "ieee"),
-        dtype.bits == 8 and dtype.is_float,
-        is_elementwise(unmoved(op.rhs).owner),
+        bool(scaled) or (dtype.bits == 8 and dtype.is_float),
+        is_widened or is_elementwise(unmoved(right).owner),
+        is_widened or (not scaled and is_unpacked(op.lhs)),
+        math.gcd(*(operand.block for operand in scaled)),
     )
+
+
+def _unscaled(op: tile.DotOp) -> tuple[Scaled, ...]:
+    """Its operands, if `tile-factor-scales` can take out their scales."""
+    operands = scaled_operands(op) or ()
+    return operands if all(operand.block % MIN_BLOCK == 0 for operand in operands) else ()
+
+
+def _weights(ops: list[ir.OpView]) -> dict[ir.OpView, float]:
+    """The share of its cost that is left of an op that scales or unpacks a dot's operand."""
+    found = {}
+    for dot in (op for op in ops if isinstance(op, tile.DotOp)):
+        narrow = [operand.narrow.value for operand in _unscaled(dot)]
+        sides = [side for side in (dot.lhs, dot.rhs) if narrow or is_unpacked(side)]
+        for value in sources_of(sides) - sources_of(narrow):
+            found[value.owner] = 0 if narrow else UNPACKING_SHARE
+    return found

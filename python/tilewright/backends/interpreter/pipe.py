@@ -134,11 +134,14 @@ def _slot(op: ir.OpView, decoder: Decoder) -> Evaluate:
 
 @rule("pipe.read")
 def _read(op: ir.OpView, decoder: Decoder) -> Evaluate:
-    spans = _spans_in_partition(op, decoder)
+    spans, shape = _spans_in_partition(op, decoder), shape_of(op.result.type)
 
     def evaluate(frame: Frame, buffer: Buffer) -> Any:
         buffer.slot.read(frame.partition.event("a read", spans), frame.partition.clock)
-        return buffer.get()
+        held = buffer.get()
+        for axis, size in enumerate(shape):
+            held = np.repeat(held, size // held.shape[axis], axis)
+        return held
 
     return evaluate
 

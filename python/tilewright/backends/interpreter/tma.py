@@ -66,7 +66,7 @@ def _broken_rules(array: Array, descriptor: Descriptor) -> Iterator[str]:
             yield f"a stride of {distance} bytes is not a positive multiple of {ALIGNMENT}"
     if isinstance(array, Memory) and array.address % ALIGNMENT:
         yield f"its address is not a multiple of {ALIGNMENT}"
-    if max(box) > MAX_BOX:
+    if max(box[:-1], default=0) > MAX_BOX:  # Rows are copied in pieces.
         yield f"the box {box} is longer than {MAX_BOX}"
     if max(steps) > MAX_TMA_STEP:
         yield f"its steps, {steps}, are longer than {MAX_TMA_STEP}"

@@ -43,14 +43,18 @@ class SlotOp(PipeOp, name="slot", traits=[Pure]):
 
 
 class ReadOp(PipeOp, name="read", traits=[Reads]):
-    """What a buffer holds, in registers."""
+    """What a buffer holds, in registers. Along one axis, each element may come several times."""
 
     tile: Result
     buffer: Operand
 
     def check(self) -> None:
         expect_type(self.buffer, BufferType)
-        expect(self.tile.type == self.buffer.type.tile_type, "gives its buffer's tile")
+        held, shape = self.buffer.type.tile_type, shape_of(self.tile.type)
+        is_alike = len(shape) == 2 and with_shape(held, shape) == self.tile.type
+        pairs = zip(shape, shape_of(held), strict=False)
+        changes = [size % own for size, own in pairs if size != own]
+        expect(is_alike and changes in ([], [0]), "gives its buffer's tile")
 
 
 class WriteOp(PipeOp, name="write", traits=[ReadsAndWrites]):

@@ -173,6 +173,8 @@ class Config(_Record):
     """Whether one warp makes the TMA loads for the others. Then `warps` counts only those."""
     stream_k: bool | None = None
     """Whether specialised, persistent programs share the loops of the last wave's tiles."""
+    recompute: bool | None = None
+    """If False, a loop walks the parallel axes for each of whose tiles a dot would be repeated."""
     realign: tuple[int, ...] = ()
     """The arguments that are copied although it could, because their rows straddle sectors."""
 
@@ -203,7 +205,7 @@ class Config(_Record):
         return (
             all(map(_is_positive, (*self.tiles.values(), *counts)))
             and all(name in self.tiles for name in self.resident + self.even)
-            and all(isinstance(flag, bool | None) for flag in flags)
+            and all(isinstance(flag, bool | None) for flag in (*flags, self.recompute))
             and all(isinstance(argument, int) for argument in self.realign)
             and self.warps in (None, *WARPS, *CONSUMER_WARPS * bool(self.warp_specialize))
         )

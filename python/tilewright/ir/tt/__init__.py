@@ -3,6 +3,7 @@
 from tilewright.ir.tt.compute import (
     DOT_PRECISIONS,
     LIBDEVICE,
+    PACKED,
     ROUND_TO_NEAREST_EVEN,
     BitcastOp,
     DotOp,
@@ -59,6 +60,7 @@ __all__ = [
     "DOT_PRECISIONS",
     "EVICTION_POLICIES",
     "LIBDEVICE",
+    "PACKED",
     "ROUND_TO_NEAREST_EVEN",
     "AddPtrOp",
     "AssertOp",

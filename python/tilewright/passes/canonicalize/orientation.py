@@ -1,14 +1,17 @@
 """Turning what passes between two dots so that it enters the second from the left.
 
 The tensor cores take only a left operand from registers, and rows are cheap to reduce. So
-`trans(f(k @ trans(q))) @ v` becomes `f(q @ trans(k)) @ v`, and so does `trans(v) @ f(...)`.
+`trans(f(k @ trans(q))) @ v` becomes `f(q @ trans(k)) @ v`, and so does `trans(v) @ f(...)`. For
+the same reason, `x @ unpack(w)` becomes `trans(trans(unpack(w)) @ trans(x))`.
 
 A scan's matrix of states is turned too, if it is then summed along its last axis. Triton spreads
 that axis over the threads of a warp, so each element would cost several shuffles.
 """
 
+from tilewright.analysis.accesses import is_unpacked
 from tilewright.analysis.reductions import reduced_axis
-from tilewright.analysis.separation import is_pointwise
+from tilewright.analysis.scales import scaled_operands
+from tilewright.analysis.separation import is_move, is_pointwise
 from tilewright.core.mlir import func, ir
 from tilewright.ir import building, rewriting, tile
 from tilewright.ir.attributes import from_attribute, to_attribute
@@ -24,7 +27,23 @@ def orient_dots(kernel: func.FuncOp) -> bool:
         if products and all(map(_is_turned, products)):
             _turn(dot.operation.block, values)
             is_changed = True
+        elif _unpacks_on_the_right(dot):
+            with rewriting.before(dot):
+                (product,) = _like(dot, [_swapped(dot.operands[at], 0) for at in (1, 0, 2)])
+                rewriting.replace(dot, [_swapped(product)])
+            is_changed = True
     return is_changed
+
+
+def _unpacks_on_the_right(dot: tile.DotOp) -> bool:
+    """As with quantised weights, where nothing else prefers the dot the way that it is."""
+    if not reduced_axis(dot) or not isinstance(dot.parent.opview, tile.GridOp | func.FuncOp):
+        return False
+    if is_unpacked(dot.lhs) or not is_unpacked(dot.rhs) or scaled_operands(dot):
+        return False
+    is_first = not any(isinstance(v.owner, tile.DotOp) for v in rewriting.sources_of([dot.lhs]))
+    users = (use.owner for use in _between(dot)[1])
+    return is_first and all(isinstance(op, tile.AccessOp) or is_move(op) for op in users)
 
 
 def orient_scans(kernel: func.FuncOp) -> bool:

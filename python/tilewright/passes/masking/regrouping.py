@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 from tilewright.core import symbolic
 from tilewright.core.geometry import unravel
@@ -22,7 +23,7 @@ def regroup(
     new: Sequence[int],
 ) -> ir.Value:
     """Turn the axes of `value` from `first` on, declared with sizes `old`, into axes of `new`."""
-    shape, padded = shape_of(value.type), masks.padded
+    shape, padded = shape_of(value.type), partial(masks.padded, op=user)
 
     def type_with(*middle: int) -> ir.Type:
         return with_shape(value.type, (*shape[:first], *middle, *shape[first + len(old) :]))

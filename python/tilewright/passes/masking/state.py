@@ -71,9 +71,11 @@ class Masks:
         if kept:
             self._conditions[value] = kept
 
-    def padded(self, shape: Sequence[int]) -> tuple[int, ...]:
+    def padded(self, shape: Sequence[int], op: ir.OpView) -> tuple[int, ...]:
         """192 rows stay as they are if three groups of warps will each take 64 of them."""
-        return tuple(n if n == self._shared_rows else 1 << (n - 1).bit_length() for n in shape)
+        around = rewriting.ancestors(op) if self._shared_rows in shape else ()
+        rows = 0 if any("warps" in outer.attributes for outer in around) else self._shared_rows
+        return tuple(n if n == rows else 1 << (n - 1).bit_length() for n in shape)
 
     def shape(self, value: ir.Value) -> tuple[int, ...]:
         """The shape that `value` had before it was padded."""
@@ -126,9 +128,9 @@ class Masks:
         op = owner.owner if isinstance(owner, ir.Block) else owner
         if any(isinstance(extent, str) for extent in shape):
             raise error_at(op, "tile-mask-padding needs static tiles", "run tile-tiling first")
-        if self.padded(shape) == shape:
+        if (padded := self.padded(shape, op)) == shape:
             return
-        type = with_shape(value.type, self.padded(shape))
+        type = with_shape(value.type, padded)
         if isinstance(op, arith.ConstantOp):
             if (number := constant_value(value)) is None:
                 raise error_at(op, "a constant tile must have the same value in every element")

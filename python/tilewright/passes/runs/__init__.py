@@ -10,13 +10,15 @@ from tilewright.ir.constants import constant_value
 from tilewright.ir.types import shape_of
 from tilewright.passes.base import Pass, expect_masked
 from tilewright.passes.runs.lines import Lines
+from tilewright.passes.runs.repeats import load_once
 
 
 class FindRuns(Pass, name="tile-find-runs"):
     """Compute and load once for each tile what its indices have in common.
 
     In a tile of 64, `table[n // 64] * 64 + n % 64` is one lookup and a run of rows, which TMA can
-    copy. An assertion about a run tests its ends, and one that is sure to hold goes.
+    copy. An assertion about a run tests its ends, and one that is sure to hold goes. Beside a dot,
+    `w[k // 2]` loads each row once.
     """
 
     def _has_work(self, module: ir.Operation) -> bool:
@@ -27,6 +29,7 @@ class FindRuns(Pass, name="tile-find-runs"):
         expect_masked(kernel, "tile-find-runs would lose track of out-of-bounds elements")
         lines, obsolete = Lines(kernel), []
         for grid in rewriting.walk(kernel, tile.GridOp):
+            has_dots = bool(rewriting.walk(grid, tile.DotOp))
             # Users first, so that each sees the lookups behind it as they are written.
             for op in reversed(rewriting.walk(grid, tile.AccessOp | tile.AssertOp)):
                 if isinstance(op, tile.AssertOp):
@@ -34,6 +37,8 @@ class FindRuns(Pass, name="tile-find-runs"):
                     obsolete += [op] * bool(constant_value(op.condition))
                 elif op.indices and shape_of(op.tile.type):
                     _simplify_access(op, lines)
+                    if has_dots and isinstance(op, tile.LoadOp):
+                        load_once(op, lines)
         rewriting.erase(obsolete)
         rewriting.remove_dead_code(kernel)
 

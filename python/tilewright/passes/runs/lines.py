@@ -150,6 +150,8 @@ class Lines:
             return self._size(value)
         if isinstance(op, tile.IotaOp):
             return self.symbols.element(elements.axes[0], shape_of(value.type)[0])
+        if isinstance(op, tile.MaskOp):
+            return self.of(Varying(op.source, elements.axes), given)
         if isinstance(op, arith.SelectOp):
             return self._choice(op, elements.axes, given)
         if isinstance(op, ir.Block) or op.name not in _RULES:

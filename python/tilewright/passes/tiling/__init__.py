@@ -11,6 +11,7 @@ from tilewright.analysis.axes import (
     splittable_axis,
     ways_to_scan,
     whole_axes,
+    without_recomputing,
 )
 from tilewright.analysis.cost import Profile
 from tilewright.analysis.symbols import Symbols
@@ -64,8 +65,11 @@ class Tiling(Pass, name="tile-tiling"):
             raise error_at(call, "tile-tiling cannot see through a call", "run tile-inline first")
         axes = whole_axes(kernel, symbols := Symbols(kernel))
         config = self._complete(kernel, axes)
+        axes = without_recomputing(kernel, axes) if config.recompute is False else axes
         is_split = (config.splits or 1) > 1
-        shared = splittable_axis(kernel, axes, will_fold=False) if is_split else None
+        shared = (
+            splittable_axis(kernel, axes, config.resident, will_fold=False) if is_split else None
+        )
         streamed = {label for label in axes if axes[label].is_streamed(config)}
         # A loop with no iterations would leave nothing out of bounds in its results.
         never_empty = streamed and streamed & axes_that_pass_out_of_bounds_on(kernel, symbols)

@@ -60,6 +60,9 @@ class Cutter:
     def count(self, label: str) -> Size:
         return symbolic.ceil_div(self.sizes[label], self.tiles[label])
 
+    def runs_if_empty(self, label: str) -> bool:
+        return label in self.never_empty and not symbolic.is_at_most(1, self.axes[label].size)
+
     def emitter(self, user: ir.OpView, shape: Sequence[Extent] = ()) -> Emitter:
         return Emitter(self.symbols, self._memo, user, self.tile_shape(shape))
 
@@ -97,7 +100,7 @@ class Cutter:
             if label not in at:
                 continue
             size, start = self.tiles[label], at[label] * self.tiles[label]
-            if label in self.never_empty and not symbolic.is_at_most(1, self.sizes[label]):
+            if self.runs_if_empty(label):
                 # An empty axis has no tile, and a tile out of range is out of bounds on every axis.
                 steps.append(geometry.Slice(axis, start, start + size, 1))
             else:

@@ -230,7 +230,7 @@ class Streamer:
     ) -> Iterator[Scope]:
         cutter, anchor = self.cutter, scope.anchor
         count = cutter.count(axis)
-        if axis in cutter.never_empty:
+        if cutter.runs_if_empty(axis):
             count = symbolic.maximum(count, 1)
         bounds = self._share(axis, 0, count) if is_shared and axis in self.shares else (0, count)
         start, stop, step = map(cutter.emitter(anchor).scalar, (*bounds, 1))

@@ -21,7 +21,13 @@ from tilewright.core.geometry import Bound
 from tilewright.core.limits import SMALL_INDEX
 from tilewright.core.mlir import func, ir, scf
 from tilewright.core.symbolic import Size
-from tilewright.core.targets import CUT_SIZE, MAX_TMA_RANK, MAX_TMA_STEP, VECTOR_BYTES
+from tilewright.core.targets import (
+    CUT_SIZE,
+    MAX_STAGED_ROW,
+    MAX_TMA_RANK,
+    MAX_TMA_STEP,
+    VECTOR_BYTES,
+)
 from tilewright.ir import rewriting, tile
 from tilewright.ir.building import filled, select, transpose
 from tilewright.ir.constants import constant_value
@@ -77,6 +83,8 @@ def obstacles(
                 is_safe = is_alone and (not any(loops) or accesses.keeps_positions(symbols, op))
                 # Triton would stage a bare accumulator before it frees the buffers of its loop.
                 pays = bool(dots) and not isinstance(op.tile.owner, scf.ForOp)
+                row = max(shape_of(op.tile.type), default=1) * op.array.type.dtype.itemsize
+                pays &= row <= MAX_STAGED_ROW
             if wanted or pays:
                 unsafe = "it is asynchronous, and the accesses to this array must keep their order"
                 found[op] = everywhere or _first_failed((is_safe, unsafe))
@@ -225,6 +233,8 @@ def _box_order(access: Access, walked: dict[int, Walk], shape: tuple[int, ...]) 
     moving = [axis for axis in outer if axis in walked or facts.strides[axis] != 0]
     steps = (facts.stride_multiples[axis] * itemsize for axis in moving)
     is_aligned = all(bytes % VECTOR_BYTES == 0 for bytes in (facts.alignment, *steps))
+    # Triton copies a long row in pieces.
+    limited = [w for axis, w in walked.items() if axis != inner or w.edge != shape[w.axis]]
     _require(
         (len(order) <= MAX_TMA_RANK, f"the array has more than {MAX_TMA_RANK} axes"),
         (
@@ -233,7 +243,8 @@ def _box_order(access: Access, walked: dict[int, Walk], shape: tuple[int, ...]) 
         ),
         (is_aligned, f"the array's address or a stride is no multiple of {VECTOR_BYTES} bytes"),
         (
-            all(MIN_EDGE <= shape[w.axis] <= MAX_EDGE >= w.edge * w.step for w in walked.values()),
+            all(shape[w.axis] >= MIN_EDGE for w in walked.values())
+            and all(max(shape[w.axis], w.edge * w.step) <= MAX_EDGE for w in limited),
             f"an edge of the tile is not from {MIN_EDGE} to {MAX_EDGE} long",
         ),
         (all(w.step <= MAX_TMA_STEP for w in walked.values()), f"a step is over {MAX_TMA_STEP}"),

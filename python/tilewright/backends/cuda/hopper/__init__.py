@@ -2,8 +2,9 @@
 
 | step | modules |
 | --- | --- |
-| refuse what cannot work, and put the rest in form | `legality`, `accumulators`, `transposes` |
-| decide what the partitions share | `plan`, from `stream_k`, `rows` and `channels` |
+| refuse what cannot work | `legality` |
+| put the rest in form | `repeats`, `accumulators`, `transposes` |
+| decide what the partitions share | `plan`, from `stream_k`, `prefetch`, `rows` and `channels` |
 | build each partition, as a copy of the program | `roles`, `producer`, `consumer` |
 | overlap a consumer's dots with its other work | `overlap` finds how, and `loops` does it |
 | lower the `pipe` ops, for Triton | `tritongpu`, `layouts` |
@@ -14,6 +15,7 @@ from tilewright.backends.cuda.hopper.accumulators import place_accumulators
 from tilewright.backends.cuda.hopper.loops import PipelinedConsumer
 from tilewright.backends.cuda.hopper.plan import Plan
 from tilewright.backends.cuda.hopper.producer import Producer
+from tilewright.backends.cuda.hopper.repeats import repeat_in_loads
 from tilewright.backends.cuda.hopper.transposes import move_transposes
 from tilewright.core.mlir import func, ir
 from tilewright.core.targets import GROUP_WARPS, PARTITION_REGISTERS, WARPS, Target
@@ -56,6 +58,7 @@ def _specialize(grid: tile.GridOp, config: tile.Config, target: Target) -> None:
     groups = get_attribute(grid, "warps") // GROUP_WARPS
     if groups not in PARTITION_REGISTERS:
         raise legality.refusal(grid, "it needs 4, 8, 12 or 16 warps")
+    repeat_in_loads(grid)
     legality.check(grid, groups)
     building.sink_tiles(grid)
     place_accumulators(grid)
@@ -75,7 +78,8 @@ def _specialize(grid: tile.GridOp, config: tile.Config, target: Target) -> None:
             PipelinedConsumer(plan, number).program()
     with _partition(body, 1, producer):
         Producer(plan).block(grid.program)
-    how = "which take the tiles in turn" if plan.alternated else "which share the rows of each tile"
+    shared = "the columns of the widest tile" if plan.rows.wide else "the rows of each tile"
+    how = "which take the tiles in turn" if plan.alternated else f"which share {shared}"
     roles = f"{plan.consumers} groups of consumers, {how}" if plan.consumers > 1 else "a consumer"
     remark(rewriting.walk(grid, tile.DotOp)[0], f"warp specialisation: a producer warp and {roles}")
     grid.program.arguments[0].replace_all_uses_with(new.program.arguments[0])

@@ -1,6 +1,6 @@
 """A group of four warps, which does all of a program but its TMA loads, on its share of rows."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
@@ -73,7 +73,8 @@ class Consumer(Role):
             with op.location:
                 if isinstance(op, tile.DotOp):
                     self._stage_right(op)
-                    self.start(op, (op.tile, 0), self.left_of(op), self._accumulator(op))
+                    result = self.plan.dots[op].result
+                    self.start(op, result, self.left_of(op), self._accumulator(op))
                 elif isinstance(op, scf.ForOp | scf.IfOp):
                     self.settle()
                     for lease in self.leases.values():
@@ -98,19 +99,26 @@ class Consumer(Role):
 
     def left_of(self, dot: tile.DotOp) -> ir.Value | None:
         """The left operand, if it comes from registers."""
-        if (dot.lhs, 0) in self.plan.channels.views:
+        if (uses := self.plan.dots[dot]).lhs in self.plan.channels.views:
             return None
-        type = pipe.FragmentType.of((lhs := self.get(dot.lhs, 0)).type, shape_of(dot.tile.type)[1])
+        columns = shape_of(shared(dot.tile.type, uses.result[1], self.plan.groups))[1]
+        type = pipe.FragmentType.of((lhs := self.get(*uses.lhs)).type, columns)
         return create(pipe.PackOp, [type], [lhs]).result
 
     def start(
         self, dot: tile.DotOp, result: Use, fragment: ir.Value | None, accumulator: ir.Value
     ) -> None:
-        lhs = self._buffer((dot.lhs, 0)) if fragment is None else fragment
-        operands = [lhs, self._right_of(dot), accumulator]
-        self.values[result] = create(pipe.DotOp, [accumulator.type], operands).result
+        for share in self.shares_of(dot):
+            lhs = self._buffer(self.plan.dots[dot].lhs, share) if fragment is None else fragment
+            operands = [lhs, self._right_of(dot, share), accumulator]
+            accumulator = create(pipe.DotOp, [accumulator.type], operands).result
+        self.values[result] = accumulator
         leases = [lease for lease in self.leases.values() if dot in lease.users]
         self.flights.append(Flight(dot, result, leases, [] if fragment is None else [fragment]))
+
+    def shares_of(self, dot: tile.DotOp) -> Sequence[int]:
+        """Whose operands it multiplies, each in a `pipe.dot` of its own."""
+        return range(self.plan.groups) if self.plan.dots[dot].sums_shares else [self.group]
 
     def settle(self, pending: int = 0) -> None:
         """Wait for all but the last few dots, and release what they have read."""
@@ -119,7 +127,8 @@ class Consumer(Role):
         if done:
             uses = [flight.result for flight in done if flight.result in self.values]
             held = [*(self.values[use] for use in uses), *(v for f in done for v in f.fragments)]
-            self.values.update(zip(uses, awaited(held, pending), strict=False))
+            started = sum(len(self.shares_of(flight.dot)) for flight in self.flights)
+            self.values.update(zip(uses, awaited(held, started), strict=False))
         for flight in done:
             self._finish(flight.dot, flight.leases)
 
@@ -132,17 +141,17 @@ class Consumer(Role):
             create(tile.BarrierOp)
             create(pipe.WriteOp, [], [buffer(self._operand_ring(dot), index(0)), tile_])
 
-    def _right_of(self, dot: tile.DotOp) -> ir.Value:
+    def _right_of(self, dot: tile.DotOp, share: int) -> ir.Value:
         if dot in self.plan.computed:
             return buffer(self._operand_ring(dot), index(0), is_transposed=is_staged(dot.rhs.owner))
-        return self._buffer((dot.rhs, None))
+        return self._buffer(self.plan.dots[dot].rhs, share)
 
     def _operand_ring(self, dot: tile.DotOp) -> ir.Value:
         return self.plan.operands[self.plan.computed[dot]][self.number]
 
     def _accumulator(self, dot: tile.DotOp) -> ir.Value:
         """A dot can add to one that is still in flight, whose result nothing else then sees."""
-        use = dot.accumulator, 0
+        use = self.plan.dots[dot].accumulator
         if len(list(dot.accumulator.uses)) == 1 and any(f.result == use for f in self.flights):
             return self.values.pop(use)
         return self.get(*use)
@@ -158,15 +167,15 @@ class Consumer(Role):
             if not lease.users:
                 arrive(lease.batch.channel.free, lease.count)
 
-    def _buffer(self, use: Use) -> ir.Value:
+    def _buffer(self, use: Use, share: int) -> ir.Value:
         view = self.plan.channels.views[use]
-        return buffer(*self._slot_of(view), is_transposed=view.is_transposed)
+        return buffer(*self._slot_of(view, share), is_transposed=view.is_transposed)
 
-    def _slot_of(self, view: View) -> tuple[ir.Value, ir.Value]:
+    def _slot_of(self, view: View, share: int) -> tuple[ir.Value, ir.Value]:
         """Its ring and its count, once it has arrived."""
         self._take(lease := self.leases[view.batch])
         rings = view.batch.channel.rings[view.position]
-        return rings[self.group % len(rings)], lease.count
+        return rings[share % len(rings)], lease.count
 
     def _compute(self, op: ir.OpView, loop: int | None) -> None:
         """One copy of `op`, in which `loop` runs along this group's rows."""
@@ -178,7 +187,7 @@ class Consumer(Role):
         if results and results[0] in self.plan.channels.views:
             if results[0] in self.plan.channels.read:
                 _check_layout(op, types, is_read=True)
-                read = create(pipe.ReadOp, types, [self._buffer(results[0])])
+                read = create(pipe.ReadOp, types, [self._buffer(results[0], self.group)])
                 self.values[results[0]] = read.result
         elif isinstance(op, tile.BulkStoreOp):
             self._store(op, operands[1][1])
@@ -202,7 +211,10 @@ class Consumer(Role):
         tile_ = self.get(value, 1 - axis if is_transposed and axis is not None else axis)
         if view := self.plan.borrowed.get(op):
             self.settle()
-            slot = self._slot_of(view)
+            if self.plan.rows.wide:  # The other group reads this share too.
+                arrive(self.plan.turns.barriers, count := self.advance(self.plan.turns))
+                wait(self.plan.turns.barriers, count)
+            slot = self._slot_of(view, self.group)
         else:
             create(pipe.DrainOp)
             rings = self.plan.staging[op]

@@ -68,6 +68,29 @@ class Layouts:
         return ir.RankedTensorType.get(type.shape, type.element_type, ir.Attribute.parse(layout))
 
 
+def spelled_out(shape: list[int], axis: int | None = None, count: int = 1) -> str:
+    """A matrix's layout, as the step that each bit of a register, lane or warp number makes.
+
+    `axis` is split in two, the second of size `count`.
+    """
+
+    def steps(along: int, start: int) -> list[list[int]]:
+        sizes = (1 << n for n in range(shape[along].bit_length() - 1))
+        return [[0, size] if along else [size, 0] for size in sizes if size >= start]
+
+    bits = {
+        "register": [[0, 1], [8, 0], *steps(1, 8), *steps(0, 64)],
+        "lane": [[0, 2], [0, 4], [1, 0], [2, 0], [4, 0]],
+        "warp": [[16, 0], [32, 0]],
+        "block": [],
+    }
+    for step in (step for own in bits.values() for step in own):
+        step[:] = [size % n for size, n in zip(step, shape, strict=True)]
+        if axis is not None:
+            step[axis : axis + 1] = divmod(step[axis], count)
+    return f"#ttg.linear<{{{', '.join(f'{name} = {own}' for name, own in bits.items())}}}>"
+
+
 def barrier_type(*slots: int) -> ir.Type:
     return _memory(list(slots), ir.Type.parse("tensor<1xi64>"), _BARRIER)
 

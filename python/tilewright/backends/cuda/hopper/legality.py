@@ -4,7 +4,7 @@ from tilewright.backends.cuda.hopper.accumulators import is_fp8
 from tilewright.compiler.backend import NotApplicable
 from tilewright.core import dtypes
 from tilewright.core.mlir import ir, scf
-from tilewright.core.targets import GROUP_ROWS
+from tilewright.core.targets import GROUP_COLUMNS, GROUP_ROWS
 from tilewright.ir import rewriting, tile
 from tilewright.ir.interface import Effect, Kind, effects, extents
 from tilewright.ir.locations import to_spans
@@ -24,10 +24,9 @@ def refusal(op: ir.OpView, reason: str) -> NotApplicable:
 
 
 def check(grid: tile.GridOp, groups: int) -> None:
-    """`groups` share the rows of each dot."""
     dots = rewriting.walk(grid, tile.DotOp)
     for dot in dots:
-        _check_dot(dot, groups)
+        _check_dot(dot, 1 if wide_dots(grid, groups) else groups)
     if len({dtype_of(dot.lhs.type).bits for dot in dots}) > 1:
         raise refusal(dots[-1], "its dots multiply types of different widths")
     for op in rewriting.walk(grid):
@@ -43,6 +42,13 @@ def check(grid: tile.GridOp, groups: int) -> None:
                 raise refusal(op, "a `while` loop carries, copies or multiplies tiles")
             if Effect.WRITE in effects(op):
                 raise refusal(op, "every group of warps would repeat what this `while` loop writes")
+
+
+def wide_dots(grid: tile.GridOp, groups: int) -> list[tile.DotOp]:
+    """Those whose columns two groups share, if the rows are too few for that."""
+    shapes = {dot: shape_of(dot.tile.type) for dot in rewriting.walk(grid, tile.DotOp)}
+    is_low = groups == 2 and all(shape[0] == GROUP_ROWS for shape in shapes.values())
+    return [dot for dot, shape in shapes.items() if is_low and shape[-1] == 2 * GROUP_COLUMNS]
 
 
 def is_persistent(loop: scf.ForOp) -> bool:
@@ -66,6 +72,7 @@ def _is_tma(op: ir.OpView) -> bool:
 
 
 def _check_dot(dot: tile.DotOp, groups: int) -> None:
+    """`groups` share its rows."""
     dtype, (*batch, rows, depth) = dtype_of(dot.lhs.type), shape_of(dot.lhs.type)
     if dtype not in _FACTORS:
         raise refusal(dot, f"this dot multiplies {dtype}, and not a type of 8 or 16 bits")

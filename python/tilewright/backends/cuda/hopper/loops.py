@@ -34,17 +34,22 @@ class PipelinedConsumer(Consumer):
                 self.copy_control(op)
             if has_turn:
                 self._pass_turn()
-        if (stream_k := self.plan.stream_k) and op == stream_k.loop:
-            sums = self.gather(op.results, op, range(len(op.results)))
-            self.bind(op.results, stream_k.exchange(sums, self.get, self.group))
+        if (stream_k := self.plan.stream_k) and is_loop and op.body == stream_k.body:
+            results = list(op.results)[: len(stream_k.sums)]
+            sums = self.gather(results, op, range(len(results)))
+            self.bind(results, stream_k.exchange(sums, self.get, self.group))
 
     def _rotation(self, loop: scf.ForOp) -> Rotation | None:
         if "tt.num_stages" in loop.attributes:  # Peeling marks a loop that runs once or twice.
             return None
-        rotation = Rotation.of(loop)
+        if (rotation := Rotation.of(loop)) is None:
+            return None
+        late = set(rotation.deferred.values())
+        # A tile that early and late dots both read takes two slots, and loading ahead a third.
+        batches = self.plan.channels.batches[loop.body]
+        is_tight = any(b.channel.slots < 3 and b.users & late and b.users - late for b in batches)
         # A computed operand has one buffer, so its dot cannot run an iteration late.
-        is_late = rotation and not self.plan.computed.keys().isdisjoint(rotation.deferred.values())
-        return None if is_late else rotation
+        return None if is_tight or late & self.plan.computed.keys() else rotation
 
     def _await_turn(self) -> None:
         """The consumers' barriers are a ring, and the first starts as if it had been passed to."""
@@ -81,6 +86,7 @@ class PipelinedConsumer(Consumer):
         every, end = range(len(loop.results)), rewriting.terminator(loop.body)
         totals = [at for at in every if isinstance(end.operands[at].owner, tile.DotOp)]
         dots = {op for op in loop.body.operations if isinstance(op, tile.DotOp)}
+        started = sum(len(self.shares_of(dot)) for dot in dots)
         start, stop, step = self.bounds(loop)
         inits = self.gather(list(loop.operands)[3:], loop, every)
 
@@ -101,7 +107,7 @@ class PipelinedConsumer(Consumer):
                 self.run(list(loop.body.operations)[:-1])
             self.flights.clear()
             nexts = self.gather(end.operands, loop, every)
-            return nexts if is_first else finish(nexts, pending=len(dots), lag=2)
+            return nexts if is_first else finish(nexts, pending=started, lag=2)
 
         def run() -> Values:
             # On its own, the first iteration need not clear the accumulators, and then add to them.
@@ -187,8 +193,9 @@ class PipelinedConsumer(Consumer):
             count = plus(self.counts[batch.channel], -lag)
             self.leases[batch] = Lease(batch, count, dots & batch.users, not batch.users <= dots)
         for at, dot in rotation.deferred.items():
-            variable = loop.inner_iter_args[at], 0
-            fragment = None if (dot.lhs, 0) in self.plan.channels.views else next(waiting)
+            uses = self.plan.dots[dot]
+            variable = loop.inner_iter_args[at], uses.result[1]
+            fragment = None if uses.lhs in self.plan.channels.views else next(waiting)
             with dot.location:
                 self.start(dot, variable, fragment, self.get(*variable))
         self.leases = own

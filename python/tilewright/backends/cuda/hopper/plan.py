@@ -14,6 +14,8 @@ from tilewright.backends.cuda.hopper.channels import (
     new_ring,
 )
 from tilewright.backends.cuda.hopper.legality import is_persistent, refusal
+from tilewright.backends.cuda.hopper.prefetch import prefetch
+from tilewright.backends.cuda.hopper.repeats import is_repeated
 from tilewright.backends.cuda.hopper.rows import Rows, uses_of
 from tilewright.backends.cuda.hopper.stream_k import StreamK
 from tilewright.backends.cuda.hopper.transposes import as_staged, is_staged
@@ -29,7 +31,10 @@ from tilewright.ir.types import dtype_of, shape_of
 
 @dataclass(eq=False)
 class Turns:
-    """Barriers by which the consumers take the tensor cores one after the other."""
+    """Barriers by which the consumers take the tensor cores one after the other.
+
+    Those that share columns take no turns. They have one barrier, at which they meet.
+    """
 
     barriers: ir.Value = None
 
@@ -40,14 +45,17 @@ class Plan:
     def __init__(self, grid: tile.GridOp, groups: int, config: tile.Config, target: Target) -> None:
         self.grid, self.groups = grid, groups
         self.stream_k = StreamK.apply_to(grid, groups) if config.stream_k else None
-        self.rows = Rows(grid)
+        prefetch(grid, groups)
+        rewriting.remove_dead_code(grid)
+        self.rows = Rows(grid, groups)
         if rewriting.walk(grid, tile.BarrierOp):
             self._check_order()
         self.channels = Channels(grid, self.rows, groups)
+        self.dots = {dot: self.rows.of_dot(dot) for dot in rewriting.walk(grid, tile.DotOp)}
         self.computed = {
             dot: as_staged(dot.rhs)[0].type
-            for dot in rewriting.walk(grid, tile.DotOp)
-            if (dot.rhs, None) not in self.channels.views
+            for dot, uses in self.dots.items()
+            if uses.rhs not in self.channels.views
         }
         """The dots whose right operand each consumer computes, with its type in shared memory."""
         self.operands: dict[ir.Type, list[ir.Value]] = {}
@@ -73,7 +81,8 @@ class Plan:
             self.staging[op] = [new_ring(box.type(self.groups), 1) for _ in self._writers(box)]
         for type in dict.fromkeys(self.computed.values()):
             self.operands[type] = [new_ring(type, 1) for _ in range(self.consumers)]
-        self.turns.barriers = new_barriers(self.consumers, 1)
+        slots, arrivals = (1, self.groups) if self.rows.wide else (self.consumers, 1)
+        self.turns.barriers = new_barriers(slots, arrivals)
         loaded = (box for channel in self.channels.all.values() for box in channel.boxes)
         with rewriting.before(before):
             for box in dict.fromkeys([*loaded, *self.stores.values()]):
@@ -106,9 +115,13 @@ class Plan:
         return box
 
     def _check_operands(self) -> None:
-        for dot in rewriting.walk(self.grid, tile.DotOp):
-            left, right = (self.channels.views.get(use) for use in ((dot.lhs, 0), (dot.rhs, None)))
+        for dot, uses in self.dots.items():
+            left, right = map(self.channels.views.get, (uses.lhs, uses.rhs))
+            if any(view and is_repeated(view.batch.loads[view.position]) for view in (left, right)):
+                raise refusal(dot, "the tensor cores cannot repeat the elements of an operand")
             if right is None:
+                if dot in self.rows.wide:
+                    raise refusal(dot, "the right operand of a dot this wide must be a plain load")
                 check_matrix(dot, self.computed[dot])
                 if any(map(_is_loaded_by_pointers, rewriting.sources_of([dot.rhs]))):
                     raise refusal(dot, "the right operand of this dot is not loaded by TMA")

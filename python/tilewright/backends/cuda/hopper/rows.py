@@ -1,10 +1,15 @@
-"""Which axis of each tile runs along the rows of the dots, and so is shared among the groups."""
+"""Which axis of each tile runs along the rows of the dots, and so is shared among the groups.
+
+A dot may be too wide for one group, and too low for two. Its columns then play the part of the
+rows, and each group does all of the other dots.
+"""
 
 from collections import defaultdict
-from collections.abc import Iterator
-from typing import TypeAlias
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple, TypeAlias
 
-from tilewright.backends.cuda.hopper.legality import is_sink, refusal
+from tilewright.analysis.separation import unmoved
+from tilewright.backends.cuda.hopper.legality import is_sink, refusal, wide_dots
 from tilewright.core.mlir import ir, scf
 from tilewright.ir import rewriting, tile
 from tilewright.ir.interface import Kind, Loops, axes, rules
@@ -15,10 +20,23 @@ Use: TypeAlias = tuple[ir.Value, int | None]
 """A value, and its axis that runs along the rows. One iota may serve as rows and as columns."""
 
 
+class DotUses(NamedTuple):
+    lhs: Use
+    rhs: Use
+    accumulator: Use
+    result: Use
+
+    @property
+    def sums_shares(self) -> bool:
+        """Whether the shared axis is its depth, so that each group reads every share."""
+        return self.lhs[1] == 1
+
+
 class Rows:
     """Rows follow the ops' axes forwards from the dots, and then backwards from what is written."""
 
-    def __init__(self, grid: tile.GridOp) -> None:
+    def __init__(self, grid: tile.GridOp, groups: int) -> None:
+        self.wide = wide_dots(grid, groups)
         self._made: dict[ir.Value, int] = {}
         """The axis of each tile that has the rows of a dot before it."""
         self._wanted: dict[ir.Value, dict[int | None, None]] = defaultdict(dict)
@@ -44,9 +62,16 @@ class Rows:
         """For a value that a loop or a branch gives, and that therefore has only one use."""
         return next(iter(self._wanted.get(value, ())), self._made.get(value))
 
+    def of_dot(self, dot: tile.DotOp) -> DotUses:
+        loop, *others = self.loops[dot]
+        if others:
+            raise refusal(dot, "a tile serves both along the rows of a dot and across them")
+        maps = (*axes(dot).operands, *axes(dot).results)
+        return DotUses(*uses_of([*dot.operands, dot.tile], maps, loop))
+
     def _spread(self, op: ir.OpView) -> None:
-        if isinstance(op, tile.DotOp):
-            self._made[op.tile] = 0
+        if isinstance(op, tile.DotOp) and (op in self.wide or not self.wide):
+            self._made[op.tile] = 1 if self.wide else 0
         if rules(op).is_control_flow:
             for ties in map(rewriting.ties, op.results):
                 result_and_variable = ties[: 2 if isinstance(op, scf.ForOp) else 1]
@@ -69,8 +94,16 @@ class Rows:
         return next((loops[axis] for loops, axis in found if axis is not None), None)
 
     def _operands(self, op: ir.OpView, loop: int | None) -> list[Use]:
+        # Its operands then lie in shares too, so a tile that also goes into a wide dot lies once.
+        if loop is None and isinstance(op, tile.DotOp) and self._is_deep(op):
+            loop = axes(op).operands[0][1]
         self.loops[op][loop] = None
         return list(uses_of(op.operands, axes(op).operands, loop))
+
+    def _is_deep(self, dot: tile.DotOp) -> bool:
+        is_loaded = all(isinstance(unmoved(v).owner, tile.BulkLoadOp) for v in (dot.lhs, dot.rhs))
+        widths = {shape_of(other.tile.type)[1] for other in self.wide}
+        return is_loaded and shape_of(dot.lhs.type)[1] in widths
 
     def _want_all(self, pending: list[Use]) -> None:
         while pending:
@@ -89,7 +122,7 @@ class Rows:
                 pending += self._operands(op, None if axis is None else loops[axis])
 
 
-def uses_of(values: ir.OpOperandList, maps: tuple[Loops, ...], loop: int | None) -> Iterator[Use]:
+def uses_of(values: Iterable[ir.Value], maps: tuple[Loops, ...], loop: int | None) -> Iterator[Use]:
     for value, loops in zip(values, maps, strict=True):
         yield value, loops.index(loop) if loop is not None and loop in loops else None
 

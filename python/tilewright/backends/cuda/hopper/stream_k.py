@@ -33,7 +33,8 @@ _RUN = 8
 
 @dataclass(frozen=True)
 class StreamK:
-    loop: scf.ForOp
+    body: ir.Block
+    """That of the loop whose first results are the sums."""
     groups: int
     shared_tiles: ir.Value
     place: ir.Value
@@ -60,7 +61,7 @@ class StreamK:
             items = arithmetic("addi", whole, arithmetic("muli", rest, parts))
             grid.operands[0] = _as(integer(64), arithmetic("minsi", items, programs))
             slots = _as(integer(64), arithmetic("muli", rest, arithmetic("subi", parts, 1)))
-            ends = rewriting.terminator(loop.body).operands
+            ends = list(rewriting.terminator(loop.body).operands)[: _count_sums(loop)]
             sums = [_scratch(slots, end.type, 1 if _has_rows(end) else groups) for end in ends]
             flags = _scratch(slots, integer(64), groups)
         tiles.operands[1] = items
@@ -81,7 +82,7 @@ class StreamK:
         for user, position in uses:
             user.operands[position] = number
         _guard_epilogue(loop, is_last)
-        return StreamK(loop, groups, shared, place, part, is_last, sums, flags)
+        return StreamK(loop.body, groups, shared, place, part, is_last, sums, flags)
 
     def exchange(self, sums: Values, own: Callable[[ir.Value], ir.Value], group: int) -> Values:
         """Post one group's `sums`, or add the other parts' to them. `own` gives its scalars."""
@@ -135,8 +136,8 @@ def _loops(grid: tile.GridOp) -> tuple[scf.ForOp, scf.ForOp]:
         raise refusal(loop, "stream-K needs a loop of the same length in every program")
     if not is_persistent(tiles):
         raise refusal(tiles, "stream-K needs a persistent program")
-    starts_at_zero = all(constant_value(init) == 0 for init in list(loop.operands)[3:])
-    if not (starts_at_zero and all(only_adds(loop, at) for at in range(len(loop.results)))):
+    sums = range(_count_sums(loop))
+    if not all(constant_value(loop.operands[3 + at]) == 0 and only_adds(loop, at) for at in sums):
         raise refusal(loop, "stream-K needs a loop that only adds up, from zero")
     ops = list(tiles.body.operations)
     if not all(map(writes_nothing, ops[: ops.index(loop) + 1])):
@@ -144,11 +145,29 @@ def _loops(grid: tile.GridOp) -> tuple[scf.ForOp, scf.ForOp]:
     return tiles, loop
 
 
+def _count_sums(loop: scf.ForOp) -> int:
+    """Its last results may say whether its indices were in range. Each part checks its own."""
+    results = list(loop.results)
+    while results and _is_check(results[-1]):
+        results.pop()
+    return len(results)
+
+
+def _is_check(result: ir.Value) -> bool:
+    loop, at = result.owner, result.result_number
+    step = rewriting.terminator(loop.body).operands[at].owner
+    variable = loop.inner_iter_args[at]
+    only_ands = isinstance(step, arith.AndIOp) and [use.owner for use in variable.uses] == [step]
+    return only_ands and all(isinstance(use.owner, tile.AssertOp) for use in result.uses)
+
+
 def _guard_epilogue(loop: scf.ForOp, condition: ir.Value) -> None:
     *ops, end = loop.operation.block.operations
     with rewriting.before(end):
         branch = scf.IfOp(condition)
-    rewriting.move_ops(ops[ops.index(loop) + 1 :], branch.then_block)
+    checks = {use.owner for held in list(loop.results)[_count_sums(loop) :] for use in held.uses}
+    epilogue = [op for op in ops[ops.index(loop) + 1 :] if op not in checks]
+    rewriting.move_ops(epilogue, branch.then_block)
     with ir.InsertionPoint(branch.then_block):
         scf.YieldOp([])
 

@@ -4,13 +4,19 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tilewright.backends.cuda.hopper.layouts import Layouts, barrier_type, held_type, rank_of
+from tilewright.backends.cuda.hopper.layouts import (
+    Layouts,
+    barrier_type,
+    held_type,
+    rank_of,
+    spelled_out,
+)
 from tilewright.core.mlir import arith, ir
 from tilewright.ir import building, pipe, rewriting, tt
 from tilewright.ir.attributes import get_attribute
 from tilewright.ir.constants import constant, constant_value
 from tilewright.ir.declare import create
-from tilewright.ir.types import integer
+from tilewright.ir.types import integer, with_shape
 
 Version = tuple[int, int]
 Values = Sequence[ir.Value]
@@ -49,6 +55,8 @@ class _Lowering:
         self.version, self.layouts = version, Layouts(function)
         self.before = {value: value.type for value in rewriting.values_in(function)}
         self.zeros = {value for value in self.before if rank_of(value.type) and _is_zero(value)}
+        reads = rewriting.walk(function, pipe.ReadOp)
+        self.held = {op.tile: op.buffer.type.tile_type.shape for op in reads}
         for value in self.before:
             value.set_type(self.layouts.type_of(value))
 
@@ -133,7 +141,25 @@ def _slot(lowering: _Lowering, op: pipe.SlotOp) -> Values:
 
 @_rule(pipe.ReadOp)
 def _read(lowering: _Lowering, op: pipe.ReadOp) -> Values:
-    return [_one("ttg.local_load", op.tile.type, op.buffer)]
+    held, shape = lowering.held[op.tile], op.tile.type.shape
+    if held == shape:
+        return [_one("ttg.local_load", op.tile.type, op.buffer)]
+    # With these layouts a thread reads only what it repeats, and nothing moves afterwards.
+    axis = int(held[0] == shape[0])
+    count, whole = shape[axis] // held[axis], spelled_out(shape)
+    parted = spelled_out(shape, axis, count)
+
+    def typed(sizes: list[int], layout: str) -> ir.Type:
+        return lowering.layouts.laid_out(with_shape(op.tile.type, sizes), layout)
+
+    thin, thick = ([*held[: axis + 1], n, *held[axis + 1 :]] for n in (1, count))
+    sliced = f"#ttg.slice<{{dim = {axis + 1}, parent = {parted}}}>"
+    value = _one("ttg.local_load", typed(held, sliced), op.buffer)
+    value = _one("tt.expand_dims", typed(thin, parted), value, axis=tt.i32_attribute(axis + 1))
+    value = _one(
+        "tt.reshape", typed(shape, whole), _one("tt.broadcast", typed(thick, parted), value)
+    )
+    return [_one("ttg.convert_layout", op.tile.type, value)]
 
 
 @_rule(pipe.WriteOp)

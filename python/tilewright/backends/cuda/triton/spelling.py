@@ -11,6 +11,7 @@ from tilewright.backends.cuda.triton.toolchain import NEWEST, OLDEST
 from tilewright.core.mlir import ir
 from tilewright.ir import rewriting, tt
 from tilewright.ir.attributes import get_attribute, to_attribute
+from tilewright.ir.constants import constant_value
 from tilewright.ir.declare import create
 from tilewright.ir.locations import to_location, to_spans
 from tilewright.ir.types import integer
@@ -22,6 +23,7 @@ _RULES: list[tuple[str, Version, Version, Rule]] = []
 """An op's name, the first and the last version that a rule is for, and the rule."""
 
 _ALL_ADDRESS_SPACES = 0b11111
+_MASK = "tile.mask"
 _FAULT_UNLESS = (
     "{ .reg .pred fails; .reg .u64 null; setp.eq.u32 fails, $1, 0; mov.u64 null, 0; "
     "@fails st.volatile.global.u32 [null], $1; }"
@@ -53,9 +55,10 @@ def _rule(*names: str, since: Version = OLDEST, until: Version = NEWEST) -> Call
     return register
 
 
-def _become(op: ir.OpView, name: str, **attributes: object) -> None:
+def _become(op: ir.OpView, name: str, operands: Any = None, **attributes: object) -> None:
     with rewriting.before(op):
-        rewriting.replace(op, create(name, op.results.types, op.operands, **attributes).results)
+        new = create(name, op.results.types, operands or op.operands, **attributes)
+    rewriting.replace(op, new.results)
     op.erase()
 
 
@@ -130,6 +133,26 @@ def _exp2(op: ir.OpView) -> None:
         packed_element=tt.i32_attribute(1),
         pure=True,
     )
+
+
+@_rule("arith.andi", "arith.ori", "arith.muli")
+def _on_pairs(op: ir.OpView) -> None:
+    """LLVM would move it to the bytes that its operand comes from, and then regroup those twice."""
+    number = constant_value(op.operands[1]) if tt.PACKED in op.attributes else None
+    if number is None:
+        return
+    source, pair = op.operands[0], number % 2**16 * 0x10001
+    mask = None if isinstance(source.owner, ir.Block) else get_attribute(source.owner, _MASK)
+    options = {"constraints": "=r,r", "packed_element": tt.i32_attribute(2), "pure": True}
+    if op.name == "arith.muli":
+        text = f"mul.lo.u32 $0, $1, {number};"
+    elif op.name == "arith.andi":
+        text, options[_MASK] = f"and.b32 $0, $1, {pair};", pair
+    elif mask:  # `ptxas` does not join two ops that have a constant each.
+        source, text = source.owner.operands[0], f"lop3.b32 $0, $1, {mask}, {pair}, 0xEA;"
+    else:
+        text = f"or.b32 $0, $1, {pair};"
+    _become(op, "tt.elementwise_inline_asm", [source], asm_string=text, **options)
 
 
 @_rule("tt.barrier", until=(3, 6))
