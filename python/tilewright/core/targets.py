@@ -21,6 +21,8 @@ CONSUMER_WARPS = (4, 8, 12, 16)
 
 PARTITION_REGISTERS = {1: (256, 40), 2: (240, 24), 3: (160, 32), 4: (112, 32)}
 """Of a consumer's thread and of the producer's, by the number of consumers."""
+BASE_REGISTERS = 24
+"""Of a consumer's, those for addresses, counts and the temporaries of elementwise ops."""
 
 DEFAULT_WARPS, DEFAULT_STAGES = 4, 3
 
@@ -33,6 +35,9 @@ VECTOR_BYTES = 16
 MAX_TMA_RANK = 5
 MAX_TMA_STEP = 8
 """Between the elements of a box along an outer axis."""
+
+MIN_BUFFER_BYTES = 128
+"""TMA writes to shared memory at multiples of this."""
 
 MAX_STAGED_ROW = 1024
 """In bytes. A result with longer rows would take the shared memory that the loads need."""

@@ -78,9 +78,9 @@ func.func @no_slots() {
 
 // -----
 
-func.func @ring_of_vectors() {
-  // expected-error @+1 {{needs a matrix, not tensor<64xf16>}}
-  %0 = "pipe.alloc"() : () -> !pipe.ring<tensor<64xf16>, 2>
+func.func @ring_of_cubes() {
+  // expected-error @+1 {{needs a matrix or a vector, not tensor<2x64x64xf16>}}
+  %0 = "pipe.alloc"() : () -> !pipe.ring<tensor<2x64x64xf16>, 2>
   return
 }
 

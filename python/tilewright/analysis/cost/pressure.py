@@ -6,6 +6,7 @@ Most elementwise ops need none, as each element is finished before the next. The
 from collections.abc import Iterator, Sequence
 
 from tilewright.analysis.accesses import array_of, feeds_dot, is_write
+from tilewright.analysis.reductions import reduced_axis
 from tilewright.analysis.separation import is_move
 from tilewright.core.mlir import arith, ir
 from tilewright.ir import tile
@@ -27,6 +28,7 @@ def words_beside(shape: tuple[Extent, ...], ops: Sequence[ir.OpView]) -> float:
     # A thread has elements in a quarter of the columns, and in two rows of each 64.
     columns = [op.tile for op in loads if shape_of(op.tile.type) == shape[-1:]]
     held = sum(dtype_of(vector.type).itemsize / 8 for vector in columns)
+    held *= shape[-1] not in map(reduced_axis, ops)  # In a loop, they wait in shared memory.
     # A bias is ready before the dot is, two elements to a word unless it lies the other way.
     held += 0.5 * any(_independent_of_dots(own))
     matrices = [op for op in loads if op in own and not feeds_dot(op.tile)]

@@ -22,11 +22,13 @@ from tilewright.analysis.cost.model import Estimate, slowest
 from tilewright.analysis.cost.search import Search
 from tilewright.analysis.cost.workload import Product, Transfer, Workload
 from tilewright.core.targets import (
+    BASE_REGISTERS,
     CONSUMER_WARPS,
     GROUP_COLUMNS,
     GROUP_ROWS,
     GROUP_WARPS,
     MAX_STAGED_ROW,
+    MIN_BUFFER_BYTES,
     PARTITION_REGISTERS,
 )
 
@@ -52,11 +54,10 @@ _POWER_GAIN = 0.4
 """Of the idle part of the last wave. Under its power limit, the rest of a GPU then runs faster."""
 _EXPOSED_EPILOGUE = 0.45
 """What the other consumer's dots do not hide."""
+_IN_ORDER = 1.08
+"""The time of a loop whose last dots cannot run during the next iteration."""
 _ISSUE_BESIDE_DOTS, _ISSUE_ALONE = 0.64, 1.66
 """The cost of an instruction while the tensor cores are busy, and with one warp to a scheduler."""
-
-_BASE_REGISTERS = 24
-"""For addresses, counts and the temporaries of elementwise ops."""
 
 # In bytes for each cycle. TMA's rate is over that of L2, since neighbours share their loads.
 _LOAD_RATE, _STORE_RATE, _SCATTER_RATE, _EXCHANGE_RATE = 85, 50, 3, 37
@@ -93,7 +94,9 @@ class SpecializedEstimate(Estimate):
         total += self.gpu.launch + _START + epilogue + self._repacking_cycles
         total += np.where(self.candidates.splits > 1, self._joining_cycles(self._programs), 0)
         total += _COLD_CODE * self._groups * self._is_nested
-        total *= np.maximum(self._registers / self._register_limit, 1) ** 6
+        spared = self._spared_in_order * (self._registers > self._register_limit)
+        total *= np.where(spared > 0, _IN_ORDER, 1)
+        total *= np.maximum((self._registers - spared) / self._register_limit, 1) ** 6
         # These rows only repeat others, or are sure to lose to them.
         is_idle = self.candidates.repack & (self._repacking_cycles == 0)
         is_idle |= np.where(self.candidates.stream_k, parts == 1, persistent & (rounds <= 1))
@@ -201,12 +204,19 @@ class SpecializedEstimate(Estimate):
         )
         beside = sum(self._elements(shape) * each for shape, each in self.work.pressure.items())
         computed = self._groups * most(self._computed_bytes) / 4
-        registers = _BASE_REGISTERS + (words + beside + computed) / self.threads
+        registers = BASE_REGISTERS + (words + beside + computed) / self.threads
         # `ptxas` holds each instruction to the registers that a thread has at launch.
         widest = most(self._elements(dot.matrix[1:2]) for dot in self.work.products)
         widest = widest // (1 + self._shares_columns)
         at_launch = self.gpu.registers // (self._consumers + 1) // (32 * GROUP_WARPS)
         return np.where(widest // 2 + 26 > at_launch, np.inf, registers)
+
+    @cached_property
+    def _spared_in_order(self) -> Column:
+        """Registers, if a loop's dots take their computed left operands one after the other."""
+        dots = [dot for dot in self.work.products if not self._is_loaded(dot)]
+        words = [self._elements(dot.matrix[::2]) // 2 for dot in dots]
+        return (sum(words) - most(words)) / self.threads
 
     def _is_loaded(self, dot: Product) -> bool:
         """Whether its left operand comes from memory."""
@@ -223,7 +233,8 @@ class SpecializedEstimate(Estimate):
         """What the producer loads."""
         moves = (move for move in self.work.transfers if not move.is_write)
         looped = self.problem.nested or {dot.matrix[2] for dot in self.work.products}
-        return [m for m in moves if m.feeds_dot or (m.shape[1:] and looped & set(m.shape))]
+        suited = (m for m in moves if m.shape[1:] or GROUP_ROWS * m.itemsize >= MIN_BUFFER_BYTES)
+        return [m for m in suited if m.feeds_dot or looped & set(m.shape)]
 
     @cached_property
     def _computed_bytes(self) -> list[Column]:

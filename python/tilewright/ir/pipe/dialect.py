@@ -99,8 +99,8 @@ def expect_type(value: ir.Value, *kinds: type) -> None:
     expect(isinstance(value.type, kinds), f"expects a {names}, not {value.type}")
 
 
-def expect_matrix(type: ir.Type) -> None:
+def expect_matrix(type: ir.Type, *, or_vector: bool = False) -> None:
     shape = shape_of(type) if is_tile(type) else ()
-    expect(
-        len(shape) == 2 and all(isinstance(n, int) for n in shape), f"needs a matrix, not {type}"
-    )
+    is_static = all(isinstance(n, int) for n in shape)
+    what = "a matrix or a vector" if or_vector else "a matrix"
+    expect(is_static and 2 - or_vector <= len(shape) <= 2, f"needs {what}, not {type}")

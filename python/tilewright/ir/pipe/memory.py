@@ -23,7 +23,7 @@ class AllocOp(PipeOp, name="alloc", traits=[ReadsAndWrites]):
 
     def check(self) -> None:
         expect_type(self.ring, RingType)
-        expect_matrix(self.ring.type.tile_type)
+        expect_matrix(self.ring.type.tile_type, or_vector=True)
         expect(self.ring.type.slots > 0, "needs a slot")
 
 
@@ -51,7 +51,7 @@ class ReadOp(PipeOp, name="read", traits=[Reads]):
     def check(self) -> None:
         expect_type(self.buffer, BufferType)
         held, shape = self.buffer.type.tile_type, shape_of(self.tile.type)
-        is_alike = len(shape) == 2 and with_shape(held, shape) == self.tile.type
+        is_alike = len(shape) == len(shape_of(held)) and with_shape(held, shape) == self.tile.type
         pairs = zip(shape, shape_of(held), strict=False)
         changes = [size % own for size, own in pairs if size != own]
         expect(is_alike and changes in ([], [0]), "gives its buffer's tile")

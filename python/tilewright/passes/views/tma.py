@@ -23,9 +23,11 @@ from tilewright.core.mlir import func, ir, scf
 from tilewright.core.symbolic import Size
 from tilewright.core.targets import (
     CUT_SIZE,
+    GROUP_ROWS,
     MAX_STAGED_ROW,
     MAX_TMA_RANK,
     MAX_TMA_STEP,
+    MIN_BUFFER_BYTES,
     VECTOR_BYTES,
 )
 from tilewright.ir import rewriting, tile
@@ -72,11 +74,11 @@ def obstacles(
         written = {accesses.array_of(op) for op in ops if accesses.is_write(op)}
         ops = [op for op in ops if "disjoint" not in op.attributes]
         uses, dots = Counter(map(accesses.array_of, ops)), rewriting.walk(grid, tile.DotOp)
-        right = rewriting.sources_of(dot.rhs for dot in dots if has_producer)
+        ahead = _for_producer(grid) if has_producer else set()
         for op in ops:
             if isinstance(op, tile.LoadOp):
                 is_safe = accesses.array_of(op) not in written
-                pays = accesses.feeds_dot(op.tile) or (has_producer and _suits_producer(op, right))
+                pays = accesses.feeds_dot(op.tile) or op in ahead
             else:
                 is_alone = isinstance(op, tile.StoreOp) and uses[accesses.array_of(op)] == 1
                 loops = (isinstance(a, scf.ForOp | scf.WhileOp) for a in rewriting.ancestors(op))
@@ -87,16 +89,40 @@ def obstacles(
                 pays &= row <= MAX_STAGED_ROW
             if wanted or pays:
                 unsafe = "it is asynchronous, and the accesses to this array must keep their order"
-                found[op] = everywhere or _first_failed((is_safe, unsafe))
+                found[op] = everywhere or _first_failed(
+                    (is_safe, unsafe),
+                    (op in ahead or len(_edges(op)) > 1, "the tile is a single row"),
+                )
     return found
 
 
-def _suits_producer(op: tile.LoadOp, behind_right_operands: set[ir.Value]) -> bool:
-    """Whether it is a matrix that dots wait for, as a bias is. Nothing else would load it ahead."""
-    loop = op.parent.opview
-    is_matrix = sum(size > 1 for size in shape_of(op.tile.type)) == 2
-    is_beside_dot = isinstance(loop, scf.ForOp) and bool(rewriting.walk(loop, tile.DotOp))
-    return is_matrix and (is_beside_dot or op.tile in behind_right_operands)
+def _for_producer(grid: tile.GridOp) -> set[tile.LoadOp]:
+    """The loads that dots wait for, as for a bias. Nothing but a producer would make them ahead."""
+    right = rewriting.sources_of(dot.rhs for dot in rewriting.walk(grid, tile.DotOp))
+    # The producer computes addresses and bounds too, and cannot wait for its own copies.
+    steering = rewriting.sources_of(
+        value for op in rewriting.walk(grid) for value in _steering_operands(op)
+    )
+
+    def suits(op: tile.LoadOp) -> bool:
+        loop, edges = op.parent.opview, _edges(op)
+        is_beside_dot = isinstance(loop, scf.ForOp) and bool(rewriting.walk(loop, tile.DotOp))
+        if len(edges) != 1:
+            return len(edges) == 2 and (is_beside_dot or op.tile in right)
+        share = min(edges[0], GROUP_ROWS) * op.array.type.dtype.itemsize
+        return is_beside_dot and share >= MIN_BUFFER_BYTES and op.tile not in steering
+
+    return set(filter(suits, rewriting.walk(grid, tile.LoadOp)))
+
+
+def _steering_operands(op: ir.OpView) -> list[ir.Value]:
+    if isinstance(op, scf.ForOp | scf.IfOp):
+        return list(op.operands)[:3]
+    return list(op.operands) if isinstance(op, tile.LoadOp) else []
+
+
+def _edges(op: tile.AccessOp) -> list[int]:
+    return [size for size in shape_of(op.tile.type) if size != 1]
 
 
 def _first_failed(*conditions: tuple[object, str]) -> str | None:
@@ -200,7 +226,6 @@ def _parts_of_mask(
 def _walked_axes(access: Access, emit: Emitter) -> dict[int, Walk]:
     """How the tile walks each axis of the array along which it moves. It must be a box."""
     elements = {str(emit.symbols.element(a, n)): a for a, n in enumerate(emit.shape) if n > 1}
-    _require((len(elements) > 1, "the tile is a single row"))
     no_box, walked = "the tile is no box of elements at constant steps", {}
     for axis, at in enumerate(access.coordinates):
         if names := symbolic.variables(move := emit.symbols.split(at)[1]):

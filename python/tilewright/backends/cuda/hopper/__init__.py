@@ -3,7 +3,7 @@
 | step | modules |
 | --- | --- |
 | refuse what cannot work | `legality` |
-| put the rest in form | `repeats`, `accumulators`, `transposes` |
+| put the rest in form | `repeats`, `accumulators`, `transposes`, `overlap` |
 | decide what the partitions share | `plan`, from `stream_k`, `prefetch`, `rows` and `channels` |
 | build each partition, as a copy of the program | `roles`, `producer`, `consumer` |
 | overlap a consumer's dots with its other work | `overlap` finds how, and `loops` does it |
@@ -13,6 +13,7 @@
 from tilewright.backends.cuda.hopper import legality
 from tilewright.backends.cuda.hopper.accumulators import place_accumulators
 from tilewright.backends.cuda.hopper.loops import PipelinedConsumer
+from tilewright.backends.cuda.hopper.overlap import start_early
 from tilewright.backends.cuda.hopper.plan import Plan
 from tilewright.backends.cuda.hopper.producer import Producer
 from tilewright.backends.cuda.hopper.repeats import repeat_in_loads
@@ -66,6 +67,7 @@ def _specialize(grid: tile.GridOp, config: tile.Config, target: Target) -> None:
     rewriting.remove_dead_code(grid)
     for op in rewriting.walk(grid, tile.DescribeOp):
         op.move_before(grid)
+    start_early(grid)
     plan = Plan(grid, groups, config, target)
     with rewriting.before(grid):
         new = tile.GridOp.over(grid.operands)

@@ -139,7 +139,8 @@ class Channels:
             for loop in rows.loops[load]:
                 (use,) = uses_of(load.results, axes(load).results, loop)
                 box = Box(load.descriptor, use[1])
-                check_matrix(load, box.type(groups))
+                is_vector = len(shape_of(without_leading_ones(box.type(groups)))) == 1
+                (check_share if is_vector else check_matrix)(load, box.type(groups))
                 views, users = self._follow(use, block := load.operation.block)
                 members[block, users].append((load, box, views))
         seen = Counter[Hashable]()

@@ -5,6 +5,8 @@ column of such a matrix. Two of these layouts that differ only in width hold the
 the same threads, so converting between them costs nothing.
 """
 
+import math
+
 from tilewright.core.mlir import ir, scf
 from tilewright.ir import pipe, rewriting, tt
 from tilewright.ir.attributes import get_attribute
@@ -112,6 +114,7 @@ def _memory(slots: list[int], tile: ir.Type, layout: str) -> ir.Type:
 def _shared(tile: ir.Type, is_transposed: bool = False) -> str:
     bits = tile.element_type.width
     swizzle = min(tile.shape[0 if is_transposed else -1] * bits // 8, _SWIZZLE_BYTES)
+    swizzle *= math.prod(tile.shape[:-1]) > 1  # A vector has no rows to spread over the banks.
     fields = f"swizzlingByteWidth = {swizzle}, transposed = {str(is_transposed).lower()}"
     rank = f", rank = {tile.rank}" * (tile.rank != 2)
     return f"#ttg.nvmma_shared<{{{fields}, elementBitWidth = {bits}{rank}}}>"

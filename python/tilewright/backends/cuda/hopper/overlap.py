@@ -87,6 +87,15 @@ class Rotation:
         return Rotation(head, deferred, [op for op in ops if op not in (*head, *tail)], tail)
 
 
+def start_early(grid: tile.GridOp) -> None:
+    """Move the dots that wait for no other to the top of their loop, where they run together."""
+    for loop in rewriting.walk(grid, scf.ForOp):
+        if rotation := Rotation.of(loop):
+            first = next(op for op in loop.body.operations if op not in rotation.head)
+            for op in rotation.head:
+                op.move_before(first)
+
+
 def writes_nothing(op: ir.OpView) -> bool:
     inner = [part for part in (op, *rewriting.walk(op)) if not len(part.regions)]
     return all(

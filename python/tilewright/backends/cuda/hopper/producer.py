@@ -64,6 +64,8 @@ def _steering(grid: tile.GridOp) -> set[ir.Value]:
         op = value.owner.owner if isinstance(value.owner, ir.Block) else value.owner
         if len(shape_of(value.type)) > 1:
             raise refusal(op, "what it loads depends on a matrix, which the producer does not have")
+        if isinstance(op, tile.BulkLoadOp):
+            raise refusal(op, "what it loads depends on a copy, which the producer does not await")
         if isinstance(op, scf.ForOp | scf.IfOp):
             is_counter = isinstance(op, scf.ForOp) and value == op.induction_variable
             pending += [*_deciding(op), *([] if is_counter else rewriting.ties(value))]
