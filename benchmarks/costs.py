@@ -31,6 +31,7 @@ import torch
 from torch.nn import functional
 
 import tilewright as tw
+import tilewright.language as tl
 
 EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
 MEASURES = "off", "quick", "warm", "full", "ninetoothed"
@@ -98,6 +99,10 @@ def launch_times(with_compile):
     for launch in launches.values():
         launch(x, y, out.fill_(torch.nan))
         check(out, x.float() + y.float())
+    leaf, softmax = x.clone().requires_grad_(), tw.kernel("[n] -> [n]")(lambda x: tl.softmax(x, 0))
+    check(softmax(leaf), leaf.float().softmax(0))
+    launches["recording a gradient"] = lambda *_: softmax(leaf)
+    launches["torch.softmax recording one"] = lambda *_: leaf.softmax(0)
     batch, samples = range(200), {name: [] for name in launches}
     for _ in range(25):
         for name, launch in launches.items():

@@ -43,7 +43,7 @@ def test_a_new_class_of_sizes_is_compiled_ahead_too(device, torch, lowerings, mo
     for length in (5, 7, 40_000):  # The last needs a loop, and so another variant.
         misses.clear()
         x, before = torch.randn(length, 8, device=device), len(lowerings)
-        torch.testing.assert_close(fused(x, weight), (x @ weight).softmax(0))
+        torch.testing.assert_close(fused(x, weight), (x @ weight).double().softmax(0).float())
     assert set(misses) == {len(lowerings)} != {before}
 
 

@@ -81,6 +81,10 @@ def _other(op, operands, shape):
             return np.where(condition, a, b)
         case "arith.extsi" | "arith.trunci", a:
             return signed(a, bits)
+        case "arith.shrsi", a, b:
+            return a >> b
+        case "arith.shrui", a, b:
+            return a % 2**bits >> b
         case "arith.extui", a:
             return a % 2**bits
         case "tile.reduce", a:
@@ -104,7 +108,7 @@ class Arithmetic:
         elements = self._emit("arith.trunci", [self._emit("tile.iota", [], (8,), 64)], (8,), 8)
         self._emit("tile.reshape", [elements], (2, 2, 2), 8)
         steps = [self._binary] * 3 + [self._division, self._move] * 2
-        steps += [self._comparison, self._choice, self._cast]
+        steps += [self._comparison, self._choice, self._cast, self._shift]
         for _ in range(length):
             usable = [
                 v for v, (shape, bits) in self._types.items() if bits < 64 and {*shape} <= {2}
@@ -162,6 +166,13 @@ class Arithmetic:
         else:
             factors = choose.sample([self._emit(name, [a, b], *type), again], 2)
             self._emit("arith.subi", [a, self._emit("arith.muli", factors, *type)], *type)
+
+    def _shift(self, a):
+        if (type := self._types[a])[1] > 1:
+            count = self._emit(
+                "arith.andi", [self._operand(*type), self._constant([7], *type)], *type
+            )
+            self._emit(self._choose.choice(["arith.shrsi", "arith.shrui"]), [a, count], *type)
 
     def _end_of_a_range(self):
         """The least or the greatest of `start + iota`, which at times wraps."""

@@ -101,3 +101,13 @@ func.func @regions(%x: tensor<4xf32>, %zero: f32, %row: tensor<?xf32, ["n"]>) {
       : (f32, tensor<?xf32, ["n"]>) -> f32
   return
 }
+
+// CHECK-LABEL: func.func @best
+func.func @best(%top: tensor<2xf32>, %at: tensor<2xi32>, %x: tensor<8xf32>, %places: tensor<8xi32>) {
+  // CHECK-NEXT: %[[FIXED:.*]] = "tile.stop_gradient"(%arg2)
+  %fixed = "tile.stop_gradient"(%x) : (tensor<8xf32>) -> tensor<8xf32>
+  // CHECK-NEXT: "tile.topk"(%arg0, %arg1, %[[FIXED]], %arg3)
+  %next:2 = "tile.topk"(%top, %at, %fixed, %places)
+      : (tensor<2xf32>, tensor<2xi32>, tensor<8xf32>, tensor<8xi32>) -> (tensor<2xf32>, tensor<2xi32>)
+  return
+}

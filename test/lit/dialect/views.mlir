@@ -56,3 +56,14 @@ func.func @row(%values: !tile.view<f32, [["total", 8]]>, %start: i64, %stop: i64
       : (!tile.view<f32, [["total", 8]]>, i64, i64) -> !tile.view<f32, [["n", 8]]>
   return
 }
+
+// CHECK-LABEL: func.func @windows
+func.func @windows(%signal: !tile.view<f32, [[10]]>, %image: !tile.view<f32, [[7, 8, 3]]>) {
+  // CHECK-NEXT: "tile.slide"(%arg0) {offsets = [-1], padded = [0], shape = [5, 3], steps = [2, 1]}
+  %taps = "tile.slide"(%signal) {shape = [5, 3], offsets = [-1], steps = [2, 1], padded = [0]}
+      : (!tile.view<f32, [[10]]>) -> !tile.view<f32, [[5, 3]]>
+  // CHECK-NEXT: "tile.boxes"(%arg1) {box = [2, 4], is_lax = false, shape = [7, 8], start = 0 : i64}
+  %pixels = "tile.boxes"(%image) {start = 0, shape = [7, 8], box = [2, 4], is_lax = false}
+      : (!tile.view<f32, [[7, 8, 3]]>) -> !tile.view<f32, [[64, 3]]>
+  return
+}

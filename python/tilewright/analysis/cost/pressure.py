@@ -27,8 +27,9 @@ def words_beside(shape: tuple[Extent, ...], ops: Sequence[ir.OpView]) -> float:
     written = {array_of(op) for op in ops if isinstance(op, tile.AccessOp) and is_write(op)}
     # A thread has elements in a quarter of the columns, and in two rows of each 64.
     columns = [op.tile for op in loads if shape_of(op.tile.type) == shape[-1:]]
-    held = sum(dtype_of(vector.type).itemsize / 8 for vector in columns)
-    held *= shape[-1] not in map(reduced_axis, ops)  # In a loop, they wait in shared memory.
+    sizes = [dtype_of(vector.type).itemsize / 8 for vector in columns]
+    # In a loop they wait in shared memory, and are read one at a time.
+    held = max(sizes, default=0) if shape[-1] in map(reduced_axis, ops) else sum(sizes)
     # A bias is ready before the dot is, two elements to a word unless it lies the other way.
     held += 0.5 * any(_independent_of_dots(own))
     matrices = [op for op in loads if op in own and not feeds_dot(op.tile)]

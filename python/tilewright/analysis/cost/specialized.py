@@ -213,10 +213,10 @@ class SpecializedEstimate(Estimate):
 
     @cached_property
     def _spared_in_order(self) -> Column:
-        """Registers, if a loop's dots take their computed left operands one after the other."""
+        """Unless they wait for the next iteration, left operands take their sources' registers."""
         dots = [dot for dot in self.work.products if not self._is_loaded(dot)]
-        words = [self._elements(dot.matrix[::2]) // 2 for dot in dots]
-        return (sum(words) - most(words)) / self.threads
+        words = sum(self._elements(dot.matrix[::2]) // 2 for dot in dots)
+        return words * (len(dots) > 1) / self.threads
 
     def _is_loaded(self, dot: Product) -> bool:
         """Whether its left operand comes from memory."""

@@ -72,5 +72,6 @@ def _is_on_tensor_cores(dot: tt.DotOp) -> bool:
 
 def _staged_bytes(operand: ir.Value) -> int:
     """What comes from memory reaches a dot through shared memory."""
-    is_loaded = any(isinstance(value.owner, tt.LoadOp) for value in sources_of([operand]))
+    loads = tt.LoadOp, tt.DescriptorLoadOp
+    is_loaded = any(isinstance(value.owner, loads) for value in sources_of([operand]))
     return is_loaded * math.prod(shape_of(operand.type)) * dtype_of(operand.type).itemsize
