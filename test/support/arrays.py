@@ -113,6 +113,8 @@ class Mirror:
         """A call's result, with the original array for each one that was passed."""
         if type(result) in (tuple, list):
             return type(result)(map(self.to_numpy, result))
+        if isinstance(result, tw.Jagged):
+            return tw.Jagged(*map(self.to_numpy, (result.values, result.offsets)), result.dim)
         if not isinstance(result, self._torch.Tensor):
             return result
         for tensor, array in self._originals:

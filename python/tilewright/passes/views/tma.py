@@ -98,7 +98,8 @@ def obstacles(
 
 def _for_producer(grid: tile.GridOp) -> set[tile.LoadOp]:
     """The loads that dots wait for, as for a bias. Nothing but a producer would make them ahead."""
-    right = rewriting.sources_of(dot.rhs for dot in rewriting.walk(grid, tile.DotOp))
+    dots = rewriting.walk(grid, tile.DotOp)
+    before_dots = rewriting.sources_of(value for dot in dots for value in (dot.lhs, dot.rhs))
     # The producer computes addresses and bounds too, and cannot wait for its own copies.
     steering = rewriting.sources_of(
         value for op in rewriting.walk(grid) for value in _steering_operands(op)
@@ -108,7 +109,7 @@ def _for_producer(grid: tile.GridOp) -> set[tile.LoadOp]:
         loop, edges = op.parent.opview, _edges(op)
         is_beside_dot = isinstance(loop, scf.ForOp) and bool(rewriting.walk(loop, tile.DotOp))
         if len(edges) != 1:
-            return len(edges) == 2 and (is_beside_dot or op.tile in right)
+            return len(edges) == 2 and (is_beside_dot or op.tile in before_dots)
         share = min(edges[0], GROUP_ROWS) * op.array.type.dtype.itemsize
         return is_beside_dot and share >= MIN_BUFFER_BYTES and op.tile not in steering
 

@@ -3,8 +3,8 @@
 | step | modules |
 | --- | --- |
 | refuse what cannot work | `legality` |
-| put the rest in form | `repeats`, `accumulators`, `transposes`, `overlap` |
-| decide what the partitions share | `plan`, from `stream_k`, `prefetch`, `rows` and `channels` |
+| put the rest in form | `repeats`, `accumulators`, `transposes`, `overlap`, `prefetch` |
+| decide what the partitions share | `plan`, from `stream_k`, `rows`, `registers` and `channels` |
 | build each partition, as a copy of the program | `roles`, `producer`, `consumer` |
 | overlap a consumer's dots with its other work | `overlap` finds how, and `loops` does it |
 | lower the `pipe` ops, for Triton | `tritongpu`, `layouts` |

@@ -127,8 +127,9 @@ def check_matrix(op: ir.OpView, box: ir.Type) -> None:
 
 
 class Channels:
-    def __init__(self, grid: tile.GridOp, rows: Rows, groups: int) -> None:
-        self._rows = rows
+    def __init__(self, grid: tile.GridOp, rows: Rows, groups: int, held: set[tile.DotOp]) -> None:
+        """The dots that are `held` take their left operands from registers."""
+        self._rows, self._held = rows, held
         self.batches: dict[ir.Block, list[Batch]] = defaultdict(list)
         self.views: dict[Use, View] = {}
         self.read: set[Use] = set()
@@ -172,7 +173,7 @@ class Channels:
                     (seen,) = uses_of(user.results, axes(user).results, loop)
                     views[seen] = views[use] != isinstance(user, tile.TransposeOp)
                     pending.append(seen)
-                elif isinstance(user, tile.DotOp) and position < 2:
+                elif isinstance(user, tile.DotOp) and (user in self._held) <= position < 2:
                     users.add(_within(block, user))
                 else:
                     self.read.add(use)

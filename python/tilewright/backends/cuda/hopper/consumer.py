@@ -99,8 +99,9 @@ class Consumer(Role):
 
     def left_of(self, dot: tile.DotOp) -> ir.Value | None:
         """The left operand, if it comes from registers."""
-        if (uses := self.plan.dots[dot]).lhs in self.plan.channels.views:
+        if self.plan.reads_left(dot):
             return None
+        uses = self.plan.dots[dot]
         columns = shape_of(shared(dot.tile.type, uses.result[1], self.plan.groups))[1]
         type = pipe.FragmentType.of((lhs := self.get(*uses.lhs)).type, columns)
         return create(pipe.PackOp, [type], [lhs]).result

@@ -3,13 +3,12 @@
 from collections.abc import Callable, Hashable
 
 from tilewright.analysis.ranges import Ranges
-from tilewright.backends.cuda.hopper.channels import bytes_of, shared
 from tilewright.backends.cuda.hopper.consumer import Consumer, Lease, awaited
 from tilewright.backends.cuda.hopper.overlap import Rotation, is_chain
 from tilewright.backends.cuda.hopper.producer import SlotCounter
+from tilewright.backends.cuda.hopper.registers import spare_registers
 from tilewright.backends.cuda.hopper.roles import Values, arrive, index, plus, wait
 from tilewright.core.mlir import ir, scf
-from tilewright.core.targets import BASE_REGISTERS, GROUP_WARPS, PARTITION_REGISTERS, WARP_SIZE
 from tilewright.ir import rewriting, tile
 from tilewright.ir.building import apply, compare
 
@@ -52,16 +51,8 @@ class PipelinedConsumer(Consumer):
         is_tight = any(b.channel.slots < 3 and b.users & late and b.users - late for b in batches)
         # A computed operand has one buffer, so its dot cannot run an iteration late.
         is_possible = not is_tight and late.isdisjoint(self.plan.computed)
-        return rotation if is_possible and self._has_registers(loop, late) else None
-
-    def _has_registers(self, loop: scf.ForOp, late: set[tile.DotOp]) -> bool:
-        """Whether every product fits at once, beside the left operands of the `late` dots."""
-        dots = {dot: self.plan.dots[dot] for dot in rewriting.walk(loop, tile.DotOp)}
-        sums = [uses.result for dot, uses in dots.items() if dot.accumulator.owner not in dots]
-        operands = [dots[dot].lhs for dot in late if dots[dot].lhs not in self.plan.channels.views]
-        held = (shared(value.type, axis, self.plan.groups) for value, axis in (*sums, *operands))
-        words = sum(map(bytes_of, held)) // (4 * GROUP_WARPS * WARP_SIZE)
-        return BASE_REGISTERS + words <= PARTITION_REGISTERS[self.plan.consumers][0]
+        has_room = spare_registers(loop, self.plan.rows, self.plan.groups) >= 0
+        return rotation if is_possible and has_room else None
 
     def _await_turn(self) -> None:
         """The consumers' barriers are a ring, and the first starts as if it had been passed to."""
@@ -207,7 +198,7 @@ class PipelinedConsumer(Consumer):
         for at, dot in rotation.deferred.items():
             uses = self.plan.dots[dot]
             variable = loop.inner_iter_args[at], uses.result[1]
-            fragment = None if uses.lhs in self.plan.channels.views else next(waiting)
+            fragment = None if self.plan.reads_left(dot) else next(waiting)
             with dot.location:
                 self.start(dot, variable, fragment, self.get(*variable))
         self.leases = own

@@ -15,6 +15,7 @@ from tilewright.backends.cuda.hopper.channels import (
 )
 from tilewright.backends.cuda.hopper.legality import is_persistent, refusal
 from tilewright.backends.cuda.hopper.prefetch import prefetch
+from tilewright.backends.cuda.hopper.registers import held_operands
 from tilewright.backends.cuda.hopper.repeats import is_repeated
 from tilewright.backends.cuda.hopper.rows import Rows, uses_of
 from tilewright.backends.cuda.hopper.stream_k import StreamK
@@ -50,7 +51,8 @@ class Plan:
         self.rows = Rows(grid, groups)
         if rewriting.walk(grid, tile.BarrierOp):
             self._check_order()
-        self.channels = Channels(grid, self.rows, groups)
+        self._held = held_operands(grid, self.rows, groups)
+        self.channels = Channels(grid, self.rows, groups, self._held)
         self.dots = {dot: self.rows.of_dot(dot) for dot in rewriting.walk(grid, tile.DotOp)}
         self.computed = {
             dot: as_staged(dot.rhs)[0].type
@@ -87,6 +89,10 @@ class Plan:
         with rewriting.before(before):
             for box in dict.fromkeys([*loaded, *self.stores.values()]):
                 self.descriptors[box] = box.describe_share(self.groups)
+
+    def reads_left(self, dot: tile.DotOp) -> bool:
+        """Whether the tensor cores read its left operand from shared memory."""
+        return self.dots[dot].lhs in self.channels.views and dot not in self._held
 
     def _staged(self) -> dict[ir.OpView, Box]:
         return {op: box for op, box in self.stores.items() if op not in self.borrowed}
