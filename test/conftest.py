@@ -21,7 +21,19 @@ def pytest_addoption(parser):
         metavar="SHARE",
         help="compile to a cubin the kernels that the tests interpret, or those of a share of them",
     )
-    parser.addoption("--compile-seed", default="", help="picks the tests of that share")
+    parser.addoption("--quick", action="store_true", help="run a quarter of the costly tests")
+    parser.addoption("--seed", default="", help="picks the tests of that share and that quarter")
+
+
+def pytest_collection_modifyitems(config, items):
+    """The quarter takes every fourth, so each costly function with several cases is seen."""
+    if config.getoption("--quick"):
+        costly = [item for item in items if item.get_closest_marker("costly")]
+        costly = [item for item in costly if "gpu" not in item.name]  # Those alternate, and skip.
+        start = zlib.crc32(config.getoption("--seed").encode()) % 4
+        left_out = set(costly) - set(costly[start::4])
+        config.hook.pytest_deselected(items=list(left_out))
+        items[:] = [item for item in items if item not in left_out]
 
 
 def pytest_collection_finish():
@@ -43,7 +55,7 @@ def _private_settings(tmp_path_factory):
 def _compile_what_is_interpreted(request):
     from support import compiling
 
-    share, seed = map(request.config.getoption, ("--compile", "--compile-seed"))
+    share, seed = map(request.config.getoption, ("--compile", "--seed"))
     is_exempt = request.node.get_closest_marker("uncompiled")
     if is_exempt or not compiling.is_in_share(request.node.nodeid, share, seed):
         yield

@@ -53,6 +53,7 @@ def test_aligned_accesses_are_128_bits_wide(target):
     assert 4 <= binary.registers <= 32
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(
     ("target", "mma"), [("sm_90", "wgmma.mma_async"), ("sm_100", "tcgen05.mma")]
 )
@@ -396,6 +397,7 @@ def test_a_dot_of_gathered_elements(backend, rng):
     assert kernel.compile(ids, table, weights, out).cubin
 
 
+@pytest.mark.costly
 def test_a_dot_of_an_operand_whose_mask_comes_from_a_branch(backend, rng):
     def joined():
         return tl.cat(tl.ones((16, 16), tl.float32), x.tile((16, 16))[j, 0].load(), dim=1)

@@ -265,6 +265,7 @@ def test_values(backend, name):
     snippet.check(arguments)
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(
     ("name", "target"),
     [

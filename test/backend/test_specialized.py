@@ -26,12 +26,14 @@ def test_a_matmul(warps):
     assert_is_specialised(runtime_kernels.specialized_matmul(warps).compile(MATRIX, MATRIX))
 
 
+@pytest.mark.costly
 def test_attention():
     kernel = tw.kernel("b... m [d], b... [n d], b... [n e] -> b... m [e]")(attentions.readme)
     kernel = kernel.configure(m=128, n=128, warps=8, stages=2, splits=1, warp_specialize=True)
     assert_is_specialised(kernel.compile(HEADS, HEADS, HEADS, scale=0.1))
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("dtype", [tw.float8_e4m3fn, tw.int8], ids=str)
 def test_a_factor_of_eight_bits_from_registers(dtype):
     @tw.kernel("m [k], n [k] -> m n")

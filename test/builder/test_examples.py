@@ -20,6 +20,7 @@ def sample(rng, shape, dtype, transposed=False):
     return np.asfortranarray(values) if transposed else values
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(("size", "step"), [(4096, 1), (1001, 1), (1001, 3), (0, 1)])
 def test_add(backend, rng, size, step):
     x, y, out = sample(rng, (3, size * step), np.float32)[:, ::step]

@@ -24,6 +24,7 @@ def poisoned(*shape, dtype=np.float32):
     return np.full(shape, np.nan, dtype)
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("size", [0, 1, 5003])
 def test_add(backend, example, rng, size):
     x, y, out = normal(rng, size), normal(rng, 2 * size)[::2], poisoned(size)
@@ -31,6 +32,7 @@ def test_add(backend, example, rng, size):
     np.testing.assert_array_equal(out, x + y)
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("shape", [(5, 781), (2, 70001), (3, 1)])
 def test_softmax(backend, example, rng, shape):
     x, out = normal(rng, *shape), poisoned(*shape)
@@ -48,6 +50,7 @@ def test_layer_norm(backend, example, rng):
     np.testing.assert_allclose(out, normed * weight + bias, rtol=2e-3, atol=2e-3)
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(
     ("m", "k", "n", "dtype"),
     [(200, 136, 168, np.float16), (33, 71, 19, np.float32), (3, 0, 4, np.float32)],
@@ -58,6 +61,7 @@ def test_matmul(backend, example, rng, m, k, n, dtype):
     np.testing.assert_allclose(out, a.astype(np.float64) @ b, atol=1e-3)
 
 
+@pytest.mark.costly
 def test_matmul_takes_the_tensor_core_path(example):
     matrix = tw.spec((4096, 4096), tw.float16)
     ptx = example("matmul").compile(matrix, matrix, matrix, target="sm_90").ptx
@@ -82,6 +86,7 @@ def test_max_pool2d(backend, example, rng):
     np.testing.assert_array_equal(out, windows.max((4, 5)))
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("causal", [False, True])
 def test_attention(backend, example, rng, causal):
     q, (k, v) = (

@@ -130,6 +130,7 @@ def appending(iterations):
     return application
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("loop", [indexing, appending])
 def test_the_limit_of_unrolled_iterations_is_exact_and_named(loop):
     assert run(loop(1024)) == [1023 * 512] * 4

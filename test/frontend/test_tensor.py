@@ -181,6 +181,7 @@ def applied(view, level, name, *args):
     return view if level else result
 
 
+@pytest.mark.costly
 def test_random_chains_agree_with_ninetoothed(ninetoothed):
     compared = 0
     for seed in range(300):

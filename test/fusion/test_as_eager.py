@@ -36,6 +36,7 @@ def test_a_resnet_in_eval_mode(device):
     assert {*left_to_pytorch(report)} == {"convolution.default", "max_pool2d_with_indices.default"}
 
 
+@pytest.mark.costly
 def test_a_frozen_batch_norm_has_gradients(device):
     norm = torch.nn.BatchNorm1d(3).to(device).eval()
     norm.running_var += 2
@@ -163,6 +164,7 @@ def test_a_tensor_of_rank_0_keeps_its_range(device):
     assert found == [32768, 32768, -35520, 2**-17, -1]
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
 @pytest.mark.parametrize("bound", [0.3, 0.7, 0.1])
 def test_a_bound_is_rounded_where_eager_rounds_it(device, dtype, bound):

@@ -63,6 +63,7 @@ def reductions(x, y, n):
     )
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("function", [elementwise, movements, reductions])
 def test_ops(device, function):
     x, y = torch.randn(4, 6, device=device), torch.randn(6, device=device)

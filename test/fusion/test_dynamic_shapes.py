@@ -34,6 +34,7 @@ def sorts(x):
     return values.roll(x.shape[1] // 2, 1).mT[:, 1:] + 1, values[:, 1:]
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("function", [attention, shifts, sorts])
 def test_one_fusion_serves_every_length(device, function):
     dynamic, earlier = compiled(function, dynamic=True), pytorch.reports()

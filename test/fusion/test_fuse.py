@@ -76,6 +76,7 @@ def test_a_residual_add_and_its_norm_are_one_kernel(backend, rng):
     np.testing.assert_allclose(normed, expected, rtol=2e-3, atol=1e-4)
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("causal", [False, True])
 def test_attention_is_one_kernel(backend, rng, causal):
     q, k, v = halves(rng, *[(2, 3, 70, 16)] * 3)
@@ -93,6 +94,7 @@ def test_attention_in_notation_is_one_kernel(backend, rng):
     np.testing.assert_allclose(result, expected, atol=1e-5)
 
 
+@pytest.mark.costly
 def test_long_causal_attention_is_one_loop_of_tma_loads():
     fused, array = tw.fuse(attention), tw.spec((4, 8, 4096, 64), "float16")
     fused(array, array, array, causal=True, graph=True)
@@ -170,6 +172,7 @@ def test_fused_and_unfused_round_alike(backend, rng):
     np.testing.assert_array_equal(backend.call(narrow, x, y), backend.call(narrow.unfused, x, y))
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("seed", range(40))
 def test_a_random_graph(backend, seed):
     if backend.is_gpu and seed >= 6:
@@ -181,6 +184,7 @@ def test_a_random_graph(backend, seed):
         np.testing.assert_allclose(result, expected, rtol=1e-3, atol=1e-4)
 
 
+@pytest.mark.costly
 def test_ten_thousand_nodes_need_no_recursion():
     @tw.fuse
     def long(x):

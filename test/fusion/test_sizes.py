@@ -26,6 +26,7 @@ def _names_are_never_given_up(caplog):
     assert not [r for r in caplog.get_records("call") if "these sizes alone" in r.getMessage()]
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("seed", [0, 1, 5, 6, 7, 8, 9, 10, 12, 13, 14, 15])
 def test_a_random_graph_at_several_lengths(backend, seed):
     if backend.is_gpu and seed > 5:
@@ -89,6 +90,7 @@ CASES = {
 }
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("name", CASES)
 def test_a_second_length_is_the_last_to_be_fused(backend, rng, name):
     function, reference = CASES[name]

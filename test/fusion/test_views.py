@@ -67,6 +67,7 @@ def arithmetic_copies(x):
     return results
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("order", ["C", "F"])
 @pytest.mark.parametrize(
     "function",
@@ -164,6 +165,7 @@ def exchanging(a, b, c):
     return ()
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(
     "function", [by_a_kernel, with_a_reduction, by_operators, independently, exchanging]
 )

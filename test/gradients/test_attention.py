@@ -18,6 +18,7 @@ def attend(scores, v):
     return scores.softmax(-1).nan_to_num(0) @ v
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(
     "body", attentions.PLAIN + attentions.WITH_A_SINK, ids=lambda f: f.__name__
 )
@@ -58,6 +59,7 @@ def windowed_in_torch(q, k, v, table, sink):
 WINDOWED = "b... h... m [d], b... [n d], b... [n e], h... [t], h... -> b... h... m [e]"
 
 
+@pytest.mark.costly
 def test_grouped_queries_with_a_window_a_table_and_a_sink(backend):
     arrays = normal((1, 2, 150, 16), (1, 140, 16), (1, 140, 24), (2, 8), (2,))
     kernel = lowered(WINDOWED, windowed)
@@ -66,6 +68,7 @@ def test_grouped_queries_with_a_window_a_table_and_a_sink(backend):
     assert max(x.numel() for x in saved) == 2 * 150 * 24
 
 
+@pytest.mark.costly
 def test_the_backward_skips_masked_tiles_and_is_warp_specialised():
     @tw.kernel(PLAIN)
     def causal(q, k, v):
@@ -108,6 +111,7 @@ def test_a_row_that_is_all_masked_gives_zeros(body, backend):
         compare(ours, theirs, *arrays, keep, device=device_of(backend), dtype=dtype)
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)
 def test_the_error_is_within_twice_that_of_pytorchs_kernel(dtype, backend):
     kernel, device = tw.kernel(PLAIN)(attentions.readme), device_of(backend)

@@ -214,12 +214,14 @@ def arguments(shapes):
     return [next(drawn) if isinstance(shape, tuple) else shape for shape in shapes]
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("name", CASES)
 def test_first_and_second_gradients_are_those_of_pytorch(name):
     expression, body, reference, *shapes = CASES[name]
     compare(tw.kernel(expression)(body), reference, *arguments(shapes), order=2)
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("name", CASES)
 def test_the_backward_survives_tiling(name, backend):
     expression, body, reference, *shapes = CASES[name]
@@ -252,6 +254,7 @@ def test_ties_zeros_and_saturation(body, reference, backend):
     compare(kernel, reference, EDGES, device=device_of(backend), dtype=torch.float32)
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("seed", range(10))
 def test_a_random_kernel(seed, backend):
     case = Differential.random(seed)

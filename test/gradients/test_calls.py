@@ -126,6 +126,7 @@ def test_the_remedies_work():
     assert (x.grad == 10.25).all()
 
 
+@pytest.mark.costly
 def test_jagged_axes(backend):
     @tw.kernel("b... m [d], b... [n d], [d] -> b... m [d]")
     def attend(q, k, w):
@@ -142,6 +143,7 @@ def test_jagged_axes(backend):
     compare(ours, theirs, *arrays, device=device_of(backend), order=2)
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("compiler", ["aot_eager", "tilewright"])
 def test_torch_compile_traces_both_passes_for_any_sizes(compiler, backend):
     importlib.import_module("tilewright.pytorch")

@@ -117,6 +117,7 @@ def arguments(shapes):
     return [next(drawn) if isinstance(shape, tuple) else shape for shape in shapes]
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("name", CASES)
 def test_autograd_has_first_and_second_gradients(name, backend):
     ours, theirs, *shapes = CASES[name]

@@ -25,6 +25,7 @@ def verdict(compiled):
     return message
 
 
+@pytest.mark.costly
 def test_attention_is_specialised():
     compiled = tw.kernel(ATTENTION)(attentions.readme).compile(HEADS, HEADS, HEADS, scale=0.1)
     assert compiled.config["warp_specialize"]
@@ -32,12 +33,14 @@ def test_attention_is_specialised():
     assert not compiled.spills
 
 
+@pytest.mark.costly
 def test_a_last_wave_of_few_tiles_is_shared():
     """144 tiles of 128 x 128 are 12 more than there are multiprocessors."""
     a, b = tw.spec((768, 16384), tw.float16), tw.spec((16384, 3072), tw.float16)
     assert matmul.compile(a, b).config["stream_k"]
 
 
+@pytest.mark.costly
 def test_a_kernel_that_the_pass_refuses_is_left_to_triton():
     @tw.kernel("m [k], [k] n -> m n")
     def rounded(a, b):
@@ -71,6 +74,7 @@ with tw.Builder("accumulate") as accumulate:
     c.store(c.load() + tl.dot(a.load(), b.load()))
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(
     ("kernel", "arrays"),
     [
@@ -86,6 +90,7 @@ def test_tiles_leave_room_for_what_is_held_beside_a_product(kernel, arrays):
     assert not kernel.configure(warp_specialize=True).compile(*arrays).spills
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(
     ("options", "target", "size", "reason"),
     [

@@ -53,6 +53,7 @@ def problems():
     return found
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(("count", "mean", "worst"), [(1, 0.94, 0.7), (3, 0.975, 0.85)])
 def test_the_first_picks_are_near_the_fastest(problems, count, mean, worst):
     speeds = [min(times) / min(times[:count]) for times in problems]

@@ -207,6 +207,7 @@ def steers_by_a_matrix(builder, a, b, out):
     )
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(
     ("body", "reason"),
     [

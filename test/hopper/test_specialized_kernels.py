@@ -13,6 +13,8 @@ import tilewright as tw
 import tilewright.language as tl
 from support import attentions, jagged_rows
 
+pytestmark = pytest.mark.costly
+
 EXAMPLES = Path(__file__).parents[2] / "examples"
 ATTENTION = "b... m [d], b... [n d], b... [n e] -> b... m [e]"
 

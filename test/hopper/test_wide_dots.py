@@ -18,6 +18,7 @@ def latent(q, cache, length):
     return tl.softmax(scores, axis=1).to(cache.dtype) @ cache, tl.logsumexp(scores, 1)
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(
     "options",
     [{"n": 64, "splits": 1}, {"n": 32, "stages": 3, "persistent": True}, {"n": 32, "splits": 2}],

@@ -114,6 +114,7 @@ CASES = {
 }
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(("data", "compute", "expected"), CASES.values(), ids=CASES)
 def test_rule(backend, data, compute, expected):
     x, out = np.array(data, np.int32), np.zeros(np.shape(expected), np.int32)

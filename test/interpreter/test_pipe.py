@@ -215,6 +215,7 @@ FAULTS = {
 }
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_fault_is_reported_under_every_interleaving(fault):
     edits, pattern = FAULTS[fault]

@@ -12,6 +12,7 @@ from support.fuzz import random_case
 from support.views import OUT_OF_BOUNDS, PADDING
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("seed", range(40))
 def test_a_random_kernel(backend, seed):
     case = random_case(seed)
@@ -19,6 +20,7 @@ def test_a_random_kernel(backend, seed):
     case.check(backend)
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("seed", [1, 4, 6, 7, 9, 13])
 def test_a_random_loop_of_dots_with_warp_specialisation(backend, seed):
     case = random_case(seed, "dots")
@@ -27,6 +29,7 @@ def test_a_random_loop_of_dots_with_warp_specialisation(backend, seed):
     assert "refused" not in case.kind
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("seed", range(15))
 def test_a_random_view_loads_what_numpy_says(backend, seed):
     choose = random.Random(seed)

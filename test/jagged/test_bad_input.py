@@ -110,6 +110,7 @@ def test_it_is_refused(message):
     assert __file__ in str(caught.value)
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("dtype", [np.uint8, np.int8, np.int32, np.uint32, np.int64])
 @pytest.mark.parametrize("wrap", [lambda function: function, tw.fuse], ids=["eager", "fused"])
 def test_integers_must_hold_the_padding_value(dtype, wrap):

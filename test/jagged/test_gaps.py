@@ -49,6 +49,7 @@ def filled(like, value):
     return expected.values
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("rows", ROWS)
 def test_in_a_kernel(backend, rows):
     result = run(

@@ -56,6 +56,7 @@ def test_a_jagged_axis_in_brackets_is_streamed(backend, rng):
     np.testing.assert_allclose(sums, [row.sum(0) for row in rows_of(x)], atol=1e-5)
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("batch", [1, 40])
 def test_a_jagged_axis_out_of_brackets_is_spread_over_the_grid(backend, rng, batch):
     packed = random_jagged(rng, skewed(rng, batch, 30, np.int32), 3)
@@ -123,6 +124,7 @@ def test_a_jagged_array_as_out(backend, rng):
     assert (np.isnan(out.values) == gaps).all()
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("causal", [False, True])
 def test_attention(backend, rng, causal):
     queries = skewed(rng, 4, 40)
@@ -161,6 +163,7 @@ def test_an_arrangement_that_pads(backend, rng, dim):
         assert (found == np.pad(row, gaps, constant_values=-1)).all()
 
 
+@pytest.mark.costly
 def test_an_arrangement_that_expands_to_a_jagged_size(backend, rng):
     def arrangement(out, x):
         return tiles(out, x.expand((-1, out.shape[1], -1)))

@@ -71,6 +71,7 @@ CASES = {
 }
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("name", CASES)
 def test_values_and_gradients_match_a_loop_over_the_rows(device, name):
     ours, theirs, kinds = CASES[name]

@@ -104,6 +104,7 @@ def test_a_long_row_is_shared_among_programs(backend, rng):
     np.testing.assert_allclose(sums, [w.sum(1) for w in weights])
 
 
+@pytest.mark.costly
 def test_the_pieces_survive_every_pass(backend, rng):
     x = random_jagged(rng, np.cumsum([2, 3, 0, 2100, 1]), 2, dtype=np.float16)
     rows = [row.astype(float) for row in rows_of(x)]
@@ -123,6 +124,7 @@ def test_matmuls(backend, rng):
     np.testing.assert_allclose(call(backend, jagged.matmul, x, y), expected, atol=1e-4)
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("has_gaps", [False, True])
 def test_selecting_and_slicing(backend, rng, has_gaps):
     x = random_jagged(rng, skewed(rng, 8, 12) + np.arange(9), 3)

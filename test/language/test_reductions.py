@@ -15,6 +15,7 @@ LAYOUTS = {"static": {}, "whole": {"whole": True}, "out_of_bounds": {"tiles": {5
 layouts = pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)
 
 
+@pytest.mark.costly
 @layouts
 def test_float_reductions(backend, rng, layout):
     x = rng.uniform(-3, -1, (5, 7)).astype(np.float32)
@@ -147,6 +148,7 @@ def test_dots_of_every_type(backend, rng, dtype, total):
     check(backend, cases, a, b, once=True)
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(
     ("dtype", "left", "right"),
     [

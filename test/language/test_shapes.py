@@ -62,6 +62,7 @@ def test_out_of_bounds_moves_with_its_elements(backend):
     check(backend, cases, x, tiles={3: 4})
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(
     ("dtype", "layout"),
     [

@@ -16,6 +16,7 @@ TESTS = sorted(
 )
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("name", TESTS)
 def test_lit(name, tmp_path):
     missing = [t for t in ("lit", "FileCheck", "tile-opt") if not shutil.which(t, path=SCRIPTS)]

@@ -22,6 +22,7 @@ CASES = {
 }
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(("expression", "body", "x", "at"), CASES.values(), ids=CASES)
 def test_as_in_numpy(backend, expression, body, x, at):
     np.testing.assert_array_equal(backend.run(tw.kernel(expression)(body), x, at), body(x, at))
@@ -40,6 +41,7 @@ SEVERAL = {
 }
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(("expression", "body"), SEVERAL.values(), ids=SEVERAL)
 def test_several_indices_broadcast_as_in_numpy(backend, expression, body):
     x = np.arange(90, dtype=np.float32).reshape(5, 6, 3)

@@ -98,6 +98,7 @@ def test_out_takes_an_array_or_a_tuple(backend, rng):
     assert_array_equal(x, doubled)
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("batch", [(2, 5, 3), (2, 130, 1)])
 def test_hidden_axes_become_the_rows_of_a_vector_dot(backend, rng, batch):
     @tw.kernel("b... [k], [k] n, n -> b... n")
@@ -266,6 +267,7 @@ def test_short_rows_share_a_program():
     assert compiled.config["tiles"]["b"] >= 8
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("causal", [False, True])
 def test_attention_is_one_loop_of_tma_loads(causal):
     q = tw.spec((4, 16, 4096, 64), tw.float16)
@@ -275,6 +277,7 @@ def test_attention_is_one_loop_of_tma_loads(causal):
     assert len(compiled.cubins) == 1
 
 
+@pytest.mark.costly
 def test_sizes_do_not_specialise(capsys):
     @tw.kernel("b... (h [d]) -> b... h")
     def traced(x):

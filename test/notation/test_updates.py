@@ -13,6 +13,7 @@ def add_rows(x, label, total):
     tl.atomic_add(total[label], x)
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(
     ("expression", "shape"),
     [
@@ -92,6 +93,7 @@ def test_an_atomic_gives_what_was_there(backend):
         assert sorted(own) == list(range(len(own)))
 
 
+@pytest.mark.costly
 def test_a_scatter_takes_jagged_rows(backend, rng):
     @tw.kernel("e m, e m d, [t] d ->")
     def combine(token, y, out):

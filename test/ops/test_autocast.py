@@ -35,6 +35,7 @@ def matrices(device):
     return [torch.randn(8, 8, device=device) for _ in range(2)]
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("name", CALLS)
 def test_an_op_gives_the_type_of_pytorchs(device, matrices, name):
     (x, w), call = matrices, CALLS[name]

@@ -23,6 +23,7 @@ def module(monkeypatch):
     return importlib.import_module
 
 
+@pytest.mark.costly
 def test_the_command_checks_and_times_the_rows_that_match(tmp_path):
     command("*silu", "--tiny", "--baselines", "eager", "--jobs", "1", "--out", tmp_path)
     rows = json.loads((tmp_path / "results.json").read_text())["rows"]

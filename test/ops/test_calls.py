@@ -102,6 +102,7 @@ def test_dropout_at_its_limits(device):
     assert not ops.dropout(x, 1).any()
 
 
+@pytest.mark.costly
 def test_a_model_of_ops_compiles_to_one_graph(device):
     def model(library, x, weight, target):
         x = library.linear(library.layer_norm(x, (8,)), weight)

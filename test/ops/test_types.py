@@ -24,6 +24,7 @@ def agrees(*args, **kwargs):
         torch.testing.assert_close(ops.add(*args, **kwargs), expected)
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("dtype", TYPES, ids=str)
 @pytest.mark.parametrize("alpha", [1, 0, 100, 0.5])
 def test_a_sum_of_any_two_types(device, dtype, alpha):

@@ -76,12 +76,14 @@ def typical(compare, name, dtype):
     compare(*pair(name), *args, **kwargs, dtype=dtype, gradients=gradients)
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("dtype", [*DTYPES, torch.float64], ids=str)
 @pytest.mark.parametrize("name", TYPICAL)
 def test_each_op_in_each_type(compare, name, dtype):
     typical(compare, name, dtype)
 
 
+@pytest.mark.costly
 @pytest.mark.usefixtures("every_pass")
 @pytest.mark.parametrize(
     "name", ["rotary_embedding", "cross_entropy", "scaled_dot_product_attention", *WINDOWS]
@@ -131,6 +133,7 @@ def test_softmax_along_any_axis(compare, name, shape, dim):
     compare(*pair(name), randn(shape) + 1000, dim)
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("name", ["rms_norm", "layer_norm"])
 @pytest.mark.parametrize("shape", [(4, 5), (2, 3, 4, 5)], ids=str)
 @pytest.mark.parametrize("has_weight", [False, True])
@@ -227,6 +230,7 @@ def test_attention_learns_a_mask_that_may_cover_every_key(compare):
     compare(*attention, randn(2, 9, 8), *randn(2, 2, 21, 8), mask)
 
 
+@pytest.mark.costly
 @pytest.mark.usefixtures("every_pass")
 def test_attention_drops_the_same_weights_in_both_passes(compare, device):
     def ours(q, k, v):
@@ -268,6 +272,7 @@ def channels_last(x):
     return x.movedim(1, -1).contiguous().movedim(-1, 1)
 
 
+@pytest.mark.costly
 @pytest.mark.filterwarnings("ignore:Using padding='same'")
 @pytest.mark.parametrize(
     ("shape", "filters", "options", "layout"),
@@ -286,6 +291,7 @@ def test_convolution_options(compare, shape, filters, options, layout):
     compare(*pair(f"conv{len(filters) - 2}d"), *arrays, **options)
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(
     ("name", "options"),
     [

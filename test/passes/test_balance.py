@@ -17,6 +17,7 @@ def upper(a, b):
     return tl.dot(tl.where(tl.index("m")[:, None] <= tl.index("k"), a, 0), b)
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("persistent", [False, True])
 @pytest.mark.parametrize(("kernel", "triangle"), [(lower, np.tril), (upper, np.triu)])
 @pytest.mark.parametrize(("heads", "rows"), [(1, 16), (1, 70), (5, 48), (7, 90), (13, 32)])

@@ -47,6 +47,7 @@ MASKS = {
 }
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("keep", MASKS.values(), ids=MASKS)
 def test_tiles_that_data_hides_are_never_multiplied(backend, rng, keep):
     q, k, v = normal(rng, M, N, N)
@@ -57,6 +58,7 @@ def test_tiles_that_data_hides_are_never_multiplied(backend, rng, keep):
     np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(("length", "splits"), [(N, 3), (700, 1)])
 def test_documents_in_any_order_lose_no_key(backend, rng, length, splits):
     q, k, v = normal(rng, M, length, length)

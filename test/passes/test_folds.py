@@ -22,11 +22,13 @@ def softmax(x):
     return weights / weights.sum(-1, keepdims=True)
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("seed", range(12))
 def test_a_random_spelling(backend, seed):
     Spelling.random(seed).check(backend)
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("body", attentions.PLAIN + attentions.WITH_A_SINK)
 def test_attention_is_one_loop_of_multiply_adds(backend, rng, body):
     q, k, v = (rng.standard_normal((n, 16)).astype(np.float16) for n in (20, 70, 70))
@@ -38,6 +40,7 @@ def test_attention_is_one_loop_of_multiply_adds(backend, rng, body):
     assert passes_over("n", kernel, q, k, v, scale=0.6) == 1
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("body", [attentions.log_sum_exp, attentions.all_transposed])
 def test_a_spelling_costs_no_tma_and_no_registers(body):
     x = tw.spec((4096, 128), "float16")
@@ -212,6 +215,7 @@ def test_deviations_of_no_elements_sum_to_zero(backend):
     np.testing.assert_allclose(backend.run(kernel, rows), [0, -2, -20], rtol=1e-6)
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("splits", [1, 3])
 @pytest.mark.parametrize("dtype", [np.float32, np.int8, np.uint8])
 def test_an_argmax_in_one_pass_keeps_ties_and_nans(backend, rng, dtype, splits):

@@ -25,6 +25,7 @@ def recur(a, b, *, reverse: tl.constexpr = False):
     return tl.associative_scan((a, b), 0, compose, reverse)[1]
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(
     ("tile", "splits", "reverse"), [(8, 1, False), (6, 1, True), (1, 3, True), (4, 8, False)]
 )
@@ -45,6 +46,7 @@ def test_a_scan_skips_the_elements_that_are_out_of_bounds_in_any_tile(backend):
     assert out.tolist() == [-1, -1, -1, 6, -1, 67, -1, -1, 675]
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("length", [0, 1, 50])
 def test_scans_and_reductions_of_one_axis_are_shared_together(backend, rng, length):
     @tw.kernel("b... [n] -> b... [n], b... [n]")
@@ -105,6 +107,7 @@ def expected_top(x, k):
     return np.take_along_axis(x, order := np.array(orders)[:, :k], 1), order
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(
     ("dtype", "k", "tile", "splits"),
     [

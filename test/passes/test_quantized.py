@@ -73,11 +73,13 @@ def check_int4(backend, rng, packing, group, sizes, **options):
     return kernel, args
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("packing", PACKINGS)
 def test_packed_weights_are_unpacked_by_the_consumers(backend, rng, packing):
     check_int4(backend, rng, packing, 32, (5, 160, 160), k=64, n=128, **SPECIALIZED)
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(("group", "tile"), [(24, 32), (4, 16), (64, 32)])
 def test_groups_and_tiles_need_not_match(backend, rng, group, tile):
     check_int4(backend, rng, "two in a byte", group, (3, 70, 19), k=tile, warp_specialize=False)
@@ -118,6 +120,7 @@ SCALINGS = {
 }
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(
     ("name", "dtype", "options", "multiplied"),
     [
@@ -144,6 +147,7 @@ def test_block_scales_leave_a_dot_of_bytes(backend, rng, name, dtype, options, m
     )
 
 
+@pytest.mark.costly
 def test_the_usual_sizes_need_nothing_pinned():
     x, w = tw.spec((16, 8192), tw.bfloat16), tw.spec((4096, 8192), tw.uint8)
     scales, zeros = (tw.spec((64, 8192), dtype) for dtype in (tw.bfloat16, tw.uint8))

@@ -39,6 +39,7 @@ def expected(q, k, pages, lengths):
     return [np.float32(rows) @ own.T @ own for rows, own in zip(q, keys, strict=True)]
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("name", ROWS)
 def test_a_run_of_rows_keeps_tma(backend, rng, name):
     args = q, k, table, lengths = inputs(rng, [77, 128])
@@ -48,6 +49,7 @@ def test_a_run_of_rows_keeps_tma(backend, rng, name):
     assert "this load of 'k' uses TMA" in lowered(kernel, *args, until="tile-lower-views")[1]
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("lengths", [[0, 1], [33, 127]])
 @pytest.mark.parametrize(
     ("tile", "options"), [(64, {}), (32, {"warp_specialize": True}), (16, {"bulk_copies": False})]

@@ -124,6 +124,7 @@ func.func @f(%x: !x {tile.facts = {strides = [-2]}}) -> (i64, i64, tensor<1xi64>
 """
 
 
+@pytest.mark.costly
 def test_every_rule_is_exercised_and_changes_no_result(applied, monkeypatch):
     with mlir_context():
         run_passes(module := ir.Module.parse(KNOWN), [simplify.Simplify()])

@@ -7,6 +7,8 @@ import pytest
 import tilewright as tw
 import tilewright.language as tl
 
+pytestmark = pytest.mark.costly
+
 ATTENTION = "m [d], [n d], [n e] -> m [e]"
 
 

@@ -58,6 +58,7 @@ def test_independent_reductions_share_a_loop(backend, rng):
     assert count_loops(kernel, x, high, total) == 1
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("splits", [1, 3])
 def test_log_sum_exp_takes_one_pass(backend, rng, splits):
     kernel = rows_kernel(log_sum_exp, "m").configure(m=2, n=16, splits=splits)
@@ -95,6 +96,7 @@ MASKS = {
 }
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(
     ("mask", "scale", "splits"),
     [
@@ -167,6 +169,7 @@ def test_a_sum_with_one_result_is_split_by_default(backend, rng):
     assert b.kernel.compile(x, out).config["splits"] > 1
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(("splits", "repack"), [(3, False), (1, True), (8, True)])
 def test_a_matmul_is_split_or_repacked(backend, rng, splits, repack):
     with tw.Builder("matmul") as b:

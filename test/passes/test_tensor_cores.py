@@ -37,6 +37,7 @@ def ptxas_notes(compiled, folder):
     return subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True).stderr
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("persistent", [False, True])
 def test_an_epilogue_costs_the_loop_nothing(persistent, tmp_path):
     kernel = linear.configure(m=128, n=256, k=64, warps=8, stages=3, persistent=persistent)
@@ -47,6 +48,7 @@ def test_an_epilogue_costs_the_loop_nothing(persistent, tmp_path):
     assert "serialized" not in ptxas_notes(compiled, tmp_path)
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(("keys", "loops"), [(1024, 1), (1000, 2)])
 def test_whole_tiles_of_keys_need_no_last_iteration(keys, loops):
     kernel = attention.configure(m=64, n=64, warps=4, stages=2, splits=1, persistent=False)
@@ -54,6 +56,7 @@ def test_whole_tiles_of_keys_need_no_last_iteration(keys, loops):
     assert compiled.stages["ttir"].count("scf.for") == loops
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(("columns", "grids"), [(520, 2), (512, 1)])
 def test_the_wider_operand_is_copied_if_its_rows_straddle_sectors(backend, rng, columns, grids):
     kernel = linear.configure(m=64, n=256, k=64, warps=4, stages=3, splits=1, repack=True)

@@ -76,6 +76,7 @@ def lowered(kernel, backend, **config):
     return kernel.configure(**config, **({} if backend.is_gpu else {"interpret": "lowered"}))
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("name", SPELLINGS)
 def test_each_spelling_convolves(backend, rng, name):
     x, weight = small_integers(rng, 3, 7, 9, 24), small_integers(rng, 40, 3, 2, 24)
@@ -83,6 +84,7 @@ def test_each_spelling_convolves(backend, rng, name):
     np.testing.assert_array_equal(found, convolved(x, weight, 2))
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("name", ["a batch of dots", "loops"])
 def test_a_convolution_is_one_loop_over_tma_boxes(name):
     x, weight = tw.spec((64, 28, 28, 256), tw.float16), tw.spec((128, 3, 3, 256), tw.float16)

@@ -41,6 +41,7 @@ def script_of(page):
     return script
 
 
+@pytest.mark.costly
 @each([page for page in PAGES if PYTHON_BLOCK.search(read(page))])
 def test_python_blocks_run(path, tmp_path):
     script = tmp_path / f"page_{path.stem}.py"
@@ -50,6 +51,7 @@ def test_python_blocks_run(path, tmp_path):
     assert [name for name in shown if not (tmp_path / name).exists()] == []
 
 
+@pytest.mark.costly
 @each(EXAMPLES)
 def test_example_runs(path, tmp_path):
     run_script(path, tmp_path)

@@ -54,6 +54,7 @@ def imports_of(part):
     return {part_of(other): place for module in own for other, place in imported(module).items()}
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("stage", STAGES)
 def test_a_stage_imports_only_those_below_it(stage):
     above = STAGES[: STAGES.index(stage)]
@@ -85,6 +86,7 @@ def test_importing_the_package_leaves_the_heavy_libraries_alone():
     assert {"matplotlib", "torch", "triton"}.isdisjoint(modules)
 
 
+@pytest.mark.costly
 def test_a_gradient_does_not_wait_for_dynamo():
     pytest.importorskip("torch")
     code = """

@@ -122,6 +122,7 @@ CASES = [
 ]
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(("make", "allowed", "too_large", "message"), CASES)
 def test_a_limit(make, allowed, too_large, message):
     make(allowed)

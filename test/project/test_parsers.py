@@ -15,6 +15,7 @@ PARSERS = parsers.PARSERS | {
 }
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("name", PARSERS)
 def test_any_input_gives_a_result_or_an_error(name):
     assert any([parsers.attempt(PARSERS[name], seed) for seed in range(80)])  # noqa: C419

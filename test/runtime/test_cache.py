@@ -200,6 +200,7 @@ def in_processes(request, tmp_path):
     return run
 
 
+@pytest.mark.costly
 def test_eight_processes_and_then_an_edited_helper(in_processes):
     assert in_processes("*", range(8)) == [3 * number for number in range(8)]
     assert in_processes("+", [2]) == [5]

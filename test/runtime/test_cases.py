@@ -94,6 +94,7 @@ def test_the_cache_on_disk_never_gives_stale_code(mapping, mock):
     assert [launched(with_helper(by_kind, one), 0) for one in (1, 1.0, True)] == [1, 11, 101]
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("mapping", [built, in_notation])  # test_cache.py has the third way.
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_eight_threads_and_eight_processes(mapping, mock, cache_folder, monkeypatch):

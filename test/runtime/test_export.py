@@ -356,6 +356,7 @@ def test_the_example_computes_the_product(mock, tmp_path):
     assert "tt.descriptor_load" not in general
 
 
+@pytest.mark.costly
 @pytest.mark.skipif(not shutil.which("cmake"), reason="needs CMake")
 @pytest.mark.parametrize("target", ["sm_90", "native"])
 def test_the_example_builds_with_cmake(request, tmp_path, target):

@@ -39,6 +39,7 @@ def x(rng):
     return rng.standard_normal((5, 48), np.float32)
 
 
+@pytest.mark.costly
 def test_every_stage_goes_on_to_the_same_code(mock, x):
     stages = our_stages(softmax.configure(n=16).compile(x))
     assert len(stages) > 10
