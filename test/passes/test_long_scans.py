@@ -5,7 +5,7 @@ import pytest
 
 import tilewright as tw
 import tilewright.language as tl
-from support.stages import passes_over
+from support.stages import lowered, passes_over
 
 
 def compose(a1, b1, a2, b2):
@@ -57,6 +57,7 @@ def test_scans_and_reductions_of_one_axis_are_shared_together(backend, rng, leng
     fractions, records = backend.run(shares.configure(n=4, b=2, splits=6), x)
     np.testing.assert_allclose(fractions, x.cumsum(1) / x.sum(1, keepdims=True))
     np.testing.assert_array_equal(records, np.maximum.accumulate(x, 1))
+    assert passes_over("n", shares.configure(n=4, splits=1), np.ones((3, 50))) == 2
 
 
 @pytest.mark.parametrize("tile", [1, 4])
@@ -82,13 +83,32 @@ def test_of_a_scanned_axis_and_a_reduced_one_either_may_be_long(shape, looped):
         peaks.compile(tw.spec((300_000, 300_000), tw.float32))
 
 
-def test_a_scan_of_a_scan_is_not_shared():
-    @tw.kernel("[n] -> [n]")
+def test_scans_that_wait_for_a_pass_are_shared(backend, rng):
+    @tw.kernel("b [n] -> b [n], b")
     def twice(x):
-        return tl.cumsum(tl.cumsum(x))
+        area = tl.cumsum(tl.cumsum(x - tl.min(x, 1)[:, None], 1), 1)
+        return area, tl.sum(area < 100, 1)
 
-    with pytest.raises(tw.Error, match="no reduction that programs could share"):
-        twice.configure(splits=2).compile(tw.spec((4096,), tw.float32))
+    x = rng.integers(-9, 9, (3, 50))
+    area, count = backend.run(twice.configure(b=2, n=4, splits=5), x)
+    expected = (x - x.min(1, keepdims=True)).cumsum(1).cumsum(1)
+    np.testing.assert_array_equal(area, expected)
+    np.testing.assert_array_equal(count, (expected < 100).sum(1))
+
+
+@pytest.mark.parametrize(("tile", "splits", "grids"), [(2, 3, 3), (128, 64, 4)])
+def test_a_write_that_waits_for_a_pass_is_shared(backend, rng, tile, splits, grids):
+    @tw.kernel("[n] c, c -> [n] c, c")
+    def normalize(x, running):
+        y = (x - tl.mean(x, 0)) / tl.sqrt(tl.var(x, 0))
+        return y + running, running + tl.mean(x, 0)
+
+    x, running = rng.normal(size=(37, 5)), np.ones(5)
+    expected = (x - x.mean(0)) / x.std(0) + 1, 1 + x.mean(0)
+    kernel = normalize.configure(n=4, c=tile, splits=splits)
+    assert lowered(kernel, x, running, until="tile-tiling")[0].count("tile.grid") == grids
+    for pair in zip(backend.run(kernel, x, running), expected, strict=True):
+        np.testing.assert_allclose(*pair)
 
 
 @tw.kernel("b [n] -> b [k], b [k]")

@@ -71,13 +71,11 @@ def test_log_sum_exp_takes_one_pass(backend, rng, splits):
     assert count_loops(kernel, x, out) == 1
 
 
-def test_a_sum_that_waits_for_a_second_maximum_is_not_split(backend, rng):
+def test_a_sum_that_waits_for_a_second_maximum_is_split(backend, rng):
     kernel = rows_kernel(lambda x: tl.sum(tl.softmax(x, 1) * tl.softmax(2 * x, 1), 1), "m")
     x, out = rng.standard_normal((3, 70), np.float32), np.zeros(3, np.float32)
-    backend.run(kernel.configure(m=2, n=16), x, out)
+    backend.run(kernel.configure(m=2, n=16, splits=3), x, out)
     np.testing.assert_allclose(out, (softmax(x) * softmax(2 * x)).sum(1), rtol=1e-5)
-    with pytest.raises(tw.Error, match="no reduction that programs could share"):
-        kernel.configure(splits=3).compile(x, out)
 
 
 def test_softmax_takes_two_passes(backend, rng):

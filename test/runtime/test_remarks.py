@@ -20,7 +20,7 @@ def test_a_second_pass_is_blamed_on_its_op():
         return tl.sum(gaps)
 
     def compiled():
-        return tw.kernel("... [n] -> ...")(spread).configure(n=64).compile(x)
+        return tw.kernel("... [n] -> ...")(spread).configure(n=64, splits=1).compile(x)
 
     x = tw.spec((8, 999), "float32")
     blame = "this absf keeps two passes apart: it is no factor of the sum, and no exponential"

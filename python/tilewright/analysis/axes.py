@@ -20,7 +20,6 @@ from tilewright.ir.attributes import get_attribute
 from tilewright.ir.interface import Effect, Kind, effects, extents, has_output, rules, runs_on_host
 from tilewright.ir.locations import error_at, to_spans
 from tilewright.ir.rewriting import (
-    inputs_of,
     is_on_host,
     is_removable,
     is_used,
@@ -31,6 +30,8 @@ from tilewright.ir.rewriting import (
 )
 from tilewright.ir.types import shape_of
 
+JOINED_ELEMENTS = 4096
+"""How many partial results of a shared axis one program reads."""
 LOADED_SIZE = 1024
 """Stands for a size that each program works out for itself."""
 
@@ -142,7 +143,7 @@ def _can_spread(op: tile.RaggedOp, kernel: func.FuncOp) -> bool:
 def splittable_axis(
     kernel: func.FuncOp, axes: dict[str, Axis], resident: Collection[str] = (), *, will_fold: bool
 ) -> str | None:
-    """The axis that programs can share: its scans, or one pass before all that the kernel writes.
+    """The axis that programs can share: a scanned one, or else one with few passes.
 
     With `will_fold`, the passes are those that `tile-form-folds` is expected to leave.
     """
@@ -155,9 +156,10 @@ def splittable_axis(
         return None
     symbols = Symbols(kernel)
     for label in (a for a in axes if axes[a].is_reversed is not None and not loaded):
-        if _can_share_scans(axes, label, program, symbols):
+        if _can_share_passes(axes, label, program, symbols):
             return label
-    for label, passes in Passes(program, None if will_fold else ()).counts.items():
+    counts = Passes(program, None if will_fold else ()).counts
+    for label, passes in counts.items():
         members = [op for op in walk(program) if reduced_axis(op) == label and not is_in_fold(op)]
         kept = labels_of(result for op in members for result in op.results)
         kept = [other for other in kept if not (axes[other].why_whole or other in resident)]
@@ -172,7 +174,8 @@ def splittable_axis(
             and all(_can_repeat(op, symbols) for op in earlier)
         ):
             return label
-    return None
+    possible = (label for label in counts if _can_share_passes(axes, label, program, symbols))
+    return None if loaded else next(possible, None)
 
 
 def early_checks(label: str, ops: Sequence[ir.OpView]) -> list[ir.OpView]:
@@ -189,22 +192,26 @@ def _is_quiet(op: ir.OpView) -> bool:
     return Effect.OUTPUT not in effects(op)
 
 
-def _can_share_scans(
+def _can_share_passes(
     axes: dict[str, Axis], label: str, program: ir.OpView, symbols: Symbols
 ) -> bool:
-    """Whether one pass gives all that the scans along an axis end with, and a second all writes."""
+    """Whether each pass along an axis can be a grid, and so can the writes that do not span it."""
     ops, axis = list(program.regions[0].blocks[0].operations), axes[label]
     members = [op for op in walk(program) if label in (reduced_axis(op), scanned_axis(op))]
     members = [op for op in members if not is_in_fold(op)]
-    if axis.is_fixed or axis.why_whole or any(op not in ops for op in members):
+    if axis.is_fixed or axis.why_whole or not members or any(op not in ops for op in members):
         return False
     results = [result for op in members for result in op.results]
     kept = (axes[other] for other in labels_of(results) if other not in (label, *axis.state))
+    writes = [op for op in walk(program) if _writes(op) and not isinstance(op, tile.AxisOp)]
+    apart = [op for op in writes if has_output(op) and label not in labels_of(op.operands)]
+    accesses = walk(program, tile.AccessOp)
+    arrays = {array_of(op) for op in accesses if op in apart}
     return (
-        sources_of(value for op in members for value in inputs_of(op)).isdisjoint(results)
-        and all(other.is_parallel or other.is_fixed or other.why_whole for other in kept)
-        and all(label in labels_of(op.operands) for op in walk(program) if has_output(op))
+        all(other.is_parallel or other.is_fixed or other.why_whole for other in kept)
         and all(_can_repeat(op, symbols) for op in ops[: ops.index(members[-1])])
+        and arrays.isdisjoint(array_of(op) for op in accesses if op not in apart)
+        and (not apart or all(op in ops and not any(map(is_used, op.results)) for op in writes))
     )
 
 

@@ -1,7 +1,7 @@
 """What a variant is specialised on. The facts are coarse, so that variants are few."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Protocol
 
 from tilewright.compiler.signature import Parameter
@@ -33,9 +33,12 @@ def normalize(array: Array) -> Array:
 
 
 def gather_facts(
-    parameters: Sequence[Parameter], arguments: Sequence[object]
+    parameters: Sequence[Parameter], arguments: Sequence[object], wanted: Mapping[str, int] = {}
 ) -> tuple[ArrayFacts | None, ...]:
-    """The facts of each argument that is an array. Arrays are normalised already."""
+    """The facts of each argument that is an array. Arrays are normalised already.
+
+    A size is a fact if it is 0, 1 or the one that is `wanted` for its label.
+    """
     arrays = {
         index: (argument, parameter.shape or ())
         for index, (parameter, argument) in enumerate(zip(parameters, arguments, strict=True))
@@ -48,7 +51,9 @@ def gather_facts(
             if stride == 1 and size > 1 and size % _elements(array) == 0:
                 multiples[label] = max(multiples[label], _elements(array))
     facts = {
-        index: _facts(array, tuple(multiples[label] for label in labels))
+        index: _facts(
+            array, tuple(multiples[label] for label in labels), map(wanted.get, map(str, labels))
+        )
         for index, (array, labels) in arrays.items()
     }
     return tuple(map(facts.get, range(len(arguments))))
@@ -72,8 +77,11 @@ def common_facts(
     return tuple(a and b and common(a, b) for a, b in zip(first, second, strict=True))
 
 
-def _facts(array: Array, size_multiples: tuple[int, ...]) -> ArrayFacts:
-    sizes = tuple(size if size < 2 else None for size in array.shape)
+def _facts(
+    array: Array, size_multiples: tuple[int, ...], wanted: Iterable[int | None]
+) -> ArrayFacts:
+    pairs = zip(array.shape, wanted, strict=True)
+    sizes = tuple(size if size < 2 or size == exact else None for size, exact in pairs)
     if not array.size:
         # With no alignment there is no descriptor, which an empty array cannot have.
         return ArrayFacts(offset_bits=32, sizes=sizes, size_multiples=size_multiples)

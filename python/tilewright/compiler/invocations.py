@@ -91,7 +91,9 @@ class Invocation:
             return fixed
         is_small = all(n <= SMALL_INDEX for array in self.arrays.values() for n in array.shape)
         config = replace(config, tiles=dict(sorted(config.tiles.items())))
-        return Specialization(self.facts, config, target.name, is_small)
+        full = {a: config.tiles[a] for a in config.even if a in config.resident}
+        facts = gather_facts(self.kernel.signature.parameters, self.arguments, full)
+        return Specialization(facts, config, target.name, is_small)
 
     def _check(self, fixed: Specialization, target: Target) -> None:
         remedy = "take the IR from a call like this one, or from the stage 'source'"

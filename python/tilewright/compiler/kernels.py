@@ -26,6 +26,7 @@ from tilewright.passes.inline import Inline
 from tilewright.passes.manager import run_passes
 from tilewright.passes.merging import MergeAxes
 from tilewright.passes.phases import finish_writes_first
+from tilewright.passes.staging import stage_products
 from tilewright.passes.windows import FormWindows
 
 
@@ -70,7 +71,10 @@ class Inlined:
             (kernel := tile.only_kernel(module)).attributes[tile.SMALL_INDICES] = to_attribute(None)
             run_passes(module, [FormWindows(), MergeAxes()])
             del kernel.attributes[tile.SMALL_INDICES]
-            return Profile.of(kernel)
+            profile = Profile.of(kernel)
+            if profile.has_dots and stage_products(kernel):
+                profile.add_staged(kernel)
+            return profile
 
     @cached_property
     def needed(self) -> frozenset[int]:

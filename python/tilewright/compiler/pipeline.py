@@ -26,6 +26,7 @@ from tilewright.passes.repack import Repack
 from tilewright.passes.runs import FindRuns
 from tilewright.passes.schedule import Schedule
 from tilewright.passes.simplify import Simplify
+from tilewright.passes.staging import StageProducts
 from tilewright.passes.tiling import Tiling
 from tilewright.passes.topk import LowerTopK
 from tilewright.passes.unit_axes import DropUnitAxes
@@ -53,6 +54,7 @@ PIPELINE: tuple[Step | Point, ...] = (
     Canonicalize(),
     FormWindows(),
     MergeAxes(),
+    StageProducts(),
     FormFolds(),
     Tiling(),
     ClearGaps(),

@@ -36,6 +36,7 @@ _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
     "warp_specialize": _FLAG,
     "stream_k": _FLAG,
     "recompute": _FLAG,
+    "scratch": _FLAG,
     "tuning": (lambda level: isinstance(level, str) and level in LEVELS, "off, quick or full"),
 }
 _TILE_RULE = _count(MAX_TILE_ELEMENTS)

@@ -3,6 +3,7 @@
 import heapq
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 from operator import itemgetter
@@ -22,6 +23,7 @@ from tilewright.analysis.cost.workload import Workload
 from tilewright.analysis.symbols import Symbols
 from tilewright.core import symbolic
 from tilewright.core.errors import Error
+from tilewright.core.limits import MAX_STAGED_BYTES
 from tilewright.core.mlir import func
 from tilewright.core.symbolic import Size
 from tilewright.core.targets import Target
@@ -30,6 +32,10 @@ from tilewright.ir.rewriting import walk
 from tilewright.ir.tile import Config
 
 SHARED_SIZES = 1024, 256
+_LISTS = "resident", "even", "realign"
+STAGED_SCHEDULES = 8
+STAGING_GAIN = 1.5
+"""How much faster scratch must seem. It takes memory, and hides the masks that skip tiles."""
 
 
 class Profile:
@@ -45,6 +51,8 @@ class Profile:
         tiled = [label for label, axis in space.axes.items() if not axis.is_fixed]
         self.has_dots = any(work.products for work in space.programs)
         self.tile_names = (*space.block_sizes, *tiled)
+        self._staged: list[Profile] = []
+        """With `scratch=True`, one for each grid."""
 
     @classmethod
     def of(cls, kernel: func.FuncOp) -> Self:
@@ -59,6 +67,15 @@ class Profile:
             space = replace(space, splittable=label, whole_if_split=frozenset(held))
         return cls(space, without_recomputing(kernel, axes))
 
+    def add_staged(self, kernel: func.FuncOp) -> None:
+        """Take in the same kernel after `tile-stage-products`."""
+        axes = whole_axes(kernel, symbols := Symbols(kernel))
+        first, second = (Workload.of(kernel, grid, symbols) for grid in programs_of(kernel))
+        for work in first, second:
+            own = {a: axes[a] for a in axes if (a in first.labels) == (work is first)}
+            self._staged.append(Profile(Space(own, {}, [work], None), own))
+        self.tile_names += first.labels
+
     def configs(
         self,
         sizes: Mapping[str, int],
@@ -72,7 +89,7 @@ class Profile:
         the arrays' strides by position. Arrays that it leaves out count as row-major.
         """
         if (pinned.splits or 1) > 1 and self._space.splittable is None:
-            remedy = "splits need scans of a whole axis, or one pass before all that is written"
+            remedy = "splits need reductions or scans of a whole axis, before all that is written"
             raise Error("this kernel has no reduction that programs could share", remedy=remedy)
         strides = strides or {}
         configs, best = self._ranking(sizes, strides, target, pinned, MAX_CONFIGS)
@@ -113,6 +130,12 @@ class Profile:
     ) -> tuple[list[Config], float]:
         """The best configs, and the cycles of the first."""
         rankings, errors = [], []
+        if self._staged and pinned.scratch:
+            return _best(self._staged_scored(sizes, strides, target, pinned, count), count)
+        if self._may_stage(sizes, pinned):
+            with suppress(Error):
+                staged = self._staged_scored(sizes, strides, target, pinned, count)
+                rankings.append((STAGING_GAIN * score, config) for score, config in staged)
         ways = [(space, pinned) for space in self._spaces if pinned.recompute is not False]
         if not ways or (pinned.recompute is None and self._may_loop(sizes, pinned)):
             ways.append((self._looped, replace(pinned, recompute=False)))
@@ -123,9 +146,40 @@ class Profile:
                 errors.append(error)
         if not rankings:
             raise errors[0]
-        best = islice(heapq.merge(*rankings, key=itemgetter(0)), count)
-        scores, configs = zip(*best, strict=True)
-        return list(dict.fromkeys(configs)), scores[0]
+        return _best(heapq.merge(*rankings, key=itemgetter(0)), count)
+
+    def _may_stage(self, sizes: Mapping[str, int], pinned: Config) -> bool:
+        """Whether no tile could hold what is repeated, and the scratch would be modest."""
+        is_open = not pinned.tiles and pinned.scratch is pinned.recompute is None
+        if not (self._staged and sizes and is_open and (pinned.splits or 1) == 1):
+            return False
+        lengths, (work,) = self.lengths(sizes), self._staged[0]._space.programs
+        dots = (dot for w in self._space.programs for dot in w.products)
+        widest = max((lengths.get(outer, 0) for dot in dots for _, outer in dot.again), default=0)
+        writes = (move for move in work.transfers if move.is_write)
+        scratch = sum(symbolic.product(move.source_shape) * move.itemsize for move in writes)
+        scratch = symbolic.substitute(scratch, _by_both_names(sizes))
+        return widest > MULTIPLIED_TILES[1] and symbolic.is_at_most(scratch, MAX_STAGED_BYTES)
+
+    def _staged_scored(
+        self,
+        sizes: Mapping[str, int],
+        strides: Mapping[int, Sequence[int]],
+        target: Target,
+        pinned: Config,
+        count: int,
+    ) -> Iterator[tuple[float, Config]]:
+        """The grids share a schedule. For each of the second's, the first gets its best tiles."""
+        first, second = self._staged
+        pinned, found = replace(pinned, scratch=True, splits=1), []
+        scored = second._scored(second._spaces[0], sizes, strides, target, pinned, count)
+        for score, config in islice(scored, STAGED_SCHEDULES):
+            schedule = replace(config.for_any_sizes(), tiles=pinned.tiles)
+            (other,), cycles = first._ranking(sizes, strides, target, schedule)
+            lists = {name: (*getattr(other, name), *getattr(config, name)) for name in _LISTS}
+            joined = replace(config, tiles={**other.tiles, **config.tiles}, **lists)
+            found.append((score + cycles, joined))
+        return iter(sorted(found, key=itemgetter(0)))
 
     def _scored(
         self,
@@ -178,10 +232,7 @@ class Profile:
 
     def lengths(self, sizes: Mapping[str, int]) -> dict[str, int]:
         """Of the whole axes, given `sizes` as for `configs`. A jagged axis has its mean."""
-        known: dict[str, Size] = {
-            name: size for label, size in sizes.items() for name in (label, f"${label}")
-        }
-        axes = self._space.axes
+        axes, known = self._space.axes, _by_both_names(sizes)
         found = {a: symbolic.substitute(axes[a].expected_size, known) for a in axes}
         return {label: size for label, size in found.items() if isinstance(size, int)}
 
@@ -190,3 +241,12 @@ class Profile:
         is_asked_for = pinned.needs_specialization
         pinned = replace(pinned, splits=pinned.splits or 1, warp_specialize=is_asked_for)
         return self._ranking({}, {}, target, pinned)[0][0]
+
+
+def _best(scored: Iterator[tuple[float, Config]], count: int) -> tuple[list[Config], float]:
+    scores, configs = zip(*islice(scored, count), strict=True)
+    return list(dict.fromkeys(configs)), scores[0]
+
+
+def _by_both_names(sizes: Mapping[str, int]) -> dict[str, Size]:
+    return {name: size for label, size in sizes.items() for name in (label, f"${label}")}

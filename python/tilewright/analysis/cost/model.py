@@ -10,6 +10,7 @@ from itertools import starmap
 
 import numpy as np
 
+from tilewright.analysis.axes import JOINED_ELEMENTS
 from tilewright.analysis.cost.footprint import LINE_BYTES, Column, Footprint, most
 from tilewright.analysis.cost.workload import Product, Site, Transfer
 from tilewright.core.targets import VECTOR_BYTES
@@ -17,6 +18,10 @@ from tilewright.ir.types import Extent
 
 LONGEST_ROW = 4
 """Over the mean."""
+JOINING = 40
+"""Instructions for each partial result that a later pass of a shared axis joins."""
+SHARING = 60
+"""Instructions' worth of passing a tap's weights through shared memory, with its barriers."""
 ROW_SEARCH = 150
 """Instructions with which a program finds its row."""
 WINDOW_START = 250
@@ -107,7 +112,24 @@ class Estimate(Footprint):
         offered = sum(self.candidates.splits * self._elements([k]) for _, k in self.work.selections)
         selecting = offered * np.maximum(offered / 2048, 1) / 2
         rate = self.gpu.dram_bytes * self.problem.target.multiprocessors
-        return self.gpu.next_launch + moved / rate + selecting
+        # A grid follows each pass that has partial results, and one more joins wide ones.
+        ends = any(
+            m.is_write and self.problem.splittable not in m.shape for m in self.work.transfers
+        )
+        grids = np.maximum(self._rereads * (1 + (self._parts > JOINED_ELEMENTS)) + ends, 1)
+        return self.gpu.next_launch * grids + moved / rate + selecting
+
+    @cached_property
+    def _rereads(self) -> Column:
+        """How many grids walk a shared axis after the first."""
+        passes = self.work.passes.get(self.problem.splittable or "", 1)
+        return (passes - 1) * (self.candidates.splits > 1) + self._rescans
+
+    @cached_property
+    def _parts(self) -> Column:
+        """The partial results of a shared reduction, for one tile of the other axes."""
+        shapes = (shape for axis, shape in self.work.endings if axis == self.problem.splittable)
+        return self.candidates.splits * most(map(self._elements, shapes))
 
     def _exchanges(self, site: Site, k: Extent) -> tuple[Column, Column]:
         """How many steps the sorting networks of a top-k take in all, and on how many elements."""
@@ -148,6 +170,7 @@ class Estimate(Footprint):
 
     def _dram_cycles(self, programs: Column, at_once: Column) -> Column:
         total: Column = 0
+        at_once = np.where(self.candidates.splits > 1, programs, at_once)  # A pass is a grid.
         for move in self.work.transfers:
             elements = math.prod(1.0 * self.problem.value(size) for size in move.source_shape)
             distinct = elements * move.itemsize * self._waste(move)
@@ -186,6 +209,9 @@ class Estimate(Footprint):
                 )
                 results = 2.5 * np.log2(threads) * each_thread(site) / own
             instructions += self._repeats(site) * (20 + 2 * results)
+        instructions += (
+            JOINING * self._rereads * np.minimum(self._parts, JOINED_ELEMENTS) / self.threads
+        )
         for steps, elements in starmap(self._exchanges, self.work.selections):
             instructions += steps * (20 + 20 * np.maximum(elements / self.threads, 1))
         for move in self.work.transfers:
@@ -193,6 +219,11 @@ class Estimate(Footprint):
             width = np.minimum(np.minimum(each_thread(move), self._run(move)), widest)
             cost = 12 * self._iterations(move) * each_thread(move) / width / self._copies_in(move)
             instructions += np.where(self._is_prefetched(move) & ~self._is_gathered(move), 0, cost)
+        for move in self.work.transfers if self._taps else ():
+            # Each thread loads its own copy only of weights that are fewer than the threads.
+            if not (move.is_write or move.sliding):
+                is_shared = self._elements(move.shape) >= self.threads
+                instructions += SHARING * self._iterations(move) * is_shared
         return instructions * (1 + self._rescans / 2) * self.threads / self.gpu.alus
 
     @cached_property

@@ -75,6 +75,14 @@ class Space:
         parts = (part for a in self.axes.values() if not a.is_parallel for part in a.parts)
         return [part for part in parts if part in sliding]
 
+    @cached_property
+    def carried_axes(self) -> set[str]:
+        """The axes that a recurrence holds whole. A mask for one would cost in every step."""
+        sites = (site for work in self.programs for site, _ in work.arithmetic)
+        looped = {extent for site in sites if site.iterations != 1 for extent in site.shape}
+        looped.update(*(axis.state for axis in self.axes.values()))
+        return {label for label, axis in self.axes.items() if label in looped and must_fit(axis)}
+
     @property
     def exact_sizes(self) -> set[str]:
         """The sizes that decide a box, or the tile of an axis which no loop can or should walk."""
@@ -149,6 +157,12 @@ class Search:
             if self._is_known(size)
         }
         even_parts = {a: self._value(self.space.axes[a].size) for a in self.space.even_parts}
+        carried = {a: self.space.axes[a].size for a in sorted(self.space.carried_axes)}
+        filled = {
+            label: np.broadcast_to(self._value(size) == tiles[label], self._rows)
+            for label, size in carried.items()
+            if self._is_known(size)
+        }
         for score, row in self._varied_order():
             resident = tuple(
                 label
@@ -166,6 +180,7 @@ class Search:
             schedule = {name: c[row].item() for name, c in self._columns("schedule").items()}
             schedule["realign"] = tuple(a for a, rows in self._realigned.items() if rows[row])
             even += tuple(a for a, size in even_parts.items() if chosen[a] > 1 > size % chosen[a])
+            even += tuple(a for a, rows in filled.items() if rows[row] and chosen[a] > 1)
             even = even or self.pinned.even
             yield (
                 score,
@@ -179,8 +194,10 @@ class Search:
         written, tiles = {extent for move in moves for extent in move.shape}, self._tiles()
         columns = [np.broadcast_to(tiles[a], self._rows)[order] for a in tiles if a in written]
         seen: Counter[tuple[int, ...]] = Counter()
-        scores = []
+        scores, has_dots = [], any(work.products for work in self.space.programs)
         for row, *sizes in zip(order.tolist(), *(c.tolist() for c in columns), strict=True):
+            if len(sizes) > 2 and not has_dots:  # Most such tiles differ only in name.
+                sizes = [math.prod(sizes), max(sizes)]
             scores.append((self.cycles[row] * (1 + REPEAT_PENALTY * seen[*sizes]), row))
             seen[*sizes] += 1
         return sorted(scores, key=itemgetter(0))

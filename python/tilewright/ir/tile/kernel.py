@@ -175,6 +175,8 @@ class Config(_Record):
     """Whether specialised, persistent programs share the loops of the last wave's tiles."""
     recompute: bool | None = None
     """If False, a loop walks the parallel axes for each of whose tiles a dot would be repeated."""
+    scratch: bool | None = None
+    """Whether such a dot has a grid of its own, which leaves its result in a scratch array."""
     realign: tuple[int, ...] = ()
     """The arguments that are copied although it could, because their rows straddle sectors."""
 
@@ -205,7 +207,9 @@ class Config(_Record):
         return (
             all(map(_is_positive, (*self.tiles.values(), *counts)))
             and all(name in self.tiles for name in self.resident + self.even)
-            and all(isinstance(flag, bool | None) for flag in (*flags, self.recompute))
+            and all(
+                isinstance(flag, bool | None) for flag in (*flags, self.recompute, self.scratch)
+            )
             and all(isinstance(argument, int) for argument in self.realign)
             and self.warps in (None, *WARPS, *CONSUMER_WARPS * bool(self.warp_specialize))
         )

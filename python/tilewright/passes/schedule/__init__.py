@@ -4,7 +4,7 @@ import dataclasses
 
 from tilewright.core.errors import Error
 from tilewright.core.mlir import func
-from tilewright.core.targets import DEFAULT_STAGES, DEFAULT_WARPS
+from tilewright.core.targets import DEFAULT_STAGES, DEFAULT_WARPS, WARP_SIZE
 from tilewright.ir import rewriting, tile
 from tilewright.ir.attributes import get_attribute, to_attribute
 from tilewright.passes.base import Pass, expect_masked
@@ -14,6 +14,7 @@ from tilewright.passes.schedule.grids import linearize
 from tilewright.passes.schedule.interior import version_interior
 from tilewright.passes.schedule.lookups import deepen_pipelines
 from tilewright.passes.schedule.peeling import peel_loops
+from tilewright.passes.schedule.prefetch import prefetch_loads
 from tilewright.passes.schedule.sinking import sink_past_dot_loops
 
 
@@ -47,6 +48,8 @@ class Schedule(Pass, name="tile-schedule"):
                 if not config.warp_specialize:
                     deepen_pipelines(grid, config.stages or DEFAULT_STAGES)
                 warps = get_attribute(grid, "warps", config.warps or DEFAULT_WARPS)
+                if (config.stages or 1) > 1:
+                    prefetch_loads(grid, warps * WARP_SIZE)
                 scheduled = linearize(kernel, grid, config)
                 scheduled.attributes["warps"] = to_attribute(warps)
                 scheduled.attributes["stages"] = to_attribute(config.stages or DEFAULT_STAGES)

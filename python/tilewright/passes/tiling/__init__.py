@@ -27,7 +27,7 @@ from tilewright.passes.programs import separate_host
 from tilewright.passes.remarks import remark
 from tilewright.passes.tiling.cutting import Cutter
 from tilewright.passes.tiling.repeats import in_one_run
-from tilewright.passes.tiling.splitting import split
+from tilewright.passes.tiling.splitting import Splitter
 from tilewright.passes.tiling.spreading import spread_rows
 from tilewright.passes.tiling.tiler import Tiler
 
@@ -45,7 +45,7 @@ class Tiling(Pass, name="tile-tiling"):
     resident: tuple[str, ...] = ()
     """Axes that fit their tile. The host checks that they do."""
     splits: int | None = None
-    """Share the kernel's reduction, if it has just one pass, among this many programs."""
+    """Share the kernel's reductions and scans along one axis among this many programs."""
 
     def run(self, module: ir.Operation) -> None:
         if named := [*self._pinned_tiles(), *self.resident]:
@@ -89,7 +89,7 @@ class Tiling(Pass, name="tile-tiling"):
         rewriting.remove_dead_code(kernel)
         share = None
         if shared in streamed and shared is not None and config.splits:
-            share = split(kernel, shared, config.splits, axes, tiles)
+            share = Splitter(kernel, shared, config.splits, axes, tiles).split()
             rewriting.remove_dead_code(kernel)
         own_tiles = spread_rows(kernel, axes, tiles, config.resident)
         cutter = Cutter(kernel, axes, tiles, config, never_empty)

@@ -1,6 +1,6 @@
-"""Finding the reductions and dots that can share one loop."""
+"""Finding the reductions, dots and stores that can share one loop."""
 
-from tilewright.analysis.accesses import can_move, written_arguments
+from tilewright.analysis.accesses import array_of, can_move, written_arguments
 from tilewright.analysis.reductions import reduced_axis
 from tilewright.core.mlir import ir
 from tilewright.ir import rewriting, tile
@@ -51,6 +51,20 @@ def postpone(op: ir.OpView, pending: list[ir.OpView], cutter: Cutter) -> bool:
             op.move_after(later)
             pending.insert(pending.index(later), op)
             return True
+    return False
+
+
+def joins_next_store(stores: list[ir.OpView], pending: list[ir.OpView], cutter: Cutter) -> bool:
+    """Whether `stores` can wait for the next one in `pending`, and then share its loops."""
+    if not isinstance(stores[-1], tile.StoreOp):
+        return False
+    arrays = set(map(array_of, stores))
+    for op in reversed(pending):
+        if isinstance(op, tile.StoreOp):
+            is_alike = cutter.streams(op.operands) == cutter.streams(stores[0].operands)
+            return is_alike and array_of(op) not in arrays
+        if not can_move(op, arrays):
+            break
     return False
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from tilewright.core.mlir import arith, ir
-from tilewright.ir import building, rewriting, tile
+from tilewright.ir import building, tile
 from tilewright.ir.attributes import get_attribute, to_attribute
 from tilewright.ir.building import broadcast, compare, filled, select
 from tilewright.ir.declare import create
@@ -63,7 +63,11 @@ def resume(op: ir.OpView, parts: Values, has_parts: ir.Value) -> None:
         for result, part in zip(across.results, parts, strict=True):
             result.set_type(part.type)
         state, where = latest(across.results, 0), has_parts
-    rewriting.replace(op, continued(op, state, list(building.clone(op, {}).results), where))
+    uses = [(use.owner, use.operand_number, n) for n, v in enumerate(op.results) for use in v.uses]
+    with ir.InsertionPoint.after(op):
+        totals = continued(op, state, list(op.results), where)
+    for user, position, number in uses:
+        user.operands[position] = totals[number]
 
 
 def latest(tiles: Sequence[ir.Value], axis: int, *, reverse: bool = False) -> Values:

@@ -1,14 +1,14 @@
-"""Sharing a long reduction among programs. A second grid joins their parts, in a fixed order.
+"""Sharing a long axis among programs. Each pass over it becomes a grid that gives partial results.
 
-A scan is shared by both grids. The first finds what each part ends with, and the second scans each
-part again, from what those before it come to.
+The grids after it join those parts, in a fixed order. For a scan, the parts are what each program
+ends with, and later grids scan again from what the parts before their own come to.
 """
 
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from tilewright.analysis.axes import Axis, early_checks, labels_of
+from tilewright.analysis.axes import JOINED_ELEMENTS, Axis, early_checks, labels_of
 from tilewright.analysis.reductions import reduced_axis, scanned_axis
 from tilewright.core import geometry, symbolic
 from tilewright.core.mlir import func, ir
@@ -16,11 +16,9 @@ from tilewright.ir import building, rewriting, tile
 from tilewright.ir.building import apply, broadcast, filled
 from tilewright.ir.constants import constant
 from tilewright.ir.declare import create
+from tilewright.ir.interface import Effect, effects, has_output
 from tilewright.ir.types import dtype_of, integer, shape_of, with_shape
 from tilewright.passes.tiling import scans
-
-JOINED_ELEMENTS = 4096
-"""How many partial results one program of the second grid reads."""
 
 
 @dataclass(frozen=True)
@@ -32,90 +30,185 @@ class Share:
     count: int
 
 
-def split(
-    kernel: func.FuncOp,
-    label: str,
-    count: int,
-    axes: dict[str, Axis],
-    tiles: dict[str, int],
-) -> Share:
-    """Split the kernel's one grid. The second grid's own axes are added to `axes` and `tiles`."""
-    (grid,) = rewriting.walk(kernel, tile.GridOp)
-    sizes = {op.label.value: op.size for op in rewriting.walk(kernel, tile.AxisOp)}
-    second = grid.operation.clone(ir.InsertionPoint.after(grid)).opview
-    twins = dict(zip(rewriting.values_in(grid), rewriting.values_in(second), strict=True))
-    ops = list(grid.program.operations)
-    members = [op for op in ops if reduced_axis(op) == label]
-    scanning = [op for op in ops if scanned_axis(op) == label]
-    checks = [] if scanning else early_checks(label, ops)
-    rewriting.erase([second.program.operations[ops.index(op)] for op in checks])
-    ops = ops[: max(map(ops.index, members + scanning + checks)) + 1]
-    # The second grid makes the other assertions, some of which need the parts joined.
-    ops = [op for op in ops if op in checks or not isinstance(op, tile.AssertOp)]
-    first = _with_parts(grid, count, ops)
-    if scanning:
-        second = _with_parts(second, count, second.program.operations)
-    *rows, position = list(second.program.arguments) + [None] * (not scanning)
+class Splitter:
+    """Peels grids off the front of the kernel's one. Their own axes go into `axes` and `tiles`."""
 
-    def handed_on(result: ir.Value) -> ir.Value:
-        """The view in which the second grid finds what each part has given."""
-        shape = shape_of(result.type)
-        with rewriting.before(first):
-            extents = [sizes[n] if isinstance(n, str) else constant(integer(64), n) for n in shape]
-            levels = [["?"] * len(rows) + [count, *shape]]
-            type = tile.ViewType.of(dtype_of(result.type), levels)
-            scratch = create(tile.AllocOp, [type], [*first.operands, *extents]).result
-        with ir.InsertionPoint(first.program), result.owner.location:
-            tile.StoreOp(part_at(scratch, first.program.arguments), result, [])
-        return part_at(scratch, rows)
+    def __init__(
+        self,
+        kernel: func.FuncOp,
+        label: str,
+        count: int,
+        axes: dict[str, Axis],
+        tiles: dict[str, int],
+    ) -> None:
+        self.label, self.count, self.axes, self.tiles = label, count, axes, tiles
+        self.sizes = {op.label.value: op.size for op in rewriting.walk(kernel, tile.AxisOp)}
+        (grid,) = rewriting.walk(kernel, tile.GridOp)
+        with rewriting.before(grid):
+            self.rest = _moved(grid, [*grid.operands, constant(integer(64), count)])
+        self.positions: list[ir.Value] = []
+        self._resumed: set[ir.Value] = set()
+        """The results of the scans that see only their own part."""
 
-    parts = {}
-    for result in (result for op in members for result in op.results):
-        with rewriting.before(twins[result].owner):
-            type = with_shape(result.type, (count, *shape_of(result.type)))
-            parts[result] = tile.LoadOp(type, handed_on(result), []).tile
-    for number, op in enumerate(scanning):
+    def split(self) -> Share:
+        is_scanned = self.axes[self.label].is_reversed is not None
+        checks = [] if is_scanned else early_checks(self.label, self._ops)
+        room = JOINED_ELEMENTS
+        while members := self._next_pass():
+            joined = self._peel(members, checks)
+            checks, room = [], self._room(joined)
+            is_wide = any(self._elements(value) * self.count > JOINED_ELEMENTS for value in joined)
+            if is_wide and (self._next_pass() or any(map(self._writes_along, self._ops))):
+                self._join_once(joined, room)
+        if any(map(self._writes_along, self._ops)):
+            self.positions.append(self.rest.program.arguments[-1])
+            if not any(has_output(op) and not self._writes_along(op) for op in self._ops):
+                return Share(self.label, tuple(self.positions), self.count)
+            along, self.rest = self.rest, _copy(self.rest, ir.InsertionPoint.after(self.rest))
+            once = (op for op in along.program.operations if not self._writes_along(op))
+            rewriting.erase([op for op in once if has_output(op)])
+            rewriting.erase([op for op in self._ops if self._writes_along(op)])
+        self._unshare(self.rest, room)
+        return Share(self.label, tuple(self.positions), self.count)
+
+    @property
+    def _ops(self) -> list[ir.OpView]:
+        return list(self.rest.program.operations)
+
+    def _writes_along(self, op: ir.OpView) -> bool:
+        writes = (o for o in (op, *rewriting.walk(op)) if Effect.WRITE in effects(o))
+        return any(self.label in labels_of(write.operands) for write in writes)
+
+    def _next_pass(self) -> list[ir.OpView]:
+        """The reductions and scans that are left, and need none of the others."""
+        ops = [op for op in self._ops if self.label in (reduced_axis(op), scanned_axis(op))]
+        ops = [op for op in ops if op.results[0] not in self._resumed]
+        late = {result for op in ops for result in op.results}
+        return [op for op in ops if late.isdisjoint(rewriting.sources_of(rewriting.inputs_of(op)))]
+
+    def _start(self, ends: Sequence[ir.OpView]) -> tuple[tile.GridOp, dict[ir.Value, ir.Value]]:
+        """A grid before the rest, with its ops up to `ends`, and its twin of each value."""
+        grid, ops = _copy(self.rest, ir.InsertionPoint(self.rest)), self._ops
+        twins = dict(zip(rewriting.values_in(self.rest), rewriting.values_in(grid), strict=True))
+        last = max(map(ops.index, ends))
+        # The rest makes the other assertions, some of which need the parts joined.
+        spare = [
+            copy
+            for at, (op, copy) in enumerate(zip(ops, grid.program.operations, strict=True))
+            if at > last or (isinstance(op, tile.AssertOp) and op not in ends)
+        ]
+        rewriting.erase(spare)
+        return grid, twins
+
+    def _peel(self, members: list[ir.OpView], checks: list[ir.OpView]) -> list[ir.Value]:
+        """Give `members` a grid. The rest joins its parts, and this gives what reductions give."""
+        first, twins = self._start(members + checks)
+        rewriting.erase(checks)
+        self.positions.append(first.program.arguments[-1])
+        joined: list[ir.Value] = []
+        for op in members:
+            twin = twins[op.results[0]].owner
+            if scanned_axis(op):
+                self._resume(op, twin, first)
+                continue
+            with rewriting.before(op):
+                views = [self._handed_on(result, first, [self.count]) for result in twin.results]
+                types = (with_shape(t, (self.count, *shape_of(t))) for t in op.results.types)
+                parts = [tile.LoadOp(*pair, []).tile for pair in zip(types, views, strict=True)]
+                if isinstance(op.stream().combiner, ir.Region):
+                    size, width = self.sizes[self.label], self.tiles[self.label]
+                    parts = _without_empty_parts(parts, size, width)
+                rewriting.replace(op, merged := _merge(op, parts))
+            op.erase()
+            joined += merged
+            with rewriting.before(twin):
+                if (total := twin.stream().total) is not None:
+                    twin.operands[total] = filled(twin.result, 0)
+                elif isinstance(twin, tile.TopKOp):
+                    twin.operands[0], twin.operands[1] = map(filled, twin.results, twin.vacancy)
+        return joined
+
+    def _resume(self, op: ir.OpView, twin: ir.OpView, first: tile.GridOp) -> None:
         with ir.InsertionPoint(first.program), op.location:
-            ends = scans.final_state(op, op.operands, op.results)
-        name, twin = f"{label} (parts {number})", twins[op.results[0]].owner
-        axes[name] = Axis(name, count, axes[label].spans, False, False, is_reversed=False)
-        state = math.prod(tiles.get(n, n) for n in shape_of(ends[0].type))
-        tiles[name] = 1 << (min(count, max(JOINED_ELEMENTS // state, 1)) - 1).bit_length()
-        with rewriting.before(twin):
+            ends = scans.final_state(twin, twin.operands, twin.results)
+        name, position = self._new_name(self.label, "parts"), self.rest.program.arguments[-1]
+        spans = self.axes[self.label].spans
+        self.axes[name] = Axis(name, self.count, spans, False, False, is_reversed=False)
+        most = min(self.count, max(JOINED_ELEMENTS // self._elements(ends[0]), 1))
+        self.tiles[name] = 1 << (most - 1).bit_length()
+        with rewriting.before(op):
             create(tile.AxisOp, [], [position], label=name)
-            earlier = [_loaded_before(position, handed_on(end), end, name) for end in ends]
-            scans.resume(twin, earlier, building.compare("sgt", position, filled(position, 0)))
-    for op in members:
-        twin, stacked = twins[op.results[0]].owner, [parts[result] for result in op.results]
-        with rewriting.before(twin):
-            if isinstance(op.stream().combiner, ir.Region):
-                size = twins.get(sizes[label], sizes[label])
-                stacked = _without_empty_parts(stacked, size, tiles[label])
-            rewriting.replace(twin, _merge(twin, stacked))
-        if (total := op.stream().total) is not None:
-            with rewriting.before(op):
-                op.operands[total] = filled(op.result, 0)
-        elif isinstance(op, tile.TopKOp):
-            with rewriting.before(op):
-                op.operands[0], op.operands[1] = map(filled, op.results, op.vacancy)
-    if scanning:
-        return Share(label, (first.program.arguments[len(rows)], position), count)
-    whole = math.prod(tiles[a] for a in labels_of(parts) if not axes[a].is_parallel)
-    _relabel(
-        second, sizes, max(JOINED_ELEMENTS // whole >> (count - 1).bit_length(), 1), axes, tiles
-    )
-    return Share(label, (first.program.arguments[len(rows)],), count)
+            views = ((self._handed_on(end, first, [self.count]), end) for end in ends)
+            earlier = [_loaded_before(position, *pair, name) for pair in views]
+            scans.resume(op, earlier, building.compare("sgt", position, filled(position, 0)))
+        self._resumed.add(op.results[0])
+
+    def _join_once(self, joined: list[ir.Value], room: int) -> None:
+        """In a grid of its own, as there are too many parts for each program to read them all."""
+        grid, twins = self._start([value.owner for value in joined])
+        for value in joined:
+            with rewriting.before(value.owner):
+                view = self._handed_on(twins[value], grid, [])
+                value.replace_all_uses_with(tile.LoadOp(value.type, view, []).tile)
+        self._unshare(grid, room)
+
+    def _handed_on(self, value: ir.Value, grid: tile.GridOp, parts: list[int]) -> ir.Value:
+        """Make `grid` store `value`, for each part or once. Give the rest's view of that."""
+        shape, rows = shape_of(value.type), list(grid.operands)[:-1]
+        with rewriting.before(grid):
+            sizes = [self.sizes.get(n) or constant(integer(64), n) for n in (*parts, *shape)]
+            type = tile.ViewType.of(dtype_of(value.type), [["?"] * len(rows) + [*parts, *shape]])
+            scratch = create(tile.AllocOp, [type], [*rows, *sizes]).result
+        with ir.InsertionPoint(grid.program), value.owner.location:
+            position = list(grid.program.arguments)[: len(rows) + len(parts)]
+            tile.StoreOp(part_at(scratch, position), value, [])
+        return part_at(scratch, list(self.rest.program.arguments)[:-1])
+
+    def _unshare(self, grid: tile.GridOp, room: int) -> None:
+        """Give `grid` no parts, and parallel axes whose tiles have `room` elements in all."""
+        with rewriting.before(grid):
+            grid.program.arguments[-1].replace_all_uses_with(constant(integer(64), 0))
+            grid = _moved(grid, list(grid.operands)[:-1])
+        rewriting.remove_dead_code(grid)
+        writes = rewriting.walk(grid, tile.StoreOp | tile.AtomicOp)
+        values, names = list(rewriting.values_in(grid)), {}
+        for label in reversed(labels_of([*(op.tile for op in writes), *values])):
+            if self.axes[label].is_parallel:
+                name = names[label] = self._new_name(label, "joined")
+                self.axes[name] = replace(self.axes[label], label=name)
+                self.tiles[name] = min(self.tiles[label], room)
+                room //= self.tiles[name]
+                with rewriting.before(grid):
+                    create(tile.AxisOp, [], [self.sizes[label]], label=name)
+        for value in values:
+            if shape := shape_of(value.type):
+                value.set_type(with_shape(value.type, [names.get(n, n) for n in shape]))
+
+    def _room(self, joined: list[ir.Value]) -> int:
+        whole = math.prod(self.tiles[a] for a in labels_of(joined) if not self.axes[a].is_parallel)
+        return max(JOINED_ELEMENTS // whole >> (self.count - 1).bit_length(), 1)
+
+    def _elements(self, value: ir.Value) -> int:
+        return math.prod(self.tiles[n] if isinstance(n, str) else n for n in shape_of(value.type))
+
+    def _new_name(self, label: str, role: str) -> str:
+        names = (f"{label} ({role}{f' {n}' * bool(n)})" for n in range(len(self.axes) + 1))
+        return next(name for name in names if name not in self.axes)
 
 
-def _with_parts(grid: tile.GridOp, count: int, ops: Iterable[ir.OpView]) -> tile.GridOp:
-    """Replace `grid` with one that has a last axis of `count` programs, and some of its ops."""
-    with rewriting.before(grid):
-        larger = tile.GridOp.over([*grid.operands, constant(integer(64), count)])
-    rewriting.move_ops(ops, larger.program)
-    for old, new in zip(grid.program.arguments, larger.program.arguments, strict=False):
+def _copy(grid: tile.GridOp, place: ir.InsertionPoint) -> tile.GridOp:
+    copy: tile.GridOp = grid.operation.clone(place).opview
+    return copy
+
+
+def _moved(grid: tile.GridOp, counts: Sequence[ir.Value]) -> tile.GridOp:
+    """Replace `grid` with one that has a last axis more, or less."""
+    other = tile.GridOp.over(counts)
+    rewriting.move_ops(grid.program.operations, other.program)
+    for old, new in zip(grid.program.arguments, other.program.arguments, strict=False):
         old.replace_all_uses_with(new)
     grid.erase()
-    return larger
+    return other
 
 
 def _loaded_before(position: ir.Value, parts: ir.Value, like: ir.Value, label: str) -> ir.Value:
@@ -178,26 +271,3 @@ def _without_empty_parts(parts: list[ir.Value], size: ir.Value, width: int) -> l
     starts = apply("arith.muli", numbers, broadcast(share, numbers))
     keep = broadcast(building.compare("slt", starts, broadcast(size, starts)), parts[0], [0])
     return [create(tile.MaskOp, [part.type], [part, keep]).result for part in parts]
-
-
-def _relabel(
-    grid: tile.GridOp,
-    sizes: dict[str, ir.Value],
-    room: int,
-    axes: dict[str, Axis],
-    tiles: dict[str, int],
-) -> None:
-    """Give the second grid parallel axes of its own, whose tiles have `room` elements in all."""
-    writes = rewriting.walk(grid, tile.StoreOp | tile.AtomicOp)
-    values = list(rewriting.values_in(grid))
-    names = {}
-    for label in reversed(labels_of([*(op.tile for op in writes), *values])):
-        if axes[label].is_parallel:
-            name = names[label] = f"{label} (joined)"
-            axes[name], tiles[name] = replace(axes[label], label=name), min(tiles[label], room)
-            room //= tiles[name]
-            with rewriting.before(grid):
-                create(tile.AxisOp, [], [sizes[label]], label=name)
-    for value in values:
-        if shape := shape_of(value.type):
-            value.set_type(with_shape(value.type, [names.get(n, n) for n in shape]))

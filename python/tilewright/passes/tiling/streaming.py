@@ -67,15 +67,20 @@ class Streamer:
         self.loops = defaultdict[str, list[Branches]](list)
         """Where each axis is walked."""
 
-    def perform(self, op: ir.OpView, scope: Scope) -> None:
-        """Emit an op that has an effect, for every tile."""
-        if pending := [a for a in self.cutter.streams(op.operands) if a not in scope.positions]:
+    def perform(self, ops: Sequence[ir.OpView], scope: Scope) -> None:
+        """Emit ops that have an effect and walk the same axes, for every tile."""
+        if pending := [a for a in self.cutter.streams(ops[0].operands) if a not in scope.positions]:
             # After an earlier pass, the end of the axis is what the cache still holds.
-            is_free = isinstance(op, tile.StoreOp) and keeps_positions(self.cutter.symbols, op)
+            is_free = all(
+                isinstance(op, tile.StoreOp) and keeps_positions(self.cutter.symbols, op)
+                for op in ops
+            )
             with self._loop(pending[0], scope, is_free and pending[0] in self.loops) as inner:
-                self.perform(op, inner)
+                self.perform(ops, inner)
         else:
-            self._clone(op, [self._value(operand, scope) for operand in op.operands], scope)
+            tiles = [[self._value(operand, scope) for operand in op.operands] for op in ops]
+            for op, operands in zip(ops, tiles, strict=True):
+                self._clone(op, operands, scope)
 
     def accumulate(
         self, members: Sequence[ir.OpView], scope: Scope, checks: Sequence[tile.AssertOp] = ()
@@ -101,14 +106,14 @@ class Streamer:
                     # An index that nothing reads by cannot do harm.
                     apart = [op for op in checks if not _concerns_only(op, members)]
             for check in (check for check in checks if check not in apart):
-                self.perform(check, inner)
+                self.perform([check], inner)
             start, stop = map(self.cutter.symbols.size, list(inner.loop.operands)[:2])
             if shares_later:
                 start, stop = self._share(axis, start, stop)
                 for position, bound in enumerate((start, stop)):
                     inner.loop.operands[position] = self.cutter.emitter(inner.loop).scalar(bound)
         for check in apart:
-            self.perform(check, scope)
+            self.perform([check], scope)
         results = []
         for op, own in zip(members, variables, strict=True):
             values = [inner.results[variable] for variable in own]

@@ -10,7 +10,7 @@ from tilewright.core.symbolic import Size
 from tilewright.ir import rewriting, tile
 from tilewright.ir.declare import create
 from tilewright.passes.tiling.cutting import Cutter, Values
-from tilewright.passes.tiling.grouping import gather_group, postpone
+from tilewright.passes.tiling.grouping import gather_group, joins_next_store, postpone
 from tilewright.passes.tiling.splitting import Share
 from tilewright.passes.tiling.streaming import Scope, Streamer
 
@@ -38,6 +38,7 @@ class Tiler:
         for argument in block.arguments:
             cutter.retype(argument, cutter.shapes.get(argument, ()), block.owner)
         pending = list(block.operations)[::-1]
+        writes: list[ir.OpView] = []
         while pending:
             op = pending.pop()
             if isinstance(op, tile.AxisOp):
@@ -51,8 +52,11 @@ class Tiler:
             elif postpone(op, pending, cutter):
                 continue
             elif not len(op.results) or isinstance(op, tile.AtomicOp):
-                self.streamer.perform(op, Scope(op, positions))
-                cutter.obsolete.append(op)
+                writes.append(op)
+                if not joins_next_store(writes, pending, cutter):
+                    self.streamer.perform(writes, Scope(op, positions))
+                    cutter.obsolete += writes
+                    writes = []
             elif not cutter.streams(op.results):
                 members, hoisted = gather_group(op, pending, cutter)
                 for needed in hoisted:
@@ -117,6 +121,8 @@ class Tiler:
                 self.streamer.shares[self.share.label] = cutter.symbols.size(new), self.share.count
                 # The next grid starts where this one ends, so it finds that in the cache.
                 is_free = not any(map(scanned_axis, rewriting.walk(larger)))
-                self.streamer.reverses_shares = is_free and old in self.share.positions[:-1]
+                is_scanned = cutter.axes[self.share.label].is_reversed is not None
+                is_followed = is_scanned and old in self.share.positions[:-1]
+                self.streamer.reverses_shares = is_free and is_followed
         cutter.obsolete.append(grid)
         self.tile_block(larger.program, {a: cutter.symbols.size(next(position)) for a in labels})

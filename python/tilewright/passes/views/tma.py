@@ -325,9 +325,9 @@ def _is_aligned(
         return is_multiple(corner[inner])
     # A store cannot start before the array, and it cuts rows short only at 16 bytes.
     is_padded = any(bound.padding for bound in access.bounds)
-    return not is_padded and all(
-        map(is_multiple, (corner[inner], access.layout.source_shape[inner]))
-    )
+    is_scratch = isinstance(access.array.owner, tile.AllocOp)  # Its rows have room to spare.
+    ends_well = is_scratch or is_multiple(access.layout.source_shape[inner])
+    return not is_padded and is_multiple(corner[inner]) and ends_well
 
 
 def _coordinates(corner: list[Size], checks: list[Varying], emit: Emitter) -> list[ir.Value]:

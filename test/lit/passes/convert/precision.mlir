@@ -21,7 +21,8 @@ func.func @accurate(%x: f32, %programs: i64) {
 
 // Rounding to 16 bits hides the error of the fast ones, but a division would show a flush to 0.
 // CHECK:      %[[SCALED:.*]] = arith.mulf
-// CHECK-NEXT: "tt.extern_elementwise"(%[[SCALED]]) {{.*}}symbol = "__nv_exp2f"
+// CHECK-NEXT: %[[ROOT:.*]] = math.exp2 %[[SCALED]]
+// CHECK-NEXT: "tt.extern_elementwise"(%[[ROOT]], %[[ROOT]]) {{.*}}symbol = "__nv_fmul_rn"
 // CHECK-NEXT: arith.divf
 // CHECK:      func.func @rounded
 func.func @rounded(%x: f32, %programs: i64) {

@@ -3,10 +3,10 @@
 // RUN: tile-opt %s --tile-form-folds --tile-tiling='tiles=n:64 splits=1' | FileCheck %s --implicit-check-not=scf.for
 // RUN: tile-opt %s --tile-form-folds --tile-tiling='tiles=n:64 splits=4' | FileCheck %s --check-prefix=SPLIT
 
-// Without its fold, a softmax takes two passes, and programs cannot share those.
+// Without its fold, a softmax takes two passes, and each is a grid of its own.
 // RUN: tile-opt %s --tile-tiling='tiles=n:64 splits=4' | FileCheck %s --check-prefix=UNFOLDED
 // UNFOLDED-LABEL: func.func @running_rescale
-// UNFOLDED-NOT:     "tile.alloc"
+// UNFOLDED-COUNT-3: "tile.grid"
 // UNFOLDED-LABEL: func.func @scan_carries_its_total
 
 !vector = !tile.view<f32, [["n"]]>
@@ -51,7 +51,7 @@ func.func @independent_reductions(%x: !vector, %out: !cell) {
 // CHECK:           arith.subf
 
 // SPLIT-LABEL: func.func @dependent_reductions
-// SPLIT-NOT:     "tile.alloc"
+// SPLIT-COUNT-3: "tile.grid"
 func.func @dependent_reductions(%x: !vector, %out: !cell) {
   %n = "tile.size"(%x) {axis = 0} : (!vector) -> i64
   "tile.axis"(%n) {label = "n"} : (i64) -> ()

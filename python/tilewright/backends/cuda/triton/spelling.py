@@ -8,13 +8,14 @@ from dataclasses import replace
 from typing import Any, TypeAlias
 
 from tilewright.backends.cuda.triton.toolchain import NEWEST, OLDEST
+from tilewright.core.dtypes import bfloat16, float16
 from tilewright.core.mlir import ir
 from tilewright.ir import rewriting, tt
 from tilewright.ir.attributes import get_attribute, to_attribute
 from tilewright.ir.constants import constant_value
 from tilewright.ir.declare import create
 from tilewright.ir.locations import to_location, to_spans
-from tilewright.ir.types import integer
+from tilewright.ir.types import dtype_of, integer
 
 Version: TypeAlias = tuple[int, int]
 Rule: TypeAlias = Callable[[Any], None]
@@ -28,6 +29,10 @@ _FAULT_UNLESS = (
     "{ .reg .pred fails; .reg .u64 null; setp.eq.u32 fails, $1, 0; mov.u64 null, 0; "
     "@fails st.volatile.global.u32 [null], $1; }"
 )
+_WIDEN_PAIRS = {
+    bfloat16: "shl.b32 $0, $2, 16; and.b32 $1, $2, 0xffff0000;",
+    float16: "{ .reg .b16 a, b; mov.b32 {a, b}, $2; cvt.f32.f16 $0, a; cvt.f32.f16 $1, b; }",
+}
 _CONTROL_CHARACTERS = dict.fromkeys(range(ord(" ")), "?")
 
 
@@ -153,6 +158,14 @@ def _on_pairs(op: ir.OpView) -> None:
     else:
         text = f"or.b32 $0, $1, {pair};"
     _become(op, "tt.elementwise_inline_asm", [source], asm_string=text, **options)
+
+
+@_rule("arith.extf")
+def _widen_pairs(op: ir.OpView) -> None:
+    if tt.PACKED in op.attributes:
+        text = _WIDEN_PAIRS[dtype_of(op.operands[0].type)]
+        options = {"constraints": "=f,=f,r", "packed_element": tt.i32_attribute(2), "pure": True}
+        _become(op, "tt.elementwise_inline_asm", asm_string=text, **options)
 
 
 @_rule("tt.barrier", until=(3, 6))

@@ -17,10 +17,11 @@ from tilewright.backends.cuda.triton.convert.ops import (
 )
 from tilewright.core import dtypes
 from tilewright.core.dtypes import DType, float16, float32, float64
-from tilewright.core.mlir import ir
+from tilewright.core.mlir import ir, scf
 from tilewright.core.targets import Target
-from tilewright.ir import tt
-from tilewright.ir.types import dtype_of, element_of, scalar_type
+from tilewright.ir import tile, tt
+from tilewright.ir.rewriting import walk
+from tilewright.ir.types import dtype_of, element_of, scalar_type, shape_of
 
 _F32_FRACTION_BITS = 23
 _F32_BIAS = 127
@@ -109,7 +110,30 @@ def _to_fp8(value: ir.Value, dtype: DType, target: Target) -> ir.Value:
 
 @rule("arith.extf", "arith.truncf")
 def _float_to_float(lowering: Lowering, op: ir.OpView, value: ir.Value) -> ir.Value:
-    return convert_float(value, dtype_of(op.result.type), lowering.target)
+    source, dtype = dtype_of(value.type), dtype_of(op.result.type)
+    result = convert_float(value, dtype, lowering.target)
+    if source.bits == 16 and dtype == float32 and _widens_in_pairs(op):
+        result.owner.attributes[tt.PACKED] = ir.UnitAttr.get()
+    return result
+
+
+def _widens_in_pairs(op: ir.OpView) -> bool:
+    """Whether it is worth our own instructions, in a loop that has no dot to hide it.
+
+    `ptxas` takes three for two bf16s. And in a recurrence, Triton would share the narrow elements
+    among the threads of a matrix, each of which would widen them again.
+    """
+    loop, size = op.parent.opview, math.prod(shape_of(op.result.type))
+    if size == 1 or not isinstance(loop, scf.ForOp) or walk(loop, tile.DotOp):
+        return False
+    is_shared = _widest(op.result) >= 4 * size and bool(walk(loop, tile.StoreOp))
+    return is_shared or dtype_of(op.operands[0].type) == dtypes.bfloat16
+
+
+def _widest(value: ir.Value) -> int:
+    """The elements of the largest tile that is only a broadcast of `value`."""
+    moved = (use.owner.result for use in value.uses if isinstance(use.owner, tile.ShapeOp))
+    return max(map(_widest, moved), default=math.prod(shape_of(value.type)))
 
 
 @rule("arith.sitofp", "arith.uitofp")

@@ -26,7 +26,11 @@ _NATIVE = {
 def _function(lowering: Lowering, op: ir.OpView, *operands: ir.Value) -> ir.Value:
     name = _NAMES.get(op.name) or get_attribute(op, "function")
     values = [widen(operand, lowering.target) for operand in operands]
-    if name in ("exp", "exp2") and may_approximate(op):
+    if name == "exp" and may_approximate(op) and not may_flush(op):
+        # The instruction gives no subnormals, but the square of its result may be one.
+        root = apply("math.exp2", apply("arith.mulf", *values, math.log2(math.e) / 2))
+        result = _call("mul_rn", root, root)
+    elif name in ("exp", "exp2") and may_approximate(op):
         power = apply("arith.mulf", *values, math.log2(math.e)) if name == "exp" else values[0]
         result = apply("math.exp2", power) if may_flush(op) else _call("exp2", power)
     elif native := _NATIVE.get((name, dtype_of(values[0].type))):
