@@ -254,6 +254,23 @@ def test_ties_zeros_and_saturation(body, reference, backend):
     compare(kernel, reference, EDGES, device=device_of(backend), dtype=torch.float32)
 
 
+def kept_by_topk(x):
+    weights = tl.softmax(x, 1)
+    return tl.where(weights >= tl.topk(weights, 3)[:, 2:], weights, 0)
+
+
+@pytest.mark.parametrize(
+    ("results", "body", "reference"),
+    [
+        ("m [3]", lambda x: tl.topk(tl.softmax(x, 1), 3), lambda x: x.softmax(1).topk(3)[0]),
+        ("m [n]", kept_by_topk, lambda x: x.softmax(1) * (x >= x.topk(3)[0][:, 2:])),
+    ],
+)
+def test_the_greatest_are_found_again_however_they_round(results, body, reference, backend):
+    kernel = lowered(f"m [n] -> {results}", body)
+    compare(kernel, reference, *normal((24, N)), device=device_of(backend), dtype=torch.float32)
+
+
 @pytest.mark.costly
 @pytest.mark.parametrize("seed", range(10))
 def test_a_random_kernel(seed, backend):

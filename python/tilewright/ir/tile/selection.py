@@ -58,15 +58,13 @@ class TopKOp(TileOp, name="topk", traits=[Pure], out_of_bounds="own"):
         return Stream(None)
 
     def vjp(self, dy: Any, y: Any, *operands: Any) -> list[Any]:
-        def chosen(x: Any, positions: Any) -> Any:
-            shape, last = (*x.shape, y[0].shape[-1]), len(x.shape)
-            d, values, places = (
-                t.broadcast(shape, [*range(self.batch_rank), last]) for t in (dy[0], *y)
-            )
-            own, at = (t.repeat(last, shape[-1]) for t in (x, positions))
-            return ((at == places) & ((own == values) | (own != own))).where(d, 0).sum(last)
+        def chosen(positions: Any) -> Any:
+            """By position alone, since another kernel may round the values otherwise."""
+            shape, last = (*positions.shape, y[0].shape[-1]), len(positions.shape)
+            d, places = (t.broadcast(shape, [*range(self.batch_rank), last]) for t in (dy[0], y[1]))
+            return (positions.repeat(last, shape[-1]) == places).where(d, 0).sum(last)
 
-        return [chosen(*operands[:2]), None, chosen(*operands[2:]), None]
+        return [chosen(operands[1]), None, chosen(operands[3]), None]
 
     def check(self) -> None:
         expect_tiles(*self.operands)

@@ -87,16 +87,21 @@ def _is_spread(value: ir.Value) -> bool:
     return any(_axes(op.tile) != _axes(value) or _is_spread(op.tile) for op in moves)
 
 
+def _picks(op: ir.OpView) -> bool:
+    """Whether its first result may consist of elements of an operand, as that of a sort does."""
+    if isinstance(op, tile.CombinerOp):
+        return op.combiner.value in ("maximumf", "minimumf")
+    return isinstance(op, tile.TopKOp | tile.GatherOp | tile.CustomOp)
+
+
 def _is_compared(op: ir.OpView) -> bool:
-    """A maximum that is to be found again must come from the same code as what it is found in."""
-    if not (isinstance(op, tile.CombinerOp) and op.combiner.value in ("maximumf", "minimumf")):
-        return False
-    pending = [op.tile]
+    """An element that is to be found again must come from the same code as what it is found in."""
+    pending = [op.results[0]] if _picks(op) and len(op.results) else []
     while pending:
         for user in (use.owner for use in pending.pop().uses):
             if isinstance(user, arith.CmpFOp):
                 if user.lhs != user.rhs and all(constant_value(x) is None for x in user.operands):
                     return True
-            elif is_move(user) or isinstance(user, arith.ExtFOp | arith.TruncFOp):
-                pending.append(user.result)
+            elif is_move(user) or _picks(user) or isinstance(user, arith.ExtFOp | arith.TruncFOp):
+                pending += list(user.results)[:1]
     return False
