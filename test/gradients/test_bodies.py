@@ -1,5 +1,7 @@
 """The derived gradient of each kind of thing that a body can hold."""
 
+import math
+
 import pytest
 import torch
 from torch.nn import functional
@@ -269,6 +271,24 @@ def kept_by_topk(x):
 def test_the_greatest_are_found_again_however_they_round(results, body, reference, backend):
     kernel = lowered(f"m [n] -> {results}", body)
     compare(kernel, reference, *normal((24, N)), device=device_of(backend), dtype=torch.float32)
+
+
+@pytest.mark.parametrize(
+    ("body", "reference"),
+    [
+        (
+            lambda x: tl.max(x) * tl.where(x > 1, 1.0, 0.0) - tl.max(x),
+            lambda x: x.max() * (x > 1) - x.max(),
+        ),
+        (
+            lambda x: tl.where(x == -math.inf, 0, x - tl.max(x)) + tl.max(x),
+            lambda x: torch.where(x == -math.inf, x.max(), x),
+        ),
+    ],
+)
+def test_a_maximum_that_cancels_only_in_places_has_a_gradient(body, reference):
+    kernel = tw.kernel("[n] -> [n]")(lambda x: body(x))
+    compare(kernel, reference, torch.tensor([1, -math.inf, 2, 0.5]), dtype=torch.float32)
 
 
 @pytest.mark.costly

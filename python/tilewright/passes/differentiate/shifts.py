@@ -5,7 +5,7 @@ or is multiplied by the exponential of one. If all that is stored stays, the val
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from tilewright.analysis.dependents import as_power, logarithm_base
@@ -37,17 +37,21 @@ class _UnknownError(Exception):
 
 
 def shifts(ops: Sequence[ir.OpView], factoring: Factoring) -> Iterator[ir.Value]:
-    extrema: set[ir.Value] = set()
+    extrema: dict[ir.Value, int] = {}
     for at, op in enumerate(ops):
         is_extremum = isinstance(op, tile.ReduceOp) and op.combiner.value[:3] in ("max", "min")
         is_guard = isinstance(op, (*_EXTREMA, *_CASTS, arith.SelectOp, arith.MulFOp))
-        if is_extremum or (is_guard and not extrema.isdisjoint(map(unmoved, op.operands))):
-            extrema.add(op.result)
-            if _changes_nothing(op.result, ops[at + 1 :], factoring):
-                yield op.result
+        if is_extremum or (is_guard and not extrema.keys().isdisjoint(map(unmoved, op.operands))):
+            extrema[op.result] = at
+    guards = {op for op in ops if isinstance(op, arith.SelectOp) and _is_guard(op, extrema)}
+    for value, at in extrema.items():
+        if _changes_nothing(value, ops[at + 1 :], factoring, guards):
+            yield value
 
 
-def _changes_nothing(value: ir.Value, ops: Sequence[ir.OpView], factoring: Factoring) -> bool:
+def _changes_nothing(
+    value: ir.Value, ops: Sequence[ir.OpView], factoring: Factoring, guards: Collection[ir.OpView]
+) -> bool:
     changes: dict[ir.Value, _Change | None] = {value: _Change(False, Product.of(value))}
     unknown: set[ir.Value] = set()
     for op in ops:
@@ -60,13 +64,15 @@ def _changes_nothing(value: ir.Value, ops: Sequence[ir.OpView], factoring: Facto
         try:
             if len(op.results) != 1 or not unknown.isdisjoint(inputs):
                 raise _UnknownError
-            changes[op.result] = _change(op, [*map(changes.get, inputs)], factoring)
+            changes[op.result] = _change(op, [*map(changes.get, inputs)], factoring, op in guards)
         except _UnknownError:
             unknown.update(op.results)
     return True
 
 
-def _change(op: ir.OpView, given: list[_Change | None], factoring: Factoring) -> _Change | None:
+def _change(
+    op: ir.OpView, given: list[_Change | None], factoring: Factoring, is_guard: bool
+) -> _Change | None:
     kinds = {change.is_factor for change in given if change}
     if len(kinds) > 1:
         raise _UnknownError
@@ -86,13 +92,13 @@ def _change(op: ir.OpView, given: list[_Change | None], factoring: Factoring) ->
                 return _sum(op, [given[0], given[1] and given[1].scaled(sign)])
             if is_factor:
                 return _shared(op, op.operands, given)
-            scale = factoring.read(op.operands[given[1] is None]).unmasked()
+            scale = factoring.read(op.operands[given[1] is None])
             is_linear = not all(given) and (sign == 1 or (given[1] is None and scale.number != 0))
             return _only(
                 is_linear, first.scaled(scale if sign == 1 or not is_linear else Product() / scale)
             )
         case arith.SelectOp():
-            return _shared(op, list(op.operands)[1:], given[1:], _tests_infinity(op.condition))
+            return _shared(op, list(op.operands)[1:], given[1:], is_guard)
         case arith.CmpFOp():
             _shared(op, op.operands, given)
             return None
@@ -140,8 +146,13 @@ def _shared(
     return first
 
 
-def _tests_infinity(condition: ir.Value) -> bool:
-    op = unmoved(condition).owner
-    if isinstance(op, arith.CmpFOp):
-        return any(math.isinf(constant_value(side) or 0) for side in op.operands)
+def _is_guard(select: arith.SelectOp, extrema: Collection[ir.Value]) -> bool:
+    """Whether it asks if an extremum is infinite, as that of a row with nothing in it is."""
+    if not isinstance(op := unmoved(select.condition).owner, arith.CmpFOp):
+        return False
+    for limit, tested in (op.operands, list(op.operands)[::-1]):
+        if math.isinf(constant_value(limit) or 0):
+            made = unmoved(tested).owner
+            is_size = not isinstance(made, ir.Block) and made.name == "math.absf"
+            return unmoved(made.operands[0] if is_size else tested) in extrema
     return False
