@@ -291,6 +291,18 @@ def test_a_maximum_that_cancels_only_in_places_has_a_gradient(body, reference):
     compare(kernel, reference, torch.tensor([1, -math.inf, 2, 0.5]), dtype=torch.float32)
 
 
+@pytest.mark.parametrize(
+    ("body", "reference"),
+    [
+        (lambda x: tl.prod(x, 1)[:, None] + x, lambda x: x.prod(1, True) + x),
+        (lambda x: tl.cumprod(x, 1), lambda x: x.cumprod(1)),
+    ],
+)
+def test_second_gradients_of_products_with_zeros(body, reference):
+    x = torch.tensor([[2.0, 0, 3, 5], [0, 2, 0, 3], [2, 0, 0, 0]])
+    compare(tw.kernel("m [n] -> m [n]")(body), reference, x, order=2)
+
+
 @pytest.mark.costly
 @pytest.mark.parametrize("seed", range(10))
 def test_a_random_kernel(seed, backend):

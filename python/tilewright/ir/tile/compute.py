@@ -235,7 +235,10 @@ class ReduceOp(CombinerOp, name="reduce"):
                 is_zero = x == 0
                 factors, zeros = is_zero.where(1, x), is_zero.to(x)
                 others = spread(dy * factors.reduce("mulf", axis)) / factors
-                return [(spread(zeros.sum(axis)) == zeros).where(others, 0)]
+                # One other zero stays a factor, for the sake of second gradients.
+                count, own = spread(zeros.sum(axis)) - zeros, is_zero.where(x, 0)
+                beside = (count == 1).where(others * (spread(own.sum(axis)) - own), 0)
+                return [(count == 0).where(others, beside)]
         is_extreme = x == spread(y)  # Ties share it, as in `torch.amax`.
         share = dy / is_extreme.to(x).sum(axis)
         # Another kernel may round `x` otherwise, so one of them is also known by its position.
@@ -268,12 +271,13 @@ class ScanOp(CombinerOp, name="scan"):
         match self.combiner.value:
             case "addf":
                 return [onward(dy)]
-            case "mulf":  # No result depends on what comes after the first zero.
+            case "mulf":  # The first zero has a gradient, and the next a second gradient.
                 zeros = (x == 0).to(x).scan("addf", axis, reverse=reverse)
-                is_first = (x == 0) & (zeros == 1)
-                without = is_first.where(1, x).scan("mulf", axis, reverse=reverse)
-                at_zero = is_first.where(onward(dy * without), 0)
-                return [(zeros == 0).where(onward(dy * y) / x, at_zero)]
+                dx = (x == 0).where(0, onward(dy * y) / x)
+                for is_nth in ((x == 0) & (zeros == n) for n in (1, 2)):
+                    without = is_nth.where(1, x).scan("mulf", axis, reverse=reverse)
+                    dx = is_nth.where(onward(dy * without), dx)
+                return [dx]
         # Of equal extremes the latest gets it, as in `torch.cummax`.
         latest, never = ("minsi", 2**62) if reverse else ("maxsi", 0)
         records = ((x == y) | (x != x)).where(x.positions(axis), never)
