@@ -303,6 +303,17 @@ def test_second_gradients_of_products_with_zeros(body, reference):
     compare(tw.kernel("m [n] -> m [n]")(body), reference, x, order=2)
 
 
+@pytest.mark.parametrize("reverse", [False, True])
+def test_a_running_maximum_streams_backward(reverse, backend):
+    kernel = lowered("m [n] -> m [n]", lambda x: tl.cummax(x, 1, reverse=reverse))
+    x, turned = normal((2, 700))[0].round(), [1] * reverse
+
+    def reference(x):
+        return x.flip(turned).cummax(1)[0].flip(turned)
+
+    compare(kernel, reference, x, device=device_of(backend), dtype=torch.float32)
+
+
 @pytest.mark.costly
 @pytest.mark.parametrize("seed", range(10))
 def test_a_random_kernel(seed, backend):

@@ -5,7 +5,7 @@ the other way, and so are a scan too. No tile is shifted, so both stream at any 
 """
 
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import reduce
 from itertools import product
 from typing import TypeAlias
@@ -13,10 +13,9 @@ from typing import TypeAlias
 from tilewright.core.mlir import ir
 from tilewright.ir import building, derivatives, rewriting, tile
 from tilewright.ir.attributes import get_attribute
-from tilewright.ir.declare import create
 from tilewright.ir.interface import rules
 from tilewright.ir.terms import Term, values_of
-from tilewright.ir.types import element_of, wide_element
+from tilewright.ir.types import wide_element
 
 Vector: TypeAlias = dict[int, Term]
 Matrix: TypeAlias = dict[tuple[int, int], Term]
@@ -69,7 +68,7 @@ def _exclusive(
         earlier = [has_earlier.where(*pair) for pair in pairs]
         return [*combined(whole, right[:count]), has_earlier.like(1), *earlier]
 
-    return _scan([*inputs, never, *inputs], join, axis, reverse)[count:]
+    return derivatives.scan_with([*inputs, never, *inputs], join, axis, reverse)[count:]
 
 
 def _slopes(body: ir.Region, left: Sequence[Term], right: Sequence[Term], result: int) -> Vector:
@@ -121,7 +120,7 @@ def _recurrence(slopes: Matrix, given: Vector, axis: int, reverse: bool) -> Vect
         ]
 
     values = [*slopes.values(), *gains.values(), *offsets.values()]
-    return parts(_scan(values, join, axis, reverse))[2]
+    return parts(derivatives.scan_with(values, join, axis, reverse))[2]
 
 
 def _product(left: Matrix, right: Matrix) -> Matrix:
@@ -142,22 +141,6 @@ def _times(matrix: Matrix, vector: Vector) -> Vector:
         for i, _ in matrix
     }
     return {i: reduce(operator.add, own) for i, own in terms.items() if own}
-
-
-def _scan(
-    inputs: Sequence[Term],
-    join: Callable[[list[Term], list[Term]], list[Term]],
-    axis: int,
-    reverse: bool,
-) -> list[Term]:
-    values = values_of(list(inputs))
-    op = create(tile.ScanWithOp, [x.type for x in values], values, axis=axis, reverse=reverse)
-    block = op.body.blocks.append(*[element_of(x.type) for x in values] * 2)
-    with ir.InsertionPoint(block):
-        arguments = [*map(Term, block.arguments)]
-        joined = join(arguments[: len(values)], arguments[len(values) :])
-        create(tile.YieldOp, [], values_of(joined))
-    return [*map(Term, op.results)]
 
 
 def _widened(x: Term) -> Term:
