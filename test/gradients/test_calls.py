@@ -188,6 +188,21 @@ def test_a_wide_layers_logits_go_through_scratch_in_chunks(backend, monkeypatch)
     )
 
 
+@pytest.mark.parametrize(
+    ("finish", "reference"),
+    [
+        (lambda z: tl.max(z, 1), lambda z: z.amax(1)),
+        (lambda z: tl.sum(tl.softmax(z, 1) ** 2, 1), lambda z: z.softmax(1).square().sum(1)),
+    ],
+)
+def test_a_chunk_sees_reductions_over_the_whole_axis(finish, reference, backend, monkeypatch):
+    monkeypatch.setattr("tilewright.passes.differentiate.staging.CHUNK_BYTES", 1)
+    kernel = tw.kernel("t [d], [v d] -> t")(lambda x, w: finish(tl.dot(x, tl.trans(w))))
+    x, w = normal((3, 260), (1000, 260))
+    options = {"device": device_of(backend), "dtype": torch.float32}
+    compare(kernel, lambda x, w: reference(x @ w.T), x / 8, w, **options)
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
 @pytest.mark.parametrize("how", ["configured", "by PyTorch", "by PyTorch, after the forward"])
 def test_a_deterministic_gradient_does_not_depend_on_the_order_of_its_terms(how, dtype, backend):

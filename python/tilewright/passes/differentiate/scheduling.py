@@ -77,7 +77,7 @@ class Scheduler:
             ):
                 self.emit([tape])
             elif missing := [value for value in found.cuts if not self.is_given(value)]:
-                self._provide(missing)
+                self.provide(missing)
             else:
                 return Stage(roots, {value: self._load(value) for value in found.cuts}), found
 
@@ -149,7 +149,7 @@ class Scheduler:
         shapes = [set(labels_of([root.tile])) for root in roots]
         return set.intersection(*shapes) - self.slice(roots).combined
 
-    def _provide(self, missing: Sequence[ir.Value]) -> None:
+    def provide(self, missing: Sequence[ir.Value]) -> None:
         """By a kernel that computes the first of them anyway, or else by a new one."""
         for roots in self.pending:
             if missing[0] in self.slice(roots).values:

@@ -4,7 +4,7 @@ The logits of a linear layer are such a factor. One kernel writes a chunk of the
 that need it are then plain matrix products.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from tilewright.analysis.axes import labels_of
@@ -72,17 +72,46 @@ def stage_factors(scheduler: Scheduler) -> Chunked | None:
         with ir.InsertionPoint.after(factor.owner), factor.owner.location:
             stores.append(slot.store(factor))
             loads[factor] = slot.load()
-    chunked.stages += [scheduler.prepare([store])[0] for store in stores]
-    scheduler.loads |= loads
+    chunked.stages += [_prepare(scheduler, [store], label, {}) for store in stores]
+    chunked.stages += [_prepare(scheduler, roots, label, loads) for roots in inside]
+    totals = {}
     for dot in dict.fromkeys(use.dot for use in uses if label not in shape_of(use.dot.tile.type)):
         chunked.totals.append(slot := Slot(joint, "total", dot.tile))
         with ir.InsertionPoint.after(dot), dot.location:
-            inside.append([slot.store((Term(total := slot.load()) + Term(dot.tile)).value)])
-        loads[dot.tile] = total
-    chunked.stages += [scheduler.prepare(roots)[0] for roots in inside]
-    scheduler.loads = {k: v for k, v in (scheduler.loads | loads).items() if k not in factors}
+            totals[dot.tile] = slot.load()
+            store = slot.store((Term(totals[dot.tile]) + Term(dot.tile)).value)
+        chunked.stages.append(_prepare(scheduler, [store], label, loads, [dot.tile]))
+    scheduler.loads |= totals
     scheduler.pending = waiting
     return chunked
+
+
+def _prepare(
+    scheduler: Scheduler,
+    roots: Roots,
+    label: str,
+    chunks: Mapping[ir.Value, ir.Value],
+    totals: Collection[ir.Value] = (),
+) -> Stage:
+    """A kernel that sees a chunk of the axis. What combines all of it, but `totals`, comes earlier.
+
+    The kernels that come earlier cannot read `chunks`.
+    """
+
+    def needs_all(value: ir.Value) -> bool:
+        is_kept = value not in totals and scheduler.is_checkpoint(value)
+        return is_kept and label in scheduler.slicer.slice([value], scheduler.is_given).combined
+
+    while True:
+        scheduler.loads |= chunks
+        found = scheduler.slice(roots)
+        missing = [value for value in found.cuts if not scheduler.is_given(value)]
+        missing += filter(needs_all, found.values)
+        stage = None if missing else scheduler.prepare(roots)[0]
+        scheduler.loads = {k: v for k, v in scheduler.loads.items() if k not in chunks}
+        if stage:
+            return stage
+        scheduler.provide(missing)
 
 
 def _uses(scheduler: Scheduler) -> list[_Use]:
