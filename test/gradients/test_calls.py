@@ -115,6 +115,16 @@ def test_what_has_no_derivative_is_an_error_at_its_line(body, message):
     )
 
 
+def test_a_loop_that_overwrites_its_own_store_is_refused():
+    @tw.kernel("[t] d, [c] d ->")
+    def last(x, y):
+        for t in range(tl.size("t")):
+            y[0] = x[t]
+
+    with pytest.raises(tw.Error, match="one place in each iteration has no derivative"):
+        last(torch.ones(3, 2, requires_grad=True), torch.zeros(1, 2))
+
+
 def test_the_remedies_work():
     x = torch.ones(2, 4, requires_grad=True)
     tw.kernel("b... [n] -> b... [n]")(lambda x: x * tl.stop_gradient(halving(x)))(

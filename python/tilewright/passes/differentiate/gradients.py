@@ -6,7 +6,7 @@ from functools import reduce
 
 from tilewright.analysis.symbols import Symbols
 from tilewright.core import dtypes
-from tilewright.core.mlir import arith, ir
+from tilewright.core.mlir import arith, ir, scf
 from tilewright.core.symbolic import Size
 from tilewright.ir import building, derivatives, rewriting, tile
 from tilewright.ir.attributes import get_attribute, to_attribute
@@ -91,6 +91,8 @@ class Gradients:
             replacing = [op for op in own if isinstance(op, tile.StoreOp)]
             if replacing and not layouts.are_disjoint(self.symbols, own):
                 raise derivatives.no_derivative(own[-1], "writing one array twice")
+            for op in filter(_is_repeated, replacing):
+                raise derivatives.no_derivative(op, "writing one place in each iteration")
             is_needed = array in self.wanted or array in self._is_read
             if replacing and (is_needed or not layouts.are_disjoint(self.symbols, writes)):
                 for op in replacing:
@@ -221,6 +223,13 @@ class Gradients:
             whole = tile.LoadOp(tile_type(labels, _element(load.array)), load.array, []).tile
         self.active.values.add(whole)
         return whole
+
+
+def _is_repeated(store: tile.AccessOp) -> bool:
+    """Whether a loop around it has no say in where it writes."""
+    place = rewriting.sources_of(filter(None, [store.array, *store.indices, store.mask]))
+    loops = (op for op in rewriting.ancestors(store) if isinstance(op, scf.ForOp))
+    return any(place.isdisjoint(loop.body.arguments) for loop in loops)
 
 
 def _atomic(
