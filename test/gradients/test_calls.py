@@ -213,6 +213,19 @@ def test_a_chunk_sees_reductions_over_the_whole_axis(finish, reference, backend,
     compare(kernel, lambda x, w: reference(x @ w.T), x / 8, w, **options)
 
 
+def test_part_of_a_composed_axis_is_not_cut_into_chunks(monkeypatch):
+    monkeypatch.setattr("tilewright.passes.differentiate.staging.CHUNK_BYTES", 1)
+
+    @tw.kernel("t [d], [(g v) d], [g] -> t")
+    def mixed(x, w, gate):
+        return tl.sum(tl.sin(tl.dot(x, tl.trans(tl.sum(w * gate[:, None, None], 0)))), 1)
+
+    def theirs(x, w, gate):
+        return (x @ (w[:1000] * gate[0] + w[1000:] * gate[1]).T).sin().sum(1)
+
+    compare(mixed, theirs, *normal((3, 260), (2000, 260), (2,)))
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
 @pytest.mark.parametrize("how", ["configured", "by PyTorch", "by PyTorch, after the forward"])
 def test_a_deterministic_gradient_does_not_depend_on_the_order_of_its_terms(how, dtype, backend):

@@ -93,14 +93,16 @@ def _prepare(
     chunks: Mapping[ir.Value, ir.Value],
     totals: Collection[ir.Value] = (),
 ) -> Stage:
-    """A kernel that sees a chunk of the axis. What combines all of it, but `totals`, comes earlier.
+    """A kernel that sees a chunk of the axis. What needs all of it, but `totals`, comes earlier.
 
     The kernels that come earlier cannot read `chunks`.
     """
 
     def needs_all(value: ir.Value) -> bool:
-        is_kept = value not in totals and scheduler.is_checkpoint(value)
-        return is_kept and label in scheduler.slicer.slice([value], scheduler.is_given).combined
+        if value in totals or not scheduler.is_checkpoint(value):
+            return False
+        found = scheduler.slicer.slice([value], scheduler.is_given)
+        return label in found.combined or not _can_slice_all(scheduler, found.ops, label)
 
     while True:
         scheduler.loads |= chunks
@@ -140,8 +142,14 @@ def _allows(scheduler: Scheduler, use: _Use, label: str) -> bool:
     else:
         found, writes = slicer.slice([dot.lhs, dot.rhs], scheduler.is_checkpoint), []
         is_apart = label not in found.combined and can_hold(scheduler.joint, dot.tile)
-    accesses = [op for op in (*found.ops, *writes) if isinstance(op, tile.AccessOp)]
-    return is_apart and all(_can_slice(scheduler, op, label) for op in accesses)
+    # The host finds what to slice by the name of the size, which part of a composed axis lacks.
+    name = str(scheduler.joint.axes[label].size)
+    is_named = any(name in array.type.levels[0] for array in scheduler.joint.arrays())
+    return is_apart and is_named and _can_slice_all(scheduler, [*found.ops, *writes], label)
+
+
+def _can_slice_all(scheduler: Scheduler, ops: Sequence[ir.OpView], label: str) -> bool:
+    return all(_can_slice(scheduler, op, label) for op in ops if isinstance(op, tile.AccessOp))
 
 
 def _can_slice(scheduler: Scheduler, op: tile.AccessOp, label: str) -> bool:
