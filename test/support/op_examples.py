@@ -75,6 +75,9 @@ class Example:
             else:
                 values = rng.integers(0, 2, sizes) if element == "i1" else rng.integers(1, 7, sizes)
             operands.append(np.asarray(values, dtype))
+        if self.name == "tile.topk":  # The positions of a row are distinct.
+            operands[1][:] = np.arange(SIZES["k"])
+            operands[3][:] = np.arange(SIZES["n"]) + SIZES["k"]
         return operands
 
     def batched(self, size):

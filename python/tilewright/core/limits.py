@@ -35,6 +35,3 @@ MAX_UNROLLED_INSTRUCTIONS = 20_000
 
 MAX_COMPILE_SECONDS = 300
 """How long Triton, LLVM and `ptxas` together may take for one device function."""
-
-MAX_STAGED_BYTES = 2**30
-"""Of scratch that is taken unasked, to keep a product from being computed again."""

@@ -74,7 +74,9 @@ class CompiledKernel:
     @cached_property
     def stages(self) -> Mapping[str, str]:
         """The IR in order: the source, then after each pass, then ttir, ttgir, llir and ptx."""
-        names = self._binaries[0].stages if self._binaries else ()
+        # A warp-specialised grid has other first stages than the rest.
+        left = {n: at for b in self._binaries for at, n in enumerate(reversed(list(b.stages)))}
+        names = sorted(left, key=left.__getitem__, reverse=True)
         return self._variant.stages() | {name: self._device_stage(name) for name in names}
 
     @cached_property
@@ -107,4 +109,4 @@ class CompiledKernel:
         return "\n".join(lines)
 
     def _device_stage(self, name: str) -> str:
-        return "\n".join(binary.stages[name] for binary in self._binaries)
+        return "\n".join(binary.stages[name] for binary in self._binaries if name in binary.stages)

@@ -23,7 +23,6 @@ from tilewright.analysis.cost.workload import Workload
 from tilewright.analysis.symbols import Symbols
 from tilewright.core import symbolic
 from tilewright.core.errors import Error
-from tilewright.core.limits import MAX_STAGED_BYTES
 from tilewright.core.mlir import func
 from tilewright.core.symbolic import Size
 from tilewright.core.targets import Target
@@ -32,8 +31,9 @@ from tilewright.ir.rewriting import walk
 from tilewright.ir.tile import Config
 
 SHARED_SIZES = 1024, 256
-_LISTS = "resident", "even", "realign"
 STAGED_SCHEDULES = 8
+MOST_STAGED_BYTES = 2**30
+"""Of scratch that is taken unasked."""
 STAGING_GAIN = 1.5
 """How much faster scratch must seem. It takes memory, and hides the masks that skip tiles."""
 
@@ -129,7 +129,8 @@ class Profile:
         count: int = 1,
     ) -> tuple[list[Config], float]:
         """The best configs, and the cycles of the first."""
-        rankings, errors = [], []
+        rankings: list[Iterator[tuple[float, Config]]] = []
+        errors = []
         if self._staged and pinned.scratch:
             return _best(self._staged_scored(sizes, strides, target, pinned, count), count)
         if self._may_stage(sizes, pinned):
@@ -159,7 +160,7 @@ class Profile:
         writes = (move for move in work.transfers if move.is_write)
         scratch = sum(symbolic.product(move.source_shape) * move.itemsize for move in writes)
         scratch = symbolic.substitute(scratch, _by_both_names(sizes))
-        return widest > MULTIPLIED_TILES[1] and symbolic.is_at_most(scratch, MAX_STAGED_BYTES)
+        return widest > MULTIPLIED_TILES[1] and symbolic.is_at_most(scratch, MOST_STAGED_BYTES)
 
     def _staged_scored(
         self,
@@ -176,8 +177,13 @@ class Profile:
         for score, config in islice(scored, STAGED_SCHEDULES):
             schedule = replace(config.for_any_sizes(), tiles=pinned.tiles)
             (other,), cycles = first._ranking(sizes, strides, target, schedule)
-            lists = {name: (*getattr(other, name), *getattr(config, name)) for name in _LISTS}
-            joined = replace(config, tiles={**other.tiles, **config.tiles}, **lists)
+            joined = replace(
+                config,
+                tiles={**other.tiles, **config.tiles},
+                resident=other.resident + config.resident,
+                even=other.even + config.even,
+                realign=other.realign + config.realign,
+            )
             found.append((score + cycles, joined))
         return iter(sorted(found, key=itemgetter(0)))
 

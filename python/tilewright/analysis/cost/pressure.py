@@ -29,7 +29,7 @@ def words_beside(shape: tuple[Extent, ...], ops: Sequence[ir.OpView]) -> float:
     columns = [op.tile for op in loads if shape_of(op.tile.type) == shape[-1:]]
     sizes = [dtype_of(vector.type).itemsize / 8 for vector in columns]
     # In a loop they wait in shared memory, and are read one at a time.
-    held = max(sizes, default=0) if shape[-1] in map(reduced_axis, ops) else sum(sizes)
+    held = max(sizes, default=0) if shape[-1] in {*map(reduced_axis, ops)} else sum(sizes)
     # A bias is ready before the dot is, two elements to a word unless it lies the other way.
     held += 0.5 * any(_independent_of_dots(own))
     matrices = [op for op in loads if op in own and not feeds_dot(op.tile)]
