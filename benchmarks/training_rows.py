@@ -75,7 +75,27 @@ def loss(name, target, *sizes):
     return Row(name, target, sizes, tokens, ours, theirs, baselines, operations, precision=F32)
 
 
+def with_logsumexp(*sizes):
+    x, w, label, cotangent = tokens(*sizes)
+    return x, w, label, (x @ w.T).float().logsumexp(1), cotangent
+
+
+def gradient_of_x(x, w, label, _, cotangent):
+    return step(linear_cross_entropy, 1)(x, w, label, cotangent)
+
+
 ROWS = [
+    Row(
+        "train/loss-gradient-by-hand",
+        0.8,
+        (2048, 2048, 32768),
+        with_logsumexp,
+        lambda *inputs: gallery("training").loss_gradient(*inputs),
+        gradient_of_x,
+        {"eager": gradient_of_x},
+        lambda *sizes: 4 * math.prod(sizes),
+        precision=F32,
+    ),
     Row(
         "train/local-attention",
         1.1,

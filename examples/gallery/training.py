@@ -1,4 +1,4 @@
-"""Two kernels for training. Neither has a backward of its own, and neither stores its logits."""
+"""Kernels for training. The first two have no backward of their own, and store no logits."""
 
 import math
 
@@ -25,6 +25,14 @@ def linear_cross_entropy(x, w, label):
     return (tl.logsumexp(logits, 1) - picked).to(logits.dtype)
 
 
+@tw.kernel("t [d], [v d], t, t, t -> t [d]")
+def loss_gradient(x, w, label, logsumexp, cotangent):
+    """That of `x`, by hand. If `d` is too wide for a tile, the first product goes to scratch."""
+    to_logits = tl.exp(tl.dot(x, tl.trans(w)) - logsumexp[:, None])
+    to_logits -= tl.index("v") == label[:, None]
+    return tl.dot((to_logits * cotangent[:, None]).to(w.dtype), w).to(x.dtype)
+
+
 if __name__ == "__main__":
     rng = np.random.default_rng(0)
     x, w, label = rng.normal(size=(9, 8)), rng.normal(size=(20, 8)), rng.integers(20, size=9)
@@ -33,6 +41,8 @@ if __name__ == "__main__":
     to_logits = np.exp(x @ w.T) / np.exp(x @ w.T).sum(1, keepdims=True) - np.eye(20)[label]
     np.testing.assert_allclose(to_x, to_logits @ w)
     np.testing.assert_allclose(to_w, to_logits.T @ x)
+    logsumexp = np.log(np.exp(x @ w.T).sum(1))
+    np.testing.assert_allclose(loss_gradient(x, w, label, logsumexp, np.ones(9)), to_logits @ w)
 
     # Each query's weights add up to 1, and so do the gradients of the values that it sees.
     (q, k, v), document = rng.normal(size=(3, 2, 24, 8)), np.arange(24) // 10
@@ -40,4 +50,4 @@ if __name__ == "__main__":
     y, pullback = tw.vjp(local_attention, q, k, v, np.ones(2), document, document, **options)
     to_v = pullback(np.ones_like(y))[2]
     np.testing.assert_allclose(to_v[:, :10].sum(1), 10)
-    print("both gradients match NumPy")
+    print("the gradients match NumPy")

@@ -12,6 +12,7 @@ import pytest
 import tilewright as tw
 import tilewright.language as tl
 from support import attentions, jagged_rows
+from support.stages import lowered
 
 pytestmark = pytest.mark.costly
 
@@ -327,3 +328,19 @@ def test_a_negative_scale_negates_no_matrix(backend, rng):
     assert_close(backend.run_once(kernel, q, k, v, scale=-0.3), attend(q, k, v, -0.3))
     text = kernel.compile(q, k, v, scale=-0.3).stages["tile-narrow-indices"]
     assert not re.search(r"arith.negf \S+ : tensor<\d+x\d+x", text)
+
+
+@pytest.mark.parametrize("keys", [200, 199])
+def test_the_producer_loads_all_that_dots_wait_for(backend, rng, schedule, keys):
+    @tw.kernel("m [d], [n d], [n e], m [e], [n] -> m [e], m [d]")
+    def two_sums(q, k, v, w, shift):
+        scores = tl.dot(q, k.T) - shift + tl.sum(w, 1)[:, None]
+        return tl.dot(scores.to(v.dtype), v), tl.dot(tl.abs(scores).to(k.dtype), k)
+
+    q, k, v, w, shift = arrays = small(rng, (400, 16), (keys, 16), (keys, 32), (400, 32), keys)
+    kernel, scores = specialized(two_sums, n=64, **schedule), q @ k.T - shift + w.sum(1)[:, None]
+    found = backend.call(kernel, *arrays)
+    np.testing.assert_array_equal(found[0], np.float16(np.float32(scores) @ v))
+    np.testing.assert_array_equal(found[1], np.float16(np.float32(abs(scores)) @ k))
+    _, remarks = lowered(kernel, *arrays, until="tile-lower-views")
+    assert {f"this load of '{name}' uses TMA" for name in ("w", "shift")} <= set(remarks)
