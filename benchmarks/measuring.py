@@ -77,7 +77,7 @@ def _error(found, expected):
         raise AssertionError(f"the result has shape {found.shape}, and not {expected.shape}")
     squares = expected.square()
     typical = torch.maximum(squares.mean(-1, keepdim=True), squares.mean()).sqrt()
-    error = ((found - expected).abs_() / (expected.abs() + typical)).max().item()
+    error = ((found.to(expected.dtype) - expected).abs_() / (expected.abs() + typical)).max().item()
     if not error <= _ROUNDINGS * max(torch.finfo(found.dtype).eps, 2**-10):
         raise AssertionError(f"the result has a relative error of {error:.3g}")
     return error
