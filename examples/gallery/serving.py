@@ -16,7 +16,7 @@ def quantized_cache(q, k, v, k_scales, v_scales, length, *, scale):
     """Keys and values are int8 or fp8, with a scale for each token."""
     scores = q @ tl.trans(k.to(q.dtype)) * (k_scales * scale)
     weights = tl.softmax(tl.where(tl.index("n") < length, scores, -math.inf), axis=-1)
-    return (weights * v_scales).to(q.dtype) @ v.to(q.dtype)
+    return ((weights * v_scales).to(q.dtype) @ v.to(q.dtype)).to(q.dtype)
 
 
 @tw.kernel("s... m [k], [a k r], [a r] n, s... -> s... m n")

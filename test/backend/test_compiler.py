@@ -265,10 +265,16 @@ def test_only_blackwell_needs_a_driver_after_cuda_12():
         assert binary.cuda_major == 12 or target == "sm_100"
 
 
+def test_hopper_never_gets_the_ptxas_that_loses_descriptors():
+    """That of CUDA 12.8, which takes PTX up to 8.7."""
+    version = re.search(r"\.version (\d+)\.(\d+)", compile_text(POINTWISE, "sm_90").stages["ptx"])
+    assert tuple(map(int, version.groups())) >= (8, 8)
+
+
 def test_another_ptxas_takes_over_at_once(monkeypatch, tmp_path):
     """It is also the remedy for a driver that is too old."""
     compile_text(POINTWISE, "sm_100")
-    bundled = toolchain.older_ptxas_remedy(13).rpartition("such as ")[2]
+    bundled = toolchain._installation()[0] / toolchain._PTXAS
     wrapper, log = tmp_path / "ptxas", tmp_path / "log"
     wrapper.write_text(f'#!/bin/sh\necho "$@" >>{shlex.quote(str(log))}\nexec "{bundled}" "$@"\n')
     wrapper.chmod(0o755)

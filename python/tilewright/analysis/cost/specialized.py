@@ -94,8 +94,8 @@ class SpecializedEstimate(Estimate):
         total += self.gpu.launch + _START + epilogue + self._repacking_cycles
         total += np.where(self.candidates.splits > 1, self._joining_cycles(self._programs), 0)
         total += _COLD_CODE * self._groups * self._is_nested
-        spared = self._spared_in_order * (self._registers > self._register_limit)
-        total *= np.where(spared > 0, _IN_ORDER, 1)
+        spared = self._spared_in_order * self._is_in_order
+        total *= np.where(self._is_in_order, _IN_ORDER, 1)
         total *= np.maximum((self._registers - spared) / self._register_limit, 1) ** 6
         # These rows only repeat others, or are sure to lose to them.
         is_idle = self.candidates.repack & (self._repacking_cycles == 0)
@@ -110,7 +110,8 @@ class SpecializedEstimate(Estimate):
             return self.candidates.stages
         room = self.problem.target.shared_memory - self._fixed_bytes
         room -= self.candidates.persistent * self._kept_bytes  # For the next tile's.
-        limit = MAX_STAGES // 2 if self._is_nested else MAX_STAGES
+        limit: Column = MAX_STAGES // 2 if self._is_nested else MAX_STAGES
+        limit = np.where(self._is_in_order, 2, limit)  # A third slot's arithmetic would spill.
         return np.clip(room // np.maximum(self._stage_bytes, 1), 2, limit).astype(np.int64)
 
     @cached_property
@@ -210,6 +211,10 @@ class SpecializedEstimate(Estimate):
         widest = widest // (1 + self._shares_columns)
         at_launch = self.gpu.registers // (self._consumers + 1) // (32 * GROUP_WARPS)
         return np.where(widest // 2 + 26 > at_launch, np.inf, registers)
+
+    @cached_property
+    def _is_in_order(self) -> Column:
+        return (self._spared_in_order > 0) & (self._registers > self._register_limit)
 
     @cached_property
     def _spared_in_order(self) -> Column:

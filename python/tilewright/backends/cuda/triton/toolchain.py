@@ -68,10 +68,11 @@ def _identity(tool: str) -> tuple[str, int, int] | None:
 def older_ptxas_remedy(cuda_major: int) -> str:
     """For a driver that is older than the `ptxas` that made a cubin."""
     installation = _installation()
-    example = f", such as {installation[0] / _PTXAS}" if installation else ""
+    has_one = installation and triton_version() >= (3, 8)
+    example = f", such as {installation[0] / _PTXAS}" if installation and has_one else ""
     return (
         f"upgrade the driver to one for CUDA {cuda_major}, or set TRITON_PTXAS_PATH and "
-        f"TRITON_PTXAS_BLACKWELL_PATH to a ptxas of CUDA 12{example}"
+        f"TRITON_PTXAS_BLACKWELL_PATH to a ptxas of CUDA 12.9{example}"
     )
 
 

@@ -25,8 +25,9 @@ IDLE_SECONDS = 120
 _OPTIONS = {"enable_fp_fusion": True, "enable_reflect_ftz": False}
 _METADATA = ("shared", "num_warps", "tmem_size", "tensordesc_meta", "global_scratch_size")
 
-_BLACKWELL, _NEW_PTXAS = 100, "TRITON_PTXAS_BLACKWELL_PATH"
-_HAS_OWN_NEW_PTXAS = _NEW_PTXAS in os.environ
+_HOPPER, _BLACKWELL = 90, 100
+_PTXAS = "TRITON_PTXAS_PATH", "TRITON_PTXAS_BLACKWELL_PATH"
+_NOT_GIVEN = [name for name in _PTXAS if name not in os.environ]
 
 _latest: dict[str, str] = {}
 
@@ -38,13 +39,16 @@ def _clock() -> list[float]:
 
 
 def _choose_ptxas(capability: int) -> None:
-    """Triton 3.9 gives sm_90 to its `ptxas` of CUDA 13, whose cubins need driver 580."""
+    """Of Triton's two, the older needs an older driver. But 12.8 miscompiles Hopper's dots."""
     from triton import knobs
 
-    if not _HAS_OWN_NEW_PTXAS:
-        os.environ.pop(_NEW_PTXAS, None)
-        if capability < _BLACKWELL:
-            os.environ[_NEW_PTXAS] = knobs.nvidia.ptxas.path
+    for name in _NOT_GIVEN:
+        os.environ.pop(name, None)
+    if capability < _BLACKWELL:
+        tool = knobs.nvidia.ptxas
+        if capability == _HOPPER and tool.version == "12.8" and _PTXAS[0] in _NOT_GIVEN:
+            tool = knobs.nvidia.ptxas_blackwell
+        os.environ.update(dict.fromkeys(_NOT_GIVEN, tool.path))
 
 
 def _backend(capability: int) -> Any:
