@@ -8,6 +8,8 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+import tilewright as tw
+import tilewright.language as tl
 from support.snippets import Snippet, compile_text, convert, tensor
 from tilewright.backends.interpreter import Program
 from tilewright.core.functions import FUNCTIONS
@@ -283,3 +285,13 @@ def test_conversion_keeps_values_and_compiles(name, target):
     assert f".target {target}" in binary.stages["ptx"]
     assert "tf32" not in binary.stages["ptx"]
     assert binary.cubin.startswith(b"\x7fELF")
+
+
+def test_tanh_is_within_three_ulps(backend):
+    sizes = np.concatenate([np.linspace(0, 10, 20_000), np.geomspace(1e-42, 1e38, 500), [np.inf]])
+    x = np.float32([*sizes, *-sizes, np.nan])
+    found = backend.run(tw.kernel("n -> n")(lambda x: tl.tanh(x)), x)
+    expected = np.float32(np.tanh(x.astype(np.float64)))
+    np.testing.assert_array_max_ulp(found[:-1], expected[:-1], 3)
+    assert np.isnan(found[-1])
+    np.testing.assert_array_equal(np.signbit(found[:-1]), np.signbit(x[:-1]))

@@ -120,3 +120,15 @@ def test_an_assertion_sees_a_shared_sum_only_when_it_is_whole(backend):
 
     x = np.float32([0] * 60 + [3, 1])
     assert backend.call(mean_square.configure(n=8, splits=4, interpret="lowered"), x) == 5
+
+
+@pytest.mark.parametrize("window", [-(2**40), 0, 5, 2**31, 2**32 + 3, 2**40])
+def test_a_window_of_any_size_is_compared_exactly(backend, window):
+    @tw.kernel("m, [n] -> m")
+    def local_sum(rows, x, *, window):
+        distance = tl.index("m")[:, None] - tl.index("n")
+        return tl.sum(tl.where((distance >= 0) & (distance < window), x, 0), 1) + rows
+
+    x, distance = np.arange(21, dtype=np.int32), np.arange(21)[:, None] - np.arange(21)
+    found = backend.run(local_sum.configure(m=4, n=4), 0 * x, x, window=window)
+    np.testing.assert_array_equal(found, (x * (distance >= 0) * (distance < window)).sum(1))

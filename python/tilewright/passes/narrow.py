@@ -3,6 +3,7 @@
 from tilewright.analysis.ranges import Range, Ranges
 from tilewright.core.mlir import arith, func, ir, scf
 from tilewright.ir import rewriting, tile
+from tilewright.ir.building import arithmetic, broadcast
 from tilewright.ir.constants import constant, constant_value
 from tilewright.ir.types import element_of, integer, shape_of, with_element
 from tilewright.passes.base import Pass
@@ -17,6 +18,8 @@ ORDERED = {
 }
 """They need all the bits of their operands."""
 UNSIGNED = {"arith.divsi": "arith.divui", "arith.remsi": "arith.remui"}
+_SGE = 5
+"""The last predicate that is not unsigned."""
 
 
 class NarrowIndices(Pass, name="tile-narrow-indices"):
@@ -66,6 +69,33 @@ class _Narrower:
                 twin = self.twins[op.result] = self._narrowed(op)
                 with rewriting.before(op):
                     self.replacements[op] = rewriting.emit("arith.extsi", op.result.type, twin)
+        elif isinstance(op, arith.CmpIOp) and _is_wide(op.lhs) and op.predicate.value <= _SGE:
+            self._compare_with_scalar(op)
+
+    def _compare_with_scalar(self, op: arith.CmpIOp) -> None:
+        """A tile that stays off the ends of 32 bits compares alike with a clamped scalar."""
+        full = Range.of_width(32)
+        for own, other in (op.lhs, op.rhs), (op.rhs, op.lhs):
+            is_inside = self.ranges.of(own).within(Range(full.low + 1, full.high - 1))
+            spread = other.owner
+            if (
+                is_inside
+                and isinstance(spread, tile.BroadcastOp)
+                and not shape_of(spread.source.type)
+            ):
+                with rewriting.before(op):
+                    scalar = arithmetic(
+                        "minsi", arithmetic("maxsi", spread.source, full.low), full.high
+                    )
+                    scalar = rewriting.emit("arith.trunci", integer(32), scalar)
+                    twins = {own: self._twin(own), other: broadcast(scalar, own)}
+                    self.replacements[op] = rewriting.emit(
+                        op.name,
+                        op.result.type,
+                        *map(twins.__getitem__, op.operands),
+                        predicate=op.predicate,
+                    )
+                return
 
     def finish(self) -> None:
         for loop, bounds in self.loops:

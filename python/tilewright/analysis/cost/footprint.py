@@ -20,6 +20,8 @@ Column: TypeAlias = Any
 
 SECTOR_BYTES = 32
 LINE_BYTES = 128
+TAP_REGISTERS = 40
+"""`ptxas` starts no more loads ahead than it has room for."""
 TAPS_IN_FLIGHT = 9
 LAST_JAGGED_TILE = 0.75
 """What a row's last tile adds to its count. It is over a half, as most rows are short."""
@@ -119,15 +121,19 @@ class Footprint:
             tiles = (self._elements(shape) * max(size / 4, 1) for shape, size in self.work.tiles)
             # Each streamed reduction keeps a whole tile of totals.
             totals = sum(np.minimum(self._counts[axis] - 1, 1) for axis, _ in self.work.endings)
-            totals += 3 * bool(self._scanned) + bool(self.work.selections)
+            totals += 3 * bool(self._scanned)
             words = (1.25 + 0.75 * totals) * most(tiles)
+            if self.work.selections and not self._scanned - {k for _, k in self.work.selections}:
+                # Positions take no registers, but the sorting network does.
+                offered = (self._elements(site.shape) for site, _ in self.work.selections)
+                words = 1.5 * most(offered) + 50 * self.threads
             # Elementwise code starts all its loads before it waits for any.
             loads = [self._bytes(move) / 4 for move in self.work.transfers if not move.is_write]
-            if len(loads) > 2 and not self.work.reductions:
+            if len(loads) > 2 and not (self.work.reductions or self._taps):
                 words = np.maximum(words, 1.25 * sum(loads))
-            # So do the loads of neighbouring taps.
+            # Of a window, a few taps at a time.
             taps = sum(self._bytes(move) / 4 for move in self._taps[1:TAPS_IN_FLIGHT])
-            return 20 + (words + taps) / self.threads
+            return 20 + words / self.threads + np.minimum(taps / self.threads, TAP_REGISTERS)
         words = sum(
             self._elements(dot.batch)
             * self._elements(dot.matrix[:2], 16)

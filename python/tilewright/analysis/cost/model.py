@@ -20,8 +20,8 @@ LONGEST_ROW = 4
 """Over the mean."""
 JOINING = 40
 """Instructions for each partial result that a later pass of a shared axis joins."""
-SHARING = 60
-"""Instructions' worth of passing a tap's weights through shared memory, with its barriers."""
+WEIGHTS, SHARING = 30, 90
+"""Instructions' worth of a thread's weights for a tap, and the same through shared memory."""
 ROW_SEARCH = 150
 """Instructions with which a program finds its row."""
 WINDOW_START = 250
@@ -42,11 +42,12 @@ class Estimate(Footprint):
         in_turn = np.ceil(programs / target.multiprocessors)
         together = np.where(persistent, 1, np.minimum(self._occupancy, in_turn))
         waves = np.ceil(in_turn / together)
+        lines = sum(map(self._lines_read, self._taps))
         busy = slowest(
             self._tensor_cycles + self._instruction_cycles / 2 + self._storing_cycles / 2,
             self._traffic / self.gpu.lone_l2_bytes,
-            self._instruction_cycles,
-            sum(map(self._lines_read, self._taps)),
+            self._instruction_cycles + lines / 2,
+            lines,
             self.gpu.program_start,
         )
         # A persistent program loads its next tile while it finishes the last.
@@ -223,7 +224,7 @@ class Estimate(Footprint):
             # Each thread loads its own copy only of weights that are fewer than the threads.
             if not (move.is_write or move.sliding):
                 is_shared = self._elements(move.shape) >= self.threads
-                instructions += SHARING * self._iterations(move) * is_shared
+                instructions += self._iterations(move) * np.where(is_shared, SHARING, WEIGHTS)
         return instructions * (1 + self._rescans / 2) * self.threads / self.gpu.alus
 
     @cached_property

@@ -271,9 +271,13 @@ class Search:
         dots = max(len(work.products) for work in self.space.programs)
         has_partial_sums = any(d.has_partial_sums for w in self.space.programs for d in w.products)
         gathers = any(m.runs and m.feeds_dot for w in self.space.programs for m in w.transfers)
+        # A recurrence waits for each load, unless that runs ahead. The model cannot say if it pays.
+        scans = (scan for work in self.space.programs for scan in work.scans)
+        is_recurrent = any(site.shape[axis + 1 :] for site, axis in scans)
+        without_dots = (2, 1) if is_recurrent else (1,)
         self._cross_open(
             warps=(4, 8, 2) if dots else (4, 8, 2, 16, 1, 32),
-            stages=((3, 4, 5, 6, 8) if dots == 1 else (2, 3)) if dots else (1,),
+            stages=((3, 4, 5, 6, 8) if dots == 1 else (2, 3)) if dots else without_dots,
             persistent=(False, True)
             if dots == 1 and not (has_partial_sums or gathers)
             else (False,),

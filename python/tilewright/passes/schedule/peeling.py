@@ -38,8 +38,14 @@ def _peel(loop: scf.ForOp, answers: list[bool | None], symbols: Symbols) -> None
         return
     start, stop, step = map(symbols.size, list(loop.operands)[:3])
     emit = Emitter(symbols, {}, loop)
+    if symbols.ranges.of(loop.lowerBound).high > symbols.ranges.of(loop.upperBound).high:
+        # The later loops start where this one does, and their counters should stay narrow.
+        start = symbolic.minimum(start, symbolic.maximum(stop, 0))
+        loop.operands[0] = emit.scalar(start)
 
     def first_iteration_from(counter: Size) -> Size:
+        if step == 1:  # The ranges see through this.
+            return symbolic.maximum(symbolic.minimum(counter, stop), start)  # type: ignore[no-any-return]
         iterations = symbolic.ceil_div(symbolic.minimum(counter, stop) - start, step)
         return start + symbolic.maximum(iterations, 0) * step  # type: ignore[no-any-return]
 
