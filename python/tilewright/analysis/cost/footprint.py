@@ -126,7 +126,7 @@ class Footprint:
             if self.work.selections and not self._scanned - {k for _, k in self.work.selections}:
                 # Positions take no registers, but the sorting network does.
                 offered = (self._elements(site.shape) for site, _ in self.work.selections)
-                words = 1.5 * most(offered) + 50 * self.threads
+                words = 2 * most(offered) + 40 * self.threads
             # Elementwise code starts all its loads before it waits for any.
             loads = [self._bytes(move) / 4 for move in self.work.transfers if not move.is_write]
             if len(loads) > 2 and not (self.work.reductions or self._taps):
