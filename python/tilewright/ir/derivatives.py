@@ -1,15 +1,14 @@
 """The reverse-mode derivative of one op."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from tilewright.core.errors import Error
 from tilewright.core.mlir import ir
-from tilewright.ir import building, tile
-from tilewright.ir.declare import create
+from tilewright.ir import building
 from tilewright.ir.interface import rules
 from tilewright.ir.locations import error_at
 from tilewright.ir.terms import Term, values_of
-from tilewright.ir.types import dtype_of, element_of, wide_element
+from tilewright.ir.types import dtype_of, wide_element
 
 CLAMPS = "tile.clamps"
 """Marks a maximum or a minimum whose first operand gets all of the gradient at a tie."""
@@ -40,33 +39,6 @@ def vjp(op: ir.OpView, cotangents: Sequence[ir.Value | None]) -> list[ir.Value |
 def no_derivative(op: ir.OpView, what: str) -> Error:
     remedy = "register a gradient with kernel.backward, or cut this one with tl.stop_gradient"
     return error_at(op, f"{what} has no derivative", remedy)
-
-
-def scan_with(
-    inputs: Sequence[Term],
-    join: Callable[[list[Term], list[Term]], list[Term]],
-    axis: int,
-    reverse: bool,
-) -> list[Term]:
-    values = values_of(list(inputs))
-    op = create(tile.ScanWithOp, [x.type for x in values], values, axis=axis, reverse=reverse)
-    block = op.body.blocks.append(*[element_of(x.type) for x in values] * 2)
-    with ir.InsertionPoint(block):
-        arguments = [*map(Term, block.arguments)]
-        joined = join(arguments[: len(values)], arguments[len(values) :])
-        create(tile.YieldOp, [], values_of(joined))
-    return [*map(Term, op.results)]
-
-
-def run_sums(x: Term, is_last: Term, axis: int, reverse: bool) -> Term:
-    """A running sum that starts afresh after each element that `is_last`."""
-
-    def join(left: list[Term], right: list[Term]) -> list[Term]:
-        (total, is_cut, ends), (later, is_later_cut, last) = left, right
-        is_apart = ends | is_later_cut
-        return [is_apart.where(later, total + later), is_cut | is_apart, last]
-
-    return scan_with([x, Term(building.filled(is_last.value, 0)), is_last], join, axis, reverse)[0]
 
 
 def _widened(value: ir.Value) -> Term:

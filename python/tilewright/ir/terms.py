@@ -126,6 +126,16 @@ class Term:
     def scan(self, combiner: str, axis: int, *, reverse: bool = False) -> "Term":
         return self._op(tile.ScanOp, self.shape, combiner=combiner, axis=axis, reverse=reverse)
 
+    def run_sums(self, is_last: "Term", axis: int, *, reverse: bool = False) -> "Term":
+        """A running sum that starts afresh after each element that `is_last`."""
+
+        def join(left: list[Term], right: list[Term]) -> list[Term]:
+            (total, is_cut, ends), (later, is_later_cut, last) = left, right
+            is_apart = ends | is_later_cut
+            return [is_apart.where(later, total + later), is_cut | is_apart, last]
+
+        return scan_with([self, is_last.like(0), is_last], join, axis, reverse)[0]
+
     def scatter(self, indices: "Term", axis: int, extent: Extent) -> "Term":
         """Along `axis`, the sums of the elements that have each index below `extent`."""
         if element_of(indices.value.type) != integer(64):
@@ -152,6 +162,22 @@ class Term:
         result = tile_type(shape, named.pop("element", element_of(self.value.type)))
         operands = [self.value, *(other.value for other in others)]
         return Term(create(kind, [result], operands, **named).result)
+
+
+def scan_with(
+    inputs: Sequence[Term],
+    join: Callable[[list[Term], list[Term]], list[Term]],
+    axis: int,
+    reverse: bool,
+) -> list[Term]:
+    values = values_of(list(inputs))
+    op = create(tile.ScanWithOp, [x.type for x in values], values, axis=axis, reverse=reverse)
+    block = op.body.blocks.append(*[element_of(x.type) for x in values] * 2)
+    with ir.InsertionPoint(block):
+        arguments = [*map(Term, block.arguments)]
+        joined = join(arguments[: len(values)], arguments[len(values) :])
+        create(tile.YieldOp, [], values_of(joined))
+    return [*map(Term, op.results)]
 
 
 def values_of(built: Any) -> list[Any]:

@@ -278,11 +278,9 @@ class ScanOp(CombinerOp, name="scan"):
                     without = is_nth.where(1, x).scan("mulf", axis, reverse=reverse)
                     dx = is_nth.where(onward(dy * without), dx)
                 return [dx]
-        from tilewright.ir.derivatives import run_sums  # That module imports the ops.
-
         # Of equal extremes the latest gets it, as in `torch.cummax`.
         is_record = (x == y) | (x != x)
-        return [is_record.where(run_sums(dy, is_record, axis, not reverse), 0)]
+        return [is_record.where(dy.run_sums(is_record, axis, reverse=not reverse), 0)]
 
     def _combine(self, ufunc: np.ufunc, axis: int, working: Any, start: Any) -> Compute:
         step = -1 if get_attribute(self, "reverse", False) else 1

@@ -14,7 +14,7 @@ from tilewright.core.mlir import ir
 from tilewright.ir import building, derivatives, rewriting, tile
 from tilewright.ir.attributes import get_attribute
 from tilewright.ir.interface import rules
-from tilewright.ir.terms import Term, values_of
+from tilewright.ir.terms import Term, scan_with, values_of
 from tilewright.ir.types import wide_element
 
 Vector: TypeAlias = dict[int, Term]
@@ -68,7 +68,7 @@ def _exclusive(
         earlier = [has_earlier.where(*pair) for pair in pairs]
         return [*combined(whole, right[:count]), has_earlier.like(1), *earlier]
 
-    return derivatives.scan_with([*inputs, never, *inputs], join, axis, reverse)[count:]
+    return scan_with([*inputs, never, *inputs], join, axis, reverse)[count:]
 
 
 def _slopes(body: ir.Region, left: Sequence[Term], right: Sequence[Term], result: int) -> Vector:
@@ -120,7 +120,7 @@ def _recurrence(slopes: Matrix, given: Vector, axis: int, reverse: bool) -> Vect
         ]
 
     values = [*slopes.values(), *gains.values(), *offsets.values()]
-    return parts(derivatives.scan_with(values, join, axis, reverse))[2]
+    return parts(scan_with(values, join, axis, reverse))[2]
 
 
 def _product(left: Matrix, right: Matrix) -> Matrix:
