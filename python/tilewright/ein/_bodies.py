@@ -95,8 +95,9 @@ def _floating(given: Any) -> Any:
 
 def _logaddexp(x: Any, y: Any) -> Any:
     x, y = _floating(x), _floating(y)
-    distance = tl.where(x == y, 0, tl.abs(x - y))  # Also of two equal infinities.
-    return tl.maximum(x, y) + tl.log1p(tl.exp(-distance))
+    # Either order is the same smooth function, while a maximum and a distance have kinks at a tie.
+    high, low = tl.where(x > y, x, y), tl.where(x > y, y, x)
+    return tl.where((x == y) & tl.isinf(x), (x + y) / 2, high + tl.log1p(tl.exp(low - high)))
 
 
 ELEMENTWISE: dict[str, Any] = {

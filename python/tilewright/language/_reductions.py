@@ -120,7 +120,9 @@ def std(
     input: ValueLike, axis: Axis = None, keep_dims: bool = False, correction: ValueLike = 0
 ) -> Value:
     """The square root of `var`."""
-    return MATH["sqrt"](var(input, axis, keep_dims, correction))
+    variance = var(input, axis, keep_dims, correction)
+    # The root's slope at 0 is infinite, and `torch.std` has no gradient there.
+    return where(variance == 0, 0, MATH["sqrt"](variance))
 
 
 def _extreme(
