@@ -41,6 +41,7 @@ class Sums(Factoring):
         self._terms: dict[ir.Value, list[Product]] = {}
         self._exchanges: dict[ir.Value, _Exchange] = {}
         self._results: dict[ir.Value, tuple[Product, Placed]] = {}
+        self._rows: dict[ir.Value, Placed] = {}
 
     def value(self, product: Product, shape: Sequence[Extent], element: ir.Type) -> ir.Value:
         """A cotangent for a rule to work on."""
@@ -92,6 +93,8 @@ class Sums(Factoring):
                 inside, outside = (
                     x * Product(1.0, {factor: n}) for x, n in ((inside, power), (outside, -power))
                 )
+        if has_elements := self._has_elements(extent):
+            outside = outside.where(has_elements, True)
         if axis not in inside.spanned:
             return outside * inside * self._size(extent, element)
         summand = self.compact(inside, element)
@@ -229,12 +232,18 @@ class Sums(Factoring):
     def _size(self, extent: Extent, element: ir.Type) -> Product:
         if isinstance(extent, int):
             return Product(extent)
-        block = ir.InsertionPoint.current.block
-        for outer in (block, *rewriting.blocks_around(block.owner)):
-            for op in outer.operations:
-                if isinstance(op, tile.AxisOp) and op.label.value == extent:
-                    return Product.of(rewriting.emit("arith.sitofp", element, op.size))
-        raise AssertionError(extent)
+        size = _declarations(extent)[0].size
+        return Product.of(rewriting.emit("arith.sitofp", element, size))
+
+    def _has_elements(self, extent: Extent) -> Placed | None:
+        """The mask of a sum over a jagged row. What it meets later, as a mean, may be NaN."""
+        found = _declarations(extent)
+        if not any(isinstance(op, tile.RaggedOp) for op in found):
+            return None
+        if (size := found[0].size) not in self._rows:
+            with ir.InsertionPoint.after(found[0]):
+                self._rows[size] = Placed.whole((Term(size) > 0).value)
+        return self._rows[size]
 
     def _atom(self, factor: Placed, is_linear: bool = True) -> Product:
         if is_linear:
@@ -243,6 +252,17 @@ class Sums(Factoring):
 
     def _is_linear(self, product: Product) -> bool:
         return any(factor.value in self.linear for factor in product.powers)
+
+
+def _declarations(extent: Extent) -> list[ir.OpView]:
+    """Those that the current insertion point sees, with that of its size first."""
+    block = ir.InsertionPoint.current.block
+    ops = (
+        op for outer in (block, *rewriting.blocks_around(block.owner)) for op in outer.operations
+    )
+    found = (op for op in ops if isinstance(op, tile.AxisOp | tile.RaggedOp))
+    own = (op for op in found if op.label.value == extent)
+    return sorted(own, key=lambda op: isinstance(op, tile.RaggedOp))
 
 
 def _rank(term: Product) -> tuple[int, bool]:
