@@ -10,6 +10,7 @@ from tilewright.compiler.kernels import Inlined
 from tilewright.compiler.signature import ModuleSource
 from tilewright.core import symbolic
 from tilewright.core.arrays import Array
+from tilewright.core.errors import Error
 from tilewright.core.mlir import ir
 from tilewright.core.sources import ArraySpec, Binding
 from tilewright.core.symbolic import Size
@@ -184,7 +185,13 @@ class _Backward:
             for number in _arrays_of(step):
                 if number not in arrays:
                     arrays[number] = allocate(self.specs[number])
-            self._take(step, arrays)
+            try:
+                self._take(step, arrays)
+            except Error as error:  # Its place is in the forward, which has run well.
+                error.message = f"in the derived backward: {error.message}"
+                own = "register a backward of your own with kernel.backward"
+                error.remedy = f"{error.remedy}; or {own}" if error.remedy else own
+                raise
             for number in spent:
                 del arrays[number]
         return {number: arrays[where] for number, where in self.found.gradients.items()}

@@ -5,9 +5,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import Protocol
 
+from tilewright.analysis.axes import whole_axes
 from tilewright.analysis.dependents import as_power
-from tilewright.core.mlir import arith, ir, scf
+from tilewright.analysis.symbols import Symbols
+from tilewright.core.mlir import arith, func, ir, scf
 from tilewright.ir import building, derivatives, rewriting, tile
+from tilewright.ir.declare import create
 from tilewright.ir.interface import Kind, axes, has_output
 from tilewright.ir.terms import Term
 from tilewright.ir.types import dtype_of, shape_of, wide_element
@@ -109,7 +112,10 @@ class Sweep:
             for dy, y in zip(cotangents, op.results, strict=True)
         ]
         marker = building.filled(ir.F32Type.get(), 0).owner
-        found = (scans.vjp if isinstance(op, tile.CustomCombinerOp) else derivatives.vjp)(op, given)
+        rule = scans.vjp if isinstance(op, tile.CustomCombinerOp) else derivatives.vjp
+        if isinstance(op, tile.GatherOp) and op.tile not in partial and _is_flip(op):
+            rule = _flip_back
+        found = rule(op, given)
         wanted = [
             dx if x in self.active else None for dx, x in zip(found, op.operands, strict=True)
         ]
@@ -131,6 +137,24 @@ class _ReadOnly:
 
     def contribute(self, load: tile.LoadOp, cotangent: Product) -> None:
         return None
+
+
+def _is_flip(op: tile.GatherOp) -> bool:
+    if op.source.type != op.tile.type:
+        return False
+    kernel = next(outer for outer in rewriting.ancestors(op) if isinstance(outer, func.FuncOp))
+    symbols, extent = Symbols(kernel), shape_of(op.tile.type)[op.axis.value]
+    size = extent if isinstance(extent, int) else whole_axes(kernel, symbols)[extent].size
+    return bool(symbols.size(op.indices) + symbols.element(op.axis.value, extent) + 1 == size)
+
+
+def _flip_back(op: ir.OpView, cotangents: Sequence[ir.Value | None]) -> list[ir.Value | None]:
+    """A flip is its own transpose. The scatter of any other gather is quadratic."""
+    (dy,) = cotangents
+    return [
+        dy and create(tile.GatherOp, [dy.type], [dy, op.indices], axis=op.axis.value).result,
+        None,
+    ]
 
 
 def _needed_after(marker: ir.OpView, values: Iterable[ir.Value]) -> list[ir.OpView]:
