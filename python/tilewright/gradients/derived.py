@@ -53,6 +53,8 @@ class Derived:
         allocate = allocator_beside(next(x for x in gradients if x is not None))
         is_recorded = any(map(pytorch.wants_gradient, (*saved, *gradients)))
         recording = self.recording.as_needed(is_recorded)
+        if recording is not self.recording:  # It has other buffers under the same numbers.
+            arrays = {n: x for n, x in arrays.items() if n not in self.recording.derivative.saved}
         if recording.derivative.forward and (is_recorded or recording is not self.recording):
             arrays = recording.again(arrays, allocate)
         found = recording.backward(
