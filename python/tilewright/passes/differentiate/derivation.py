@@ -210,6 +210,8 @@ class _Derivation:
             labels = list(slot.array.type.levels[0])
             labels[slot.axis_of(stage.label)] = str(size)
             slot.array.set_type(tile.ViewType.of(slot.array.type.dtype, [labels]))
+        for own in stage.stages:
+            stage.check(own, self._ops(own))
         launches = [self._launch(own, (stage.label, start)) for own in stage.stages]
         passed = {number for launch in launches for number in launch.arguments} - scratch.keys()
         sliced = {
@@ -220,9 +222,12 @@ class _Derivation:
         chunks = Chunks(size, stage.length, start.arg_number, sliced, scratch, launches)
         return [*(Zero(slot.array.arg_number) for slot in stage.totals), chunks]
 
+    def _ops(self, stage: Stage) -> list[ir.OpView]:
+        return self.slicer.slice(stage.roots, lambda _: False, self.aliases | stage.aliases).ops
+
     def _launch(self, stage: Stage, window: tuple[str, ir.Value] | None = None) -> Launch:
         aliases = self.aliases | stage.aliases
-        for op in self.slicer.slice(stage.roots, lambda _: False, aliases).ops:
+        for op in self._ops(stage):
             inner = [] if isinstance(op, scf.ForOp) else rewriting.walk(op, tile.LoadOp)
             if isinstance(op, tile.AtomicOp):
                 raise derivatives.no_derivative(op, "what depends on the result of an atomic")

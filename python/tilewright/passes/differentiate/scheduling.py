@@ -67,19 +67,17 @@ class Scheduler:
         """Emit the kernels that must come before one for `roots`."""
         while True:
             found = self.slice(roots)
-            if tape := next(
-                (
-                    self._tapes.pop(x)
-                    for x in found.values
-                    if x in self._tapes and x != root_of(roots[0].array)
-                ),
-                None,
-            ):
+            if tape := self.take_tape(roots, found):
                 self.emit([tape])
             elif missing := [value for value in found.cuts if not self.is_given(value)]:
                 self.provide(missing)
             else:
                 return Stage(roots, {value: self._load(value) for value in found.cuts}), found
+
+    def take_tape(self, roots: Roots, found: Slice) -> ir.OpView | None:
+        """One that `found` reads and that nothing has written yet. The caller must emit it."""
+        read = (x for x in found.values if x in self._tapes and x != root_of(roots[0].array))
+        return next(map(self._tapes.pop, read), None)
 
     def is_given(self, value: ir.Value) -> bool:
         return value in self.makers or value in self.loads or self.checkpoints.is_saved(value)

@@ -5,7 +5,7 @@ that need it are then plain matrix products.
 """
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tilewright.analysis.axes import labels_of
 from tilewright.analysis.separation import unmoved
@@ -19,6 +19,7 @@ from tilewright.ir.terms import Term
 from tilewright.ir.types import dtype_of, shape_of
 from tilewright.passes.differentiate.joint import WIDE, Slot, can_hold, grid_of, root_of
 from tilewright.passes.differentiate.scheduling import Roots, Scheduler, Stage
+from tilewright.passes.differentiate.slicing import combined_by
 
 CHUNK_BYTES = 2**25
 """Enough to fill the GPU, and little enough for its cache."""
@@ -32,6 +33,15 @@ class Chunked:
     scratch: list[Slot]
     totals: list[Slot]
     """The results of the dots over the axis, to which each chunk adds."""
+    dots: dict[Stage, tile.DotOp] = field(default_factory=dict)
+    """The one that each kernel of a total adds."""
+
+    def check(self, stage: Stage, ops: Sequence[ir.OpView]) -> None:
+        """Any other op that combines along the axis would silently see only a chunk of it."""
+        found = [op for op in ops if self.label in combined_by(op)]
+        if found != ([self.dots[stage]] if stage in self.dots else []):
+            names = [op.operation.name for op in found]
+            raise AssertionError(f"a chunk of {self.label} is combined by {names}, not its total")
 
 
 @dataclass(frozen=True)
@@ -76,11 +86,16 @@ def stage_factors(scheduler: Scheduler) -> Chunked | None:
     chunked.stages += [_prepare(scheduler, roots, label, loads) for roots in inside]
     totals = {}
     for dot in dict.fromkeys(use.dot for use in uses if label not in shape_of(use.dot.tile.type)):
+        if scheduler.is_given(dot.tile):  # A chunk needs it, so it has been computed whole.
+            continue
         chunked.totals.append(slot := Slot(joint, "total", dot.tile))
         with ir.InsertionPoint.after(dot), dot.location:
             totals[dot.tile] = slot.load()
             store = slot.store((Term(totals[dot.tile]) + Term(dot.tile)).value)
         chunked.stages.append(_prepare(scheduler, [store], label, loads, [dot.tile]))
+        chunked.dots[chunked.stages[-1]] = dot
+    if any(x in loads.values() for stage in scheduler.stages for x in stage.aliases.values()):
+        raise AssertionError(f"a chunk of {label} is read before it is written")
     scheduler.loads |= totals
     scheduler.pending = waiting
     return chunked
@@ -109,11 +124,15 @@ def _prepare(
         found = scheduler.slice(roots)
         missing = [value for value in found.cuts if not scheduler.is_given(value)]
         missing += filter(needs_all, found.values)
-        stage = None if missing else scheduler.prepare(roots)[0]
+        tape = scheduler.take_tape(roots, found)
+        stage = None if missing or tape else scheduler.prepare(roots)[0]
         scheduler.loads = {k: v for k, v in scheduler.loads.items() if k not in chunks}
         if stage:
             return stage
-        scheduler.provide(missing)
+        if tape:
+            scheduler.emit([tape])
+        else:
+            scheduler.provide(missing)
 
 
 def _uses(scheduler: Scheduler) -> list[_Use]:
