@@ -315,7 +315,7 @@ def test_a_running_maximum_streams_backward(reverse, backend):
 
 
 @pytest.mark.costly
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(12))
 def test_a_random_kernel(seed, backend):
     case = Differential.random(seed)
     print(case)

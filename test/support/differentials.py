@@ -3,15 +3,18 @@
 import math
 import random
 import tempfile
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
+from unittest import mock
 
 import torch
 
 import tilewright as tw
 import tilewright.language as tl
 from support.gradients import compare, device_of, normal
+from tilewright.passes.differentiate import joint, staging
 
 AXES = "mnk"
 UNARY = [
@@ -56,6 +59,7 @@ MASKED = [
     ("tl.where({2}, {0}, 0)", "torch.where({3}, {0}, 0)"),
     ("tl.softmax(tl.where({2}, {0}, -math.inf), 1)", "torch.where({3}, {0}, -math.inf).softmax(1)"),
 ]
+STEPS = ["unary", "masked", *["binary", "dot", "along", "reduce"] * 2]
 
 
 def compose(decay, state, later_decay, drive):
@@ -88,18 +92,42 @@ class Differential:
     lines: tuple[Line, ...]
     """Each defines the next `x`, after the inputs."""
     outputs: tuple[int, ...]
+    is_wide: bool = False
+    """Whether the backward is planned as for long axes, with chunks of a few elements."""
 
-    kind = "gradients"
+    @property
+    def kind(self):
+        return "gradients" + " of wide dots" * self.is_wide
 
     @staticmethod
     def random(seed):
+        if seed % 3 == 2:
+            return Differential.wide(seed)
         choose = random.Random(seed)
         sizes = {axis: choose.choice([1, 2, 3, 5, 16, 21, 35]) for axis in AXES}
         ranks = [2, *choose.choices([0, 1, 1, 2, 2, 2], k=choose.randint(0, 3))]
         inputs = tuple(("".join(choose.sample(AXES, n)), choose.random() < 0.3) for n in ranks)
+        return Differential._drawn(seed, choose, sizes, inputs, [STEPS] * choose.randint(1, 8))
+
+    @staticmethod
+    def wide(seed):
+        """A dot that feeds dots and reductions. Only an axis of twice another's size is cut."""
+        choose = random.Random(seed)
+        sizes = {"m": choose.choice([3, 7, 13]), "n": choose.choice([11, 17]), "k": 3}
+        extra = choose.choices(["nk", "kn", "mk", "mn", "n", "m", ""], k=choose.randint(0, 2))
+        shapes = [*extra, choose.choice(["mk", "km"]), choose.choice(["nk", "kn"])]
+        inputs = tuple((axes, choose.random() < 0.1) for axes in shapes)
+        middle = ["unary", "masked", "binary", "binary", "along", "along", "dot"]
+        steps = [["dot"], *[middle] * choose.randint(1, 3), ["dot", "reduce"]]
+        steps += [STEPS] * choose.choice([0, 0, 1, 2])
+        return replace(Differential._drawn(seed, choose, sizes, inputs, steps), is_wide=True)
+
+    @staticmethod
+    def _drawn(seed, choose, sizes, inputs, steps):
         lines, shapes = [], [axes for axes, _ in inputs]
-        for _ in range(choose.randint(1, 8)):
-            while not (line := _line(choose, shapes)):
+        for kinds in steps:
+            # One that is given its kinds continues the latest value, so that none is dead.
+            while not (line := _line(choose, shapes, kinds, is_chained=kinds is not STEPS)):
                 pass
             lines.append(line)
             shapes.append(line.axes)
@@ -130,7 +158,10 @@ class Differential:
         names = {"tl": tl, "torch": torch, "math": math}
         names |= {function.__name__: function for function in (compose, harmonic, decayed)}
         exec(self._function(lambda line: line.theirs), twins := dict(names))
-        with tempfile.NamedTemporaryFile("w", suffix=".py") as file:
+        with tempfile.NamedTemporaryFile("w", suffix=".py") as file, ExitStack() as stack:
+            if self.is_wide:
+                stack.enter_context(mock.patch.object(joint, "WIDE", 2))
+                stack.enter_context(mock.patch.multiple(staging, WIDE=2, CHUNK_BYTES=1))
             Path(file.name).write_text(self.source)
             exec(compile(self.source, file.name, "exec"), names)
             self._compare(tw.kernel(self.expression)(names["body"]), twins["body"], backend)
@@ -149,8 +180,9 @@ class Differential:
         if self.seed % 2 or backend.is_gpu:
             kernel = kernel.configure(interpret="lowered")
             compare(kernel, theirs, *arrays, device=device_of(backend), tolerance=1e-7)
-        else:
-            compare(kernel, theirs, *arrays, order=2, tolerance=1e-7)
+        else:  # A backward that is itself differentiated takes no chunks.
+            for order in (1, 2) if self.is_wide else (2,):
+                compare(kernel, theirs, *arrays, order=order, tolerance=1e-7)
 
     def smaller(self):
         for at in range(len(self.inputs), max(self.outputs) + 1):
@@ -168,9 +200,9 @@ class Differential:
         return "\n    ".join([f"def body({parameters}):", *body, returned])
 
 
-def _line(choose, shapes):
+def _line(choose, shapes, kinds, *, is_chained):
     """The next value, mostly of the latest ones. Or `None`, if the draw does not fit them."""
-    first = max(choose.choices(range(len(shapes)), k=3))
+    first = len(shapes) - 1 if is_chained else max(choose.choices(range(len(shapes)), k=3))
     second = choose.randrange(len(shapes))
     x, y, own, other = f"x{first}", f"x{second}", shapes[first], shapes[second]
     axis, shared = choose.randrange(len(own) or 1), [a for a in own if a in other]
@@ -178,7 +210,7 @@ def _line(choose, shapes):
     def line(axes, table, *fields):
         return Line(axes, *(template.format(*fields) for template in choose.choice(table)))
 
-    match choose.choice(["unary", "masked", *["binary", "dot", "along", "reduce"] * 2]):
+    match choose.choice(kinds):
         case "unary":
             return line(own, UNARY, x)
         case "binary" if len(axes := "".join(dict.fromkeys(own + other))) <= 3:
