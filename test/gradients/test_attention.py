@@ -9,7 +9,15 @@ import torch
 import tilewright as tw
 import tilewright.language as tl
 from support import attentions
-from support.gradients import backward_kernels, compare, device_of, lowered, normal, saved_by
+from support.gradients import (
+    backward_kernels,
+    compare,
+    device_of,
+    gradients,
+    lowered,
+    normal,
+    saved_by,
+)
 
 PLAIN = "b... m [d], b... [n d], b... [n e] -> b... m [e]"
 
@@ -126,3 +134,21 @@ def test_the_error_is_within_twice_that_of_pytorchs_kernel(dtype, backend):
     exact = gradients(theirs := torch.nn.functional.scaled_dot_product_attention, torch.float64)
     ours, theirs = ((gradients(f, dtype) - exact).flatten(1).norm(dim=1) for f in (kernel, theirs))
     assert (ours <= 2 * theirs).all()
+
+
+def test_a_steep_bias_costs_no_more_accuracy_than_in_pytorchs_kernel():
+    def alibi(q, k, v):
+        scores = tl.dot(q, k.T) * 0.3 + 2.5 * tl.abs(tl.index("m")[:, None] - tl.index("n"))
+        return tl.dot(tl.softmax(scores, -1).to(v.dtype), v)
+
+    def theirs(q, k, v):
+        bias = 2.5 * (torch.arange(7)[:, None] - torch.arange(19)).abs().to(q.dtype)
+        return torch.nn.functional.scaled_dot_product_attention(q, k, v, bias, scale=0.3)
+
+    def to_queries(function, dtype):
+        arrays = normal((1, 2, 7, 8), (1, 2, 19, 8), (1, 2, 19, 8))
+        return gradients(function, arrays, "cpu", torch.float16, dtype, 1)[1]
+
+    exact = to_queries(theirs, torch.float64)
+    ours, fused = (to_queries(f, torch.float16) - exact for f in (lowered(PLAIN, alibi), theirs))
+    assert ours.abs().max() <= 2 * fused.abs().max()
