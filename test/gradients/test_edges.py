@@ -28,14 +28,14 @@ def test_logaddexp_is_smooth_at_a_tie():
 
 
 @pytest.mark.parametrize(
-    "body", [lambda x, w, mean: (x - mean) * w, lambda x, w, mean: x - mean * w]
+    "body", [lambda x, w: (x - x.mean(0)) * w + x.cumsum(0), lambda x, w: x - x.mean(0) * w]
 )
 def test_an_empty_row_adds_nothing_though_its_mean_is_nan(body):
-    kernel = tw.kernel("b... [n] d, d -> b... [n] d")(lambda x, w: body(x, w, tl.mean(x, 0)))
+    kernel = tw.kernel("b... [n] d, d -> b... [n] d")(lambda x, w: body(x, w))
     offsets = torch.tensor([0, 3, 3, 5])
 
     def theirs(x, w):
-        return torch.cat([body(row, w, row.mean(0)) for row in x.split([3, 2])])
+        return torch.cat([body(row, w) for row in x.split([3, 2])])
 
     arrays = normal((5, 2), (2,))
     compare(lambda x, w: kernel(tw.Jagged(x, offsets), w).values, theirs, *arrays, order=2)
@@ -55,20 +55,20 @@ def test_a_backward_that_is_refused_says_so():
 
 
 @pytest.mark.parametrize(
-    "is_top",
+    ("is_kept", "count"),
     [
-        lambda p: p - tl.max(p, 1)[:, None] == 0,
-        lambda p: 2 * p >= (2 * tl.max(p, 1))[:, None],
-        lambda p: tl.floor(p - tl.max(p, 1)[:, None]) > -0.5,
+        (lambda p: p - tl.min(p, 1)[:, None] > 0, 36),
+        (lambda p: p - tl.topk(p, 3)[:, 2:] >= 0, 3),
+        (lambda p: tl.floor(p - tl.topk(p, 3)[:, 2:]) > -0.5, 3),
     ],
 )
-def test_a_maximum_is_found_again_however_it_is_compared(is_top, backend):
+def test_an_element_is_found_again_however_it_is_compared(is_kept, count, backend):
     def body(x):
         p = tl.softmax(x, 1)
-        return tl.where(is_top(p), p, 0)
+        return tl.where(is_kept(p), p, 0)
 
     def theirs(x):
-        return x.softmax(1) * (x == x.amax(1, True))
+        return x.softmax(1) * (x >= x.topk(count)[0][:, -1:])
 
     kernel = lowered("m [n] -> m [n]", body)
     compare(kernel, theirs, *normal((24, 37)), device=device_of(backend), dtype=torch.float32)
