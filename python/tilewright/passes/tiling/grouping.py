@@ -14,21 +14,28 @@ def gather_group(
     """Take from `pending`, the rest of the block in reverse, all that can join `first`.
 
     Give the ops that reduce the same axis and need none of each other's results. Also give what
-    they need, which stood among them and now stands before them. Assertions along it join too.
+    they need, which stood among them and now stands before them. Assertions along it join too,
+    and so do stores along a scanned axis, whose own loop would repeat the scan.
     """
     members, late, early = [first], set(first.results), []
-    written = written_arguments([*rewriting.ancestors(first)][-1])
+    axis, root = reduced_axis(first), [*rewriting.ancestors(first)][-1]
+    written = written_arguments(root)
+    takes_stores = axis is not None and cutter.axes[axis].is_reversed is not None
     for op in reversed(pending):
         ends = cutter.streams(op.operands) and len(op.results) and not cutter.streams(op.results)
         if isinstance(op, tile.AxisOp):
             break
-        if _checked_axis(op, cutter) == reduced_axis(first) and op.condition not in late:
+        if _checked_axis(op, cutter) == axis and op.condition not in late:
             members.append(op)
+        elif isinstance(op, tile.StoreOp):
+            is_ready = cutter.streams(op.operands) == [axis] and late.isdisjoint(op.operands)
+            members += [op] * (takes_stores and is_ready and _is_only_access(op, root))
         elif not late.isdisjoint(rewriting.inputs_of(op)) or not can_move(op, written):
             late.update(op.results)
+            takes_stores &= rewriting.is_removable(op)
         elif ends:
             late.update(op.results)
-            members += [op] * (reduced_axis(op) == reduced_axis(first))
+            members += [op] * (reduced_axis(op) == axis)
         elif not cutter.streams(op.results):
             early.append(op)
     needed = rewriting.sources_of(value for op in members for value in rewriting.inputs_of(op))
@@ -66,6 +73,11 @@ def joins_next_store(stores: list[ir.OpView], pending: list[ir.OpView], cutter: 
         if not can_move(op, arrays):
             break
     return False
+
+
+def _is_only_access(store: tile.StoreOp, root: ir.OpView) -> bool:
+    accesses = rewriting.walk(root, tile.AccessOp)
+    return all(op == store or array_of(op) != array_of(store) for op in accesses)
 
 
 def _checked_axis(op: ir.OpView, cutter: Cutter) -> str | None:

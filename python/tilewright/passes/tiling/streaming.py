@@ -83,9 +83,12 @@ class Streamer:
                 self._clone(op, operands, scope)
 
     def accumulate(
-        self, members: Sequence[ir.OpView], scope: Scope, checks: Sequence[tile.AssertOp] = ()
+        self, members: Sequence[ir.OpView], scope: Scope, riders: Sequence[ir.OpView] = ()
     ) -> list[Values]:
-        """The results of ops that reduce one axis, from one loop, which also makes `checks`."""
+        """The results of ops that reduce one axis, from one loop, which also performs `riders`.
+
+        Those are assertions, and if the axis is scanned, stores.
+        """
         axis = reduced_axis(members[0])
         assert axis is not None
         # Elements that meet only after the loop are cheaper, unless registers are scarce.
@@ -104,9 +107,9 @@ class Streamer:
                 if skip_idle_iterations(inner.loop, idle, self.cutter, axis, self.probes):
                     remark(members[0], f"the loop leaves out the tiles of {axis} that are masked")
                     # An index that nothing reads by cannot do harm.
-                    apart = [op for op in checks if not _concerns_only(op, members)]
-            for check in (check for check in checks if check not in apart):
-                self.perform([check], inner)
+                    apart = [op for op in riders if not _concerns_only(op, members)]
+            for op in (op for op in riders if op not in apart):
+                self.perform([op], inner)
             start, stop = map(self.cutter.symbols.size, list(inner.loop.operands)[:2])
             if shares_later:
                 start, stop = self._share(axis, start, stop)

@@ -61,10 +61,10 @@ class Tiler:
                 members, hoisted = gather_group(op, pending, cutter)
                 for needed in hoisted:
                     self._tile_in_place(needed, positions)
-                checks = [check for check in members if isinstance(check, tile.AssertOp)]
-                members = [member for member in members if member not in checks]
-                results = self.streamer.accumulate(members, Scope(op, positions), checks)
-                cutter.obsolete += checks
+                riders = [member for member in members if not len(member.results)]
+                members = [member for member in members if member not in riders]
+                results = self.streamer.accumulate(members, Scope(op, positions), riders)
+                cutter.obsolete += riders
                 for member, values in zip(members, results, strict=True):
                     self._replace(member, values)
 
