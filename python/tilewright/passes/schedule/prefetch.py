@@ -23,7 +23,7 @@ def prefetch_loads(grid: tile.GridOp, threads: int) -> None:
         loads = [op for op in loads if can_move(op, written) and _follows_counter(op, loop)]
         words = sum(_words(op.tile, threads) for op in loads)
         if 0 < words <= PREFETCHED_WORDS and "tt.num_stages" not in loop.attributes:
-            _rotate(loop, loads)
+            load_ahead(loop, loads)
 
 
 def _words(value: ir.Value, threads: int) -> int:
@@ -47,10 +47,10 @@ def _follows_counter(load: tile.LoadOp, loop: scf.ForOp) -> bool:
     )
 
 
-def _rotate(loop: scf.ForOp, loads: list[tile.LoadOp]) -> None:
+def load_ahead(loop: scf.ForOp, loads: list[tile.LoadOp]) -> None:
     """Each iteration loads the tiles of the next, if there is one."""
     start, stop, step = list(loop.operands)[:3]
-    needed = {op.tile for op in loads}.union(*(_inside(op, loop) for op in loads))
+    needed = rewriting.sources_of(op.tile for op in loads)
     ops = [op for op in loop.body.operations if not needed.isdisjoint(op.results)]
 
     def loaded(counter: ir.Value) -> list[ir.Value]:
@@ -58,7 +58,7 @@ def _rotate(loop: scf.ForOp, loads: list[tile.LoadOp]) -> None:
         for op in ops:
             mask = broadcast(happens, op.tile) if op in loads else None
             if mask is not None and op.mask is not None:
-                mask = apply("arith.andi", copies.get(op.mask, op.mask), mask)
+                mask = apply("arith.andi", mask, copies.get(op.mask, op.mask))
             copy = building.clone(op, {at: copies.get(v, v) for at, v in enumerate(op.operands)})
             if mask is not None:
                 copy = rewriting.rebuild_access(unmasked := copy, mask=mask)
