@@ -166,3 +166,37 @@ def test_a_long_axis_with_few_rows_is_shared_unasked():
     for kernel, shape, options in calls:
         assert passes_over("n", kernel, np.empty(shape, np.float32), **options) == 1 + (not options)
         assert "splits = 1 " not in kernel._specialize(np.empty(shape, np.float32), **options)[0]
+
+
+def test_a_scan_that_is_stored_and_reduced_runs_once(backend, rng):
+    @tw.kernel("m [n] -> m [n], m")
+    def walk(x):
+        places = tl.cumsum(x, 1, reverse=True)
+        return places, tl.max(places, 1)
+
+    x, kernel = rng.normal(size=(3, 21)), walk.configure(m=2, n=4, splits=1)
+    expected = x[:, ::-1].cumsum(1)[:, ::-1]
+    assert passes_over("n", kernel, x) == 1
+    places, highest = backend.run(kernel, x)
+    np.testing.assert_allclose(places, expected)
+    np.testing.assert_allclose(highest, expected.max(1))
+
+
+def test_a_shared_scan_goes_on_from_a_state_that_it_updates(backend, rng):
+    @tw.kernel("m [n], m -> m [n]")
+    def resume(x, total):
+        totals = tl.cumsum(x, 1) + total[:, None]
+        tl.store(total, total + tl.sum(x, 1))
+        return totals
+
+    x, total = rng.normal(size=(3, 21)), rng.normal(size=3)
+    expected = x.cumsum(1) + total[:, None]
+    np.testing.assert_allclose(backend.run(resume.configure(n=4, splits=3), x, total), expected)
+    np.testing.assert_allclose(total, expected[:, -1])
+
+
+@pytest.mark.parametrize("length", [0, 3, 21])
+def test_with_two_stages_a_scan_loads_an_iteration_ahead(backend, rng, length):
+    a, b = rng.uniform(-1, 1, (2, length, 3))
+    found = backend.run(recur.configure(t=4, d=2, splits=1, stages=2), a, b, reverse=True)
+    np.testing.assert_allclose(found, recurrence(a, b, reverse=True), atol=1e-12)

@@ -206,11 +206,18 @@ def _can_share_passes(
     writes = [op for op in walk(program) if _writes(op) and not isinstance(op, tile.AxisOp)]
     apart = [op for op in writes if has_output(op) and label not in labels_of(op.operands)]
     accesses = walk(program, tile.AccessOp)
-    arrays = {array_of(op) for op in accesses if op in apart}
+    # Those writes move to the last grid, so their arrays may otherwise only be read, and earlier.
+    is_overtaken = any(
+        array_of(op) == array_of(write) and (at > last or is_write(op))
+        for last, write in enumerate(accesses)
+        if write in apart
+        for at, op in enumerate(accesses)
+        if op not in apart
+    )
     return (
         all(other.is_parallel or other.is_fixed or other.why_whole for other in kept)
         and all(_can_repeat(op, symbols) for op in ops[: ops.index(members[-1])])
-        and arrays.isdisjoint(array_of(op) for op in accesses if op not in apart)
+        and not is_overtaken
         and (not apart or all(op in ops and not any(map(is_used, op.results)) for op in writes))
     )
 

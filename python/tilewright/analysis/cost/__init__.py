@@ -89,7 +89,10 @@ class Profile:
         the arrays' strides by position. Arrays that it leaves out count as row-major.
         """
         if (pinned.splits or 1) > 1 and self._space.splittable is None:
-            remedy = "splits need reductions or scans of a whole axis, before all that is written"
+            remedy = (
+                "splits need reductions or scans of an axis that need not fit one tile, "
+                "before all that is written"
+            )
             raise Error("this kernel has no reduction that programs could share", remedy=remedy)
         strides = strides or {}
         configs, best = self._ranking(sizes, strides, target, pinned, MAX_CONFIGS)
