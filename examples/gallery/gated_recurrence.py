@@ -16,8 +16,7 @@ def rg_lru(x, recurrence_gate, input_gate, rate, initial):
     drive = tl.sqrt(1 - tl.exp(2 * log_decay)) * tl.sigmoid(input_gate.to(tl.float32)) * x
     decay, states = tl.associative_scan((tl.exp(log_decay), drive), 0, compose)
     states += decay * initial
-    is_last = tl.index("t")[:, None] == tl.size("t") - 1
-    return states.to(x.dtype), tl.sum(tl.where(is_last, states, 0), 0)
+    return states.to(x.dtype), states[-1]
 
 
 if __name__ == "__main__":

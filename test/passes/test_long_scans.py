@@ -200,3 +200,16 @@ def test_with_two_stages_a_scan_loads_an_iteration_ahead(backend, rng, length):
     a, b = rng.uniform(-1, 1, (2, length, 3))
     found = backend.run(recur.configure(t=4, d=2, splits=1, stages=2), a, b, reverse=True)
     np.testing.assert_allclose(found, recurrence(a, b, reverse=True), atol=1e-12)
+
+
+@pytest.mark.parametrize(("dtype", "splits"), [(np.float32, 1), (np.int32, 3)])
+def test_one_element_of_a_computed_axis_of_any_length(backend, rng, dtype, splits):
+    @tw.kernel("b... [n], b... -> b..., b...")
+    def picks(x, at):
+        totals = tl.cumsum(x)
+        return totals[-1], (totals > 0)[at]
+
+    x, at = rng.integers(-9, 9, (3, 21)).astype(dtype), np.int32([-21, 20, 6])
+    last, is_positive = backend.run(picks.configure(b=2, n=4, splits=splits), x, at)
+    np.testing.assert_array_equal(last, x.sum(1))
+    np.testing.assert_array_equal(is_positive, x.cumsum(1)[range(3), at] > 0)

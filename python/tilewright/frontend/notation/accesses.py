@@ -12,7 +12,7 @@ from tilewright.ir import building, rewriting, tile
 from tilewright.ir.attributes import get_attribute, to_attribute
 from tilewright.ir.declare import create
 from tilewright.ir.interface import axes
-from tilewright.ir.types import element_of, integer, shape_of, tile_type, with_element
+from tilewright.ir.types import dtype_of, element_of, integer, shape_of, tile_type, with_element
 
 Coordinate: TypeAlias = int | Varying | None
 """For the elements of a tile: their position along that axis of it, an index, or else 0."""
@@ -129,6 +129,33 @@ def read_from_memory(block: ir.Block, writes: Sequence[tile.AccessOp]) -> None:
                 op.erase()
         elif isinstance(op, tile.LoadOp) and _array(op) in written:
             _read_at_each_use(op)
+
+
+def pick_by_sums(block: ir.Block) -> None:
+    """One element of a computed tile, as in `cumsum(x)[-1]`, is a masked sum, which can stream."""
+    ops = list(walk(block.operations))
+    loaded = {n for op in ops if isinstance(op, tile.LoadOp) for n in shape_of(op.tile.type)}
+    for op in (op for op in ops if isinstance(op, tile.GatherOp)):
+        shape, axis, dtype = shape_of(op.source.type), op.axis.value, dtype_of(op.source.type)
+        is_long = isinstance(shape[axis], str) and shape[axis] in loaded
+        has_sum = not dtype.is_float or dtype.bits > 8
+        if is_long and has_sum and shape_of(op.tile.type)[axis] == 1 and not Origin(op.tile).load:
+            with rewriting.before(op):
+                rewriting.replace(op, [_masked_sum(op)])
+            op.erase()
+
+
+def _masked_sum(op: tile.GatherOp) -> ir.Value:
+    shape, axis = shape_of(op.source.type), op.axis.value
+    places = create(tile.IotaOp, [tile_type([shape[axis]], integer(64))]).result
+    wanted = op.indices
+    if element_of(wanted.type) != integer(64):
+        wanted = rewriting.emit("arith.extsi", with_element(wanted.type, integer(64)), wanted)
+    wanted = building.broadcast(wanted, shape, range(len(shape)))
+    is_wanted = building.compare("eq", building.broadcast(places, shape, [axis]), wanted)
+    terms = building.select(is_wanted, op.source, building.filled(op.source, 0))
+    total = building.reduce("addf" if dtype_of(terms.type).is_float else "ori", terms, axis)
+    return building.reshape(total, shape_of(op.tile.type))
 
 
 def _is_better_read(op: ir.OpView, gathers: Sequence[tile.GatherOp], is_written: bool) -> bool:

@@ -107,6 +107,7 @@ class Program(bodies.Conventions):
                 writes = accesses.write_to_memory(block)
                 self._check_writes(writes)
                 accesses.read_from_memory(block, writes)
+                accesses.pick_by_sums(block)
                 tidying.remove_unused(block)
                 self._check_reach(round, block)
 
