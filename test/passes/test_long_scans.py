@@ -213,3 +213,15 @@ def test_one_element_of_a_computed_axis_of_any_length(backend, rng, dtype, split
     last, is_positive = backend.run(picks.configure(b=2, n=4, splits=splits), x, at)
     np.testing.assert_array_equal(last, x.sum(1))
     np.testing.assert_array_equal(is_positive, x.cumsum(1)[range(3), at] > 0)
+
+
+@pytest.mark.costly
+@pytest.mark.parametrize(("dtype", "k", "length"), [(np.float32, 300, 700), (np.int64, 512, 600)])
+def test_the_parts_of_a_long_top_are_merged_in_turn(backend, rng, dtype, k, length):
+    x, kernel = (
+        rng.integers(-40, 40, (3, length)).astype(dtype),
+        top.configure(b=2, n=256, splits=4),
+    )
+    for part, expected in zip(backend.run(kernel, x, k=k), expected_top(x, k), strict=True):
+        np.testing.assert_array_equal(part, expected)
+    assert "sorted = true" in lowered(kernel, x, k=k, until="tile-tiling")[0]

@@ -11,6 +11,7 @@ from typing import TypeAlias
 
 from tilewright.core.mlir import func, ir, scf
 from tilewright.ir import building, rewriting, tile
+from tilewright.ir.attributes import get_attribute
 from tilewright.ir.building import apply, arithmetic, broadcast, compare, filled, select
 from tilewright.ir.declare import create
 from tilewright.ir.types import dtype_of, integer, shape_of, tile_type, with_element, with_shape
@@ -33,7 +34,8 @@ class LowerTopK(Pass, name="tile-lower-topk"):
         expect_masked(kernel, "tile-lower-topk needs tiles whose sizes are powers of two")
         for op in rewriting.walk(kernel, tile.TopKOp):
             with rewriting.before(op):
-                best = _top(_keys(op, *op.inits), _keys(op, op.source, op.positions))
+                join = _merge if get_attribute(op, "sorted", False) else _top
+                best = join(_keys(op, *op.inits), _keys(op, op.source, op.positions))
                 rewriting.replace(op, _from_keys(op, best))
             op.erase()
 
@@ -44,7 +46,7 @@ def _top(best: Keys, source: Keys) -> Keys:
     elements = math.prod(shape_of(source[0].type)[axis:])
     columns = min(max(4 * count, 32), elements)
     if columns == elements:
-        return _merge(best, [_reshape(key, [*rows, columns]) for key in source])
+        return _merge(best, _sort([_reshape(key, [*rows, columns]) for key in source], 2))
     vector = min(VECTOR, elements // columns)
     dealt = [_reshape(v, [*rows, elements // columns // vector, columns, vector]) for v in source]
 
@@ -63,16 +65,16 @@ def _top(best: Keys, source: Keys) -> Keys:
     def take(state: Keys) -> Keys:
         best, offers = state[: len(source)], state[len(source) :]
         limits = [broadcast(key, dealt[0], [*range(axis), axis + 1]) for key in offers]
-        return _merge(best, offers) + offers_of(_only(_is_greater(limits, dealt), dealt))
+        return _merge(best, _sort(offers, 2)) + offers_of(_only(_is_greater(limits, dealt), dealt))
 
     return _while(would_change, take, best + offers_of(dealt))[: len(source)]
 
 
 def _merge(best: Keys, offers: Keys) -> Keys:
-    """The maximum of a falling and a rising run is a bitonic one, which holds the winners."""
+    """Both are in order. The maxima of a falling and a rising run are the winners, and bitonic."""
     count, columns = (shape_of(keys[0].type)[-1] for keys in (best, offers))
     places = arithmetic("xori", _places(best[0]), count - 1)
-    rising = _gather(_sort(offers, 2), arithmetic("andi", places, columns - 1))
+    rising = _gather(offers, arithmetic("andi", places, columns - 1))
     if columns < count:
         rising = _only(compare("slt", places, filled(places, columns)), rising)
     return _sort(_choose(_is_greater(rising, best), rising, best), max(count, 2))

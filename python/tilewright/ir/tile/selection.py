@@ -4,10 +4,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tilewright.core.mlir import ir
+from tilewright.ir.attributes import get_attribute
 from tilewright.ir.declare import Operand, Pure, Result, expect
 from tilewright.ir.interface import Axes, Kind, Stream
 from tilewright.ir.tile.compute import COMBINERS
-from tilewright.ir.tile.dialect import TileOp, expect_tiles
+from tilewright.ir.tile.dialect import TileOp, expect_flag, expect_tiles
 from tilewright.ir.types import dtype_of, element_of, integer, shape_of, with_element
 
 
@@ -17,6 +18,7 @@ class TopKOp(TileOp, name="topk", traits=[Pure], out_of_bounds="own"):
     The last axis of `best` says how many, and is in that order already. `source` has any number of
     axes in its place. Integers are signed, and NaN is greatest. Of equal elements the one with the
     lower position comes first. The positions of a row are distinct and not negative.
+    If `sorted` is true, `source` has the shape of `best`, and is in order too.
 
     An element that is out of bounds counts as a vacancy: the lowest value, at the highest position.
     """
@@ -76,6 +78,9 @@ class TopKOp(TileOp, name="topk", traits=[Pure], out_of_bounds="own"):
             0 <= rows < len(shape) and shape[:rows] == shape_of(self.best.type)[:rows],
             "needs a source that matches `best` on all but the last axis",
         )
+        expect_flag(self, "sorted")
+        is_alike = self.source.type == self.best.type
+        expect(is_alike or not get_attribute(self, "sorted", False), "needs `source` like `best`")
         element, index = element_of(self.best.type), integer(32)
         is_wide = element_of(self.source.type) == element and dtype_of(element).bits >= 32
         expect(is_wide, "needs values of one type, of 32 or 64 bits")

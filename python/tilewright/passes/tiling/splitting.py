@@ -11,14 +11,18 @@ from dataclasses import dataclass, replace
 from tilewright.analysis.axes import JOINED_ELEMENTS, Axis, early_checks, labels_of
 from tilewright.analysis.reductions import reduced_axis, scanned_axis
 from tilewright.core import geometry, symbolic
-from tilewright.core.mlir import func, ir
+from tilewright.core.mlir import func, ir, scf
 from tilewright.ir import building, rewriting, tile
+from tilewright.ir.attributes import to_attribute
 from tilewright.ir.building import apply, broadcast, filled
 from tilewright.ir.constants import constant
 from tilewright.ir.declare import create
 from tilewright.ir.interface import Effect, effects, has_output
 from tilewright.ir.types import dtype_of, integer, shape_of, with_shape
 from tilewright.passes.tiling import scans
+
+LONG_TOP = 512
+"""From this k on, the parts of a top-k are too large to sort together in registers."""
 
 
 @dataclass(frozen=True)
@@ -113,12 +117,7 @@ class Splitter:
                 continue
             with rewriting.before(op):
                 views = [self._handed_on(result, first, [self.count]) for result in twin.results]
-                types = (with_shape(t, (self.count, *shape_of(t))) for t in op.results.types)
-                parts = [tile.LoadOp(*pair, []).tile for pair in zip(types, views, strict=True)]
-                if isinstance(op.stream().combiner, ir.Region):
-                    size, width = self.sizes[self.label], self.tiles[self.label]
-                    parts = _without_empty_parts(parts, size, width)
-                rewriting.replace(op, merged := _merge(op, parts))
+                rewriting.replace(op, merged := self._join(op, views))
             op.erase()
             joined += merged
             with rewriting.before(twin):
@@ -127,6 +126,17 @@ class Splitter:
                 elif isinstance(twin, tile.TopKOp):
                     twin.operands[0], twin.operands[1] = map(filled, twin.results, twin.vacancy)
         return joined
+
+    def _join(self, op: ir.OpView, views: list[ir.Value]) -> Sequence[ir.Value]:
+        if isinstance(op, tile.TopKOp):
+            k = shape_of(op.best.type)[-1]
+            if (self.tiles[k] if isinstance(k, str) else k) >= LONG_TOP:
+                return _merge_in_turn(op, views, self.count)
+        types = (with_shape(t, (self.count, *shape_of(t))) for t in op.results.types)
+        parts = [tile.LoadOp(*pair, []).tile for pair in zip(types, views, strict=True)]
+        if isinstance(op.stream().combiner, ir.Region):
+            parts = _without_empty_parts(parts, self.sizes[self.label], self.tiles[self.label])
+        return _merge(op, parts)
 
     def _resume(self, op: ir.OpView, twin: ir.OpView, first: tile.GridOp) -> None:
         with ir.InsertionPoint(first.program), op.location:
@@ -243,6 +253,18 @@ def _merge(op: ir.OpView, parts: list[ir.Value]) -> Sequence[ir.Value]:
         return list(joined.results)
     merged = building.reduce(combiner, parts[0], 0)
     return [merged if total is None else apply(f"arith.{combiner}", op.operands[total], merged)]
+
+
+def _merge_in_turn(op: tile.TopKOp, views: list[ir.Value], count: int) -> Sequence[ir.Value]:
+    """Each part is in order already, so it takes one bitonic merge and no sort."""
+    loop = scf.ForOp(*(constant(integer(64), n) for n in (0, count, 1)), list(op.inits))
+    with ir.InsertionPoint(loop.body):
+        own = (part_at(view, [loop.induction_variable]) for view in views)
+        part = [tile.LoadOp(*pair, []).tile for pair in zip(op.results.types, own, strict=True)]
+        merged = building.clone(op, dict(enumerate([*loop.inner_iter_args, *part])))
+        merged.attributes["sorted"] = to_attribute(True)
+        scf.YieldOp(list(merged.results))
+    return list(loop.results)
 
 
 def _merge_states(op: tile.FoldOp, parts: list[ir.Value]) -> Sequence[ir.Value]:
