@@ -135,3 +135,16 @@ def does_nothing(x, at):
 def test_what_cannot_be_written_is_refused(expression, body, message):
     with pytest.raises(tw.Error, match=message):
         tw.kernel(expression)(body)(np.zeros(5, np.int64), LABELS)
+
+
+def test_scatters_into_separate_parts_of_an_array_are_tiled(backend, rng):
+    @tw.kernel("t d, t d, t, [2 s] d ->")
+    def append(k, v, slot, cache):
+        cache[0, slot] = k
+        cache[1, slot] = v
+
+    (k, v), cache = rng.normal(size=(2, 5, 3)), rng.normal(size=(2, 7, 3))
+    slot, expected = np.int32([3, -1, 0, 2, 5]), cache.copy()
+    expected[:, slot] = k, v
+    backend.run(append.configure(t=2, d=2), k, v, slot, cache)
+    np.testing.assert_array_equal(cache, expected)

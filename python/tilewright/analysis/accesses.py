@@ -1,6 +1,7 @@
 """Which arrays a kernel reads and writes, and at which elements."""
 
 from collections.abc import Collection, Sequence
+from itertools import combinations, starmap
 
 from tilewright.analysis.symbols import Symbols
 from tilewright.core import geometry, symbolic
@@ -118,6 +119,17 @@ def touch_same_elements(symbols: Symbols, ops: Sequence[tile.AccessOp]) -> bool:
         coordinates = tuple(symbolic.substitute(at, same_sizes) for at in access.coordinates)
         patterns.add((coordinates, shape_of(op.tile.type)))
     return len(patterns) == 1
+
+
+def write_apart(symbols: Symbols, ops: Sequence[tile.AccessOp]) -> bool:
+    """Whether all are writes that cannot meet, as those of `kv[0, slot]` and `kv[1, slot]`."""
+
+    def are_apart(one: tile.AccessOp, other: tile.AccessOp) -> bool:
+        ranges = (map(symbols.ranges.of, op.indices) for op in (one, other))
+        pairs = zip(*ranges, strict=False)
+        return one.array == other.array and any(a.high < b.low or b.high < a.low for a, b in pairs)
+
+    return all(map(is_write, ops)) and all(starmap(are_apart, combinations(ops, 2)))
 
 
 def keeps_positions(symbols: Symbols, op: tile.AccessOp) -> bool:

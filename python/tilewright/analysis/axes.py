@@ -5,7 +5,13 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product, takewhile
 
-from tilewright.analysis.accesses import array_of, commute, is_write, touch_same_elements
+from tilewright.analysis.accesses import (
+    array_of,
+    commute,
+    is_write,
+    touch_same_elements,
+    write_apart,
+)
 from tilewright.analysis.gathers import reach_of
 from tilewright.analysis.passes import Passes
 from tilewright.analysis.reductions import is_in_fold, reduced_axis, scanned_axis
@@ -394,7 +400,12 @@ def _hazards(program: ir.OpView, symbols: Symbols) -> Iterator[Need]:
     for op in accesses:
         by_array[array_of(op)].append(op)
     for ops in by_array.values():
-        if len(ops) == 1 or not any(map(is_write, ops)) or commute(ops):
+        if (
+            len(ops) == 1
+            or not any(map(is_write, ops))
+            or commute(ops)
+            or write_apart(symbols, ops)
+        ):
             continue
         labels = labels_of(op.tile for op in ops)
         if not touch_same_elements(symbols, ops):
