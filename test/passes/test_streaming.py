@@ -7,7 +7,7 @@ import pytest
 
 import tilewright as tw
 import tilewright.language as tl
-from support.stages import stages
+from support.stages import passes_over, stages
 
 
 def rows_kernel(function, *outputs, dtype=tw.float32):
@@ -227,3 +227,16 @@ def test_a_widened_tile_need_not_divide_a_nested_axis(backend):
     arrays = np.int32([5, 6]), np.int32([[0, 1, 1]] * 5), np.zeros((), np.int32)
     backend.run(b.kernel.configure(m=1, n=1), *arrays)
     assert arrays[2] == 17
+
+
+def test_a_store_shares_a_later_pass_with_a_sum_and_skips_no_tile(backend, rng):
+    @tw.kernel("m [n] -> m [n], m")
+    def deviations(x):
+        centered = x - tl.mean(x, 1, keep_dims=True)
+        return centered, tl.sum(tl.where(tl.index("n") < 6, tl.abs(centered), 0), 1)
+
+    x, kernel = rng.normal(size=(3, 21)), deviations.configure(m=2, n=4, splits=1)
+    centered, total = backend.run(kernel, x)
+    np.testing.assert_allclose(centered, x - x.mean(1, keepdims=True))
+    np.testing.assert_allclose(total, np.abs(x - x.mean(1, keepdims=True))[:, :6].sum(1))
+    assert passes_over("n", kernel, x) == 2

@@ -1,5 +1,7 @@
 """Finding the reductions, dots and stores that can share one loop."""
 
+from collections.abc import Collection
+
 from tilewright.analysis.accesses import array_of, can_move, written_arguments
 from tilewright.analysis.reductions import reduced_axis
 from tilewright.core.mlir import ir
@@ -9,18 +11,20 @@ from tilewright.passes.tiling.cutting import Cutter
 
 
 def gather_group(
-    first: ir.OpView, pending: list[ir.OpView], cutter: Cutter
+    first: ir.OpView, pending: list[ir.OpView], cutter: Cutter, walked: Collection[str]
 ) -> tuple[list[ir.OpView], list[ir.OpView]]:
     """Take from `pending`, the rest of the block in reverse, all that can join `first`.
 
     Give the ops that reduce the same axis and need none of each other's results. Also give what
     they need, which stood among them and now stands before them. Assertions along it join too,
-    and so do stores along a scanned axis, whose own loop would repeat the scan.
+    and so do stores, if it is scanned or has been `walked` before.
     """
     members, late, early = [first], set(first.results), []
     axis, root = reduced_axis(first), [*rewriting.ancestors(first)][-1]
     written = written_arguments(root)
-    takes_stores = axis is not None and cutter.axes[axis].is_reversed is not None
+    is_scanned = axis is not None and cutter.axes[axis].is_reversed is not None
+    # A store would keep a dot's loop from being pipelined.
+    takes_stores = is_scanned or (axis in walked and not rewriting.walk(root, tile.DotOp))
     for op in reversed(pending):
         ends = cutter.streams(op.operands) and len(op.results) and not cutter.streams(op.results)
         if isinstance(op, tile.AxisOp):

@@ -87,7 +87,7 @@ class Streamer:
     ) -> list[Values]:
         """The results of ops that reduce one axis, from one loop, which also performs `riders`.
 
-        Those are assertions, and if the axis is scanned, stores.
+        Those are assertions and stores.
         """
         axis = reduced_axis(members[0])
         assert axis is not None
@@ -99,7 +99,7 @@ class Streamer:
         shares_later = is_free and axis in self.shares and not self.reverses_shares
         with self._loop(axis, scope, is_shared=not shares_later) as inner:
             variables = [self._accumulate(op, inner, scope, per_element) for op in members]
-            if is_free:
+            if is_free and not any(isinstance(op, tile.StoreOp) for op in riders):
                 idle = [
                     [(self._value(op.operands[at], inner), n) for at, n in op.stream().idle.items()]
                     for op in members

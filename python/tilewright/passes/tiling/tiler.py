@@ -58,7 +58,7 @@ class Tiler:
                     cutter.obsolete += writes
                     writes = []
             elif not cutter.streams(op.results):
-                members, hoisted = gather_group(op, pending, cutter)
+                members, hoisted = gather_group(op, pending, cutter, self.streamer.loops)
                 for needed in hoisted:
                     self._tile_in_place(needed, positions)
                 riders = [member for member in members if not len(member.results)]
