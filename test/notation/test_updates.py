@@ -148,3 +148,27 @@ def test_scatters_into_separate_parts_of_an_array_are_tiled(backend, rng):
     expected[:, slot] = k, v
     backend.run(append.configure(t=2, d=2), k, v, slot, cache)
     np.testing.assert_array_equal(cache, expected)
+
+
+def centered_twice(x):
+    return x - tl.mean(x, 0) - tl.mean(x, 1)[:, None]
+
+
+def test_a_result_in_place_is_not_reduced_after_it_is_overwritten(rng):
+    x = rng.normal(size=(7, 9))
+    expected = x - x.mean(0) - x.mean(1)[:, None]
+    tw.kernel("[m n] -> [m n]")(centered_twice).configure(interpret="lowered", m=2, n=4)(x, out=x)
+    np.testing.assert_allclose(x, expected)
+
+
+def test_an_update_that_reduces_its_array_in_an_inner_loop_holds_it_in_one_tile(backend, rng):
+    @tw.kernel("m [n], [n k] ->")
+    def project(x, w):
+        tl.store(x, x - (x @ w) @ w.T)
+
+    x, w = rng.normal(size=(3, 20)), rng.normal(size=(20, 18))
+    expected = x - x @ w @ w.T
+    with pytest.raises(tw.Error, match="n has to fit one tile because its array is reduced again"):
+        backend.run(project.configure(n=16, k=16), x, w)
+    backend.run(project.configure(k=16), x, w)
+    np.testing.assert_allclose(x, expected)

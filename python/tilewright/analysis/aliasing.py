@@ -6,7 +6,7 @@ from tilewright.analysis.accesses import (
     touch_same_elements,
     written_arguments,
 )
-from tilewright.analysis.axes import labels_of, must_fit, programs_of, whole_axes
+from tilewright.analysis.axes import labels_of, must_fit, programs_of, reread_axes, whole_axes
 from tilewright.analysis.symbols import Symbols
 from tilewright.core.mlir import func
 from tilewright.ir import tile
@@ -31,13 +31,13 @@ def can_share_memory(kernel: func.FuncOp, first: int, second: int) -> bool:
     *earlier, last = shared
     writes = [op for op in accesses if is_write(op)]
     is_outermost = all(op.parent.opview in programs_of(kernel) for op in shared if is_write(op))
-    if len(writes) == 1 and is_outermost:
-        return True
     if len(writes) > 1 and (any(map(is_write, earlier)) or not is_outermost):
         return False
     # `tile-tiling` repeats a load in each loop over a streamed axis that needs it.
     axes = whole_axes(kernel, symbols)
-    spanned = [axes[label] for label in labels_of([last.tile])]
+    is_alone = len(writes) == 1 and is_outermost
+    labels = reread_axes(axes, shared) if is_alone else labels_of([last.tile])
+    spanned = [axes[label] for label in labels]
     return all(axis.is_parallel or axis.is_fixed or must_fit(axis) for axis in spanned)
 
 

@@ -322,7 +322,7 @@ def _restrict(axes: dict[str, Axis], program: ir.OpView, symbols: Symbols) -> No
                 axes[label].is_parallel = False
         for label in axes.keys() & extents(op, Kind.REDUCED, Kind.SCANNED):
             axes[label].is_parallel = False
-    needs = [*(need for op in ops for need in _needs_of(op)), *_hazards(program, symbols)]
+    needs = [*(need for op in ops for need in _needs_of(op)), *_hazards(axes, program, symbols)]
     for op, labels, reason, is_per_element in needs:
         for axis in (axes[label] for label in labels if isinstance(label, str)):
             axis.why_whole = axis.why_whole or (reason, to_spans(op.location))
@@ -392,7 +392,7 @@ def _needs_of(op: ir.OpView) -> Iterator[Need]:
         yield op, labels_of(op.results), f"{what} spans it", True
 
 
-def _hazards(program: ir.OpView, symbols: Symbols) -> Iterator[Need]:
+def _hazards(axes: Mapping[str, Axis], program: ir.OpView, symbols: Symbols) -> Iterator[Need]:
     """Tiling reorders and repeats accesses, which matters where they can meet in one array."""
     accesses = walk(program, tile.AccessOp)
     writes = [op for op in accesses if is_write(op)]
@@ -414,3 +414,25 @@ def _hazards(program: ir.OpView, symbols: Symbols) -> Iterator[Need]:
             len(writes) > 1 or writes[0].parent.opview != program
         ):
             yield ops[-1], labels, "its array is read, and written between other writes", True
+        elif reread := reread_axes(axes, ops):
+            yield ops[-1], reread, "its array is reduced again while it is updated", True
+
+
+def reread_axes(axes: Mapping[str, Axis], accesses: Sequence[tile.AccessOp]) -> list[str]:
+    """The axes along which an update in place would reduce what it has already overwritten.
+
+    A reduction whose result spans a streamed axis is computed in the loops of the write. Only the
+    outermost of those come to each of its tiles once, and before anything there is written.
+    """
+    loads, found = {op.tile for op in accesses if not is_write(op)}, []
+    for write in filter(is_write, accesses):
+        order = [a for a in labels_of(write.operands) if not axes[a].is_parallel]
+        for op in {value.owner for value in sources_of(write.operands)}:
+            if isinstance(op, ir.Block) or reduced_axis(op) not in order:
+                continue
+            kept = labels_of(op.results)
+            inner = set(kept).difference(takewhile(kept.__contains__, order))
+            waits = not all(axes[a].is_parallel or axes[a].is_fixed for a in inner)
+            if waits and not is_in_fold(op) and not loads.isdisjoint(sources_of(op.results)):
+                found += [label for label in order if label not in kept]
+    return sorted(set(found))
