@@ -172,3 +172,18 @@ def test_an_update_that_reduces_its_array_in_an_inner_loop_holds_it_in_one_tile(
         backend.run(project.configure(n=16, k=16), x, w)
     backend.run(project.configure(k=16), x, w)
     np.testing.assert_allclose(x, expected)
+
+
+@pytest.mark.parametrize("splits", [1, 3])
+def test_a_long_row_is_overwritten_by_a_kernel_with_a_result(backend, rng, splits):
+    @tw.kernel("m [n] -> m")
+    def normalize(x):
+        total = tl.logsumexp(x, 1)
+        tl.store(x, tl.exp(x - total[:, None]))
+        return total
+
+    x = rng.normal(size=(3, 21))
+    weights = np.exp(x)
+    found = backend.run(normalize.configure(m=2, n=4, splits=splits), x)
+    np.testing.assert_allclose(found, np.log(weights.sum(1)))
+    np.testing.assert_allclose(x, weights / weights.sum(1, keepdims=True))

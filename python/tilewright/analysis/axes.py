@@ -26,6 +26,7 @@ from tilewright.ir.attributes import get_attribute
 from tilewright.ir.interface import Effect, Kind, effects, extents, has_output, rules, runs_on_host
 from tilewright.ir.locations import error_at, to_spans
 from tilewright.ir.rewriting import (
+    inputs_of,
     is_on_host,
     is_removable,
     is_used,
@@ -413,9 +414,27 @@ def _hazards(axes: Mapping[str, Axis], program: ir.OpView, symbols: Symbols) -> 
         elif not all(map(is_write, ops)) and (
             len(writes) > 1 or writes[0].parent.opview != program
         ):
+            if _is_done_with(axes, ops, program) and not reread_axes(axes, [*ops, *writes]):
+                labels = [label for label in labels if axes[label].is_parallel]
             yield ops[-1], labels, "its array is read, and written between other writes", True
         elif reread := reread_axes(axes, ops):
             yield ops[-1], reread, "its array is reduced again while it is updated", True
+
+
+def _is_done_with(
+    axes: Mapping[str, Axis], accesses: Sequence[tile.AccessOp], program: ir.OpView
+) -> bool:
+    """Whether one write ends the `accesses`, and no loop after it would repeat one of the loads."""
+    *loads, write = accesses
+    ops = list(program.regions[0].blocks[0].operations)
+    if any(map(is_write, loads)) or any(op not in ops for op in accesses):
+        return False
+
+    def is_held(value: ir.Value) -> bool:
+        return all(axes[label].is_parallel for label in labels_of([value]))
+
+    later = (value for op in ops[ops.index(write) + 1 :] for value in inputs_of(op))
+    return sources_of(later, is_held).isdisjoint(load.tile for load in loads)
 
 
 def reread_axes(axes: Mapping[str, Axis], accesses: Sequence[tile.AccessOp]) -> list[str]:
