@@ -287,6 +287,7 @@ def test_conversion_keeps_values_and_compiles(name, target):
     assert binary.cubin.startswith(b"\x7fELF")
 
 
+@pytest.mark.costly
 def test_tanh_is_within_three_ulps(backend):
     sizes = np.concatenate([np.linspace(0, 10, 20_000), np.geomspace(1e-42, 1e38, 500), [np.inf]])
     x = np.float32([*sizes, *-sizes, np.nan])

@@ -45,6 +45,7 @@ def test_a_factor_of_eight_bits_from_registers(dtype):
     assert re.search(r"wgmma.mma_async\S+k32\S+ \{[^}]+\}, \{", ptx)
 
 
+@pytest.mark.costly
 def test_exported_c_launches_the_threads_of_every_partition(tmp_path):
     _, source = runtime_kernels.specialized_matmul(8).export(tmp_path / "matmul", [MATRIX] * 2)
     assert re.search(r'_cubin, "matmul\w*", 384,', source.read_text())

@@ -28,6 +28,7 @@ def test_add(backend, rng, size, step):
     np.testing.assert_allclose(out, x.astype(np.float64) + y, rtol=1e-7)
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(
     ("shape", "transposed"),
     [((8, 256), False), ((7, 781), False), ((33, 21), True), ((2, 70_001), False), ((0, 5), False)],

@@ -54,6 +54,7 @@ def test_a_backward_that_is_refused_says_so():
         y.sum().backward()
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(
     ("is_kept", "count"),
     [

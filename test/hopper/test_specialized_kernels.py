@@ -344,3 +344,16 @@ def test_the_producer_loads_all_that_dots_wait_for(backend, rng, schedule, keys)
     np.testing.assert_array_equal(found[1], np.float16(np.float32(abs(scores)) @ k))
     _, remarks = lowered(kernel, *arrays, until="tile-lower-views")
     assert {f"this load of '{name}' uses TMA" for name in ("w", "shift")} <= set(remarks)
+
+
+def test_the_left_operands_of_two_narrow_dots_stay_in_registers(backend, rng):
+    @tw.kernel("m [d], m [d], [n d], [n e] -> m [e]")
+    def products(a, b, k, v):
+        return tl.dot((tl.dot(a, k.T) * tl.dot(b, k.T)).to(v.dtype), v).to(tl.float32)
+
+    a, b, k, v = arrays = small(rng, (300, 16), (300, 16), (150, 16), (150, 32))
+    kernel = specialized(products, n=64, **SCHEDULES["two groups"])
+    expected = np.float32((a @ k.T) * (b @ k.T)) @ v
+    np.testing.assert_array_equal(backend.call(kernel, *arrays, out_dtype=tw.float32), expected)
+    text, _ = lowered(kernel, *arrays, until="tile-specialize-warps")
+    assert text.count('"pipe.read"') == 4

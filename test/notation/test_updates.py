@@ -174,6 +174,7 @@ def test_an_update_that_reduces_its_array_in_an_inner_loop_holds_it_in_one_tile(
     np.testing.assert_allclose(x, expected)
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("splits", [1, 3])
 def test_a_long_row_is_overwritten_by_a_kernel_with_a_result(backend, rng, splits):
     @tw.kernel("m [n] -> m")

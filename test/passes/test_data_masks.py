@@ -122,6 +122,7 @@ def test_an_assertion_sees_a_shared_sum_only_when_it_is_whole(backend):
     assert backend.call(mean_square.configure(n=8, splits=4, interpret="lowered"), x) == 5
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("window", [-(2**40), 0, 5, 2**31, 2**32 + 3, 2**40])
 def test_a_window_of_any_size_is_compared_exactly(backend, window):
     @tw.kernel("m, [n] -> m")

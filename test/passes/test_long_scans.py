@@ -96,6 +96,7 @@ def test_scans_that_wait_for_a_pass_are_shared(backend, rng):
     np.testing.assert_array_equal(count, (expected < 100).sum(1))
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(("tile", "splits", "grids"), [(2, 3, 3), (128, 64, 4)])
 def test_a_write_that_waits_for_a_pass_is_shared(backend, rng, tile, splits, grids):
     @tw.kernel("[n] c, c -> [n] c, c")
@@ -202,6 +203,7 @@ def test_with_two_stages_a_scan_loads_an_iteration_ahead(backend, rng, length):
     np.testing.assert_allclose(found, recurrence(a, b, reverse=True), atol=1e-12)
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(("dtype", "splits"), [(np.float32, 1), (np.int32, 3)])
 def test_one_element_of_a_computed_axis_of_any_length(backend, rng, dtype, splits):
     @tw.kernel("b... [n], b... -> b..., b...")

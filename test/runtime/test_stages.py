@@ -61,6 +61,7 @@ def test_the_ptx_is_that_of_the_call(x, stage, tmp_path, capfd):
         assert without_locations(ptx) == without_locations(compiled.ptx)
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("stage", ["source", "tile-tiling", "convert-tile-to-triton"])
 @pytest.mark.parametrize("wrap", [np.asarray, CudaArray])
 def test_a_stage_runs(mock, x, stage, wrap):

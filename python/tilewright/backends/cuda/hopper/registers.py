@@ -12,7 +12,7 @@ from tilewright.ir import rewriting, tile
 from tilewright.ir.types import dtype_of, shape_of
 
 _NARROW = 64
-"""A dot with so few columns waits for shared memory, if both of its operands are there."""
+"""Two dots with so few columns wait for shared memory, if all their operands are there."""
 
 
 def spare_registers(loop: scf.ForOp, rows: Rows, groups: int) -> int:
@@ -34,9 +34,11 @@ def held_operands(grid: tile.GridOp, rows: Rows, groups: int) -> set[tile.DotOp]
         if _is_loaded(dot) and not rewriting.is_defined_in(unmoved(dot.lhs), loop)
         if shape_of(dot.tile.type)[1] <= _NARROW and dtype_of(dot.lhs.type).bits == 16
     }
+    operands = {rows.of_dot(dot).lhs for dot in held}
     # With less to spare, `ptxas` schedules the loop worse than the reads cost.
-    needed = _words({rows.of_dot(dot).lhs for dot in held}, groups) + BASE_REGISTERS
-    return held if all(spare_registers(loop, rows, groups) >= needed for loop in loops) else set()
+    needed = _words(operands, groups) + BASE_REGISTERS
+    has_room = all(spare_registers(loop, rows, groups) >= needed for loop in loops)
+    return held if has_room and len(operands) > 1 else set()
 
 
 def _is_loaded(dot: tile.DotOp) -> bool:
