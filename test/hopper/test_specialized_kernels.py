@@ -357,3 +357,15 @@ def test_the_left_operands_of_two_narrow_dots_stay_in_registers(backend, rng):
     np.testing.assert_array_equal(backend.call(kernel, *arrays, out_dtype=tw.float32), expected)
     text, _ = lowered(kernel, *arrays, until="tile-specialize-warps")
     assert text.count('"pipe.read"') == 4
+
+
+@pytest.mark.parametrize("warps", [8, 16])
+def test_a_computed_left_operand_outlives_the_first_iteration(backend, rng, warps):
+    @tw.kernel(ATTENTION)
+    def prescaled(q, k, v):
+        return tl.dot(tl.softmax(tl.dot(q * 0.125, k.T), -1).to(v.dtype), v).to(q.dtype)
+
+    arrays = normal(rng, (300, 64), (256, 64), (256, 64))
+    kernel = specialized(prescaled, m=16 * warps, n=64, warps=warps)
+    assert_close(backend.call(kernel, *arrays), attend(*arrays, 0.125))
+    assert "%nsmid" in kernel.compile(*arrays).ptx  # The use that keeps it from `ptxas`.

@@ -114,7 +114,8 @@ class Mirror:
         if type(result) in (tuple, list):
             return type(result)(map(self.to_numpy, result))
         if isinstance(result, tw.Jagged):
-            return tw.Jagged(*map(self.to_numpy, (result.values, result.offsets)), result.dim)
+            parts = self.to_numpy((result.values, result.offsets, result.lengths))
+            return tw.Jagged(*parts, result.dim)
         if not isinstance(result, self._torch.Tensor):
             return result
         for tensor, array in self._originals:

@@ -7,7 +7,7 @@
 | decide what the partitions share | `plan`, from `stream_k`, `rows`, `registers` and `channels` |
 | build each partition, as a copy of the program | `roles`, `producer`, `consumer` |
 | overlap a consumer's dots with its other work | `overlap` finds how, and `loops` does it |
-| lower the `pipe` ops, for Triton | `tritongpu`, `layouts` |
+| lower the `pipe` ops, for Triton | `tritongpu`, `layouts`, `fragments` |
 """
 
 from tilewright.backends.cuda.hopper import legality

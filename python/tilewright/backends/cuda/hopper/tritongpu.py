@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from tilewright.backends.cuda.hopper.fragments import keep_fragments
 from tilewright.backends.cuda.hopper.layouts import (
     Layouts,
     barrier_type,
@@ -37,6 +38,7 @@ def lower(function: tt.FuncOp, version: Version) -> None:
     """Rewrite it in place. Its context must allow ops of dialects that it does not know."""
     (specialize,) = rewriting.walk(function, pipe.SpecializeOp)
     lowering = _Lowering(function, version)
+    keep_fragments(function)
     for op in rewriting.walk(function):
         with rewriting.before(op):
             if rule := _RULES.get(type(op)):
