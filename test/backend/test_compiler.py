@@ -419,3 +419,14 @@ def test_a_dot_of_an_operand_whose_mask_comes_from_a_branch(backend, rng):
     assert (out[0] == 32).all()
     assert (out[1] == 16 + x.sum(1).reshape(2, 16, 1)).all()
     assert kernel.compile(x, out).cubin
+
+
+@pytest.mark.costly
+def test_persistent_programs_with_an_operand_from_before_their_loop():
+    @tw.kernel("m [d], m [d], [n d], [n e] -> m [e]")
+    def chained(a, b, k, v):
+        return tl.dot(tl.maximum(tl.dot(a, k.T) + tl.dot(b, k.T), 0).to(v.dtype), v)
+
+    pinned = chained.configure(persistent=True, m=128, n=64, e=128, warps=4, stages=3)
+    shapes = (25600, 32), (25600, 32), (2560, 32), (2560, 128)
+    assert "wgmma" in pinned.compile(*(tw.spec(shape, tw.float16) for shape in shapes)).ptx

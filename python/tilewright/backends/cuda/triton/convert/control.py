@@ -12,7 +12,7 @@ from tilewright.ir import pipe, tile, tt
 from tilewright.ir.attributes import get_attribute
 from tilewright.ir.constants import constant_value
 from tilewright.ir.declare import create
-from tilewright.ir.rewriting import before, blocks_of, sources_of, terminator, walk
+from tilewright.ir.rewriting import before, blocks_of, is_defined_in, sources_of, terminator, walk
 from tilewright.ir.types import dtype_of, integer, shape_of, with_element
 
 _INTEGER_OPS = "addi subi muli andi ori xori maxsi minsi maxui minui cmpi extsi extui trunci"
@@ -28,9 +28,7 @@ def _for(
     if least > lowering.ranges.of(op.lowerBound).high and walk(op, tile.DotOp | pipe.DotOp):
         # If LLVM keeps a way around the loop, ptxas may run its `wgmma`s one at a time.
         stop = apply("arith.maxsi", stop, least)
-    inner = [child for child in op.body.operations if child.name == "scf.for"]
-    if "tt.flatten" in op.attributes and not any(map(_reads_memory, inner)):
-        # Triton 3.6 may hoist such an inner loop, and then crashes when it looks for it.
+    if "tt.flatten" in op.attributes and not _can_fuse(op):
         del op.attributes["tt.flatten"]
     if not any(map(_is_carried, sources_of(list(op.operands)[:3]))):
         return _unchanged(lowering, op, start, stop, *rest)
@@ -50,6 +48,18 @@ def _is_carried(value: ir.Value) -> bool:
     return (
         isinstance(block, ir.Block) and isinstance(block.owner, scf.ForOp) and value.arg_number > 0
     )
+
+
+def _can_fuse(outer: ir.OpView) -> bool:
+    """Triton crashes on an inner loop that reads nothing, or whose dots have a fixed operand."""
+    inner = [child for child in outer.body.operations if child.name == "scf.for"]
+    has_fixed_operand = any(
+        not is_defined_in(value, loop)
+        for loop in inner
+        for dot in walk(loop, tile.DotOp)
+        for value in (dot.lhs, dot.rhs)
+    )
+    return any(map(_reads_memory, inner)) and not has_fixed_operand
 
 
 def _reads_memory(loop: ir.OpView) -> bool:
