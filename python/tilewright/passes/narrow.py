@@ -74,27 +74,18 @@ class _Narrower:
 
     def _compare_with_scalar(self, op: arith.CmpIOp) -> None:
         """A tile that stays off the ends of 32 bits compares alike with a clamped scalar."""
-        full = Range.of_width(32)
+        low, high = -(2**31), 2**31 - 1
         for own, other in (op.lhs, op.rhs), (op.rhs, op.lhs):
-            is_inside = self.ranges.of(own).within(Range(full.low + 1, full.high - 1))
             spread = other.owner
-            if (
-                is_inside
-                and isinstance(spread, tile.BroadcastOp)
-                and not shape_of(spread.source.type)
-            ):
+            is_scalar = isinstance(spread, tile.BroadcastOp) and not shape_of(spread.source.type)
+            if is_scalar and self.ranges.of(own).within(Range(low + 1, high - 1)):
                 with rewriting.before(op):
-                    scalar = arithmetic(
-                        "minsi", arithmetic("maxsi", spread.source, full.low), full.high
-                    )
+                    scalar = arithmetic("minsi", arithmetic("maxsi", spread.source, low), high)
                     scalar = rewriting.emit("arith.trunci", integer(32), scalar)
                     twins = {own: self._twin(own), other: broadcast(scalar, own)}
-                    self.replacements[op] = rewriting.emit(
-                        op.name,
-                        op.result.type,
-                        *map(twins.__getitem__, op.operands),
-                        predicate=op.predicate,
-                    )
+                    operands, type = (twins[op.lhs], twins[op.rhs]), op.result.type
+                    narrow = rewriting.emit(op.name, type, *operands, predicate=op.predicate)
+                self.replacements[op] = narrow
                 return
 
     def finish(self) -> None:

@@ -173,12 +173,16 @@ class Channels:
                     (seen,) = uses_of(user.results, axes(user).results, loop)
                     views[seen] = views[use] != isinstance(user, tile.TransposeOp)
                     pending.append(seen)
-                elif isinstance(user, tile.DotOp) and (user in self._held) <= position < 2:
+                elif self._reads_buffer(user, position):
                     users.add(_within(block, user))
                 else:
                     self.read.add(use)
                     users.add(_within(block, value.owner))
         return views, frozenset(users)
+
+    def _reads_buffer(self, user: ir.OpView, position: int) -> bool:
+        factors = (1,) if user in self._held else (0, 1)
+        return isinstance(user, tile.DotOp) and position in factors
 
     def _users(self, use: Use) -> list[tuple[ir.OpView, int, int | None]]:
         found: list[tuple[ir.OpView, int, int | None]] = []
