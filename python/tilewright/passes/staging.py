@@ -7,10 +7,10 @@ from tilewright.core.mlir import func, ir
 from tilewright.ir import rewriting, tile
 from tilewright.ir.declare import create
 from tilewright.ir.locations import error_at
-from tilewright.ir.types import dtype_of, shape_of, with_shape
+from tilewright.ir.types import shape_of
 from tilewright.passes.base import Pass
 from tilewright.passes.remarks import remark
-from tilewright.passes.tiling.splitting import part_at
+from tilewright.passes.scratch import copy_before, part_at, rename_axes, store_in_scratch
 
 
 class StageProducts(Pass, name="tile-stage-products"):
@@ -36,17 +36,11 @@ def stage_products(kernel: func.FuncOp) -> bool:
     if not values or not _can_stage(values, grids[0], kernel):
         return False
     (grid,), sizes = grids, {op.label.value: op.size for op in rewriting.walk(kernel, tile.AxisOp)}
-    first = grid.operation.clone(ir.InsertionPoint(grid)).opview
-    twins = dict(zip(rewriting.values_in(grid), rewriting.values_in(first), strict=True))
+    first, twins = copy_before(grid)
     needed = rewriting.sources_of(twins[value] for value in values)
     rewriting.erase([op for op in first.program.operations if needed.isdisjoint(op.results)])
     for value in values:
-        shape = shape_of(value.type)
-        with rewriting.before(first):
-            type = tile.ViewType.of(dtype_of(value.type), [["?"] * len(grid.operands) + [*shape]])
-            scratch = create(tile.AllocOp, [type], [*grid.operands, *map(sizes.get, shape)]).result
-        with ir.InsertionPoint(first.program), value.owner.location:
-            tile.StoreOp(part_at(scratch, list(first.program.arguments)), twins[value], [])
+        scratch = store_in_scratch(twins[value], first, len(grid.operands), sizes)
         remark(value.owner, "this goes through scratch, so that no tile computes it again")
         with rewriting.before(value.owner):
             view = part_at(scratch, list(grid.program.arguments))
@@ -57,8 +51,7 @@ def stage_products(kernel: func.FuncOp) -> bool:
     with rewriting.before(first):
         for label, name in names.items():
             create(tile.AxisOp, [], [sizes[label]], label=name)
-    for value in own:
-        value.set_type(with_shape(value.type, [names.get(n, n) for n in shape_of(value.type)]))
+    rename_axes(own, names)
     return True
 
 

@@ -21,8 +21,8 @@ from tilewright.ir.building import arithmetic, broadcast, compare, filled, selec
 from tilewright.ir.declare import create
 from tilewright.ir.interface import Effect, effects
 from tilewright.ir.types import dtype_of, element_of, integer, shape_of, with_element
+from tilewright.passes.scratch import part_at
 from tilewright.passes.tiling.cutting import Cutter
-from tilewright.passes.tiling.splitting import part_at
 
 MIN_LENGTH = 1024
 """A shorter axis would not earn back another launch."""

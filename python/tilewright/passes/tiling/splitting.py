@@ -5,7 +5,7 @@ ends with, and later grids scan again from what the parts before their own come 
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from tilewright.analysis.axes import JOINED_ELEMENTS, Axis, early_checks, labels_of
@@ -18,7 +18,8 @@ from tilewright.ir.building import apply, broadcast, filled
 from tilewright.ir.constants import constant
 from tilewright.ir.declare import create
 from tilewright.ir.interface import Effect, effects, has_output
-from tilewright.ir.types import dtype_of, integer, shape_of, with_shape
+from tilewright.ir.types import integer, shape_of, with_shape
+from tilewright.passes.scratch import copy_before, part_at, rename_axes, store_in_scratch
 from tilewright.passes.tiling import scans
 
 LONG_TOP = 512
@@ -68,7 +69,8 @@ class Splitter:
             self.positions.append(self.rest.program.arguments[-1])
             if not any(has_output(op) and not self._writes_along(op) for op in self._ops):
                 return Share(self.label, tuple(self.positions), self.count)
-            along, self.rest = self.rest, _copy(self.rest, ir.InsertionPoint.after(self.rest))
+            along = self.rest
+            self.rest = along.operation.clone(ir.InsertionPoint.after(along)).opview
             once = (op for op in along.program.operations if not self._writes_along(op))
             rewriting.erase([op for op in once if has_output(op)])
             rewriting.erase([op for op in self._ops if self._writes_along(op)])
@@ -92,8 +94,7 @@ class Splitter:
 
     def _start(self, ends: Sequence[ir.OpView]) -> tuple[tile.GridOp, dict[ir.Value, ir.Value]]:
         """A grid before the rest, with its ops up to `ends`, and its twin of each value."""
-        grid, ops = _copy(self.rest, ir.InsertionPoint(self.rest)), self._ops
-        twins = dict(zip(rewriting.values_in(self.rest), rewriting.values_in(grid), strict=True))
+        (grid, twins), ops = copy_before(self.rest), self._ops
         last = max(map(ops.index, ends))
         # The rest makes the other assertions, some of which need the parts joined.
         spare = [
@@ -164,14 +165,7 @@ class Splitter:
 
     def _handed_on(self, value: ir.Value, grid: tile.GridOp, parts: list[int]) -> ir.Value:
         """Make `grid` store `value`, for each part or once. Give the rest's view of that."""
-        shape, rows = shape_of(value.type), list(grid.operands)[:-1]
-        with rewriting.before(grid):
-            sizes = [self.sizes.get(n) or constant(integer(64), n) for n in (*parts, *shape)]
-            type = tile.ViewType.of(dtype_of(value.type), [["?"] * len(rows) + [*parts, *shape]])
-            scratch = create(tile.AllocOp, [type], [*rows, *sizes]).result
-        with ir.InsertionPoint(grid.program), value.owner.location:
-            position = list(grid.program.arguments)[: len(rows) + len(parts)]
-            tile.StoreOp(part_at(scratch, position), value, [])
+        scratch = store_in_scratch(value, grid, len(grid.operands) - 1, self.sizes, parts)
         return part_at(scratch, list(self.rest.program.arguments)[:-1])
 
     def _unshare(self, grid: tile.GridOp, room: int) -> None:
@@ -190,9 +184,7 @@ class Splitter:
                 room //= self.tiles[name]
                 with rewriting.before(grid):
                     create(tile.AxisOp, [], [self.sizes[label]], label=name)
-        for value in values:
-            if shape := shape_of(value.type):
-                value.set_type(with_shape(value.type, [names.get(n, n) for n in shape]))
+        rename_axes(values, names)
 
     def _room(self, joined: list[ir.Value]) -> int:
         whole = math.prod(self.tiles[a] for a in labels_of(joined) if not self.axes[a].is_parallel)
@@ -204,11 +196,6 @@ class Splitter:
     def _new_name(self, label: str, role: str) -> str:
         names = (f"{label} ({role}{f' {n}' * bool(n)})" for n in range(len(self.axes) + 1))
         return next(name for name in names if name not in self.axes)
-
-
-def _copy(grid: tile.GridOp, place: ir.InsertionPoint) -> tile.GridOp:
-    copy: tile.GridOp = grid.operation.clone(place).opview
-    return copy
 
 
 def _moved(grid: tile.GridOp, counts: Sequence[ir.Value]) -> tile.GridOp:
@@ -226,17 +213,6 @@ def _loaded_before(position: ir.Value, parts: ir.Value, like: ir.Value, label: s
     step = geometry.Slice(0, 0, symbolic.variable("$position"), 1)
     view = tile.apply_step(parts, step, 0, levels, lambda _: position)
     return tile.LoadOp(with_shape(like.type, (label, *shape_of(like.type))), view, []).tile
-
-
-def part_at(scratch: ir.Value, position: Iterable[ir.Value]) -> ir.Value:
-    """The part of `scratch` that belongs to the program at `position`."""
-    layout = tile.declared_layout(scratch)
-    names = {symbolic.variable(f"${n}"): at for n, at in enumerate(position)}
-    if not names:
-        return scratch
-    step = geometry.Index((*names, *[None] * (len(layout.levels[0]) - len(names))))
-    levels = layout.then(step).levels
-    return tile.apply_step(scratch, step, 0, levels, names.__getitem__)
 
 
 def _merge(op: ir.OpView, parts: list[ir.Value]) -> Sequence[ir.Value]:
@@ -274,9 +250,8 @@ def _merge_states(op: tile.FoldOp, parts: list[ir.Value]) -> Sequence[ir.Value]:
         for part, at in zip(parts, op.part_axes, strict=True)
     ]
     copies, merged = building.inline(op.merge, placed)
-    for value in (v for copy in copies for v in (*copy.results, *rewriting.values_in(copy))):
-        if label in (shape := shape_of(value.type)):
-            value.set_type(with_shape(value.type, [count if n == label else n for n in shape]))
+    values = (v for copy in copies for v in (*copy.results, *rewriting.values_in(copy)))
+    rename_axes(values, {label: count})
     return merged
 
 
