@@ -26,7 +26,7 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(config, items):
-    """The quarter takes every fourth, so each costly function with several cases is seen."""
+    """The quarter takes every fourth, so a costly function with four cases is always seen."""
     if config.getoption("--quick"):
         costly = [item for item in items if item.get_closest_marker("costly")]
         costly = [item for item in costly if "gpu" not in item.name]  # Those alternate, and skip.

@@ -9,7 +9,7 @@ from torch.nn import functional
 import tilewright as tw
 import tilewright.language as tl
 from support.differentials import Differential
-from support.gradients import compare, device_of, lowered, normal
+from support.gradients import arguments, compare, device_of, lowered, normal
 
 M, N, K = 7, 37, 5
 IDS = torch.tensor([3, 0, 3, 6, -1, 2, 3])
@@ -209,11 +209,6 @@ CASES = {
     "empty sums": ("m [n], m -> m", lambda x, w: tl.sum(x, 1) + w * w,
         lambda x, w: x.sum(1) + w * w, (M, 0), (M,)),
 }  # fmt: skip
-
-
-def arguments(shapes):
-    drawn = iter(normal(*(shape for shape in shapes if isinstance(shape, tuple))))
-    return [next(drawn) if isinstance(shape, tuple) else shape for shape in shapes]
 
 
 @pytest.mark.costly

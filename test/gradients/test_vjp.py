@@ -7,7 +7,7 @@ from torch.nn import functional
 
 import tilewright as tw
 import tilewright.language as tl
-from support.gradients import compare, device_of, normal
+from support.gradients import arguments, compare, device_of, normal
 from tilewright import ein, jagged, ops
 from tilewright.passes import ElementwiseOp
 
@@ -110,11 +110,6 @@ CASES = {
         lambda x, o, w: torch.stack([(r * w).amax(0) + r.mean(0) for r in split(x, o)[::2]]),
         (11, 3), OFFSETS, (3,)),
 }  # fmt: skip
-
-
-def arguments(shapes):
-    drawn = iter(normal(*(shape for shape in shapes if isinstance(shape, tuple))))
-    return [next(drawn) if isinstance(shape, tuple) else shape for shape in shapes]
 
 
 @pytest.mark.costly

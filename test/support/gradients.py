@@ -18,6 +18,12 @@ def normal(*shapes, seed=0):
     return [torch.randn(shape, generator=generator, dtype=torch.float64) for shape in shapes]
 
 
+def arguments(shapes):
+    """A normal tensor for each tuple, and anything else as it is."""
+    drawn = iter(normal(*(shape for shape in shapes if isinstance(shape, tuple))))
+    return [next(drawn) if isinstance(shape, tuple) else shape for shape in shapes]
+
+
 def gradients(function, args, device, dtype, precision, order):
     """The results and their gradients, and for `order` 2 the gradients of those."""
 
