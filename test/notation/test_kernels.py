@@ -179,6 +179,20 @@ def test_indexing_an_argument_reads_memory(backend, rng):
     assert_allclose(backend.run(cross_entropy.configure(v=16, b=4), logits, target), expected)
 
 
+def test_rows_that_differ_in_a_choice_of_scalars_still_share_a_tile(backend, rng):
+    @tw.kernel("b... [n], b... -> b..., b...")
+    def counted(x, count):
+        assert count == -1 or 0 <= count < 9
+        total = tl.sum(x)
+        mean = total / count if count > 0 else 0.0
+        return mean, count > 2 and mean > 0
+
+    x, count = rng.standard_normal((11, 5)), rng.integers(-1, 9, 11)
+    mean, flag = backend.run(counted.configure(b=4), x, count)
+    assert_allclose(mean, np.where(count > 0, x.sum(1) / np.maximum(count, 1), 0))
+    assert_array_equal(flag, (count > 2) & (x.sum(1) > 0))
+
+
 def test_control_flow_over_hidden_axes(backend, rng):
     def halve(x):
         return x // 2

@@ -16,10 +16,11 @@ from tilewright.core.indexing import row_major
 from tilewright.core.mlir import ir, scf
 from tilewright.ir import tile
 from tilewright.ir.attributes import to_attribute
+from tilewright.ir.building import select
 from tilewright.ir.declare import create
-from tilewright.ir.interface import batched
+from tilewright.ir.interface import Effect, batched, effects
 from tilewright.ir.locations import to_spans
-from tilewright.ir.rewriting import blocks_of
+from tilewright.ir.rewriting import blocks_of, is_elementwise, terminator
 from tilewright.ir.types import Extent, shape_of, with_shape
 
 _CONTROL = (scf.ForOp, scf.WhileOp, scf.YieldOp, scf.ConditionOp)
@@ -61,6 +62,8 @@ class Batch:
 
     def finish(self, results: Sequence[Value]) -> list[Value]:
         """Rewrite the ops. Gives `results` with all the hidden axes in front."""
+        for branch in reversed([op for op in self.ops() if _only_picks_scalars(op)]):
+            results = _select_instead(branch, results)
         handles, ops = [result.handle for result in results], self.ops()
         self._start.erase()
         while self._spread(ops):
@@ -154,6 +157,36 @@ def walk(ops: Iterable[ir.OpView]) -> Iterator[ir.OpView]:
         for region in op.regions:
             for block in region.blocks:
                 yield from walk(block.operations)
+
+
+def _only_picks_scalars(op: ir.OpView) -> bool:
+    """Whether it is a branch such as `and` makes, whose sides can both run at little cost."""
+
+    def is_trivial(part: ir.OpView) -> bool:
+        is_plain = isinstance(part, scf.IfOp | scf.YieldOp) or is_elementwise(part)
+        return (
+            is_plain and effects(part) == Effect.NONE and not any(map(shape_of, part.results.types))
+        )
+
+    return isinstance(op, scf.IfOp) and len(op.results) > 0 and all(map(is_trivial, walk([op])))
+
+
+def _select_instead(branch: scf.IfOp, values: Sequence[Value]) -> list[Value]:
+    """Rows that take different sides can then share a tile. Gives what `values` have become."""
+    ends = [terminator(block) for block in blocks_of(branch)]
+    for op in [op for block in blocks_of(branch) for op in block.operations if op not in ends]:
+        op.move_before(branch)
+    for result, *sides in zip(branch.results, *(end.operands for end in ends), strict=True):
+        with ir.InsertionPoint(branch), branch.location:
+            result.replace_all_uses_with(chosen := select(branch.condition, *sides))
+        values = [
+            replace(v, definition=(chosen, own[1]))
+            if (own := v.definition) and own[0] == result
+            else v
+            for v in values
+        ]
+    branch.erase()
+    return list(values)
 
 
 def _has_regions_of_tiles(op: ir.OpView) -> bool:
