@@ -366,6 +366,27 @@ def test_a_variable_that_only_bounds_an_inner_loop_is_carried(backend):
     assert re.search(r"scf.for .*iter_args.* -> \(.*\bi64[,)]", ttgir)
 
 
+@pytest.mark.costly
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_running_total_of_loaded_rows_may_be_read_in_its_loop(backend, rng, sign):
+    @tw.kernel("b... [c n] -> b..., b...")
+    def totals(x):
+        total = earlier = 0.0
+        for c in range(tl.size("c")):
+            earlier += total
+            total = total + tl.sum(x[c]) if sign > 0 else total - tl.sum(x[c])
+        return total, earlier
+
+    kernel = totals.configure(b=4, n=1024, warps=4)
+    x = rng.standard_normal((8, 5, 1024), np.float32)
+    total, earlier = backend.run(kernel, x)
+    expected = sign * x.sum(2, np.float64).cumsum(1)
+    np.testing.assert_allclose(
+        [total, earlier], [expected[:, -1], expected[:, :-1].sum(1)], atol=1e-3
+    )
+    assert "allow_reorder" not in kernel.compile(x).stages["ttgir"]
+
+
 def test_the_lanes_of_a_program_that_ends_in_a_loop_meet_again(backend):
     with tw.Builder() as b:
         x, out = b.array("x", ["m", "k"], tw.int8), b.array("out", ["m", "k"], tw.int32)

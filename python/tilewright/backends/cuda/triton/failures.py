@@ -20,7 +20,8 @@ _PTXAS = re.compile(r"^ptxas.*?(?:line (\d+); )?(?:error|fatal) *: (.+)", re.MUL
 _PTX_PLACE = re.compile(r"^\s*\.loc\s+\d+ (\d+) (\d+)", re.MULTILINE)
 _DIAGNOSTIC = re.compile(r":(\d+):(\d+)(?: to [\d:]+)?\)*: error: (.+)")
 _LLVM_ERROR = re.compile(r"^error: (.+)", re.MULTILINE)
-_ABORT = re.compile(r"(?:LLVM ERROR|error): (.+)|(Assertion .+ failed)")
+_ASSERTION = re.compile(r"Assertion .+ failed")
+_ABORT = re.compile(r"(?:LLVM ERROR|error): (.+)")
 _LONGEST_REASON = 300
 
 _SMALLER = "use smaller tiles or more warps"
@@ -80,10 +81,12 @@ def _diagnose(outcome: Outcome) -> tuple[str, tuple[int, int] | None]:
         )
         for line, column in _PTX_PLACE.findall("\n".join(earlier)):
             place = (int(line), int(column)) if int(line) else place
+    elif match := _ASSERTION.search(outcome.log):
+        reason = match[0]
     elif match := _DIAGNOSTIC.search(outcome.log):
         reason, place = match[3], (int(match[1]), int(match[2]))
     elif match := _ABORT.search(outcome.log):
-        reason = match[1] or match[2]
+        reason = match[1]
     elif outcome.failure:
         reason = outcome.failure.partition("\n")[0]
     else:

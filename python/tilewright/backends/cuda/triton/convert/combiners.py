@@ -22,7 +22,7 @@ from tilewright.backends.cuda.triton.convert.ops import (
 )
 from tilewright.backends.cuda.triton.convert.shapes import gather
 from tilewright.core import dtypes
-from tilewright.core.mlir import ir
+from tilewright.core.mlir import ir, scf
 from tilewright.ir import tile, tt
 from tilewright.ir.attributes import get_attribute
 from tilewright.ir.declare import create
@@ -64,7 +64,7 @@ def _combine(
     packed = pack(sources)
     attributes: dict[str, object] = {"axis": tt.i32_attribute(axis)}
     if reverse is None:
-        packed = [*map(_hide_product, packed)]
+        packed = [*map(_hidden, packed)]
         del shape[axis]
     else:
         attributes["reverse"] = reverse
@@ -78,10 +78,26 @@ def _combine(
     return unpack(op.results, sources)
 
 
-def _hide_product(source: ir.Value) -> ir.Value:
-    """Triton would turn a sum of broadcast products into a dot of tf32. LLVM folds this away."""
-    is_at_risk = len(shape_of(source.type)) == 3 and dtype_of(source.type) == dtypes.float32
-    return apply("math.fma", source, 1.0, -0.0) if is_at_risk else source
+def _hidden(source: ir.Value) -> ir.Value:
+    """Behind an op that LLVM folds away, so that Triton leaves its reduction alone.
+
+    It would turn a sum of broadcast products into a dot of tf32. And it would move the reduction
+    of a load out of a loop, even if the loop reads the running total or subtracts from it.
+    """
+    rank, dtype = len(shape_of(source.type)), dtype_of(source.type)
+    is_in_loop = isinstance(ir.InsertionPoint.current.block.owner, scf.ForOp)
+    is_at_risk = (rank == 3 and dtype == dtypes.float32) or (
+        rank > 1 and is_in_loop and _may_become_load(source)
+    )
+    return apply("math.fma", source, 1.0, -0.0) if is_at_risk and dtype.is_float else source
+
+
+def _may_become_load(value: ir.Value) -> bool:
+    """Once Triton has folded the selects and the changes of shape."""
+    if isinstance(op := value.owner, ir.Block | tt.LoadOp | tt.DotOp):
+        return isinstance(op, tt.LoadOp)
+    may_fold = op.name.startswith(("tt.", "arith.select"))
+    return may_fold and any(map(_may_become_load, op.operands))
 
 
 def _direction(op: ir.OpView) -> bool | None:
