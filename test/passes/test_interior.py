@@ -19,3 +19,10 @@ def test_a_partial_tile_does_not_narrow_the_other_tiles(backend, rng, size, vers
     compiled = kernel.compile(*[tw.spec((size,), tw.float16)] * 2)
     assert compiled.ptx.count("ld.global.v4") == 2
     assert compiled.stages["tile-schedule"].count("tile.store") == versions
+
+
+def test_packed_rows_of_odd_length_are_walked_as_one(backend, rng):
+    kernel = tw.kernel("... -> ...")(lambda x: x + 1)
+    x = rng.standard_normal((37, 91)).astype(np.float16)
+    np.testing.assert_array_equal(backend.run(kernel, x), x + 1)
+    assert "ld.global.v4" in kernel.compile(tw.spec((4095, 4097), tw.float16)).ptx

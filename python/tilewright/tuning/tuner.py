@@ -18,7 +18,7 @@ from tilewright.compiler.variants import Candidate
 from tilewright.core.arrays import Array
 from tilewright.core.errors import Error
 from tilewright.core.reporting import Progress, warn
-from tilewright.core.targets import Target
+from tilewright.core.targets import VECTOR_BYTES, Target
 from tilewright.ir.tile import Config
 from tilewright.passes.remarks import Remark
 from tilewright.tuning import picks, records
@@ -60,7 +60,10 @@ def _strides_walked(array: Array) -> tuple[int, ...]:
     """An axis of size 1 must not pass for the contiguous one, if there is another."""
     pairs, is_tied = zip(array.shape, array.strides, strict=True), array.strides.count(1) > 1
     walked = tuple(0 if is_tied and size == stride == 1 else stride for size, stride in pairs)
-    return walked if 1 in walked else array.strides
+    walked = walked if 1 in walked else array.strides
+    if array.address % VECTOR_BYTES:  # Its rows then start as badly as at odd strides.
+        return tuple(stride | 1 if stride > 1 else stride for stride in walked)
+    return walked
 
 
 @dataclass(eq=False)

@@ -48,8 +48,11 @@ def version_interior(grid: tile.GridOp) -> None:
 def _edges(op: tile.AccessOp, ranges: Ranges) -> list[ir.Value]:
     """The comparisons along the last axis of a tile that keep an aligned access narrow."""
     address, shape = op.array.owner, shape_of(op.tile.type)
-    is_aligned = isinstance(address, tile.AddressOp) and has_aligned_rows(address.array)
-    if op.mask is None or not shape or not is_aligned:
+    if op.mask is None or not shape or not isinstance(address, tile.AddressOp):
+        return []
+    # Axes that are walked as one need no aligned rows.
+    is_aligned = tile.ArrayFacts.of(address.array).alignment % VECTOR_BYTES == 0
+    if not has_aligned_rows(address.array) and not (is_aligned and _starts_aligned(op, ranges)):
         return []
     elements = min(VECTOR_BYTES // op.array.type.dtype.itemsize, shape[-1])
     return [
@@ -61,6 +64,17 @@ def _edges(op: tile.AccessOp, ranges: Ranges) -> list[ir.Value]:
         and isinstance(test.rhs.owner, tile.BroadcastOp)
         and ranges.of(test.rhs).multiple % elements
     ]
+
+
+def _starts_aligned(op: tile.AccessOp, ranges: Ranges) -> bool:
+    elements = VECTOR_BYTES // op.array.type.dtype.itemsize
+
+    def holds(offset: ir.Value) -> bool:
+        if isinstance(offset.owner, arith.AddIOp | arith.TruncIOp | tile.BroadcastOp):
+            return all(map(holds, offset.owner.operands))
+        return isinstance(offset.owner, tile.IotaOp) or ranges.of(offset).multiple % elements == 0
+
+    return all(map(holds, op.indices))
 
 
 def _along_last_axis(mask: ir.Value) -> list[ir.Value]:
