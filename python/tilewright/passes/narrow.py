@@ -3,9 +3,10 @@
 from tilewright.analysis.ranges import Range, Ranges
 from tilewright.core.mlir import arith, func, ir, scf
 from tilewright.ir import rewriting, tile
+from tilewright.ir.attributes import get_attribute
 from tilewright.ir.building import arithmetic, broadcast
 from tilewright.ir.constants import constant, constant_value
-from tilewright.ir.types import element_of, integer, shape_of, with_element
+from tilewright.ir.types import element_of, integer, with_element
 from tilewright.passes.base import Pass
 
 MODULAR = {
@@ -70,19 +71,23 @@ class _Narrower:
                 with rewriting.before(op):
                     self.replacements[op] = rewriting.emit("arith.extsi", op.result.type, twin)
         elif isinstance(op, arith.CmpIOp) and _is_wide(op.lhs) and op.predicate.value <= _SGE:
-            self._compare_with_scalar(op)
+            self._compare_with_broadcast(op)
 
-    def _compare_with_scalar(self, op: arith.CmpIOp) -> None:
-        """A tile that stays off the ends of 32 bits compares alike with a clamped scalar."""
+    def _compare_with_broadcast(self, op: arith.CmpIOp) -> None:
+        """A tile that stays off the ends of 32 bits compares alike with what is clamped to them."""
         low, high = -(2**31), 2**31 - 1
         for own, other in (op.lhs, op.rhs), (op.rhs, op.lhs):
             spread = other.owner
-            is_scalar = isinstance(spread, tile.BroadcastOp) and not shape_of(spread.source.type)
-            if is_scalar and self.ranges.of(own).within(Range(low + 1, high - 1)):
+            if isinstance(spread, tile.BroadcastOp) and self.ranges.of(own).within(
+                Range(low + 1, high - 1)
+            ):
                 with rewriting.before(op):
-                    scalar = arithmetic("minsi", arithmetic("maxsi", spread.source, low), high)
-                    scalar = rewriting.emit("arith.trunci", integer(32), scalar)
-                    twins = {own: self._twin(own), other: broadcast(scalar, own)}
+                    source = arithmetic("minsi", arithmetic("maxsi", spread.source, low), high)
+                    source = rewriting.emit("arith.trunci", _narrow_type(source), source)
+                    twins = {
+                        own: self._twin(own),
+                        other: broadcast(source, own, get_attribute(spread, "axes")),
+                    }
                     operands, type = (twins[op.lhs], twins[op.rhs]), op.result.type
                     narrow = rewriting.emit(op.name, type, *operands, predicate=op.predicate)
                 self.replacements[op] = narrow
@@ -114,7 +119,7 @@ class _Narrower:
         }
         name = op.name
         # Its sign may be lost in 32 bits, and Triton sees runs of elements only in an unsigned one.
-        if name in UNSIGNED and shape_of(type):
+        if name in UNSIGNED:
             is_natural = all(self.ranges.of(operand).low >= 0 for operand in op.operands)
             name = UNSIGNED[name] if is_natural else name
         with rewriting.before(op):

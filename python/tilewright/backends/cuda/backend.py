@@ -5,6 +5,7 @@ from typing import Any
 
 from tilewright.backends.cuda import triton
 from tilewright.backends.cuda.code import CudaCode
+from tilewright.backends.cuda.divisors import InvertDivisors
 from tilewright.backends.cuda.hopper import SpecializeWarps
 from tilewright.backends.cuda.plans import direct_plan
 from tilewright.backends.cuda.triton.convert import ConvertToTriton
@@ -20,7 +21,7 @@ class Cuda(Backend):
     """Only `load` needs a GPU."""
 
     name = "cuda"
-    passes = SpecializeWarps(), ConvertToTriton()
+    passes = SpecializeWarps(), InvertDivisors(), ConvertToTriton()
 
     def __init__(self, target: Target = TARGETS[DEFAULT_TARGET]) -> None:
         self.target = target
