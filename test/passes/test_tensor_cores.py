@@ -57,6 +57,22 @@ def test_whole_tiles_of_keys_need_no_last_iteration(keys, loops):
 
 
 @pytest.mark.costly
+def test_the_copies_of_both_operands_share_a_launch(backend, rng):
+    kernel = linear.configure(m=64, n=64, k=64, warps=4, stages=3, splits=1, repack=True)
+    shapes = (70, 133), (133, 261), (261,)
+    x, weight, bias = (rng.standard_normal(shape).astype(np.float16) for shape in shapes)
+    expected = x.astype(np.float64) @ weight + bias
+    np.testing.assert_allclose(backend.run(kernel, x, weight, bias), expected, rtol=2e-3, atol=2e-3)
+    assert len(kernel.compile(*(half(*shape) for shape in shapes)).cubins) == 2
+
+
+def test_an_operand_that_starts_off_16_bytes_is_copied():
+    aligned = np.empty(2048 * 2048 + 8, np.float16)
+    x = aligned[1:-7].reshape(2048, 2048)
+    assert linear.compile(x, x, aligned[:2048]).config["repack"]
+
+
+@pytest.mark.costly
 @pytest.mark.parametrize(("columns", "grids"), [(520, 2), (512, 1)])
 def test_the_wider_operand_is_copied_if_its_rows_straddle_sectors(backend, rng, columns, grids):
     kernel = linear.configure(m=64, n=256, k=64, warps=4, stages=3, splits=1, repack=True)

@@ -63,7 +63,10 @@ def _copy(view: ir.Value, load: tile.LoadOp, user: ir.OpView, symbols: Symbols) 
     scratch = create(tile.AllocOp, [type], [emit.scalar(shape[axis]) for axis in order]).result
     join = [geometry.Flatten(len(order) - 1 - joined, len(order) - 1)] * (joined > 1)
     (shape,) = reduce(geometry.Layout.then, turn + join, geometry.Layout.of(shape)).levels
-    rank, box = len(shape), (*[1] * (len(shape) - 2), *edges)
+    rows, columns = edges
+    if isinstance(shape[-2], int):  # The taps of a filter fill only a few rows.
+        rows = min(rows, 1 << (shape[-2] - 1).bit_length())
+    rank, box = len(shape), (*[1] * (len(shape) - 2), rows, columns)
     counts = [
         emit.scalar(symbolic.ceil_div(size, edge)) for size, edge in zip(shape, box, strict=True)
     ]

@@ -12,6 +12,7 @@ from tilewright.passes.schedule.checks import defer_assertions
 from tilewright.passes.schedule.collapsing import collapse_loops
 from tilewright.passes.schedule.grids import linearize
 from tilewright.passes.schedule.interior import version_interior
+from tilewright.passes.schedule.launches import share_launches
 from tilewright.passes.schedule.lookups import deepen_pipelines
 from tilewright.passes.schedule.peeling import peel_loops
 from tilewright.passes.schedule.prefetch import prefetch_loads
@@ -21,7 +22,7 @@ from tilewright.passes.schedule.sinking import sink_past_dot_loops
 class Schedule(Pass, name="tile-schedule"):
     """Give each grid one axis and an order, make it persistent if that pays, and peel its loops.
 
-    A nest of loops around one dot becomes one loop.
+    A nest of loops around one dot becomes one loop, and copies to scratch share a launch.
     The options override the kernel's `tile.config`.
     """
 
@@ -53,3 +54,5 @@ class Schedule(Pass, name="tile-schedule"):
                 scheduled = linearize(kernel, grid, config)
                 scheduled.attributes["warps"] = to_attribute(warps)
                 scheduled.attributes["stages"] = to_attribute(config.stages or DEFAULT_STAGES)
+        if tile.SMALL_INDICES in kernel.attributes:
+            share_launches(kernel)
