@@ -68,6 +68,8 @@ class Passes:
         self.counts: dict[str, int] = {}
         """For each axis that the program reduces or writes along."""
         self.dependents: list[Dependent] = []
+        self.folded: set[str] = set()
+        """The axes that those reduce."""
         self.later: list[tuple[ir.OpView, str, int, Opaque | None]] = []
         """Each op that needs a pass after the first: the axis, which pass, and what is to blame."""
         for op in walk(program):
@@ -90,6 +92,7 @@ class Passes:
                 self._check_axes(found)
         except Opaque as opaque:
             return self._walk(op, label, waits, opaque)
+        self.folded.add(label)
         return self.dependents.append(found)
 
     def _walk(self, op: ir.OpView, label: str, waits: dict[str, int], why: Opaque | None) -> None:

@@ -23,6 +23,8 @@ LINE_BYTES = 128
 TAP_REGISTERS = 40
 """`ptxas` starts no more loads ahead than it has room for."""
 TAPS_IN_FLIGHT = 9
+LONE_TAP = 6
+"""Registers for the addresses, masks and loads of an element that is not part of a vector."""
 LAST_JAGGED_TILE = 0.75
 """What a row's last tile adds to its count. It is over a half, as most rows are short."""
 
@@ -133,6 +135,8 @@ class Footprint:
                 words = np.maximum(words, 1.25 * sum(loads))
             # Of a window, a few taps at a time.
             taps = sum(self._bytes(move) / 4 for move in self._taps[1:TAPS_IN_FLIGHT])
+            for move in self._taps[:1]:
+                words += np.where(self._is_aligned(move), 0, LONE_TAP * self._elements(move.shape))
             return 20 + words / self.threads + np.minimum(taps / self.threads, TAP_REGISTERS)
         words = sum(
             self._elements(dot.batch)
@@ -315,6 +319,20 @@ class Footprint:
         """Triton gives threads to the last axes first."""
         left = self.threads / self._elements(site.shape[axis + 1 :])
         return np.clip(left, 1, self._elements([site.shape[axis]]))
+
+    def _sharers(self, site: Site, axis: int) -> Column:
+        """As `_threads_along`, for a tile that lies as it was loaded: a vector to each thread."""
+        move = next((m for m in self.work.transfers if m.shape == site.shape and m.steps), None)
+        if move is None or (dense := move.steps[self._unit_axis(move)]) is None:
+            return self._threads_along(site, axis)
+        width = np.where(self._is_aligned(move), VECTOR_BYTES // move.itemsize, 1)
+        width = np.clip(self._elements(site.shape) / self.threads, 1, width)
+        across = np.clip(self._elements([site.shape[dense]]) / width, 1, self.threads)
+        return (
+            across
+            if axis == dense
+            else np.minimum(self.threads / across, self._elements([site.shape[axis]]))
+        )
 
     def _bytes(self, move: Transfer) -> Column:
         return self._elements(move.shape) * move.itemsize // self._copies_in(move)

@@ -93,9 +93,10 @@ class Estimate(Footprint):
 
         def copying(move: Transfer) -> Column:
             elements = math.prod(1.0 * self.problem.value(size) for size in move.operand or ())
-            return self.gpu.next_launch + 2.2 * elements * move.itemsize / rate
+            return 2.2 * elements * move.itemsize / rate
 
-        return sum(self.is_repacked(move) * copying(move) for move in self.work.transfers)
+        copies = sum(self.is_repacked(move) * copying(move) for move in self.work.transfers)
+        return copies + self.gpu.next_launch * most(map(self.is_repacked, self.work.transfers))
 
     def _lines_read(self, move: Transfer) -> Column:
         """The L1 cache serves one line, or a part of it, in each cycle."""
@@ -209,6 +210,10 @@ class Estimate(Footprint):
                     else self._elements([site.shape[axis]]) / threads
                 )
                 results = 2.5 * np.log2(threads) * each_thread(site) / own
+            elif site.shape[axis] in self.work.folded and not self.work.products:
+                threads = self._sharers(site, axis)
+                rows = each_thread(site) * threads / self._elements([site.shape[axis]])
+                instructions += (self._iterations(site) - 1) * rows * (4 + 4 * np.log2(threads))
             instructions += self._repeats(site) * (20 + 2 * results)
         instructions += (
             JOINING * self._rereads * np.minimum(self._parts, JOINED_ELEMENTS) / self.threads

@@ -46,6 +46,8 @@ WIDEST_TILE = 1024
 MAX_SPLITS = 512
 MAX_CONFIGS = 32
 REPEAT_PENALTY = 0.03
+LIGHT_LOOP = 3
+"""Instructions for each element."""
 
 
 @dataclass(frozen=True)
@@ -82,6 +84,14 @@ class Space:
         looped = {extent for site in sites if site.iterations != 1 for extent in site.shape}
         looped.update(*(axis.state for axis in self.axes.values()))
         return {label for label, axis in self.axes.items() if label in looped and must_fit(axis)}
+
+    @cached_property
+    def only_sums(self) -> bool:
+        """Whether its loops do next to nothing. `ptxas` may then wait for each load in turn."""
+        reduced = {label for work in self.programs for label, _ in work.endings}
+        sites = (pair for work in self.programs for pair in work.arithmetic)
+        costs = [cost for site, cost in sites if not reduced.isdisjoint(site.shape)]
+        return bool(costs) and sum(costs) <= LIGHT_LOOP
 
     @property
     def exact_sizes(self) -> set[str]:
@@ -274,7 +284,7 @@ class Search:
         # A recurrence waits for each load, unless that runs ahead. The model cannot say if it pays.
         scans = (scan for work in self.space.programs for scan in work.scans)
         is_recurrent = any(site.shape[axis + 1 :] for site, axis in scans)
-        without_dots = (2, 1) if is_recurrent else (1,)
+        without_dots = (2, 1) if is_recurrent else (2,) if self.space.only_sums else (1,)
         self._cross_open(
             warps=(4, 8, 2) if dots else (4, 8, 2, 16, 1, 32),
             stages=((3, 4, 5, 6, 8) if dots == 1 else (2, 3)) if dots else without_dots,

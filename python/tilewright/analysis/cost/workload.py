@@ -106,6 +106,8 @@ class Workload:
     """Each top-k, with its k."""
     passes: Mapping[str, int]
     """Over each whole axis, if it is streamed."""
+    folded: frozenset[str]
+    """The axes whose reductions will share a fold, for which threads meet in every iteration."""
     endings: tuple[tuple[str, tuple[Extent, ...]], ...]
     """For each op that reduces a whole axis, that axis and the shape of its result."""
     pressure: Mapping[tuple[Extent, ...], float]
@@ -156,7 +158,8 @@ class Workload:
             tuple(reductions),
             tuple(scans),
             tuple(selections),
-            Passes(program).counts,
+            (passes := Passes(program)).counts,
+            frozenset(passes.folded),
             tuple((a, shape_of(op.results[0].type)) for op in ops if (a := reduced_axis(op))),
             {shape: words_beside(shape, ops) for shape in results},
         )

@@ -1,7 +1,7 @@
 // Only a loop's last iteration pays for out-of-bounds elements.
 
 // RUN: tile-opt %s --tile-tiling=tiles=n:64 --tile-mask-padding --tile-lower-views --cse \
-// RUN:   --tile-schedule --tile-simplify | FileCheck %s
+// RUN:   --tile-schedule=stages=1 --tile-simplify | FileCheck %s
 
 !vector = !tile.view<f32, [["n"]]>
 !cell = !tile.view<f32, [[]]>
