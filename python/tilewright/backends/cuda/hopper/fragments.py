@@ -4,16 +4,13 @@ Before CUDA 13.1, `ptxas` may take the operand for dead once its `wgmma` is done
 iteration then multiplies by whatever took its place. A use after the loop prevents that.
 """
 
+import math
 from itertools import takewhile
 
 from tilewright.core.mlir import ir, scf
+from tilewright.core.targets import GROUP_WARPS, WARP_SIZE
 from tilewright.ir import pipe, rewriting, tt
 from tilewright.ir.declare import create
-
-_NEVER_STORE = (
-    "{ .reg .pred never; .reg .u32 zero; mov.u32 zero, %nsmid; setp.eq.u32 never, zero, 0; "
-    "@never st.volatile.shared.u32 [zero], $1; }"
-)
 
 
 def keep_fragments(function: tt.FuncOp) -> None:
@@ -27,9 +24,9 @@ def keep_fragments(function: tt.FuncOp) -> None:
         if left is not None:
             # Without the first, LLVM would pack the halves of each register again for the second.
             with rewriting.before(left):
-                _use(pack.fragment, "")
+                _use(pack.fragment, stores=False)
             with ir.InsertionPoint.after(left), left.location:
-                _use(pack.fragment, _NEVER_STORE)
+                _use(pack.fragment, stores=True)
 
 
 def _hoist(pack: pipe.PackOp, loop: scf.ForOp) -> bool:
@@ -46,7 +43,21 @@ def _hoist(pack: pipe.PackOp, loop: scf.ForOp) -> bool:
     return is_fixed
 
 
-def _use(fragment: ir.Value, code: str) -> None:
-    each = tt.i32_attribute(32 // fragment.type.element_type.width)
-    options = {"constraints": "=r,r", "packed_element": each, "pure": False}
-    create("tt.elementwise_inline_asm", [fragment.type], [fragment], asm_string=code, **options)
+def _use(fragment: ir.Value, *, stores: bool) -> None:
+    """Any stores stand behind one branch, which `ptxas` cannot know to be always taken."""
+    count = math.prod(fragment.type.shape) // (GROUP_WARPS * WARP_SIZE)
+    words = count * fragment.type.element_type.width // 32
+    code = (
+        "{ .reg .pred p; .reg .u32 n; mov.u32 n, %nsmid; setp.ne.u32 p, n, 0; @p bra.uni done; "
+        + "".join(f"st.volatile.shared.u32 [n], ${words + at}; " for at in range(words))
+        + "done: }"
+    )
+    create(
+        "tt.elementwise_inline_asm",
+        [fragment.type],
+        [fragment],
+        asm_string=code if stores else "",
+        constraints=",".join(["=r"] * words + ["r"] * words),
+        packed_element=tt.i32_attribute(count),
+        pure=False,
+    )
