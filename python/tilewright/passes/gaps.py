@@ -60,12 +60,12 @@ class _Clearing:
                     self._clear(self._end(row), after, _number(0), _number(1))
 
     def _grid(self) -> tile.GridOp:
-        """The first that writes the array, unless an empty batch or axis may leave it idle."""
+        """The last that writes the array, unless an empty batch or axis may leave it idle."""
         arrays = [a for a in self.kernel.arguments if isinstance(a.type, tile.ViewType)]
         is_idle = any(0 in tile.ArrayFacts.of(array).sizes for array in arrays) or (
             self.lengths is None and tile.ArrayFacts.of(self.offsets).sizes == (1,)
         )
-        for grid in [] if is_idle else rewriting.walk(self.kernel, tile.GridOp):
+        for grid in [] if is_idle else reversed(rewriting.walk(self.kernel, tile.GridOp)):
             if self.array.arg_number in map(array_of, rewriting.walk(grid, tile.StoreOp)):
                 return grid  # type: ignore[no-any-return]
         with rewriting.before(rewriting.terminator(self.kernel.entry_block)):

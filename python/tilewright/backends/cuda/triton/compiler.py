@@ -26,6 +26,8 @@ from tilewright.ir.rewriting import walk
 
 TENSOR_MEMORY_COLUMNS = 512
 _REGISTER_STEP = 8
+_QUARTER_FULL = 128
+"""With more registers than this, a multiprocessor has room for 12 warps instead of 16."""
 
 _STAGE_NAMES = {
     "ttir": "Triton IR passes",
@@ -54,8 +56,9 @@ def device_sources(module: ir.Module) -> list[DeviceSource]:
             target = tile.target_of(ir.get_parent_of_type(launch, func.FuncOp).opview)
             check_demands(function, warps * WARP_SIZE, target)
         text, spelled = _printed(function), _spelled(function, launch, is_laid_out=is_laid_out)
-        has_loop = bool(ir.get_ops_of_type(function, scf.ForOp))
-        sources[name] = DeviceSource(name, text, warps, stages, spelled, is_laid_out, has_loop)
+        has_dots = is_laid_out or bool(ir.get_ops_of_type(function, tt.DotOp))
+        streams = not has_dots and bool(ir.get_ops_of_type(function, scf.ForOp))
+        sources[name] = DeviceSource(name, text, warps, stages, spelled, is_laid_out, streams)
     return list(sources.values())
 
 
@@ -87,11 +90,12 @@ def _spelled(function: tt.FuncOp, launch: tile.LaunchOp, *, is_laid_out: bool) -
 def compile_device(source: DeviceSource, target: Target) -> Binary:
     """Compile in a worker process. Any number of threads may call this at once."""
     binary, hardware = _compile(source, target), target.hardware
-    # `ptxas` may unroll a short loop for a few more registers, which leave room for fewer threads.
+    # `ptxas` may take a few more registers than it needs, which leave room for fewer threads.
     full = hardware.registers // min(hardware.threads, hardware.programs * binary.threads)
-    if source.has_loop and full < binary.registers <= full + _REGISTER_STEP:
-        capped = _compile(source, target, maxnreg=full)
-        return binary if capped.spills else capped
+    for limit, excess in (full, _REGISTER_STEP), (_QUARTER_FULL, _QUARTER_FULL // 4):
+        if source.streams and limit < binary.registers <= limit + excess:
+            capped = _compile(source, target, maxnreg=limit)
+            return binary if capped.spills else capped
     return binary
 
 

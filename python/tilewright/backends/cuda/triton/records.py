@@ -21,7 +21,8 @@ class DeviceSource:
     """The same as the installed Triton reads it."""
     is_laid_out: bool
     """Whether that is TritonGPU, because we have scheduled it ourselves."""
-    has_loop: bool
+    streams: bool
+    """Whether it has a loop and no dot, so that only many threads hide the latency of its loads."""
 
 
 @dataclass(frozen=True)
