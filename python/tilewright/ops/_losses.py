@@ -9,6 +9,7 @@ from tilewright.ops._common import (
     check_choice,
     check_floats,
     check_fraction,
+    expanded,
     wide,
 )
 from tilewright.ops._mistakes import explained
@@ -77,6 +78,18 @@ def _mean(losses: Tile) -> Tile:
 @tw.kernel("[b...], [b...] ->")
 def _total(losses: Tile, shares: Tile) -> Tile:
     return tl.sum(losses) if shares is None else tl.sum(losses) / tl.sum(shares)
+
+
+@tw.kernel(", [b...] ->")
+def _per_share(grad: Tile, shares: Tile) -> Tile:
+    return grad / tl.sum(shares)
+
+
+@_total.backward
+def _(grad: Array, losses: Array, shares: Array) -> tuple[Array, None]:
+    """A view of one number, where a derived one would take another launch to spread it."""
+    each = grad.to(losses.dtype) if shares is None else _per_share(grad, shares)
+    return expanded(each, losses.shape, "the gradient"), None
 
 
 @tw.kernel("... -> ...")
