@@ -26,6 +26,8 @@ FREE_SIZES = {
 """For each row to vary, two groups of its sizes that can change on their own."""
 
 ASPECT = 32
+WRONG_IF_UNALIGNED = "attention", "windows/depthwise"
+"""PyTorch 2.11 gives such arrays to cuDNN, which then errs or faults."""
 
 
 def reordered(x):
@@ -82,8 +84,11 @@ def variations(row):
     eager = {"eager": row.baselines.get("eager", row.reference)}
     baselines = {name: f for name, f in row.baselines.items() if group_of(name) == "compile"}
     stem = row.name.removeprefix("sweep/").removeprefix("windows/").replace("/", "-")
+    peers = dict.fromkeys(found, eager | baselines)
+    if row.name.startswith(WRONG_IF_UNALIGNED):
+        peers["unaligned"] = {}
     return [
-        replace(varied, name=f"cliffs/{stem}/{name}", target=None, baselines=eager | baselines)
+        replace(varied, name=f"cliffs/{stem}/{name}", target=None, baselines=peers[name])
         for name, varied in found.items()
     ]
 
