@@ -310,9 +310,11 @@ def test_pooling_options(compare, name, options):
     compare(*pair(name), channels_last(randn(shape).round()), **options)
 
 
-@pytest.mark.parametrize("layout", [torch.clone, channels_last])
-def test_windows_keep_the_layout_of_their_input(device, layout):
-    x = layout(randn(2, 4, 6, 6)).to(device)
+@pytest.mark.parametrize(
+    ("layout", "step"), [(torch.clone, 1), *((channels_last, n) for n in (1, 2))]
+)
+def test_windows_keep_the_layout_of_their_input(device, layout, step):
+    x = layout(randn(2, 4, 6, 6)).to(device)[:, ::step]
     for name, *args in ("conv2d", x[:, :, :3, :3]), ("max_pool2d", 2), ("avg_pool2d", 2):
         ours, theirs = (function(x, *args) for function in pair(name))
         assert ours.stride() == theirs.stride()

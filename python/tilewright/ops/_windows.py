@@ -148,7 +148,9 @@ def phases(gradient: Array, slides: Slides) -> Iterator[tuple[Array, tuple[slice
 def is_channels_last(x: Array) -> bool:
     if isinstance(x, tl.tensor) or x.shape[1] == 1 or math.prod(x.shape[2:]) == 1:
         return False
-    return bool(x.stride(1) == 1 if hasattr(x, "stride") else x.strides[1] == x.itemsize)
+    _, channel, *pixels = x.stride() if hasattr(x, "stride") else x.strides
+    steps = [step for step, size in zip(pixels, x.shape[2:], strict=True) if size > 1]
+    return bool(0 < channel < min(steps, default=0))
 
 
 def moved(x: Array, source: int, target: int) -> Array:
