@@ -33,7 +33,7 @@ def test_a_resnet_in_eval_mode(device):
     model, x = (part.to(device) for part in torch_models.resnet())
     with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         report = check(model.eval(), x, rtol=1e-4, atol=1e-4)
-    assert {*left_to_pytorch(report)} == {"convolution.default", "max_pool2d_with_indices.default"}
+    assert {*left_to_pytorch(report)} == {"convolution.default"}
 
 
 @pytest.mark.costly

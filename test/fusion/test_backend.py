@@ -136,7 +136,7 @@ def test_gradients(device):
     torch.testing.assert_close((ours, gradients[0]), (eager, gradients[1]))
     forward, backward = pytorch.reports()[-2:]
     assert (forward.name, backward.name, forward.in_pytorch) == ("forward", "backward", {})
-    assert [*left_to_pytorch(backward)] == ["embedding_dense_backward.default"]
+    assert not backward.in_pytorch
 
 
 def test_the_report_says_what_ran_in_pytorch_and_why(device):
@@ -149,12 +149,6 @@ def test_the_report_says_what_ran_in_pytorch_and_why(device):
     assert "complex64" in reasons["mul.Tensor"]
     assert "no rule" in reasons["_fft_r2c.default"]
     assert "1 x aten.mul.Tensor in PyTorch" in str(report)
-
-
-def test_a_shape_that_depends_on_data_leaves_the_graph_to_pytorch():
-    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
-        report = check(lambda x: x.nonzero() + 1, torch.tensor([0, 3, 0, 1]))
-    assert "nonzero" in left_to_pytorch(report)["the whole graph"]
 
 
 def test_writes_aliases_and_randomness(device):

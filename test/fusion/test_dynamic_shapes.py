@@ -4,17 +4,13 @@ import pytest
 import torch
 import torch.nn.functional as F  # noqa: N812
 
-from support.torch_backend import compiled, fresh_device
+from support.torch_backend import compiled, fresh_device, reports_since
 from tilewright import pytorch
 
 
 @pytest.fixture
 def device(backend):
     return fresh_device(backend)
-
-
-def reports_since(earlier):
-    return [r for r in pytorch.reports() if not any(r is other for other in earlier)]
 
 
 def attention(x):

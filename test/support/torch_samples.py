@@ -112,6 +112,8 @@ def _sample(name, number, device, seed):
     leaves, structure = trees.tree_flatten((sample.input, sample.args, sample.kwargs))
     places = [n for n, leaf in enumerate(leaves) if isinstance(leaf, torch.Tensor)]
     tensors = [leaves[n] for n in places]
+    if name == "topk":  # Which of equal elements it picks is not specified.
+        tensors = [*map(_without_ties, tensors)]
     # What `as_strided` gives depends on the memory around its argument.
     if is_strided and "as_strided" not in name:
         tensors = [_scattered(tensor, rng) for tensor in tensors]
@@ -129,6 +131,12 @@ def _sample(name, number, device, seed):
 
     shown = [f"{t.dtype}{list(t.shape)}/{t.layout != torch.strided or t.stride()}" for t in tensors]
     return Case(function, tensors, dtype, f"{'with gradients, ' * learns}{filled(shown)}"[:500])
+
+
+def _without_ties(tensor):
+    """Up to 256 elements differ in any dtype."""
+    distinct = torch.randperm(tensor.numel()).view(tensor.shape).to(tensor.detach())
+    return distinct.requires_grad_(tensor.requires_grad)
 
 
 def _scattered(tensor, rng):
@@ -220,7 +228,7 @@ def _compile(reports):
     launches = (launch for r in reports if r._program for launch in r._program.launches)
     try:
         for launch in launches:
-            launch.kernel.compile(*launch.stand_ins(None))
+            launch.passed(None).to(launch.kernel.compile)
     except Exception as error:
         return error
     return None

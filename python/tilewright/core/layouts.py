@@ -22,8 +22,13 @@ class Layout(NamedTuple):
 
     @property
     def is_packed(self) -> bool:
-        steps = zip(self.shape, self.strides, row_major(self.shape), strict=True)
-        return all(size == 1 or stride == packed for size, stride, packed in steps)
+        return self.is_like(Layout.packed(self.shape, self.dtype))
+
+    def is_like(self, other: "Layout") -> bool:
+        """Whether they are equal, but for the strides of axes of size 1."""
+        steps = zip(self.shape, self.strides, other.strides, strict=False)
+        is_same = (self.shape, self.dtype) == (other.shape, other.dtype)
+        return is_same and all(size == 1 or own == theirs for size, own, theirs in steps)
 
     def at(self, values: Values) -> "Layout":
         return Layout(values_at(self.shape, values), values_at(self.strides, values), self.dtype)

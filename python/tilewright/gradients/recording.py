@@ -131,12 +131,18 @@ class Recording:
         launch = self.derivative.forward or original
         return _kernel(self.kernel, launch.text, self.choices), launch.arguments
 
-    def backward(self, kept: Arrays, cotangents: Arrays, allocate: Allocate) -> Arrays:
-        """The gradient of each wanted argument, from a cotangent or `None` for each output."""
+    def backward(
+        self, kept: Arrays, cotangents: Arrays, allocate: Allocate, into: Arrays | None = None
+    ) -> Arrays:
+        """The gradient of each wanted argument, from a cotangent or `None` for each output.
+
+        One that takes a new array takes that of `into`, if it has one for the argument.
+        """
         unused = tuple(n for n in self.derivative.cotangents if cotangents.get(n) is None)
         if unused not in self._backwards:
             self._backwards[unused] = _Backward(self, unused)
-        return self._backwards[unused].run(kept, cotangents, allocate)
+        steps = self._backwards[unused]
+        return steps.run(kept | steps.homes(into or {}), cotangents, allocate)
 
     @cached_property
     def _backwards(self) -> dict[tuple[int, ...], "_Backward"]:
@@ -177,6 +183,11 @@ class _Backward:
         launches = (x for s in steps for x in (s.launches if isinstance(s, Chunks) else [s]))
         texts = (launch.text for launch in launches if isinstance(launch, Launch))
         self.kernels = {text: _kernel(source, text, choices) for text in texts}
+
+    def homes(self, into: Arrays) -> Arrays:
+        found, taken = self.found, self.found.cotangents.values()
+        homes = {found.gradients[n]: x for n, x in into.items() if n in found.gradients}
+        return {n: x for n, x in homes.items() if n in self.specs and n not in taken}
 
     def run(self, kept: Arrays, cotangents: Arrays, allocate: Allocate) -> Arrays:
         given = {self.found.cotangents.get(n): x for n, x in cotangents.items() if x is not None}

@@ -15,10 +15,11 @@ import torch
 
 from tilewright.core import symbolic
 from tilewright.core.dtypes import as_dtype
+from tilewright.core.errors import Error
 from tilewright.core.sources import ArraySpec, constant_key
 from tilewright.core.tables import insert
 from tilewright.gradients.outline import Outline, specialized
-from tilewright.gradients.plain import clear
+from tilewright.gradients.plain import clear, copy
 from tilewright.gradients.recording import Arrays, Recording
 from tilewright.pytorch import operators
 from tilewright.runtime.libraries import allocator_beside
@@ -88,6 +89,12 @@ class Traced:
         return dict(zip(self._pair.wanted, found, strict=True))
 
 
+def _order(spec: Any) -> tuple[int, ...]:
+    """From the longest stride to the shortest. A broadcast has no order of its own."""
+    axes, strides = range(len(spec.shape)), spec.strides
+    return tuple(axes if 0 in strides else sorted(axes, key=lambda axis: -strides[axis]))
+
+
 class _Pair:
     """The two ops for one way of calling a kernel."""
 
@@ -101,6 +108,8 @@ class _Pair:
         constants = [None if s in self.operands else specialized(v) for s, v in enumerate(values)]
         self._template = outline.passed.replaced(constants)
         self._kinds = [(values[slot].ndim, as_dtype(values[slot].dtype)) for slot in self.arrays]
+        self._orders = [_order(outline.described[slot]) for slot in wanted]
+        """Of the axes of each gradient in memory, which is that of its argument."""
         results = (outline.allocated[index] for index in operators.fresh(outline))
         self._made = [*((len(x.shape), x.dtype) for x in results), *((1, d) for d in saved)]
         self._count = len(self._made) - len(saved)
@@ -115,7 +124,7 @@ class _Pair:
                 *self._kinds,
                 *self._made,
             ),
-            *(outline.passed.keywords, constant_key(constants)),
+            *(outline.passed.keywords, constant_key(constants), *self._orders),
         )
 
     def defined(self, outline: Outline) -> "_Pair":
@@ -148,13 +157,16 @@ class _Pair:
 
     def _gradients(self, _: Any, cotangents: Sequence[Any], *rest: Any) -> list[Any]:
         specs, like = self._specs(rest[-1]), next(x for x in cotangents if x is not None)
-        return [allocator_beside(like)(specs[slot]) for slot in self.wanted]
+        gradients = []
+        for slot, order in zip(self.wanted, self._orders, strict=True):
+            options = {"dtype": getattr(torch, specs[slot].dtype.name), "device": like.device}
+            gradients.append(torch.empty_permuted(specs[slot].shape, order, **options))
+        return gradients
 
     def _pull(self, kept: Sequence[Any], cotangents: Sequence[Any], *rest: Any) -> list[Any]:
         known = dict(zip(self.numbers, rest, strict=False))
         recording, made = self._recording(rest[-1], known), kept[len(self.arrays) :]
         allocate = allocator_beside(next(x for x in cotangents if x is not None))
-        specs = self._specs(rest[-1])
         passed = self._filled(known | dict(zip(self.arrays, kept, strict=False)))
         arrays = self._arguments(recording, passed, made)
         if (needed := recording.as_needed(is_recorded=False)) is not recording:
@@ -163,16 +175,17 @@ class _Pair:
         if any(arrays.get(number) is None for number in (*derivative.saved, *derivative.kept)):
             arrays = recording.again(arrays, allocate)
         given = dict(zip(recording.outputs, cotangents, strict=True))
-        found = recording.backward(arrays, given, allocate)
-        by_slot = {recording.binding.arguments[n].slot: x for n, x in found.items()}
-        gradients = []
-        for slot in self.wanted:
-            if (gradient := by_slot.get(slot)) is None:
-                clear(gradient := allocate(specs[slot]))
-            elif any(gradient is other for other in cotangents):  # An op may return no input.
-                gradient = allocate(specs[slot]).copy_(gradient)
-            gradients.append(gradient)
-        return gradients
+        gradients = dict(zip(self.wanted, self._gradients(kept, cotangents, *rest), strict=True))
+        slots: dict[int, Any] = {n: recording.binding.arguments[n].slot for n in recording.wanted}
+        into = {number: gradients[slot] for number, slot in slots.items()}
+        found = recording.backward(arrays, given, allocate, into)
+        by_slot = {slots[number]: gradient for number, gradient in found.items()}
+        for slot, gradient in gradients.items():
+            if slot not in by_slot:
+                clear(gradient)
+            elif by_slot[slot] is not gradient:  # It is a cotangent, and an op may return no input.
+                copy(by_slot[slot], gradient)
+        return list(gradients.values())
 
     def _arguments(self, recording: Recording, passed: Passed, made: Sequence[Any]) -> Arrays:
         return recording.arguments(passed.values) | self._found(recording, made)
@@ -199,6 +212,8 @@ class _Pair:
         }
 
     def _recording(self, layout: Sequence[int], known: Mapping[int, Any]) -> Recording:
+        if any(isinstance(n, torch.SymInt) for n in (*layout, *known.values())):
+            raise Error("it is a kernel of ours, whose gradient is derived anew for each size")
         key = *layout, *(constant_key(known[slot]) for slot in self.numbers)
         if key not in self._recordings or not self._recordings[key][1].is_current():
             passed = self._filled({**known, **self._specs(layout)})

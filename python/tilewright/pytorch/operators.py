@@ -6,7 +6,9 @@ the other arguments are part of it, and it returns the arrays that the kernel al
 
 import itertools
 import re
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import torch
@@ -17,14 +19,31 @@ from tilewright.runtime.passed import Passed
 from tilewright.runtime.traces import Traces
 
 Function = Callable[..., list[Any]]
+Tracer = Callable[[Any, Passed], Any]
 
+FUNCTIONS: dict[Any, Callable[..., Any]] = {}
+"""What each of our ops does, as host code that can run on fake tensors too."""
+
+_tracer: ContextVar[Tracer | None] = ContextVar("tracer", default=None)
 _library = torch.library.Library("tilewright", "FRAGMENT")
 _operators: dict[Hashable, Any] = {}
 _numbers = itertools.count()
 
 
+@contextmanager
+def traced_by(tracer: Tracer) -> Iterator[None]:
+    """In here, a call of a kernel on fake tensors goes to `tracer`, and not to an op."""
+    token = _tracer.set(tracer)
+    try:
+        yield
+    finally:
+        _tracer.reset(token)
+
+
 def call(kernel: Callable[..., Any], traces: Traces, passed: Passed) -> Any:
     """Call `kernel` through the dispatcher."""
+    if tracer := _tracer.get():
+        return tracer(kernel, passed)
     outline = Outline.of(traces, passed)
     values, slots = outline.passed.values, outline.slots
     operands = operands_of(outline)
@@ -103,6 +122,7 @@ def define(
         f"tilewright::{name}", lambda *given: _from_list(shape_rule(*given)), lib=_library
     )
     operator = getattr(torch.ops.tilewright, name).default
+    FUNCTIONS[operator] = lambda *given: _from_list(run(*given))
     return lambda *given: as_list(operator(*given))
 
 
@@ -122,13 +142,14 @@ def sizes_of(outline: Outline) -> dict[Any, Any]:
 def allocate(outline: Outline, indices: Sequence[int]) -> list[Any]:
     """Empty results, whose sizes are those of the arguments that have the same labels."""
     values, declared = outline.passed.values, outline.kernel.signature.parameters
-    sizes = sizes_of(outline)
+    keywords = outline.passed.kwargs
+    sizes = {n: x for n, x in keywords.items() if isinstance(x, torch.SymInt)} | sizes_of(outline)
     tensors = [value for value in values if isinstance(value, torch.Tensor)]
     results = []
     for index in indices:
         labels, spec = declared[index].shape or (), outline.allocated[index]
-        if all(label in sizes for label in labels):
-            shape = tuple(sizes[label] for label in labels)
+        if all(label in sizes or isinstance(label, int) or label in keywords for label in labels):
+            shape = tuple(sizes.get(label, n) for label, n in zip(labels, spec.shape, strict=True))
         else:  # The front end computed a size, in a way that only it knows.
             specialized([*values, *(tensor.shape for tensor in tensors)])
             shape = spec.shape

@@ -51,6 +51,12 @@ class Launch(NamedTuple):
     kernel: Kernel
     arguments: tuple[tuple[Layout, int] | int | float, ...]
     """Each window with its offset, or a number."""
+    spell: Callable[[Sequence[Any]], Passed] | None = None
+    """Makes a call of those, if the kernel takes more or takes them by keyword."""
+
+    def passed(self, device: int | None) -> Passed:
+        values = self.stand_ins(device)
+        return self.spell(values) if self.spell else Passed(values, ())
 
     def stand_ins(self, device: int | None) -> list[Any]:
         """Arguments that need the same variant as the real ones, if those are aligned."""
@@ -158,7 +164,8 @@ class Program:
         if not self._is_warm:
             self._compile_ahead()
             for launch in dict.fromkeys(self.launches):
-                launch.kernel.compile(*launch.stand_ins(self.library.device))
+                call = launch.kernel._call(launch.passed(self.library.device))
+                tuner_for(call, launch.kernel._choices).pick(Candidate.compile)
 
     def _translate(
         self, module: ir.Module, main: func.FuncOp, externals: Mapping[str, External]
@@ -250,6 +257,8 @@ class Program:
     ) -> Step:
         """`results` has the slot of each, with the layout that a window on it relies on."""
         readers = [*map(self._reader, operands)]
+        if as_launch := getattr(function, "as_launch", None):
+            self.launches += as_launch(operands, self.values)
         targets = [
             (slot, layout and self.library.conformer(layout.at(self.values)))
             for slot, layout in results.items()
@@ -280,7 +289,7 @@ class Program:
     def _candidates(self, workers: int) -> Iterator[Candidate]:
         for launch in dict.fromkeys(self.launches):
             with suppress(Error):  # The launch will meet it again.
-                call = launch.kernel._call(Passed(launch.stand_ins(self.library.device), ()))
+                call = launch.kernel._call(launch.passed(self.library.device))
                 yield from tuner_for(call, launch.kernel._choices).foresee(workers)
 
 

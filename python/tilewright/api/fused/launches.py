@@ -137,11 +137,28 @@ class Launch:
         made = dict(zip(self.kept, results, strict=True))
         return programs.Call(id(operands), self.kernel, self._passed(values), arrays, made)
 
+    def as_launch(self, operands: Sequence[Operand], values: Values) -> list[programs.Launch]:
+        """What to compile ahead, if the layouts of its arrays are known."""
+        if any(each.slot is not None and each.window is None for each in operands):
+            return []
+        arguments = tuple(each.at(values) for each in operands)
+        return [programs.Launch(self.kernel, arguments, _Spelling(self))]
+
     def _passed(self, operands: Sequence[Any]) -> Passed:
         values = list(self.constants.values)
         for (slot, is_float), operand in zip(self.are_floats, operands, strict=True):
             values[slot] = float(operand) if is_float else operand
         return self.constants.replaced(values)
+
+
+@dataclass(frozen=True)
+class _Spelling:
+    """Unlike a bound method, it is equal to that of an equal launch."""
+
+    launch: Launch
+
+    def __call__(self, operands: Sequence[Any]) -> Passed:
+        return self.launch._passed(operands)
 
 
 def stand_in(value: Any) -> Any:

@@ -65,6 +65,8 @@ class Graph(build.Tracer):
         return self.emit(tile.BufferOp, [_type(layout)], strides=layout.strides).result
 
     def window(self, array: ir.Value, layout: Layout, offset: Size) -> ir.Value:
+        if isinstance(outer := array.owner, tile.WindowOp):
+            array, offset = outer.array, tile.strided_of(outer).offset + offset
         place: dict[str, Any] = {"shape": layout.shape, "offset": offset, "strides": layout.strides}
         return self.emit(tile.WindowOp, [_type(layout)], [array], **place).result
 

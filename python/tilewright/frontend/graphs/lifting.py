@@ -26,6 +26,9 @@ from tilewright.ir.constants import constant, constant_value
 from tilewright.ir.locations import error_at
 from tilewright.ir.types import dtype_of, integer, shape_of
 
+MOST_FUSED_OPS = 128
+"""A longer kernel, such as one that draws random numbers, might not stay in one piece."""
+
 
 class NotLiftable(Exception):  # noqa: N818
     """A kernel does something that only a launch of its own can."""
@@ -68,6 +71,17 @@ class Lifted:
                 loaded.add(route.argument)
         if loaded & stores.keys() or not all(map(routes.fill_their_array, stores.values())):
             raise NotLiftable
+
+    @property
+    def fuses_well(self) -> bool:
+        """Whether the fuser may cut it anywhere, and would store nothing larger than its arrays."""
+        steps = [step for step in self._steps if len(step.op.results) == 1]
+        sizes = [guards.estimate(product(self._shape(s.op.result, s.counts))) for s in steps]
+        arrays = [product(step.route.maps[0].source) for step in self._steps if step.route]
+        computed = [n for n, step in zip(sizes, steps, strict=True) if step.route is None]
+        dots = sum(isinstance(step.op, tile.DotOp) for step in steps)
+        is_small = max(computed, default=0) <= max(map(guards.estimate, arrays), default=0)
+        return is_small and dots <= 1 and len(steps) <= MOST_FUSED_OPS
 
     def __call__(self, arguments: Sequence[Any]) -> dict[int, Value]:
         """Add the ops to the current graph. Gives what the kernel leaves in each of its outputs."""

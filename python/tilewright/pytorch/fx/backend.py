@@ -15,8 +15,11 @@ from tilewright.core.generalizing import Generalizations
 from tilewright.core.guards import Example
 from tilewright.core.reporting import for_the_user
 from tilewright.core.tables import insert
+from tilewright.pytorch.fx import stages
+from tilewright.pytorch.fx.attention import attention_in_our_kernels
 from tilewright.pytorch.fx.decompositions import decompositions
-from tilewright.pytorch.fx.lowering import Lowering, NotLowered, has_rule
+from tilewright.pytorch.fx.flex import substitute_flex_attention
+from tilewright.pytorch.fx.lowering import Lowering, NotLowered, Stale, has_rule
 from tilewright.pytorch.fx.options import accept
 from tilewright.pytorch.fx.recovery import lower_what_can_be
 from tilewright.pytorch.fx.sizes import example_of, numbers_in
@@ -72,18 +75,25 @@ def backend(
     with for_the_user():
         accept(mode, options or {})
     correct_strides(graph)
+    substitute_flex_attention(graph)
     compile = aot_autograd(
-        fw_compiler=partial(_Compiled, "forward"),
-        bw_compiler=_compile_backward,
-        inference_compiler=partial(_Compiled, "inference"),
+        fw_compiler=partial(_compile, "forward"),
+        bw_compiler=partial(_compile, "backward"),
+        inference_compiler=partial(_compile, "inference"),
         partition_fn=min_cut_rematerialization_partition,
         decompositions=decompositions(),
     )
-    return compile(graph, example_inputs)
+    with attention_in_our_kernels():
+        return compile(graph, example_inputs)
 
 
-def _compile_backward(graph: torch.fx.GraphModule, example_inputs: Sequence[Any]) -> Any:
-    return _Compiled("backward", graph, example_inputs).boxed()
+def _compile(name: str, graph: torch.fx.GraphModule, example_inputs: Sequence[Any]) -> Any:
+    if cuts := stages.cuts_in(graph):
+        ops = (node.target for node in cuts if stages.takes_tensors(node))
+        _report(Report(name, 0, 0, Counter((str(op), stages.REASON) for op in ops)))
+        return stages.in_stages(graph, cuts, lambda part: _Compiled(name, part, ()))
+    compiled = _Compiled(name, graph, example_inputs)
+    return compiled.boxed() if name == "backward" else compiled
 
 
 class _Compiled:
@@ -102,7 +112,11 @@ class _Compiled:
         with for_the_user():
             if (run := self._runners.get(key)) is None:
                 run = insert(self._runners, key, self._runner(arguments))
-            return run(arguments)
+            try:
+                return run(arguments)
+            except Stale:
+                self._runners, self._lowerings = {}, {}
+        return self(arguments)
 
     def boxed(self) -> Callable[[list[Any]], Any]:
         """As a plain function, since Dynamo wraps a backward in a way that needs one."""

@@ -8,6 +8,7 @@ import torch
 from torch._decomp import core_aten_decompositions, get_decompositions
 
 from tilewright.pytorch.fx import eager
+from tilewright.pytorch.fx.routines import ROUTINES
 from tilewright.pytorch.fx.rules import RULES, aten
 
 _DECOMPOSED = (
@@ -15,17 +16,18 @@ _DECOMPOSED = (
     aten._native_batch_norm_legit_functional,
     aten.elu,
     aten.gelu,
+    aten.grid_sampler_2d,
     aten.hardtanh,
     aten.leaky_relu,
     aten.native_group_norm,
     aten.native_layer_norm,
+    aten.upsample_bilinear2d,
+    aten.upsample_nearest2d,
 )
 """Besides what PyTorch decomposes on the way to its core ops."""
 _KEPT = {
     aten.binary_cross_entropy,  # It would no longer check that it has probabilities.
-    # These would become `index_put`, which has no rule either and lets a negative index wrap.
-    aten.embedding_dense_backward,
-    *(aten.index_add, aten.index_copy, aten.index_fill, aten.max_unpool2d, aten.max_unpool3d),
+    *(aten.max_unpool2d, aten.max_unpool3d),  # They would let a negative index wrap.
 }
 _BOUNDED = {
     aten.hardshrink.default: ("lambd",),
@@ -42,7 +44,8 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
     table = dict(core_aten_decompositions()) | get_decompositions(_DECOMPOSED)
     table[aten._native_batch_norm_legit_no_training.default] = _batch_norm_in_inference
     table |= {op: partial(_bounded, op, table[op]) for op in _BOUNDED}
-    return {op: f for op, f in table.items() if op not in RULES and op.overloadpacket not in _KEPT}
+    ours = {*RULES, *ROUTINES}
+    return {op: f for op, f in table.items() if op not in ours and op.overloadpacket not in _KEPT}
 
 
 def _batch_norm_in_inference(*args: Any) -> Any:

@@ -66,6 +66,14 @@ def example(value: Any) -> Any:
     return value.node.hint
 
 
+def are_equal(first: Any, second: Any) -> bool:
+    """Of two integers, in the call being traced. It adds no guard."""
+    try:
+        return bool(example(first) == example(second))
+    except NoExample:
+        return False
+
+
 def strides(op: Any, arguments: Sequence[Any]) -> list[Strides | None]:
     """Those of each result of `op`, if it runs on zeros. It takes examples, as (args, kwargs)."""
     if (found := _strides.get(key := repr((op, arguments)))) is None:

@@ -1,9 +1,10 @@
 """What each ATen op means, in the language."""
 
-from tilewright.pytorch.fx.rules import casts, dots, elementwise, movement, reductions
-from tilewright.pytorch.fx.rules.table import RESHAPES, RULES, VIEWS, Result, aten
+from tilewright.pytorch.fx.rules import casts, dots, elementwise, movement, reductions, windows
+from tilewright.pytorch.fx.rules.table import BLANKS, RESHAPES, RULES, VIEWS, Result, aten
 
 __all__ = [
+    "BLANKS",
     "RESHAPES",
     "RULES",
     "VIEWS",
@@ -14,4 +15,5 @@ __all__ = [
     "elementwise",
     "movement",
     "reductions",
+    "windows",
 ]

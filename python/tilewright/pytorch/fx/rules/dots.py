@@ -14,7 +14,7 @@ from tilewright.passes.fuse.groups import ONE_TILE
 from tilewright.pytorch.fx.rules.table import Result, aten, rule, scaled
 
 
-def _dot(x: Value, y: Value) -> Value:
+def dot(x: Value, y: Value) -> Value:
     # `torch.get_float32_matmul_precision` raises once this newer setting has been used.
     allows_tf32 = torch.backends.cuda.matmul.fp32_precision == "tf32"
     return arrays.dot(x, y, "tf32" if allows_tf32 else None)
@@ -22,14 +22,14 @@ def _dot(x: Value, y: Value) -> Value:
 
 @rule(aten.mm.default, aten.bmm.default)
 def _matmul(_: Result, x: Value, y: Value) -> Value:
-    return _dot(x, y)
+    return dot(x, y)
 
 
 @rule(aten.addmm.default)
 def _linear(
     result: Result, bias: Value, x: Value, y: Value, *, beta: float = 1, alpha: float = 1
 ) -> Value:
-    product = scaled(_dot(x, y), alpha)
+    product = scaled(dot(x, y), alpha)
     return product if beta == 0 else product + scaled(result.term(bias), beta)
 
 
@@ -52,7 +52,7 @@ def _attention(op: Any, _: Result, *args: Any, **options: Any) -> Value:
         )
         return shapes.reshape(repeated, (batch, q.shape[1], *rest))
 
-    scores = _dot(q, for_each_head(k).mT) * (q.shape[-1] ** -0.5 if scale is None else scale)
+    scores = dot(q, for_each_head(k).mT) * (q.shape[-1] ** -0.5 if scale is None else scale)
     if mask is not None:
         scores = scores + mask.to(scores.dtype)
     if options.get("is_causal"):
@@ -62,7 +62,7 @@ def _attention(op: Any, _: Result, *args: Any, **options: Any) -> Value:
     row_max = tl.max(scores, -1, keep_dims=True)
     weights = tl.exp(scores - row_max)
     weights = weights / tl.sum(weights, -1, keep_dims=True)
-    return tl.where(row_max == -math.inf, 0, _dot(weights.to(v.dtype), for_each_head(v)))
+    return tl.where(row_max == -math.inf, 0, dot(weights.to(v.dtype), for_each_head(v)))
 
 
 for _name in (

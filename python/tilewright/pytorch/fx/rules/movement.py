@@ -23,9 +23,9 @@ def _overwrite(result: Result, _: Any, source: Any, *__: Any, **___: Any) -> Val
     return result.filler(source)
 
 
-@rule(aten.empty_permuted)
-def _empty(result: Result, *_: Any, **__: Any) -> Value:
-    return result.filler(0)
+@rule(aten.new_full.default)
+def _new_full(result: Result, _: Any, __: Any, number: Any, **___: Any) -> Value:
+    return result.filler(number)
 
 
 @rule(aten.scalar_tensor)
@@ -54,6 +54,14 @@ def _along(axis: int, x: Value, entry: slice) -> Value:
 @rule(aten.flip)
 def _flip(_: Result, x: Value, axes: Sequence[int]) -> Value:
     return reduce(lambda y, axis: _along(axis, y, slice(None, None, -1)), axes if x.ndim else (), x)
+
+
+@rule(aten.repeat.default)
+def _repeat(result: Result, x: Value, counts: Sequence[int]) -> Value:
+    sizes = [1] * (len(counts) - x.ndim) + [*x.shape]
+    spaced = shapes.reshape(x, tuple(n for size in sizes for n in (1, size)))
+    shape = tuple(n for pair in zip(counts, sizes, strict=True) for n in pair)
+    return shapes.reshape(shapes.broadcast_to(spaced, shape), result.shape)
 
 
 @rule(aten.cat.default)
@@ -120,6 +128,16 @@ def _scatter(result: Result, x: Value, axis: int, picks: Value, filler: float) -
         raise Error("it does not write exactly one element of each row")
     build.require((picks >= 0) & (picks < x.shape[axis]), "an index of a scatter is out of range")
     return tl.where(shapes.positions(x.sizes, axis) == picks, result.filler(filler), x)
+
+
+@rule(aten.masked_scatter.default)
+def _fill_in_order(result: Result, x: Value, mask: Value, source: Value) -> Value:
+    if 0 in (*result.shape, *source.shape):
+        raise Error("it has no elements")
+    mask = shapes.broadcast_to(mask, result.shape)
+    counts = shapes.reshape(tl.cumsum(tl.ravel(mask).to(dtypes.int64)), result.shape)
+    picked = arrays.index(tl.ravel(source), {0: tl.maximum(counts - 1, 0)}, wraps=False)
+    return tl.where(mask, picked, x)
 
 
 def _ranked(x: Value) -> Value:

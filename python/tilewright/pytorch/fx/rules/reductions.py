@@ -7,6 +7,7 @@ from typing import Any
 
 import tilewright.language as tl
 from tilewright.builder import Value, shapes
+from tilewright.frontend.graphs import arrays
 from tilewright.pytorch.fx.rules.table import Result, aten, rule
 
 
@@ -40,6 +41,39 @@ _REDUCTIONS: dict[Callable[..., Any], Sequence[Any]] = {
 }
 for _function, _ops in _REDUCTIONS.items():
     rule(*_ops)(partial(_reduction, _function))
+
+
+@rule(aten.any.dims)
+def _any(_: Result, x: Value, dim: Sequence[int] | None = None, keepdim: bool = False) -> Any:
+    """Unlike other reductions, it takes an empty list for no axes."""
+    return x != 0 if dim is not None and not dim else tl.any(x, _axes(x, dim), keep_dims=keepdim)
+
+
+def _norm(differences: Value, p: float) -> Any:
+    sizes = abs(differences)
+    if not sizes.shape[-1] or p == 0:
+        return tl.sum(sizes != 0, -1)
+    if p in (1, math.inf):
+        return (tl.sum if p == 1 else tl.max)(sizes, -1)
+    return tl.sqrt(tl.sum(sizes * sizes, -1)) if p == 2 else tl.sum(sizes**p, -1) ** (1 / p)
+
+
+@rule(aten._cdist_forward.default)
+def _distances(result: Result, x: Value, y: Value, p: float, _: Any) -> Any:
+    x, y = result.operand(x), result.operand(y)
+    return _norm(shapes.unsqueeze(x, x.ndim - 1) - shapes.unsqueeze(y, y.ndim - 2), p)
+
+
+@rule(aten._pdist_forward.default)
+def _distances_of_pairs(result: Result, x: Value, p: float = 2) -> Any:
+    if 0 in (*x.shape, *result.shape):
+        return 0
+    # Counted from the end, row `r` of the triangle of pairs starts at `r * (r + 1) / 2`.
+    last, back = x.shape[0] - 1, result.shape[0] - 1 - shapes.iota(result.shape[0])
+    row = (tl.sqrt((8 * back + 1).to(tl.float64)).to(tl.int64) - 1) // 2
+    pair = last - 1 - row, last - (back - row * (row + 1) // 2)
+    first, second = (result.operand(arrays.index(x, {0: at}, wraps=False)) for at in pair)
+    return _norm(first - second, p)
 
 
 @rule(aten.var.correction, aten.var_mean.correction)

@@ -22,6 +22,7 @@ class Result(NamedTuple):
     shape: tuple[Any, ...]
     dtype: DType
     device: Any
+    strides: tuple[Any, ...] = ()
 
     def cast(self, given: Any) -> Value:
         return casts.cast(as_value(given), self.dtype, self.device)
@@ -50,6 +51,8 @@ class Result(NamedTuple):
 
 
 RULES: dict[Any, Callable[..., Any]] = {}
+BLANKS = {aten.empty.memory_format, aten.empty_permuted.default, aten.empty_strided.default}
+"""These give uninitialised tensors."""
 RESHAPES = {aten.view.default, aten._unsafe_view.default, aten.alias.default, aten.detach.default}
 VIEWS = {
     *(aten.diagonal, aten.expand, aten.permute, aten.select, aten.slice, aten.split),

@@ -1,0 +1,57 @@
+"""Routines for convolutions and pools, which are those of `tilewright.ops`."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import torch
+
+from tilewright import ops
+from tilewright.core.errors import Error
+from tilewright.pytorch.fx.routines.table import Call, routine
+from tilewright.pytorch.fx.rules import aten
+
+
+@routine(aten.convolution.default)
+def _convolution(_: Call, x: Any, weight: Any, bias: Any, *window: Any) -> Any:
+    """The cases in which ours has been measured to beat cuDNN, as in docs/benchmarks.md."""
+    stride, padding, dilation, is_transposed, _, groups = window
+    if x.dtype not in (torch.float16, torch.bfloat16):
+        raise Error("ours is faster than cuDNN's only in 16 bits")
+    if is_transposed or x.ndim != 4 or not x.numel() or not weight.numel():
+        raise Error("ours is known to be faster than cuDNN's only for plain ones of images")
+    is_depthwise = groups == x.shape[1] == weight.shape[0]
+    if groups > 1 and not (is_depthwise and x.stride(1) == 1):
+        raise Error("with groups, ours is known to be faster only if depthwise and channels-last")
+    stride, padding, dilation = map(_plain, (stride, padding, dilation))
+    return ops.conv2d(x, weight, bias, stride, padding, dilation, int(groups))
+
+
+@routine(aten.convolution_backward.default)
+def _convolution_gradients(*_: Any) -> Any:
+    raise Error("ours are not known to be faster than cuDNN's")
+
+
+def _max_pool(pool: Any, call: Call, x: Any, *window: Any) -> Any:
+    _check(x)
+    return pool(x, *window, return_indices=call.results[1] is not None)
+
+
+def _average_pool(pool: Any, _: Call, x: Any, *window: Any) -> Any:
+    _check(x)
+    return pool(x, *window)
+
+
+def _check(x: Any) -> None:
+    if not (x.numel() and x.is_floating_point()):
+        raise Error("it has no elements, or they are integers")
+
+
+def _plain(sizes: Sequence[Any]) -> tuple[int, ...]:
+    return tuple(map(int, sizes))
+
+
+routine(aten.max_pool2d_with_indices.default)(partial(_max_pool, ops.max_pool2d))
+routine(aten.max_pool3d_with_indices.default)(partial(_max_pool, ops.max_pool3d))
+routine(aten.avg_pool2d.default)(partial(_average_pool, ops.avg_pool2d))
+routine(aten.avg_pool3d.default)(partial(_average_pool, ops.avg_pool3d))
