@@ -102,3 +102,13 @@ def test_causal_inference_with_more_keys_than_queries(device):
     q, k = (x.detach() for x in heads(device, (1, 5, 2, 16), (1, 9, 2, 16)))
     report = check(lambda: attention(q, k, k, is_causal=True), atol=1e-4, rtol=1e-4)
     assert (report.launches, report.in_pytorch) == (1, {})
+
+
+def test_keys_that_have_just_been_written_through_a_view(device):
+    def function(q, k):
+        cache = torch.zeros_like(k)
+        shown = cache.transpose(1, 2)
+        cache[:, 2:] = k[:, 2:]
+        return F.scaled_dot_product_attention(q.transpose(1, 2), shown, shown)
+
+    check_gradients(function, *heads(device, *[(1, 6, 2, 16)] * 2), atol=1e-4, rtol=1e-4)

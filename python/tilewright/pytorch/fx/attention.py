@@ -52,10 +52,20 @@ def _attention(*args: Any, **kwargs: Any) -> Any:
     is_needed = wants_gradient(*tensors) or p or (is_causal and q.shape[-2] != k.shape[-2])
     if not (is_needed and are_suitable(tensors) and p < 1):
         return _OP.decompose(*args, **kwargs)
-    with disable_proxy_modes_tracing(), torch.no_grad():
-        order = order_in_memory(_OP.decompose(*args, **kwargs))
+    with disable_proxy_modes_tracing():  # The layout depends on the kernel that eager would pick.
+        alike = [x if x is None else _like(x) for x in (q, k, v, mask)]
+        eagers = _OP.decompose(*alike, p, is_causal, scale=scale, enable_gqa=shares_heads)
     options = float(p), is_causal, scale, shares_heads
-    return attend(q, k, v, mask, *options, order=order, precision=precision_for(q))
+    return attend(
+        q, k, v, mask, *options, order=order_in_memory(eagers), precision=precision_for(q)
+    )
+
+
+def _like(x: Any) -> Any:
+    """To read `x` itself could apply a pending write, which would then not be traced."""
+    return torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=x.device).requires_grad_(
+        x.requires_grad
+    )
 
 
 def are_suitable(tensors: Sequence[Any]) -> bool:
