@@ -151,3 +151,15 @@ def test_the_report_says_why_a_convolution_is_not_ours(device):
     forward, backward = check_gradients(F.conv2d, x, weight, atol=5e-2, rtol=1e-2)
     assert "16 bits" in left_to_pytorch(forward)["convolution.default"]
     assert "faster" in left_to_pytorch(backward)["convolution_backward.default"]
+
+
+@pytest.mark.costly
+@pytest.mark.parametrize(("taps", "stride"), [(3, 1), (3, 2), (1, 2)])
+def test_the_gradients_of_a_channels_last_convolution(device, taps, stride):
+    shapes = (2, 7, 7, 16), (8, taps, taps, 16)
+    x, weight = (torch.randn(shape, device=device).movedim(-1, 1).half() / 4 for shape in shapes)
+    tensors = [each.requires_grad_() for each in (x, weight, weight[:, 0, 0, 0].clone())]
+    reports = check_gradients(
+        lambda *args: F.conv2d(*args, stride, taps // 2).square(), *tensors, atol=5e-2, rtol=2e-2
+    )
+    assert [report.in_pytorch for report in reports] == [{}, {}]

@@ -8,6 +8,8 @@ import torch
 
 from tilewright import ops
 from tilewright.core.errors import Error
+from tilewright.ops._convolutions import _gradients
+from tilewright.ops._windows import geometry
 from tilewright.pytorch.fx.routines.table import Call, routine
 from tilewright.pytorch.fx.rules import aten
 
@@ -28,8 +30,19 @@ def _convolution(_: Call, x: Any, weight: Any, bias: Any, *window: Any) -> Any:
 
 
 @routine(aten.convolution_backward.default)
-def _convolution_gradients(*_: Any) -> Any:
-    raise Error("ours are not known to be faster than cuDNN's")
+def _convolution_gradients(_: Call, grad: Any, x: Any, weight: Any, __: Any, *rest: Any) -> Any:
+    stride, padding, dilation, is_transposed, _, groups, wanted = rest
+    is_plain = x.ndim == 4 and groups == 1 and not is_transposed and x.numel() and weight.numel()
+    is_last = is_plain and x.stride(1) == grad.stride(1) == 1 and x.shape[1] > 8
+    if not is_last or x.dtype not in (torch.float16, torch.bfloat16):
+        raise Error("ours are known to be faster only in 16 bits, channels-last and with one group")
+    stride, padding, dilation = map(_plain, (stride, padding, dilation))
+    slides = geometry(x, weight.shape[2:], stride, padding, dilation, ceil=False)[1]
+    to_bias = grad.sum((0, 2, 3)) if wanted[2] else None
+    pairs = zip((x, weight), wanted, strict=False)
+    x, weight = (each.movedim(1, -1).detach().requires_grad_(flag) for each, flag in pairs)
+    found = _gradients(grad.movedim(1, -1), x, weight, None, slides=slides, channels_last=True)
+    return *(each if each is None else each.movedim(-1, 1) for each in found[:2]), to_bias
 
 
 def _max_pool(pool: Any, call: Call, x: Any, *window: Any) -> Any:
