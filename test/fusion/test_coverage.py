@@ -80,7 +80,8 @@ def test_ops(device, function):
     "pool",
     [
         lambda x: F.max_pool2d(x, 3, 2, 1),
-        lambda x: F.avg_pool2d(x, 4, 1, 2, ceil_mode=True, count_include_pad=False),
+        # With padding, the gradient of PyTorch 2.11 is wrong for channels-last on a GPU.
+        lambda x: F.avg_pool2d(x.contiguous(), 4, 1, 2, ceil_mode=True, count_include_pad=False),
         lambda x: F.adaptive_avg_pool2d(x, (4, 2)),
         lambda x: F.max_pool3d(x[None], (1, 2, 2), 1, dilation=(1, 2, 1)),
     ],
