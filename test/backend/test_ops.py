@@ -273,6 +273,7 @@ def test_values(backend, name):
     [
         *zip(CASES, itertools.cycle(TARGETS[1:])),
         *((name, "sm_80") for name in ("e4m3", "e5m2", "dot-float8_e4m3fn", "special-bf16")),
+        *((name, "sm_75") for name in ("dot-int8", "special-bf16")),
     ],
 )
 def test_conversion_keeps_values_and_compiles(name, target):

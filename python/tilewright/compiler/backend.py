@@ -32,6 +32,11 @@ class OutOfTime(Error):  # noqa: N818
 class Code(ABC):
     """What a back end emits. It holds no MLIR object, so any thread may use it."""
 
+    @property
+    def spills(self) -> int:
+        """Bytes that a thread stores to memory for want of registers, as far as is known yet."""
+        return 0
+
     @abstractmethod
     def plan(self, arguments: Sequence[Any], target: Target) -> list[Allocation | Launch]:
         """Run the host's part alone, and give what it asks of the device.

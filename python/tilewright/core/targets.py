@@ -1,6 +1,6 @@
 """The GPU architectures that we compile for."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tilewright.core.errors import Error
 
@@ -100,6 +100,13 @@ H100 = Hardware(
     tensor_flops=4096,
     cache=24 * 2**20,
 )
+"""No other has been measured. They have its latencies, and the rest from their data sheets."""
+
+
+def _card(threads: int, programs: int, alus: int, flops: int, dram: float, l2: int) -> Hardware:
+    """`l2` is in MiB. As on an H100, about half of it keeps what one multiprocessor has read."""
+    limits = replace(H100, threads=threads, programs=programs, cache=l2 * 2**19)
+    return replace(limits, alus=alus, tensor_flops=flops, dram_bytes=dram)
 
 
 @dataclass(frozen=True)
@@ -110,11 +117,20 @@ class Target:
     multiprocessors: int
     """Of a typical GPU. It guides choices; a launch asks the device."""
     hardware: Hardware = H100
-    """No other has been measured."""
 
     @property
     def name(self) -> str:
         return f"sm_{self.capability}"
+
+    @property
+    def has_tensor_cores(self) -> bool:
+        """That Triton uses. It has given up Turing's."""
+        return self.capability >= 80
+
+    @property
+    def has_group_dots(self) -> bool:
+        """Whether warps share a dot that reads shared memory: `wgmma`, or `tcgen05.mma`."""
+        return 90 <= self.capability < 120
 
     @property
     def has_tma(self) -> bool:
@@ -125,15 +141,27 @@ class Target:
         """Ours is built on `wgmma`, which later GPUs lack."""
         return self.capability == 90
 
+    @property
+    def is_portable(self) -> bool:
+        """Whether later GPUs can run its PTX. From sm_90 on, Triton's is for one architecture."""
+        return self.capability < 90
 
+
+_KIB = 1024
 TARGETS = {
     target.name: target
     for target in (
-        Target(80, shared_memory=163 * 1024, multiprocessors=108),
-        Target(86, shared_memory=99 * 1024, multiprocessors=84),
-        Target(89, shared_memory=99 * 1024, multiprocessors=128),
-        Target(90, shared_memory=227 * 1024, multiprocessors=132),
-        Target(100, shared_memory=227 * 1024, multiprocessors=148),
+        Target(75, 64 * _KIB, 40, _card(1024, 16, 64, 1024, 5.0, 4)),  # T4
+        Target(80, 163 * _KIB, 108, _card(2048, 32, 64, 2048, 12.0, 40)),  # A100
+        Target(86, 99 * _KIB, 84, _card(1536, 16, 128, 1024, 4.8, 6)),  # A40
+        Target(87, 163 * _KIB, 16, _card(1536, 16, 128, 2048, 9.8, 4)),  # Jetson AGX Orin
+        Target(89, 99 * _KIB, 128, _card(1536, 24, 128, 512, 3.1, 72)),  # RTX 4090
+        Target(90, 227 * _KIB, 132),
+        Target(100, 227 * _KIB, 148, _card(2048, 32, 128, 8192, 27.0, 126)),  # B200
+        Target(103, 227 * _KIB, 148, _card(2048, 32, 128, 8192, 27.0, 126)),  # B300
+        Target(110, 227 * _KIB, 20, _card(1536, 24, 128, 8192, 8.7, 32)),  # Jetson AGX Thor
+        Target(120, 99 * _KIB, 170, _card(1536, 24, 128, 512, 4.4, 96)),  # RTX 5090
+        Target(121, 99 * _KIB, 48, _card(1536, 24, 128, 1024, 2.4, 24)),  # DGX Spark
     )
 }
 DEFAULT_TARGET = "sm_90"
@@ -143,3 +171,12 @@ def as_target(name: object) -> Target:
     if not isinstance(name, str) or name not in TARGETS:
         raise Error(f"unknown target {name!r}", remedy=f"use one of {', '.join(TARGETS)}")
     return TARGETS[name]
+
+
+def nearest_target(capability: int, shared_memory: int) -> Target:
+    """For a GPU that has no target of its own: the latest whose PTX its driver can compile."""
+    earlier = [t for t in TARGETS.values() if t.is_portable and t.capability <= capability]
+    if not earlier:
+        message = f"this GPU is an sm_{capability}, and the oldest target is {next(iter(TARGETS))}"
+        raise Error(message, remedy="use a newer one, or pass arrays that are on the CPU")
+    return ([t for t in earlier if t.shared_memory <= shared_memory] or earlier[:1])[-1]

@@ -18,7 +18,7 @@ from tilewright.compiler.variants import Candidate
 from tilewright.core.arrays import Array
 from tilewright.core.errors import Error
 from tilewright.core.reporting import Progress, warn
-from tilewright.core.targets import VECTOR_BYTES, Target
+from tilewright.core.targets import H100, VECTOR_BYTES, Target
 from tilewright.ir.tile import Config
 from tilewright.passes.remarks import Remark
 from tilewright.tuning import picks, records
@@ -116,16 +116,28 @@ class Tuner:
         if candidate := self._recall(use):
             return candidate
         failed: list[_Trial] = []
-        for trial in islice(self._preferences(), _ATTEMPTS):
+        for trial in (trials := islice(self._preferences(), _ATTEMPTS)):
             if not trial.error:
                 with trial.attempt():
                     use(candidate := self._candidate(trial.config))
                     self._report(failed)
-                    return candidate
+                    return candidate if trial.is_known else self._unspilled(candidate, trials, use)
             if isinstance(trial.error, OutOfTime):
                 raise trial.error
             failed.append(trial)
         raise next(trial.error for trial in failed if trial.error and not trial.is_known)
+
+    def _unspilled(
+        self, first: Candidate, others: Iterator[_Trial], use: Callable[[Candidate], object]
+    ) -> Candidate:
+        """The model knows an H100's registers. For other GPUs, it is `ptxas` that knows."""
+        if self._target.hardware is not H100 and first.variant.compilation.code.spills:
+            for trial in others:
+                with trial.attempt():
+                    use(candidate := self._candidate(trial.config))
+                    if not candidate.variant.compilation.code.spills:
+                        return candidate
+        return first
 
     def choose(self) -> tuple[Candidate, bool]:
         """The candidate to launch, and whether later calls should keep to it."""

@@ -5,7 +5,7 @@ Each quantity is a number, or an array with an entry for each candidate.
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -94,6 +94,9 @@ def _rows_start_on(boundary: int, move: Transfer, strides: Mapping[int, Sequence
 
 class Footprint:
     def __init__(self, work: Workload, problem: Problem, candidates: Candidates) -> None:
+        if not problem.target.has_tensor_cores:
+            plain = (replace(dot, on_tensor_cores=False) for dot in work.products)
+            work = replace(work, products=tuple(plain))
         self.work, self.problem, self.candidates = work, problem, candidates
         self.gpu, self.threads = problem.target.hardware, 32 * candidates.warps
         self._padded = {label: power_of_two_above(candidates.tiles[label]) for label in work.labels}

@@ -154,9 +154,9 @@ class Estimate(Footprint):
         if not dot.on_tensor_cores:
             shared = 4 * np.sqrt(self.threads) * self._operand_bytes(dot) / 32
             return slowest(flops / (2 * self.gpu.alus), shared / self.gpu.shared_bytes)
-        has_groups = self.problem.target.capability >= 90
+        has_groups = self.problem.target.has_group_dots
         by_groups = has_groups & (rows >= 64) & (warps >= 4) & (batch == 1)
-        rate = self.gpu.tensor_flops * 2 / dot.itemsize * np.where(by_groups, 1, 0.5)
+        rate = self.gpu.tensor_flops * 2 / dot.itemsize * np.where(by_groups, 1, 1 - has_groups / 2)
         # Each group of four warps reads the right operand again for each 64 rows.
         across = np.maximum(warps * 16 / rows, 1)
         shared = (rows * across + columns * np.maximum(rows / 64, 1)) * depth * dot.itemsize
@@ -164,7 +164,7 @@ class Estimate(Footprint):
         idle = np.maximum(warps * 16 * 16 / (rows * columns), 1) * np.maximum(4 / warps, 1)
         if len(self.work.products) > 1:
             # Triton keeps the rows of chained dots in their warps, so spare warps repeat work.
-            idle = idle * np.where(by_groups, across, 1)
+            idle = idle * np.where(by_groups if has_groups else rows >= columns, across, 1)
         return (
             slowest(flops / rate * idle, batch * shared / self.gpu.shared_bytes)
             + self.gpu.iteration

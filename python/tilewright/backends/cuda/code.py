@@ -23,6 +23,10 @@ class CudaCode(SlowCode):
         assert isinstance(code, cls)
         return code
 
+    @property
+    def spills(self) -> int:
+        return max((binary.spills for binary in self.binaries.values()), default=0)
+
     def plan(self, arguments: Sequence[Any], target: Target) -> list[Allocation | Launch]:
         return self.program.launches(arguments, target.multiprocessors)
 

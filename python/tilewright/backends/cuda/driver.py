@@ -9,10 +9,11 @@ from ctypes import byref, c_char_p, c_float, c_int, c_size_t, c_ubyte, c_uint, c
 from functools import cache, cached_property
 from typing import Any
 
-from tilewright.backends.cuda.triton import Binary, older_ptxas_remedy
+from tilewright.backends.cuda.triton import NEWER_PTXAS, Binary, can_assemble, older_ptxas_remedy
 from tilewright.core import locks
 from tilewright.core.errors import Error
-from tilewright.core.targets import Target, as_target
+from tilewright.core.reporting import warn
+from tilewright.core.targets import TARGETS, Target, nearest_target
 
 LIBRARY = "libcuda.so.1"
 LEGACY_STREAM = 1
@@ -61,7 +62,7 @@ _NATIVE_CALLS = (
     "cuMemcpyDtoDAsync_v2",
 )
 
-_MULTIPROCESSORS, _L2_BYTES, _MAJOR, _MINOR = 16, 38, 75, 76  # Attributes of a device,
+_MULTIPROCESSORS, _L2_BYTES, _MAJOR, _MINOR, _SHARED_BYTES = 16, 38, 75, 76, 97  # Of a device,
 _DEVICE_ORDINAL = 9  # of a pointer,
 _DYNAMIC_SHARED_BYTES = 8  # and of a function.
 _RELEASE_THRESHOLD, _POOL_BYTES = 4, 2**30  # How much a pool keeps when it is idle.
@@ -168,8 +169,18 @@ class Device:
         return name.value.decode(errors="replace")
 
     @cached_property
+    def capability(self) -> int:
+        return 10 * self._attribute(_MAJOR) + self._attribute(_MINOR)
+
+    @cached_property
     def target(self) -> Target:
-        target = as_target(f"sm_{self._attribute(_MAJOR)}{self._attribute(_MINOR)}")
+        own = TARGETS.get(f"sm_{self.capability}")
+        if own is None or not can_assemble(target := own):
+            target = nearest_target(self.capability, self._attribute(_SHARED_BYTES))
+            warn(
+                f"the {self.name} is an sm_{self.capability}, and gets slower code, for "
+                f"{target.name}: {NEWER_PTXAS if own else 'Tilewright has no target for it yet'}"
+            )
         return dataclasses.replace(target, multiprocessors=self._attribute(_MULTIPROCESSORS))
 
     @cached_property
@@ -200,8 +211,11 @@ class Device:
         """The handle of a device function. It stays loaded, since a CUDA graph may refer to it."""
         with self._loading:
             if binary.cubin not in self._functions:
+                # For a GPU that is later than its target, the driver compiles the PTX.
+                is_own = self.target.capability == self.capability
+                image = binary.cubin if is_own else binary.stages["ptx"].encode()
                 with self.current(), _even_during_capture():
-                    module = _load_module(binary)
+                    module = _load_module(binary, image)
                     function = _query(_P, "cuModuleGetFunction", module, binary.name.encode())
                     if binary.shared > _DEFAULT_SHARED_BYTES // 2:  # Static memory counts too.
                         call("cuFuncSetAttribute", function, _DYNAMIC_SHARED_BYTES, binary.shared)
@@ -209,9 +223,9 @@ class Device:
             return self._functions[binary.cubin]
 
 
-def _load_module(binary: Binary) -> int:
+def _load_module(binary: Binary, image: bytes) -> int:
     try:
-        return int(_query(_P, "cuModuleLoadData", binary.cubin))
+        return int(_query(_P, "cuModuleLoadData", image))
     except DriverError:
         major, minor = version() // 1000, version() % 1000 // 10
         if binary.cuda_major <= major:

@@ -11,13 +11,20 @@ from tilewright.backends.cuda.triton.records import (
     DeviceSource,
     TensorMap,
 )
-from tilewright.backends.cuda.triton.toolchain import older_ptxas_remedy, toolchain_fingerprint
+from tilewright.backends.cuda.triton.toolchain import (
+    NEWER_PTXAS,
+    can_assemble,
+    older_ptxas_remedy,
+    toolchain_fingerprint,
+)
 
 __all__ = [
     "MAX_WORKERS",
+    "NEWER_PTXAS",
     "Binary",
     "DeviceSource",
     "TensorMap",
+    "can_assemble",
     "compile_device",
     "device_sources",
     "older_ptxas_remedy",

@@ -11,7 +11,7 @@ from tilewright.backends.cuda.triton.pool import run_in_worker
 from tilewright.backends.cuda.triton.records import Binary, DeviceSource, TensorMap
 from tilewright.backends.cuda.triton.spelling import respell
 from tilewright.backends.cuda.triton.tables import is_shared, read_from_table
-from tilewright.backends.cuda.triton.toolchain import triton_version
+from tilewright.backends.cuda.triton.toolchain import NEWER_PTXAS, can_assemble, triton_version
 from tilewright.compiler.backend import OutOfResources
 from tilewright.compiler.specialization import TABLE_ROWS
 from tilewright.core.errors import Error
@@ -89,6 +89,8 @@ def _spelled(function: tt.FuncOp, launch: tile.LaunchOp, *, is_laid_out: bool) -
 
 def compile_device(source: DeviceSource, target: Target) -> Binary:
     """Compile in a worker process. Any number of threads may call this at once."""
+    if not can_assemble(target):
+        raise Error(f"the ptxas of this Triton does not know {target.name}", remedy=NEWER_PTXAS)
     binary, hardware = _compile(source, target), target.hardware
     # `ptxas` may take a few more registers than it needs, which leave room for fewer threads.
     full = hardware.registers // min(hardware.threads, hardware.programs * binary.threads)

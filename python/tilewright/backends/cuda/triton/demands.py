@@ -23,7 +23,7 @@ def check_demands(function: tt.FuncOp, threads: int, target: Target) -> None:
     """
     ops = [op for op in walk(function) if not isinstance(op, _FREE)]
     dots = [op for op in ops if isinstance(op, tt.DotOp)]
-    plain = [dot for dot in dots if not _is_on_tensor_cores(dot)]
+    plain = [dot for dot in dots if not (target.has_tensor_cores and _suits_tensor_cores(dot))]
     for dot in plain:
         if (needed := sum(map(_staged_bytes, dot.operands[:2]))) > target.shared_memory:
             message = f"this dot needs {needed} bytes of shared memory, and {target.name} has"
@@ -36,7 +36,7 @@ def check_demands(function: tt.FuncOp, threads: int, target: Target) -> None:
     threads = min([threads, *(WARP_SIZE * batch[0] for batch in batches if batch)])
     # The accumulators of a single matrix are meant to fill the registers.
     crowded = 128 if all(batches) else 256
-    costs = [_instructions(op, threads, crowded) for op in ops]
+    costs = [_instructions(op, threads, crowded, is_plain_dot=op in plain) for op in ops]
     if sum(costs) > MAX_UNROLLED_INSTRUCTIONS:
         worst = ops[costs.index(max(costs))]
         raise OutOfResources(
@@ -47,8 +47,8 @@ def check_demands(function: tt.FuncOp, threads: int, target: Target) -> None:
         )
 
 
-def _instructions(op: ir.OpView, threads: int, crowded: int) -> int:
-    if isinstance(op, tt.DotOp) and not _is_on_tensor_cores(op):
+def _instructions(op: ir.OpView, threads: int, crowded: int, *, is_plain_dot: bool) -> int:
+    if is_plain_dot:
         depth: int = shape_of(op.operands[0].type)[-1]
         return 2 * math.prod(shape_of(op.result.type)) * depth // threads
     if (own := _elements(op) // threads) < crowded:
@@ -64,7 +64,7 @@ def _elements(op: ir.OpView) -> int:
     return max((math.prod(shape_of(v.type)) for v in (*op.operands, *op.results)), default=0)
 
 
-def _is_on_tensor_cores(dot: tt.DotOp) -> bool:
+def _suits_tensor_cores(dot: tt.DotOp) -> bool:
     dtype = dtype_of(dot.operands[0].type)
     is_exact = get_attribute(dot, "inputPrecision") == tt.DOT_PRECISIONS["ieee"]
     return not is_exact if dtype.is_float else dtype.bits == 8

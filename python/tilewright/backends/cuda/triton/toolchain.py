@@ -4,10 +4,13 @@ import importlib.util
 import os
 import re
 import shutil
+import subprocess
 from functools import cache
 from pathlib import Path
 
+from tilewright.core import locks
 from tilewright.core.errors import Error
+from tilewright.core.targets import Target
 
 OLDEST = (3, 6)
 NEWEST = (3, 9)
@@ -16,6 +19,9 @@ _TOOL_VARIABLES = ("TRITON_PTXAS_PATH", "TRITON_PTXAS_BLACKWELL_PATH", "TRITON_L
 _SWITCHES = ("TRITON_", "MLIR_", "LLVM_", "NVPTX_", "PTXAS_", "DISABLE_", "USE_IR_LOC")
 """How the variables start that change what Triton makes. The cache would not know of them."""
 
+NEWER_PTXAS = "upgrade Triton, or set TRITON_PTXAS_BLACKWELL_PATH to the ptxas of a later CUDA"
+
+_BLACKWELL = 100
 _PTXAS = "backends/nvidia/bin/ptxas"
 _PARTS = ("_C/libtriton.so", "backends/nvidia/compiler.py", _PTXAS, f"{_PTXAS}-blackwell")
 _REMEDY = "run: pip install 'triton>={}.{},<{}.{}'".format(*OLDEST, NEWEST[0], NEWEST[1] + 1)
@@ -63,6 +69,25 @@ def _identity(tool: str) -> tuple[str, int, int] | None:
     except OSError:
         return None
     return str(path), status.st_size, status.st_mtime_ns
+
+
+def can_assemble(target: Target) -> bool:
+    """Each supported Triton has a `ptxas` for the targets up to Hopper. Later ones vary."""
+    if target.capability < _BLACKWELL or (installation := _installation()) is None:
+        return True
+    tool = os.environ.get(_TOOL_VARIABLES[1]) or f"{installation[0] / _PTXAS}-blackwell"
+    known = _architectures(_identity(tool))
+    return not known or target.name in known  # Compiling reports a tool that does not run.
+
+
+@cache
+def _architectures(tool: tuple[str, int, int] | None) -> set[str]:
+    try:
+        with locks.SPAWNING:
+            text = tool and subprocess.run([tool[0], "--help"], capture_output=True).stdout
+    except OSError:
+        return set()
+    return set(re.findall(r"sm_\d+", (text or b"").decode(errors="replace")))
 
 
 def older_ptxas_remedy(cuda_major: int) -> str:

@@ -150,7 +150,7 @@ def _product(
     dtype, rank = dtype_of(lhs.type), len(shape_of(lhs.type))
     if dtype.is_float and dtype.bits == 8 and not has_fp8(lowering.target):
         lhs, rhs = (convert_float(x, dtypes.float16, lowering.target) for x in (lhs, rhs))
-    elif dtype == dtypes.int16:
+    elif dtype == dtypes.int16 or (dtype == dtypes.int8 and not lowering.target.has_tensor_cores):
         lhs, rhs = resize(lhs, 32), resize(rhs, 32)
     elif dtype == dtypes.float64:
         # Triton lays a factor out for the narrowest load that it can see, and then fails for f64.
