@@ -16,7 +16,7 @@ ARCHITECTURE = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
 STAGES = re.findall(r"^\| `(\w+)/` \|", ARCHITECTURE, re.MULTILINE)
 """The folders of the table in the docs, highest first."""
 
-GLUE = "tilewright.pytorch", "tilewright.autograd"
+GLUE = "tilewright.pytorch", "tilewright.autograd", "tilewright.jax"
 
 MODULES = {
     ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__"): path
@@ -28,7 +28,7 @@ MODULES = {
 def imported(module):
     """Each module of ours that `module` imports, also inside functions, with the place.
 
-    Any function may load the glue for PyTorch, as only a call from PyTorch gets there.
+    Any function may load the glue for a framework, as only a call from that one gets there.
     """
     found, tree = {}, ast.parse(MODULES[module].read_bytes())
     for node in ast.walk(tree):
@@ -83,7 +83,7 @@ def test_importing_the_package_leaves_the_heavy_libraries_alone():
     code = "import sys, tilewright, tilewright.language; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "tilewright.language" in modules
-    assert {"matplotlib", "torch", "triton"}.isdisjoint(modules)
+    assert {"jax", "matplotlib", "torch", "triton"}.isdisjoint(modules)
 
 
 @pytest.mark.costly

@@ -43,6 +43,8 @@ def torch():
 @pytest.fixture
 def jax(monkeypatch):
     monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Other tests share the GPU.
+    monkeypatch.setenv("JAX_NUM_CPU_DEVICES", "4")
+    monkeypatch.setenv("JAX_DEFAULT_MATMUL_PRECISION", "highest")
     return pytest.importorskip("jax")
 
 

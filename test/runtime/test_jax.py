@@ -52,11 +52,9 @@ def test_an_array_is_never_overwritten(jax, twice, dtype):
     assert (x.tolist(), result.tolist()) == ([1] * 8, [2] * 8)
 
 
-def test_under_jit_only_concrete_arrays_are_taken(jax, twice):
+def test_a_concrete_array_is_taken_under_jit(jax, twice):
     x = jax.numpy.ones(8)
     assert jax.jit(lambda y: y + twice(x))(x).tolist() == [3] * 8
-    with pytest.raises(tw.Error, match="traced JAX array"):
-        jax.jit(lambda y: twice(y))(x)
 
 
 def test_a_deleted_array_is_refused(jax, twice):
@@ -75,4 +73,4 @@ def test_arguments_and_results_can_be_donated(jax, twice, is_fused):
         stepped = step(x), step(result)
         assert [array.unsafe_buffer_pointer() for array in stepped] == addresses
         x = stepped[1]
-        assert x.tolist() == [expected] * 64
+        assert (x == expected).all()  # A view from the host would keep it from being donated.

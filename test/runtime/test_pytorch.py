@@ -130,13 +130,6 @@ def test_a_faulty_backward_is_an_error_at_its_line(torch, backward, message):
     assert "lambda grad" in str(caught.value)
 
 
-def test_torch_func_is_refused(torch):
-    kernel = product()
-    for transform in (torch.func.grad, torch.func.vmap):
-        with pytest.raises(tw.Error):
-            transform(lambda x: kernel(x, x).sum())(torch.ones(4))
-
-
 def test_meta_tensors_get_the_shape_rule(torch):
     x = torch.empty(7, dtype=torch.float16, device="meta")
     result = product()(x, x)

@@ -144,11 +144,12 @@ class Driver:
         """The work that is captured, while this is a list."""
         self.allocations, self.maps, self.waits = {}, [], []
         self._objects, self._handles = {}, itertools.count(0x1000)
-        self._clock, self._thread = 0.0, threading.local()
+        self._clock, self._stacks = 0.0, {}
 
     @property
     def contexts(self):
-        return vars(self._thread).setdefault("stack", [0])
+        """Not a `threading.local`, which a native thread loses between two calls."""
+        return self._stacks.setdefault(threading.get_ident(), [0])
 
     def _keep(self, out, value):
         self._objects[handle := next(self._handles)] = value
@@ -258,6 +259,9 @@ class Driver:
 
     def cuStreamIsCapturing(self, stream, out):
         _put(out, c_int, self.graph is not None)
+
+    def cuStreamGetCtx(self, stream, out):
+        _put(out, c_void_p, 1)
 
     def cuStreamSynchronize(self, stream):
         return 0 if self.graph is None else CAPTURE_UNSUPPORTED

@@ -12,6 +12,7 @@ from tilewright.core.reporting import for_the_user
 from tilewright.gradients import plain
 from tilewright.gradients.tapes import Tape
 from tilewright.runtime.frameworks import pytorch
+from tilewright.runtime.interchange import is_abstract
 from tilewright.runtime.libraries import describe, is_array, layout_of, repeats
 from tilewright.runtime.unpacking import as_jagged, is_jagged
 
@@ -30,6 +31,9 @@ def vjp(function: Function, /, *args: Any, **kwargs: Any) -> tuple[Any, Function
     with for_the_user():
         if not callable(function):
             raise Error(f"tw.vjp takes a kernel or a function, not {type(function).__name__}")
+        if any(map(is_abstract, leaves((args, kwargs)))):
+            remedy = "use that library's own: jax.vjp or torch.func.vjp"
+            raise Error("tw.vjp cannot take arrays that a transform traces", remedy=remedy)
         is_recorded = any(map(pytorch.wants_gradient, leaves((args, kwargs))))
         record = _under_autograd if is_recorded else _on_a_tape
         result, pull = pytorch.uncompiled(record)(function, args, kwargs)

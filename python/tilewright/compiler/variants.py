@@ -34,7 +34,7 @@ class Variant:
         self._toolchain = compiler.backend.fingerprint()
         # A pass may have changed since it was configured, and the disk outlasts this process.
         passes = compiler.options.passes.fingerprint()
-        self._key = store.digest(kernel.digest, specialization, compiler.key, passes)
+        self.key = store.digest(kernel.digest, specialization, compiler.key, passes)
         self._building = locks.plain()
         self._failure: dict[str, Any] | None = None
         restored = None if wants_native_reports() else self._restore()
@@ -107,10 +107,10 @@ class Variant:
             "timings": self.compilation.timings.to_json(),
             "failure": self._failure,
         }
-        store.write("kernel", self._key, fields, blobs, toolchain=self._toolchain or "")
+        store.write("kernel", self.key, fields, blobs, toolchain=self._toolchain or "")
 
     def _restore(self) -> Compilation | None:
-        if not (entry := self._toolchain and store.read("kernel", self._key, self._toolchain)):
+        if not (entry := self._toolchain and store.read("kernel", self.key, self._toolchain)):
             return None
         fields, blobs = entry
         self._failure = fields["failure"]

@@ -8,7 +8,6 @@ from typing import Any, Self
 from tilewright.compiler.kernels import Inlined
 from tilewright.core.arrays import Array
 from tilewright.core.dtypes import as_dtype
-from tilewright.core.errors import Error
 from tilewright.core.sources import ArraySpec, Binding
 from tilewright.runtime import interchange
 from tilewright.runtime.frameworks import loaded, pytorch
@@ -94,8 +93,6 @@ def _described(value: Any) -> Any:
     if (torch := loaded.torch) is None:
         return value
     if isinstance(value, torch.Tensor):
-        if torch._C._functorch.is_functorch_wrapped_tensor(value):
-            raise Error("kernels do not work under torch.func", remedy="use torch.autograd")
         shape, strides = (tuple(map(_described, own)) for own in (value.shape, value.stride()))
         return ArraySpec(shape, as_dtype(value.dtype), strides)
     if isinstance(value, torch.SymInt | torch.SymFloat) and value.node.hint is not None:

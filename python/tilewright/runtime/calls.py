@@ -97,7 +97,7 @@ class Call(Invocation):
                 fault = f"has strides {array.strides}, so its elements overlap"
             elif array.read_only:
                 fault = "is read-only"
-                remedy = "pass a writable array, or use a kernel that returns a new one"
+                remedy = interchange.framework_of(array.owner).for_read_only
             else:
                 continue
             message = f"the kernel writes {self.name(index)}, which {fault}"

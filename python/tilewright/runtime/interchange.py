@@ -9,16 +9,27 @@ import numpy as np
 from tilewright.core.arrays import Array
 from tilewright.core.sources import ArraySpec
 from tilewright.runtime import protocols
+from tilewright.runtime.frameworks import pytorch
 from tilewright.runtime.frameworks.base import Framework
 from tilewright.runtime.frameworks.jax import Jax
 from tilewright.runtime.frameworks.pytorch import PyTorch
+from tilewright.runtime.frameworks.stand_ins import StandIns
 
-FRAMEWORKS = PyTorch(), Jax(), Framework()
+FRAMEWORKS = StandIns(), PyTorch(), Jax(), Framework()
 """The last takes whatever the others do not."""
 
 
 def framework_of(value: object) -> Framework:
     return next(framework for framework in FRAMEWORKS if framework.owns(value))
+
+
+def is_abstract(value: object) -> bool:
+    return framework_of(value).is_abstract(value)
+
+
+def may_want_gradient(value: object) -> bool:
+    """A transform that is further out may want one, and nothing tells."""
+    return pytorch.wants_gradient(value) or is_abstract(value)
 
 
 def read_arrays(values: Sequence[Any]) -> tuple[list[Any], int]:

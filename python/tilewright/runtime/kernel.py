@@ -153,9 +153,15 @@ class Kernel(_launcher.Launcher):
         self._choices, self._handle = choices, handles.register(self)
         self._masks, self._plans = (), {}
         self._nodes: dict[Hashable, Any] = {}
-        """What autograd has worked out for each kind of call."""
+        """What autograd and the transforms have worked out for each kind of call."""
         self._record: Callable[..., Any] | None = None
         """The short way to those, as no call that records a gradient stays native."""
+
+    def _with_source(self, source: Any) -> "Kernel":
+        """A kernel with these choices and no backward, for a source that was made from its own."""
+        if (found := self._nodes.get(source)) is None:
+            (found := insert(self._nodes, source, Kernel(source)))._start_afresh(self._choices)
+        return found  # type: ignore[no-any-return]
 
     def _miss(self, /, *args: Any, **kwargs: Any) -> Any:
         """A call for which the native launcher has no plan, or whose plan's guards fail."""

@@ -11,6 +11,7 @@ import numpy as np
 
 from tilewright.backends.cuda.driver import Device, Stream
 from tilewright.core.arrays import Array
+from tilewright.core.dtypes import as_dtype
 from tilewright.core.errors import Error
 from tilewright.core.layouts import Layout
 from tilewright.core.overlap import overlaps_itself
@@ -18,6 +19,7 @@ from tilewright.core.sources import ArraySpec
 from tilewright.core.tables import TABLE_SIZE
 from tilewright.runtime import interchange
 from tilewright.runtime.frameworks import loaded, pytorch
+from tilewright.runtime.frameworks.stand_ins import NOWHERE
 
 _PROTOCOLS = ("__dlpack__", "__cuda_array_interface__")
 
@@ -29,6 +31,9 @@ def is_array(value: object) -> bool:
 def describe(value: Any) -> Array:
     if isinstance(value, ArraySpec):
         return Array.standing_for(value)
+    if interchange.is_abstract(value):
+        spec = ArraySpec(tuple(map(int, value.shape)), as_dtype(value.dtype))
+        return Array.standing_for(spec).replace(device=NOWHERE)
     return interchange.read_array(value.detach() if pytorch.is_tensor(value) else value)
 
 
@@ -90,6 +95,8 @@ class Library:
 
     @staticmethod
     def of(values: Sequence[Any]) -> "Library":
+        if any(map(interchange.is_abstract, values)):
+            return Library(None)  # Their framework places them.
         if values and all(map(pytorch.is_tensor, values)):
             places = [str(value.device) for value in values]
             library: Library = Torch(values[0].device)

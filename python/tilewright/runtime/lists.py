@@ -22,7 +22,7 @@ from tilewright.core.overlap import overlap
 from tilewright.core.sources import ArraySpec
 from tilewright.core.targets import Target
 from tilewright.ir.tile import Config
-from tilewright.runtime import protocols
+from tilewright.runtime import interchange, protocols
 from tilewright.runtime.calls import Call
 from tilewright.runtime.frameworks import pytorch
 from tilewright.runtime.passed import Passed
@@ -94,8 +94,8 @@ def collated(results: Sequence[Any]) -> Any:
 
 
 def is_intercepted(flat: Passed) -> bool:
-    """Whether PyTorch records or traces the call, which it does for each position."""
-    return any(pytorch.wants_gradient(v) or pytorch.is_symbolic(v) for v in flat.values)
+    """Whether a framework records or traces the call, which it does for each position."""
+    return any(interchange.may_want_gradient(v) or pytorch.is_symbolic(v) for v in flat.values)
 
 
 def check_apart(items: Sequence[Item]) -> None:

@@ -158,6 +158,10 @@ class Tuner:
             picks.remember(self._call.kernel, self._pick_key(), config)
         return candidate, True
 
+    def would_time(self) -> bool:
+        """Whether `choose` would run candidates."""
+        return not self._recalled() and len(self._to_time()) > 1
+
     def first_config(self) -> Config:
         return next(self._applicable()).config
 

@@ -234,6 +234,8 @@ def _spread_out(leaf: Any) -> Any:
 
 def _run(trace: Trace, arguments: Flattened, tape: Tape | None) -> list[Any]:
     inputs = [*arguments.inputs, *trace.captured, *trace.numbers]
+    if trace.transformer and not tape:
+        return trace.transformer.run_program(trace.program, inputs, trace.lost_gradient)
     _check(inputs, trace.written)
     wanted = [x for x in inputs if getattr(x, "requires_grad", False) and pytorch.wants_gradient(x)]
     if trace.lost_gradient and (tape or wanted):

@@ -26,7 +26,8 @@ from tilewright.core.lengths import Length
 from tilewright.core.sources import Dependency
 from tilewright.frontend.bodies.dependencies import is_constant
 from tilewright.frontend.bodies.objects import MUTABLE
-from tilewright.runtime.frameworks import pytorch
+from tilewright.runtime.frameworks.base import Framework
+from tilewright.runtime.interchange import framework_of, is_abstract, may_want_gradient
 from tilewright.runtime.libraries import Library, describe, is_array, signature_of
 from tilewright.runtime.programs import Program
 
@@ -75,6 +76,8 @@ class Trace(NamedTuple):
     is_reusable: bool
     lost_gradient: Error | None
     """Why it cannot serve a call that needs a gradient."""
+    transformer: Framework | None
+    """That of the arrays which have no memory, if it has any."""
 
     def is_current(self) -> bool:
         is_alike = [*map(signature_of, self.captured)] == self.captured_signatures
@@ -125,7 +128,7 @@ class Recording:
         """`run` takes the graph, and the positional and the keyword arguments."""
         locate = functools.partial(places.of_stack, places.users_frame())
         arrays = *self._arguments.inputs, *self._before.objects.values()
-        if joining is Joining.ALL and any(map(pytorch.wants_gradient, arrays)):
+        if joining is Joining.ALL and any(map(may_want_gradient, arrays)):
             joining = Joining.DERIVED
         with FunctionGraph(self._name, locate, example, self._before, joining) as self._graph:
             graph, memo, names = self._graph, dict[int, Any](), map("arg{}".format, count())
@@ -154,7 +157,7 @@ class Recording:
             portable = graph.portable()
         if graph.effect:
             _log.info("%s is traced again at its next call, since %s", self._name, graph.effect)
-        library, uploads = _placed([*self._arguments.inputs, *graph.captured], portable)
+        library, uploads = _placed(inputs := [*self._arguments.inputs, *graph.captured], portable)
         is_again = is_again or bool(changes) or not self._arguments.takes_floats
         program, numbers = programs.of(graph, library, is_again=is_again)
         example.guards |= program.example.guards
@@ -173,6 +176,7 @@ class Recording:
             dependencies,
             not graph.effect,
             graph.lost_gradient,
+            next(map(framework_of, filter(is_abstract, inputs)), None),
         )
 
     def commit(self, outputs: Sequence[Any]) -> None:
@@ -210,8 +214,8 @@ class Recording:
                     remedy="do not pass it, and use that other way alone",
                 )
         for given in graph.captures:
-            if pytorch.wants_gradient(given.array) and id(given.array) not in before.objects:
-                graph.note_effect("autograd records how it makes a tensor")
+            if may_want_gradient(given.array) and id(given.array) not in before.objects:
+                graph.note_effect("autograd or a transform records how it makes an array")
             is_own = not before.holds_memory_of(given.array)
             if is_own and (given.is_written or is_unwatched(given.array)):
                 graph.note_effect("it makes an array that cannot be kept for the next call")

@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 from tilewright.core.sources import ArraySpec, constant_key
+from tilewright.runtime.frameworks.pytorch import are_transforms_active
 from tilewright.runtime.libraries import is_array, kind_of, quick_signer, signature_of
 from tilewright.runtime.unpacking import as_jagged, is_jagged
 
@@ -30,7 +31,11 @@ class Flattened:
         self.containers: dict[int, Any] = {}
         """The lists and dicts, by `id`."""
         self._positions: dict[int, int] = {}
-        self.key = self._visit(args), self._visit(kwargs) if kwargs else None
+        self.key = (
+            self._visit(args),
+            self._visit(kwargs) if kwargs else None,
+            are_transforms_active(),
+        )
         """All else that a trace may depend on."""
 
     def is_input(self, leaf: object) -> bool:

@@ -127,6 +127,11 @@ def native_calls() -> tuple[int | None, ...]:
     return tuple(ctypes.cast(getattr(_library(), name), _P).value for name in _NATIVE_CALLS)
 
 
+def context_of_stream() -> int | None:
+    """The address of the function by which XLA's handler finds its GPU."""
+    return ctypes.cast(_library().cuStreamGetCtx, _P).value
+
+
 @cache
 def version() -> int:
     return int(_query(c_int, "cuDriverGetVersion"))
@@ -278,8 +283,8 @@ class Stream:
         call("cuMemcpyHtoDAsync_v2", destination, data, len(data), self.handle)
         self.synchronize()
 
-    def clear(self, addresses: range) -> None:
-        call("cuMemsetD8Async", addresses.start, 0, len(addresses), self.handle)
+    def clear(self, addresses: range, byte: int = 0) -> None:
+        call("cuMemsetD8Async", addresses.start, byte, len(addresses), self.handle)
 
     def record(self, event: int) -> None:
         call("cuEventRecord", event, self.handle)

@@ -4,6 +4,7 @@
 
 #include "native/keys.h"
 #include "native/plans.h"
+#include "native/xla.h"
 
 namespace {
 
@@ -91,6 +92,8 @@ PyMethodDef functions[] = {
     {"call_natively", call_natively, METH_O, nullptr},
     {"key", PyCFunction(reinterpret_cast<void (*)()>(key)), METH_FASTCALL | METH_KEYWORDS, nullptr},
     {"describe", describe, METH_O, nullptr},
+    {"offer_to_xla", offer_to_xla, METH_VARARGS, nullptr},
+    {"handler_for_xla", handler_for_xla, METH_O, nullptr},
     {},
 };
 PyModuleDef definition = {

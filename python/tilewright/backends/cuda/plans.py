@@ -42,10 +42,15 @@ _TENSOR_MAP_FLOATS = {dtypes.float16: 6, dtypes.float32: 7, dtypes.float64: 8, d
 _TENSOR_MAP_BYTES = {1: 0, 2: 1, 4: 2, 8: 4}
 
 
-def direct_plan(code: CudaCode, plan: Sequence[Allocation | Launch], call: Invocation) -> Plan:
+def direct_plan(
+    code: CudaCode,
+    plan: Sequence[Allocation | Launch],
+    call: Invocation,
+    to_copy: Mapping[int, Array] | None = None,
+) -> Plan:
     """A plan that takes arguments like `call.arguments`, and only launches."""
     slots = {index: index for index in call.arrays}
-    launches = pack_launches([(code, plan)], call, slots, len(call.arguments), (), {})
+    launches = pack_launches([(code, plan)], call, slots, len(call.arguments), (), to_copy or {})
     return Plan(*launches, None, b"", (), (b"", (), None, None, None), None)
 
 

@@ -1,10 +1,12 @@
 """An expression and a body, as the source of a kernel on arrays that are not jagged."""
 
 import ast
+import copy
+import itertools
 import math
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -12,6 +14,7 @@ from tilewright.core import dtypes
 from tilewright.core.dtypes import DType
 from tilewright.core.errors import Error
 from tilewright.core.sources import Argument, ArraySpec, Binding, Trace, constant_key
+from tilewright.core.tables import insert
 from tilewright.frontend import bodies
 from tilewright.frontend.notation import operands, plans
 from tilewright.frontend.notation.operands import MAX_PIECES, Operand, Piece, Seen
@@ -61,6 +64,7 @@ class DenseSource:
         self.check_expression()
         self.parameters = Parameters(self.name, body, self.expression, derived)
         self._traced: dict[Hashable, _Traced] = {}
+        self._relatives: dict[Hashable, Self] = {}
 
     def check_expression(self) -> None:
         expression = self.expression
@@ -159,6 +163,31 @@ class DenseSource:
             if at and argument and argument.slot is not None
         }
 
+    def inputs_at(
+        self, slots: Collection[int], args: Sequence[Argument], kwargs: Mapping[str, Argument]
+    ) -> tuple[int, ...] | None:
+        """The positions of the inputs in these slots, unless one of them holds a keyword."""
+        call = self.parameters.match(args, kwargs)
+        if any(argument and argument.slot in slots for argument in call.keywords.values()):
+            return None
+        return tuple(n for n, argument in enumerate(call.inputs.values()) if argument.slot in slots)
+
+    def with_leading_axis(self, inputs: tuple[int, ...]) -> Self:
+        """These inputs and every result get an axis in front, which the body does not see."""
+        if inputs not in self._relatives:
+            names = (f"batch{n}" for n in itertools.count())
+            name = next(name for name in names if not self.expression.named(name))
+            axis, old = Axis(name, (0, 0), None, stem=name), self.expression
+            own = tuple((axis, *term) if n in inputs else term for n, term in enumerate(old.inputs))
+            outputs = tuple((axis, *term) for term in old.outputs or ())
+            self._relative(inputs).expression = replace(old, inputs=own, outputs=outputs)
+        return self._relatives[inputs]
+
+    def _relative(self, key: Hashable) -> Self:
+        relative = insert(self._relatives, key, copy.copy(self))
+        relative._traced, relative._relatives = {}, {}
+        return relative
+
     def operands_of(self, call: Matched) -> dict[str, Argument | None]:
         """The inputs and then the outputs, by name."""
         count = len(call.outputs)
@@ -255,6 +284,8 @@ class DenseSource:
             is_one_axis = name in found and found[name].stem is None
             return Keyword(axes=None if is_one_axis else tuple(found))
         if isinstance(argument.value, ArraySpec):
+            if not argument.value.shape and name not in self.parameters.constants:
+                return Keyword(argument.value.dtype, is_array=True)
             remedy = "give it axes in the expression, and a place among the first parameters"
             raise Error(f"'{name}' cannot be an array", remedy=remedy)
         dtype = None if name in self.parameters.constants else number_dtype(argument.value)

@@ -45,6 +45,8 @@ class Keyword(NamedTuple):
     """The `constant_key` of any other value."""
     axes: tuple[str, ...] | None = None
     """It gets a tuple of their sizes."""
+    is_array: bool = False
+    """Whether the number comes in an array of rank 0, as it does from a trace of JAX."""
 
 
 @dataclass(frozen=True)

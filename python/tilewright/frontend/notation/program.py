@@ -123,7 +123,11 @@ class Program(bodies.Conventions):
         for name, keyword in self.plan.keywords:
             if keyword.dtype is not None:
                 self.declared.append(("keyword", name))
-                self.keywords[name] = build.scalar(name, keyword.dtype, weak=True)
+                self.keywords[name] = (
+                    build.array(name, [], keyword.dtype)
+                    if keyword.is_array
+                    else build.scalar(name, keyword.dtype, weak=True)
+                )
             elif keyword.constant is not None:
                 value = self.plan.arguments[name].value
                 self.keywords[name] = self.evaluator.dependencies.watch(value)
@@ -141,12 +145,13 @@ class Program(bodies.Conventions):
     def run(self, round: Round) -> ir.Block:
         """Build one program, and give its block."""
         loaded = [[self.load(o, piece) for piece in o.pieces] for o in self.plan.inputs]
+        keywords = {k: _number(v) if isinstance(v, View) else v for k, v in self.keywords.items()}
         batch = Batch(self.frame.sizes, suits_dots=self.frame.runs == self._runs(round, 1))
         parts = [[batch.hide(*piece) for piece in pieces] for pieces in loaded]
         arguments = [tuple(values) if len(values) > 1 else values[0] for values in parts]
         tiles = (part for pieces in parts for part in pieces if isinstance(part, Value))
         build.current().loaded_arguments = {part.handle for part in tiles if not part.is_weak}
-        returned = self.evaluator.call(self.body, arguments, self.keywords)
+        returned = self.evaluator.call(self.body, arguments, keywords)
         self._check_axes(batch.ops())
         self.finish(round, batch, returned)
         return batch.block
@@ -368,6 +373,12 @@ class Program(bodies.Conventions):
             message = f"a slice of axis {names[0]} does not broadcast, since it may be empty"
             remedy = "index instead, as in `x[:, -1][:, None]`"
         return self.expression.error(message, *self.expression.named(*names), remedy=remedy)
+
+
+def _number(array: View) -> Value:
+    """Its one element, which promotes as a Python number does."""
+    value = array.load()
+    return replace(value.to(promote([replace(value, is_weak=True)])[0]), is_weak=True)
 
 
 def left_out(expression: Expression, axis: Axis) -> Error:

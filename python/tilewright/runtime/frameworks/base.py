@@ -26,12 +26,23 @@ class Framework:
     leads_the_stream = False
     """Whether a launch goes on the stream of its arrays, whatever the others are on."""
 
+    for_read_only = "pass a writable array, or use a kernel that returns a new one"
+    """The remedy where a kernel writes one of its arrays that cannot change."""
+
     def owns(self, value: object) -> bool:
         return True
 
     def intercept(self, kernel: Any, passed: Passed) -> Any:
         """Make a call that cannot simply be launched, as in a trace. Or give `NotImplemented`."""
         return NotImplemented
+
+    def is_abstract(self, value: Any) -> bool:
+        """Whether one of its arrays has no memory to launch on, as under a transform."""
+        return False
+
+    def run_program(self, program: Any, inputs: Sequence[Any], refusal: Error | None) -> list[Any]:
+        """Run a fused program, some of whose inputs are abstract. `refusal` is of its gradient."""
+        raise NotImplementedError
 
     def read(self, value: Any) -> Any:
         """An `Array`, or else `value`: it is no array, or it is for `export`."""

@@ -37,7 +37,11 @@ class PyTorch(Framework):
         return is_tensor(value)
 
     def intercept(self, kernel: Any, passed: Passed) -> Any:
-        """Both ways call the kernel again: without gradients, or later and with data."""
+        """Each way calls the kernel again: without gradients, or later and with data."""
+        if any(map(is_transformed, passed.values)):
+            from tilewright.autograd import transforms
+
+            return transforms.call_kernel(kernel, passed)
         if any(map(wants_gradient, passed.values)):
             from tilewright.autograd import kernels
 
@@ -49,6 +53,14 @@ class PyTorch(Framework):
         from tilewright.pytorch import operators
 
         return operators.call(kernel, kernel._traces, passed)
+
+    def is_abstract(self, value: Any) -> bool:
+        return is_transformed(value)
+
+    def run_program(self, program: Any, inputs: Sequence[Any], refusal: Error | None) -> Any:
+        from tilewright.autograd import transforms
+
+        return transforms.call_program(program, inputs, refusal)
 
     def read(self, value: Any) -> Any:
         check_plain(value)
@@ -87,6 +99,17 @@ def is_symbolic(value: Any) -> bool:
     return is_tensor(value) and (
         value.is_meta or loaded.torch._subclasses.fake_tensor.is_fake(value)
     )
+
+
+def is_transformed(value: Any) -> bool:
+    """Whether `value` is a tensor under `torch.func`, which wraps even what a kernel allocates."""
+    if not is_tensor(value):
+        return False
+    return are_transforms_active() or loaded.torch._C._functorch.is_functorch_wrapped_tensor(value)
+
+
+def are_transforms_active() -> bool:
+    return loaded.torch is not None and bool(loaded.torch._C._are_functorch_transforms_active())
 
 
 def without_meta_tensors(values: Sequence[Any]) -> list[Any] | None:
@@ -188,11 +211,12 @@ def native_hooks() -> tuple[Any, Any, Any]:
 
 
 def no_transforms() -> list[Dependency]:
-    """These hold while forward-mode differentiation is off, and no tracer records ops."""
+    """These hold outside forward-mode differentiation, `torch.func` and any tracer."""
     torch = loaded.torch
-    is_untraced = map(operator.not_, iter(torch._C._is_tracing, None)).__next__  # All native.
+    tests = torch._C._is_tracing, torch._C._are_functorch_transforms_active
+    negated = (map(operator.not_, iter(test, None)).__next__ for test in tests)  # All native.
     return [
         Dependency("item", vars(torch.autograd.forward_ad), "_current_level", -1),
         Dependency.on("item", vars(torch.fx._symbolic_trace), "_is_fx_tracing_flag"),
-        Dependency("call", is_untraced, None, True),
+        *(Dependency("call", test, None, True) for test in negated),
     ]
