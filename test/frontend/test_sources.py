@@ -202,3 +202,9 @@ def test_a_changed_slot_that_only_python_reads_is_seen():
     for factor.value in (1, 5):
         kernel(out)
         assert out == 2 * factor.value
+
+
+def test_lambdas_in_a_conditional_on_one_line():
+    factor, each = 3, tw.kernel("n -> n")
+    made = (lambda yes: each(lambda x: x * factor if factor else x) if yes else lambda x: x)(True)
+    assert made(np.ones(2)).tolist() == [3, 3]

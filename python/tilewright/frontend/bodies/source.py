@@ -132,10 +132,18 @@ def _compile(statements: list[ast.stmt], node: FunctionNode, flags: int) -> Code
     if isinstance(node, ast.Lambda) and len(codes) > 1:  # They share a line.
         body = node.body
         whole = (body.lineno, body.end_lineno, body.col_offset, body.end_col_offset)
-        codes = [code for code in codes if whole in code.co_positions()]
+        spanning = [code for code in codes if whole in code.co_positions()]
+        # No instruction has the place of all of a conditional expression.
+        codes = spanning or [code for code in codes if _lies_in(code, body)][:1]
         if not codes:  # Python 3.12 gives a constant body no place. It needs no surroundings.
             return _compile([ast.copy_location(ast.Expr(node), node)], node, flags)
     return codes[-1] if codes else None
+
+
+def _lies_in(code: CodeType, node: ast.expr) -> bool:
+    start, end = (node.lineno, node.col_offset), (node.end_lineno or 0, node.end_col_offset or 0)
+    places = [[n or 0 for n in place] for place in code.co_positions() if place[3]]
+    return bool(places) and all(start <= (a, c) and (b, d) <= end for a, b, c, d in places)
 
 
 def _is_same(actual: CodeType, compiled: CodeType, node: FunctionNode) -> bool:
