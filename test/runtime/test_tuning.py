@@ -194,8 +194,26 @@ def test_with_no_memory_for_copies_the_model_decides(mock):
 def test_the_progress_bar(mock, monkeypatch, capsys, is_terminal):
     monkeypatch.setattr(Progress, "DELAY_SECONDS", 0)
     monkeypatch.setattr(sys.stderr, "isatty", lambda: is_terminal)
+    monkeypatch.setenv("TERM", "xterm")
     tuned_increment()(ones())
     assert bool(re.search(r"tuning increment \[#+\]", capsys.readouterr().err)) == is_terminal
+
+
+def test_a_long_compilation_shows_that_it_is_alive(mock, monkeypatch, capsys):
+    def slow(source, target):
+        nonlocal shown
+        while shown.count("compiling increment") < 5:  # Two starts, and then the clock's ticks.
+            shown += capsys.readouterr().err
+        return compile_device(source, target)
+
+    shown = ""
+    monkeypatch.setattr(Progress, "DELAY_SECONDS", 0)
+    monkeypatch.setattr(Progress, "_TICK_SECONDS", 0.001)
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    monkeypatch.setattr(triton, "compile_device", slow)
+    monkeypatch.setenv("TERM", "xterm")
+    tuned_increment("off")(ones())
+    assert capsys.readouterr().err.endswith("\r\x1b[K")
 
 
 def test_shipped_results_are_used_with_tuning_off(mock, monkeypatch, tmp_path, capsys):

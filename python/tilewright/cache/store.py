@@ -4,6 +4,7 @@ An entry is one file: a line with the format and a checksum, a line of JSON, and
 It is written under a temporary name and renamed, so no reader sees half of it.
 """
 
+import fcntl
 import hashlib
 import json
 import logging
@@ -11,7 +12,7 @@ import os
 import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
@@ -22,10 +23,11 @@ Kind: TypeAlias = Literal["kernel", "tuning", "choice"]
 
 _FORMAT = b"tilewright-cache 1"
 _FILE_NAME = re.compile(
-    r"(?P<key>[0-9a-f]{32})\.(?P<kind>kernel|tuning|choice)(?P<partial>\.\w+\.tmp)?"
+    r"(?P<key>[0-9a-f]{32})\.(?P<kind>kernel|tuning|choice)(?P<partial>\.\w+\.tmp|\.lock)?"
 )
 _DEFAULT_MEGABYTES = 1024
 _ABANDONED_SECONDS = 3600
+_PATIENCE_SECONDS, _POLL_SECONDS = 120, 0.02
 
 _log = logging.getLogger("tilewright")
 _room: dict[Path, int] = {}
@@ -124,6 +126,42 @@ def write(
     _room[path.parent] = _room.get(path.parent, 0) - len(body)
     if _room[path.parent] < 0:
         _room[path.parent] = min(_trim(limit), limit // 16)
+
+
+@contextmanager
+def turn(kind: Kind, key: str, toolchain: str = "") -> Iterator[None]:
+    """Wait while another process works on an entry, which may then be there.
+
+    This only saves work. So it goes ahead if the folder has no locks, or the other seems stuck.
+    """
+    path = _path(kind, key, toolchain)
+    path, deadline = path.with_name(f"{path.name}.lock"), time.monotonic() + _PATIENCE_SECONDS
+    held = None
+    with suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        while (held := _try_lock(path)) is None and time.monotonic() < deadline:
+            time.sleep(_POLL_SECONDS)
+    try:
+        yield
+    finally:
+        if held is not None:
+            with suppress(OSError):
+                path.unlink()
+            fcntl.flock(held, fcntl.LOCK_UN)  # A forked child would keep it past the close.
+            os.close(held)
+
+
+def _try_lock(path: Path) -> int | None:
+    """The system frees it if its process dies. Its last holder may have just removed the file."""
+    file = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o666)
+    try:
+        with suppress(BlockingIOError, FileNotFoundError):
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if os.path.samestat(os.fstat(file), path.stat()):
+                return os.dup(file)
+        return None
+    finally:
+        os.close(file)
 
 
 def _hash_sources() -> str:

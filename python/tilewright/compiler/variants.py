@@ -16,6 +16,7 @@ from tilewright.compiler.specialization import Specialization
 from tilewright.core import locks
 from tilewright.core.errors import Span
 from tilewright.core.mlir import ir
+from tilewright.core.reporting import Progress
 from tilewright.core.tables import insert
 from tilewright.core.targets import MAX_PROGRAMS
 from tilewright.core.timings import Timings, wants_native_reports
@@ -84,16 +85,20 @@ class Variant:
         module = ir.Module.parse(text)
         return module if self.kernel.fixed else self.specialization.apply(module)
 
+    def _progress(self) -> Progress:
+        return Progress(f"compiling {self.kernel.signature.name}")
+
     def _lower(self, builds: int) -> Compilation:
         self.compiler.backend.expect(builds)
-        with mlir_context():
+        with self._progress(), mlir_context():
             compilation = self.compiler.compile(self._module(self.kernel.text))
         timings = Timings([self.kernel.front_end, *compilation.timings])
         return dataclasses.replace(compilation, timings=timings)
 
     def _build(self, code: SlowCode) -> None:
         try:
-            code.build()
+            with self._progress():
+                code.build()
         except OutOfResources as error:
             # It would fail again, so a later process need not spend the time to find out.
             spans = [dataclasses.astuple(span) for span in error.spans]

@@ -1,19 +1,22 @@
 """What a user sees of the runtime: errors and warnings at their own line, and a progress bar."""
 
+import math
 import os
 import sys
+import threading
 import time
 import warnings
 from collections.abc import Iterator
-from contextlib import ContextDecorator, contextmanager
+from contextlib import ContextDecorator, contextmanager, suppress
 from itertools import count
 from types import FrameType
-from typing import Self
+from typing import ClassVar, Self
 
+from tilewright.core import locks
 from tilewright.core.errors import Error, placed
 from tilewright.core.places import span_at
 
-_NOT_THE_USER = ("tilewright", "torch", "contextlib")
+_NOT_THE_USER = ("tilewright", "torch", "jax", "contextlib")
 
 
 class for_the_user(ContextDecorator):  # noqa: N801 (it is used like a function)
@@ -46,22 +49,42 @@ def _user_frame() -> tuple[FrameType, int]:
 
 
 class Progress:
-    """A bar on standard error, if that is a terminal and the work takes long enough to notice."""
+    """A line on standard error, if that is a terminal and the work takes long enough to notice.
+
+    Pieces of work that overlap or follow each other share the line and its clock.
+    """
 
     DELAY_SECONDS = 0.5
-    _WIDTH = 24
+    _TICK_SECONDS, _PAUSE_SECONDS, _WIDTH = 0.2, 1, 24
 
-    def __init__(self, label: str, steps: int) -> None:
+    _lock = locks.plain()
+    _running: ClassVar[list["Progress"]] = []
+    _start = _end = -math.inf
+    _is_shown = False
+
+    def __init__(self, label: str, steps: int = 0) -> None:
+        """With no `steps` it has no bar."""
         self._label = "".join(filter(str.isprintable, label))[:40]
-        self._steps, self._done, self._is_shown = steps, 0, False
-        self._start = time.monotonic()
+        self._steps, self._done, self._finished = steps, 0, threading.Event()
 
     def __enter__(self) -> Self:
+        if _has_terminal():
+            with self._lock:
+                if not self._running and time.monotonic() > Progress._end + self._PAUSE_SECONDS:
+                    Progress._start = time.monotonic()
+                self._running.append(self)
+            self._draw()
+            threading.Thread(target=self._tick, daemon=True).start()
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._is_shown:
-            self._draw("")
+        self._finished.set()
+        with self._lock:
+            if self in self._running:
+                self._running.remove(self)
+                Progress._end = time.monotonic()
+                if self._is_shown and not self._running:
+                    self._show("")
 
     @contextmanager
     def step(self) -> Iterator[None]:
@@ -69,11 +92,32 @@ class Progress:
             yield
         finally:
             self._done += 1
-            seconds = time.monotonic() - self._start
-            if seconds >= self.DELAY_SECONDS and sys.stderr is not None and sys.stderr.isatty():
-                bar = "#" * (self._WIDTH * self._done // self._steps)
-                self._draw(f"{self._label} [{bar:{self._WIDTH}}] {seconds:.0f} s")
+            self._draw()
 
-    def _draw(self, line: str) -> None:
-        self._is_shown = True
-        print(f"\r\x1b[K{line}", end="", file=sys.stderr, flush=True)
+    def _tick(self) -> None:
+        while not self._finished.wait(self._TICK_SECONDS):
+            self._draw()
+
+    def _draw(self) -> None:
+        with self._lock:
+            seconds = time.monotonic() - self._start
+            if self._running[:1] == [self] and seconds >= self.DELAY_SECONDS:
+                bar = "#" * (self._WIDTH * self._done // max(self._steps, 1))
+                shown = f" [{bar:{self._WIDTH}}]" if self._steps else ""
+                self._show(f"{self._label}{shown} {seconds:.0f} s")
+
+    @staticmethod
+    def _show(line: str) -> None:
+        Progress._is_shown = bool(line)
+        with suppress(OSError, ValueError):  # The terminal may have gone.
+            print(f"\r\x1b[K{line}", end="", file=sys.stderr, flush=True)
+
+
+os.register_at_fork(after_in_child=Progress._running.clear)
+
+
+def _has_terminal() -> bool:
+    try:
+        return sys.stderr.isatty() and os.environ.get("TERM") != "dumb"
+    except (AttributeError, ValueError):  # There is none, or it is closed.
+        return False

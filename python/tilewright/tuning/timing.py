@@ -33,6 +33,9 @@ class Timer(Protocol):
     def is_busy(self, call: Invocation) -> bool:
         """Whether nothing can be timed just now."""
 
+    def drain(self, call: Invocation) -> None:
+        """Wait for the work that is queued before the call."""
+
     def bench(self, call: Invocation) -> AbstractContextManager[Bench]:
         """If the copies or a run find no room, the block raises `MemoryError`."""
 

@@ -151,7 +151,7 @@ class Tuner:
             candidate = self.pick(use)
         elif not self.timer or self.timer.is_busy(self._call):
             return self.pick(use), False
-        elif not (candidate := self._tune(trials)):
+        elif not (candidate := self._tune_in_turn(trials, use)):
             return self.pick(use), True
         if not self._known_fails:  # Or else the next process would not be told.
             config = candidate.variant.specialization.config
@@ -264,16 +264,27 @@ class Tuner:
         others = (trial for trial in islice(trials, count) if not trial.config.warp_specialize)
         return [*first, *islice(others, max(missing, 0))][:limit]
 
-    def _tune(self, trials: Sequence[_Trial]) -> Candidate | None:
+    def _tune_in_turn(
+        self, trials: Sequence[_Trial], use: Callable[[Candidate], object]
+    ) -> Candidate | None:
+        """Of the processes that share a cache, such as the ranks of a job, only the first tunes."""
         assert self.timer is not None
-        with Progress(f"tuning {self._name}", 3 * len(trials)) as progress:
-            self._compile(trials, progress)
-            try:
-                with self.timer.bench(self._call) as bench:
-                    self._race(trials, bench, progress)
-            except MemoryError:
-                warn(f"{self._name}: there is no memory for scratch copies, so it is not tuned")
-                return None
+        # Timing waits for the stream, and a collective there for ranks that may wait for this one.
+        self.timer.drain(self._call)
+        progress = Progress(f"tuning {self._name}", 3 * len(trials))
+        with progress, store.turn("tuning", self._key, self._toolchain):
+            self._known = records.find(self._key, self._level, self._toolchain)
+            return self.pick(use) if self._known else self._tune(trials, progress)
+
+    def _tune(self, trials: Sequence[_Trial], progress: Progress) -> Candidate | None:
+        assert self.timer is not None
+        self._compile(trials, progress)
+        try:
+            with self.timer.bench(self._call) as bench:
+                self._race(trials, bench, progress)
+        except MemoryError:
+            warn(f"{self._name}: there is no memory for scratch copies, so it is not tuned")
+            return None
         if not (timed := _alive(trials)):
             return None
         self._report(trials)

@@ -41,6 +41,9 @@ class Timer:
     def is_busy(self, call: Invocation) -> bool:
         return driver.Stream(call.stream).is_capturing()
 
+    def drain(self, call: Invocation) -> None:
+        driver.Stream(call.stream).synchronize()
+
     @contextmanager
     def bench(self, call: Invocation) -> Iterator["Bench"]:
         exhausted = call.pool.exhausted if call.pool else MemoryError
