@@ -5,6 +5,7 @@ import typing as _typing
 
 from tilewright import cache, ein, jagged, language, tuning
 from tilewright.api.arranged import eval, jit, make, subs
+from tilewright.api.build import build
 from tilewright.api.builder import Builder
 from tilewright.api.from_ir import from_ir
 from tilewright.api.fused import fuse
@@ -46,6 +47,7 @@ __all__ = [
     "bfloat16",
     "block_size",
     "bool",
+    "build",
     "cache",
     "check_writes",
     "ein",

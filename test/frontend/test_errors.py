@@ -256,9 +256,9 @@ def captured_array(x, n):
     x = x + ARRAY  # here
 
 
-@refused("(?s)no attribute `data_ptr`.*no pointers")
+@refused("only integers can be added to a data_ptr")
 def pointer(x, n):
-    tl.atomic_add(x.source.data_ptr(), 1)  # here
+    tl.atomic_add(x.source.data_ptr() + 0.5, 1)  # here
 
 
 @refused("an application returns nothing")
@@ -408,7 +408,7 @@ VECTORS = Tensor(1), Tensor(1)
         (lambda: tw.make(each(4), copy, VECTORS, num_warps=3), "warps cannot be 3"),
         (lambda: tw.make(each(4), copy, VECTORS, num_warps=(4, 5)), "warps cannot be 5"),
         (lambda: tw.make(each(4), copy, VECTORS, num_stages=()), "at least one value"),
-        (lambda: tw.make(each(4), copy, VECTORS, output_dir="."), "kernel.export"),
+        (lambda: tw.make(each(4), copy, VECTORS, output_dir="."), "add caller"),
         (lambda: tw.make(each(4), copy, VECTORS, max_num_configs=0), "positive integer"),
         (lambda: tw.make(each(4), copy, (Tensor(1, jagged_dim=0), Tensor(1))), "jagged"),
         (lambda: tw.spec((-1,), tw.float32), "no array has shape"),

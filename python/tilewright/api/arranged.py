@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, overload
 
+from tilewright.api import ahead_of_time
 from tilewright.core.errors import Error
 from tilewright.core.reporting import for_the_user
 from tilewright.frontend.arranged.source import ArrangedSource
@@ -32,11 +33,39 @@ def make(
 
     Constants among `tensors` go to the arrangement as they are.
     One value of `num_warps` or `num_stages` pins it, and several limit the tuner to those. It
-    tries at most `max_num_configs` configs.
+    tries at most `max_num_configs` configs. With `caller="cuda"`, the kernel is also exported to
+    C, as `kernel_name` in `output_dir`.
     """
+    options = kernel_name, num_warps, num_stages, max_num_configs
+    if caller != "cuda":
+        with for_the_user():
+            if output_dir is not None:
+                raise Error("only a kernel for C has an `output_dir`", remedy='add caller="cuda"')
+        return _kernel(application, _views(arrangement, tensors), caller, *options)
     with for_the_user():
-        if output_dir is not None:
-            raise Error("`make` writes no files", remedy="use `kernel.export`")
+        folder = ahead_of_time.check_request(kernel_name, output_dir)
+    kernel = for_c(arrangement, application, tensors, *options)
+    with for_the_user():
+        ahead_of_time.write(kernel, folder, str(kernel_name))
+    return kernel
+
+
+def for_c(
+    arrangement: Callable[..., Any],
+    application: Callable[..., Any],
+    tensors: Sequence[object],
+    kernel_name: str | None,
+    num_warps: Setting = None,
+    num_stages: Setting = None,
+    max_num_configs: int | None = None,
+) -> Kernel:
+    options = kernel_name, num_warps, num_stages, max_num_configs
+    views = _views(arrangement, tensors)
+    return _kernel(application, views, "torch", *options, ahead_of_time.AheadOfTime)
+
+
+def _views(arrangement: Callable[..., Any], tensors: Sequence[object]) -> Sequence[Any]:
+    with for_the_user():
         if not isinstance(tensors, Iterable) or isinstance(tensors, Tensor):
             raise Error(f"`tensors` must be a tuple of Tensors, not {tensors!r}")
         sources: list[Any] = []
@@ -52,8 +81,7 @@ def make(
                 f"cannot call the arrangement with {len(sources)} tensors: {error}"
             ) from None
     views = arrangement(*sources)
-    views = views if isinstance(views, tuple | list) else (views,)
-    return _kernel(application, views, caller, kernel_name, num_warps, num_stages, max_num_configs)
+    return views if isinstance(views, tuple | list) else (views,)
 
 
 @overload
@@ -112,6 +140,7 @@ def _kernel(
     warps: Setting,
     stages: Setting,
     max_configs: int | None,
+    kind: type[Kernel] = Kernel,
 ) -> Kernel:
     with for_the_user():
         if caller != "torch":
@@ -120,5 +149,5 @@ def _kernel(
             raise Error(f"`kernel_name` must be a name, not {name!r}")
         if not (max_configs is None or (isinstance(max_configs, int) and max_configs > 0)):
             raise Error(f"`max_num_configs` must be a positive integer, not {max_configs!r}")
-        kernel = Kernel(ArrangedSource(application, views, name), max_candidates=max_configs)
+        kernel = kind(ArrangedSource(application, views, name), max_candidates=max_configs)
     return kernel.configure(tiles={}, warps=warps, stages=stages)

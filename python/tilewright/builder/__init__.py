@@ -15,6 +15,7 @@ from tilewright.builder.control import Range, Unrolled, branch, for_loop, grid, 
 from tilewright.builder.joining import UNSET
 from tilewright.builder.memory import atomic, barrier, load, store
 from tilewright.builder.operators import absolute, binary, compare, invert, negate, where
+from tilewright.builder.pointers import Pointer
 from tilewright.builder.promotion import check_fits
 from tilewright.builder.shapes import subscript, transpose
 from tilewright.builder.sizes import (
@@ -35,6 +36,7 @@ __all__ = [
     "Operand",
     "Pace",
     "Place",
+    "Pointer",
     "Range",
     "Selection",
     "SizeMismatch",

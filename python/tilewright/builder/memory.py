@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from tilewright.builder.casts import cast, coerce
+from tilewright.builder.pointers import Pointer
 from tilewright.builder.shapes import broadcast_sizes, broadcast_to
 from tilewright.builder.tracing import current
 from tilewright.builder.values import Sizes, Value, as_value, define, partial_sizes_of, type_of
@@ -84,6 +85,7 @@ class _Access:
     """A whole-axis body writes through a tile. Its front end finds the array once it is traced."""
 
     def __init__(self, place: Any, verb: str, *, writes: bool = True) -> None:
+        place = place.selection() if isinstance(place, Pointer) else place
         is_loaded = writes and isinstance(place, Value) and current().loaded_arguments
         if not (isinstance(place, View | Selection) or is_loaded):
             kind = "a value" if isinstance(place, Value) else type(place).__name__

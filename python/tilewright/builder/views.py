@@ -116,6 +116,10 @@ class View(Arrangeable, Place):
         position = as_axis(axis, self.ndim) - bool(self.array.hidden_steps)
         return self._stride(position) if position >= 0 else as_value(0)
 
+    def data_ptr(self) -> Any:
+        """The array's first element, as NineToothed has it. Add offsets to it, for an access."""
+        return build.Pointer(self.source)
+
     def _stride(self, position: int) -> Value:
         tracer, array = current(), self.array.handle
         emit = partial(tracer.emit, "tile.stride", [integer(64)], [array], on_host=True)

@@ -17,7 +17,7 @@ from tilewright.frontend.bodies.natives import Text
 from tilewright.frontend.bodies.source import FunctionNode
 
 _MISSING_ATTRIBUTES = spellings.ATTRIBUTES | {
-    "data_ptr": "kernels have no pointers: use `x.source[indices]`, also for atomics",
+    "data_ptr": "index the argument, as in `tl.atomic_add(total[label], x)`",
     "offsets": "ask the parameter itself, as in `x.offsets(0)` or `x[i].offsets(0)`",
     "source": "ask the parameter itself, as in `x.source`",
 }

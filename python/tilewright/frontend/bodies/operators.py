@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
-from tilewright.builder import View, as_value, is_runtime, truth, where
+from tilewright.builder import Pointer, View, as_value, is_runtime, truth, where
 from tilewright.core import dtypes
 from tilewright.core.errors import Error
 from tilewright.frontend.bodies.frames import holds_runtime
@@ -44,6 +44,8 @@ def loaded(value: Any) -> Any:
 def binary(op: ast.operator, lhs: Any, rhs: Any, *, in_place: bool = False) -> Any:
     if isinstance(lhs, str) and holds_runtime(rhs):
         raise Error("a string cannot hold a run-time value", remedy="pass the value to `print`")
+    if isinstance(rhs, Pointer) and isinstance(op, ast.Add):
+        return rhs + lhs
     changes = in_place and isinstance(lhs, MUTABLE)
     return getattr(operator, f"__{'i' * changes}{_BINARY[type(op)]}__")(lhs, rhs)
 
