@@ -67,6 +67,14 @@ def test_what_no_name_leads_to_can_be_copied_but_not_pickled(made):
         pickle.dumps(made)
 
 
+def test_a_profile_tells_kernels_with_no_name_apart(mock, torch):
+    square = tw.kernel("n -> n")(lambda x: x * x)
+    square(torch.ones(4, requires_grad=True)).backward(torch.ones(4))
+    stem = f"test_names_{square._traces.source.body.__code__.co_firstlineno}_lambda"
+    names = [launch.function.name for launch in mock.launches]
+    assert names == [f"{stem}_grid0", f"{stem}_backward_grid0"]
+
+
 def test_a_fused_method_follows_a_copy_of_its_object():
     model = Model(None)
     model.function = tw.fuse(model.scaled)
@@ -76,7 +84,7 @@ def test_a_fused_method_follows_a_copy_of_its_object():
 
 
 def test_a_kernel_takes_no_grid():
-    with pytest.raises(tw.Error, match=r"(?s)no grid.*call whole\(") as caught:
+    with pytest.raises(tw.Error, match=r"(?s)no grid.*leave the brackets out") as caught:
         whole[(1,)](X)
     assert caught.value.spans[0].file == __file__
 

@@ -215,7 +215,10 @@ def _take(value: Value, entries: Sequence[object], *, are_apart: bool) -> Value:
     """The indices broadcast. Their axes take the place of the first, or come first if apart."""
     picks = {n: as_value(entry) for n, entry in enumerate(entries) if not is_range(entry)}
     for index in (index for index in picks.values() if not index.dtype.is_integer):
-        raise Error(f"indices must be integers, not {index.dtype}", remedy="choose with tl.where")
+        remedy = (
+            "cast them with `.to(tl.int64)`" if index.dtype.is_float else "choose with tl.where"
+        )
+        raise Error(f"indices must be integers, not {index.dtype}", remedy=remedy)
     picked, first = broadcast_sizes(*(index.sizes for index in picks.values())), min(picks)
     ranges = [slice(None) if n in picks else entry for n, entry in enumerate(entries)]
     value = subscript(value, (*ranges[:first], *[None] * (len(picked) - 1), *ranges[first:]))

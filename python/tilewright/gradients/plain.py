@@ -12,29 +12,29 @@ from tilewright.runtime.kernel import Kernel
 
 
 def clear(array: Any) -> Any:
-    _kernel("... -> ...", _zero)(array, out=array)
+    _kernel("... -> ...", _clear)(array, out=array)
     return array
 
 
 def copy(source: Any, target: Any) -> Any:
-    _kernel("... -> ...", _same)(source, out=target)
+    _kernel("... -> ...", _copy)(source, out=target)
     return target
 
 
 def packed(array: Any, dtype: DType | None = None) -> Any:
     """A row-major copy."""
-    return _kernel("... -> ...", _same)(array, out_dtype=dtype)
+    return _kernel("... -> ...", _copy)(array, out_dtype=dtype)
 
 
 def add(source: Any, total: Any) -> None:
-    _kernel("..., ... -> ...", _sum)(total, source, out=total)
+    _kernel("..., ... -> ...", _accumulate)(total, source, out=total)
 
 
 def scatter(
     source: Any, totals: Any, shape: tuple[int, ...], strides: tuple[int, ...], offset: int
 ) -> None:
     """Add to a window on a vector, in which several elements may have one place."""
-    _kernel("[n...], [t] ->", _scatter)(source, totals, window=(shape, strides, offset))
+    _kernel("[n...], [t] ->", _scatter_add)(source, totals, window=(shape, strides, offset))
 
 
 @cache
@@ -42,19 +42,19 @@ def _kernel(expression: str, body: Callable[..., Any]) -> Kernel:
     return Kernel(NotationSource(parse(expression), body))
 
 
-def _zero(x: Any) -> Any:
+def _clear(x: Any) -> Any:
     return tl.zeros((), x.dtype)
 
 
-def _same(x: Any) -> Any:
+def _copy(x: Any) -> Any:
     return x
 
 
-def _sum(x: Any, y: Any) -> Any:
+def _accumulate(x: Any, y: Any) -> Any:
     return x + y
 
 
-def _scatter(x: Any, totals: Any, *, window: tuple[Any, ...]) -> None:
+def _scatter_add(x: Any, totals: Any, *, window: tuple[Any, ...]) -> None:
     (shape, strides, place), rest = window, tl.index("n")
     for size, stride in zip(shape[::-1], strides[::-1], strict=True):
         place, rest = place + rest % size * stride, rest // size

@@ -80,7 +80,7 @@ class Kernel(_launcher.Launcher):
 
     def __getitem__(self, grid: object) -> NoReturn:
         with for_the_user():
-            remedy = f"its grid follows from its arrays, so call {self._traces.source.name}(...)"
+            remedy = "its grid follows from its arrays, so leave the brackets out"
             raise Error("a kernel takes no grid in brackets", remedy=remedy)
 
     def configure(self, /, **options: Any) -> Self:

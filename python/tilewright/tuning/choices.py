@@ -152,7 +152,9 @@ class Choices:
         for name in self.pinned.tiles:
             if name not in tile_names:
                 known = ", ".join([*sorted(tile_names), *_RULES, "passes", "interpret"])
-                raise Error(f"this kernel has no tile '{name}'", remedy=f"configure one of {known}")
+                is_tritons = (own := name.removeprefix("num_")) in _LIMITABLE
+                remedy = f"write {own}=" if is_tritons else f"configure one of {known}"
+                raise Error(f"this kernel has no tile '{name}'", remedy=remedy)
 
 
 def as_options(config: Config) -> dict[str, Any]:

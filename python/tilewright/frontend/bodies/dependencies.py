@@ -21,7 +21,7 @@ from tilewright.frontend.bodies.source import nested_code
 _CONSTANTS = (type(None), int, float, complex, str, bytes, range, np.generic, np.dtype)
 _SEQUENCES = (array, bytearray, deque, memoryview, KeysView, ValuesView, ItemsView)
 """These can change, and the launcher cannot compare their contents by itself."""
-_LIBRARIES = sys.stdlib_module_names | {"ml_dtypes", "numpy", "torch", "triton"}
+_LIBRARIES = sys.stdlib_module_names | {"jax", "ml_dtypes", "numpy", "torch", "triton"}
 _WRITTEN_IN_THE_LANGUAGE = ("ein", "jagged", "ops")
 
 

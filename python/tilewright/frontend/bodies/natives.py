@@ -25,7 +25,7 @@ from tilewright.frontend.bodies import operators
 from tilewright.frontend.bodies.dependencies import home
 from tilewright.frontend.bodies.frames import holds_runtime
 
-_NUMERIC_LIBRARIES = {"math", "cmath", "numpy", "torch", "triton"}
+_NUMERIC_LIBRARIES = {"math", "cmath", "jax", "numpy", "torch", "triton"}
 _MUTATORS = {"add", "append", "clear", "discard", "extend", "insert", "pop", "popitem", "remove"}
 _MUTATORS |= {"reverse", "setdefault", "sort", "__delitem__", "__setitem__"}
 

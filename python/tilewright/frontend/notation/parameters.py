@@ -73,7 +73,8 @@ class Parameters:
         names = [*(parameter.name for parameter in self.inputs), *self.extras]
         if len(args) > len(names):
             message = f"{self.name} takes {len(names)} arguments by position, not {len(args)}"
-            raise self.expression.error(message)
+            remedy = "it returns its results; to give it their memory, pass that as out=..."
+            raise self.expression.error(message, remedy=remedy if self.expression.outputs else None)
         given, rest = dict(zip(names, args, strict=False)), dict(kwargs)
         for name in kwargs:
             if name in given and not self.expression.named(name):

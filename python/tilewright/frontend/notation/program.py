@@ -262,7 +262,8 @@ class Program(bodies.Conventions):
         values = [build.as_value(leaf) for leaf in flattened(returned)]
         if len(values) != (wanted := sum(len(output.pieces) for output in self.plan.outputs)):
             message = f"the body returns {len(values)} results, but the expression has {wanted}"
-            raise self.expression.error(message, *(n for o in self.plan.outputs for n in o.term))
+            marked = (node for output in self.plan.outputs for node in output.term)
+            raise self.expression.error(message, *marked, remedy="return a value for each")
         pending = iter(values)
         return [[next(pending) for _ in output.pieces] for output in self.plan.outputs]
 

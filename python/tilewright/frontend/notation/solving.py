@@ -31,6 +31,11 @@ Shapes: TypeAlias = Mapping[int, tuple[str, tuple[int, ...]]]
 MAX_AXES = 64
 """Of one array, once its ellipses and parentheses are spelt out."""
 
+_FOR_TRITONS_OPTIONS = {
+    f"num_{name}": f"leave it to the tuner, or call kernel.configure({name}=...) first"
+    for name in ("warps", "stages")
+}
+
 
 @dataclass(frozen=True)
 class Solution:
@@ -102,7 +107,8 @@ def expand(
 
 def _checked(expression: Expression, name: str, value: object) -> int | tuple[int, ...]:
     if not (axes := [axis for axis in expression.named(name) if axis.value is None]):
-        raise expression.error(f"there is no axis or parameter named '{name}'")
+        remedy = _FOR_TRITONS_OPTIONS.get(name)
+        raise expression.error(f"there is no axis or parameter named '{name}'", remedy=remedy)
     value = value.tolist() if hasattr(value, "tolist") else value
     value = tuple(value) if isinstance(value, range) else value
     sizes: list[Any] = list(value) if isinstance(value, tuple | list) else [value]
@@ -112,7 +118,8 @@ def _checked(expression: Expression, name: str, value: object) -> int | tuple[in
             is_short = isinstance(size, float) or (is_integer and abs(size) < 2**64)
             shown = size if is_short else "an array" if hasattr(size, "shape") else "that"
             message = f"the size of {name} must be an integer from 0 to {MAX_SIZE}, not {shown}"
-            raise expression.error(message, *axes)
+            remedy = "pass a Python integer, which under jax.jit must be static"
+            raise expression.error(message, *axes, remedy=remedy if shown == "an array" else None)
     return tuple(map(int, sizes)) if isinstance(value, tuple | list) else int(sizes[0])
 
 
@@ -184,7 +191,11 @@ class _Counts:
         if rest < 0 or (rest and not open):
             wanted = f"{'at least ' if open else ''}{fixed}"
             message = f"{name} must have rank {wanted}, but its shape is {shape}"
-            raise self.expression.error(message, extent_of(term))
+            remedy = "for any number of leading axes, start it and each result with `b...`"
+            is_closed = rest > 0 and not any(isinstance(node, Repeat) for node in term)
+            raise self.expression.error(
+                message, extent_of(term), remedy=remedy if is_closed else None
+            )
         if rest and not set(open) <= set(self._kin(open[0])):
             return False
         if rest and rest % step:

@@ -86,11 +86,23 @@ class Expression:
         text = "".join(c if c.isprintable() else " " for c in self.text)
         places = range(len(text) + 1)
         carets = "".join("^" if any(a <= at < b for a, b in extents) else " " for at in places)
+        remedy = _for_einsum(self.text) or remedy
         return Error(f"{message}\n    {text}\n    {carets}".rstrip(), remedy=remedy)
 
     def named(self, *names: str) -> list[Axis]:
         """Every place where one of these axes is written."""
         return [axis for term in self.terms for axis in axes_of(term) if axis.written in names]
+
+
+def _for_einsum(text: str) -> str | None:
+    """A remedy, if `text` seems to have a letter for each axis, as in "mk,kn->mn"."""
+    if not (match := re.fullmatch(r"([a-zA-Z]+(?:, ?[a-zA-Z]+)*) ?-> ?([a-zA-Z]+)", text)):
+        return None
+    inputs, output = re.split(", ?", match[1]), match[2]
+    if output in inputs or not {*output} <= {*match[1]} or max(map(len, inputs)) < 2:
+        return None
+    terms = (" ".join(a if a in output else f"[{a}]" for a in term) for term in inputs)
+    return f'put spaces between the axes: "{", ".join(terms)} -> {" ".join(output)}"'
 
 
 def nodes_of(term: Sequence[Node]) -> Iterator[Node]:

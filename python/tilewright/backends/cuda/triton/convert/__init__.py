@@ -1,6 +1,7 @@
 """The `convert-tile-to-triton` pass."""
 
 import re
+from pathlib import Path
 
 from tilewright.analysis.ranges import Ranges
 
@@ -22,7 +23,7 @@ from tilewright.core.targets import DEFAULT_STAGES, DEFAULT_WARPS
 from tilewright.ir import pipe, tile, tt
 from tilewright.ir.attributes import get_attribute, to_attribute
 from tilewright.ir.declare import create
-from tilewright.ir.locations import error_at
+from tilewright.ir.locations import error_at, to_spans
 from tilewright.ir.rewriting import before, remove_dead_code, walk
 from tilewright.ir.types import integer
 from tilewright.passes.base import Pass
@@ -85,6 +86,10 @@ def _convert(grid: tile.GridOp, kernel: func.FuncOp, ranges: Ranges) -> None:
 
 def _function_name(kernel: func.FuncOp) -> str:
     """An identifier that is valid in PTX and in C, and new to the module."""
-    stem = re.sub(r"\W|^(?=\d)", "_", get_attribute(kernel, "sym_name"), flags=re.ASCII)
+    stem = get_attribute(kernel, "sym_name")
+    if re.match("(lambda|application)(_|$)", stem):  # In a profile, all of those would look alike.
+        for place in to_spans(kernel.location)[:1]:
+            stem = f"{Path(place.file).stem}_{place.line}_{stem}"
+    stem = re.sub(r"\W|^(?=\d)", "_", stem, flags=re.ASCII)
     taken = {get_attribute(op, "sym_name") for op in kernel.operation.block.operations}
     return next(name for n in range(len(taken) + 1) if (name := f"{stem}_grid{n}") not in taken)
