@@ -5,6 +5,9 @@ Each test runs in the interpreter, on the GPU, and through the GPU's handler on 
 
 import functools
 import subprocess
+import sys
+import sysconfig
+from ctypes import c_void_p
 from pathlib import Path
 
 import numpy as np
@@ -12,13 +15,13 @@ import pytest
 
 import tilewright as tw
 import tilewright.language as tl
-from support import transformed
+from support import mock_cuda, transformed
 from support.transformed import CASES
-from tilewright import ein
+from tilewright import ein, ops
 from tilewright.backends import cuda
 from tilewright.backends.cuda import _launcher
 from tilewright.backends.cuda.backend import Cuda
-from tilewright.backends.cuda.driver import Device
+from tilewright.backends.cuda.driver import Device, context_of_stream
 
 
 @pytest.fixture
@@ -46,7 +49,8 @@ def xla_mock(jax, mock, monkeypatch):
 def _mock_target():
     import jax
 
-    jax.ffi.register_ffi_target(name := "mock", _launcher.handler_for_xla(False), platform="cpu")
+    handler = _launcher.handler_for_xla(False, context_of_stream())
+    jax.ffi.register_ffi_target(name := "mock", handler, platform="cpu")
     return name
 
 
@@ -195,6 +199,12 @@ def test_an_update_keeps_what_it_does_not_write(jax, devices):
     assert cache[...].tolist() == [8, 1, 2, 7]
 
 
+def test_an_input_that_the_output_overlaps_is_read_from_a_copy(jax, devices):
+    flip = tw.kernel("[n] -> [n]")(lambda x: x[::-1]).configure(n=2)
+    flip(ref := jax.new_ref(jax.numpy.arange(7)), out=ref)
+    assert ref[...].tolist() == [6, 5, 4, 3, 2, 1, 0]
+
+
 def test_a_fused_function_takes_trees_and_captures_tracers(jax, devices):
     def step(state, scale):
         return tw.fuse(lambda s: {"x": s["x"] * (2 * scale), "same": s["x"], "n": 3})(state)
@@ -203,6 +213,15 @@ def test_a_fused_function_takes_trees_and_captures_tracers(jax, devices):
         x = np.arange(size, dtype=np.float32)
         found = jax.jit(step)({"x": x}, np.full(size, size, np.float32))
         assert (found["x"].tolist(), found["same"].tolist()) == ([*2 * size * x], [*x])
+
+
+def test_ops_broadcast_and_draw_no_seed_in_a_trace(jax, devices):
+    x = jax.numpy.arange(6.0).reshape(2, 3)
+    assert jax.jit(ops.add)(x, x[0]).tolist() == (x + x[0]).tolist()
+    with pytest.raises(tw.Error, match="cannot draw a seed"):
+        jax.jit(ops.dropout)(x)
+    with pytest.raises(tw.Error, match="convolutions and pools take"):
+        jax.jit(lambda x: ops.avg_pool1d(x[None], 2))(x)
 
 
 def test_forward_mode_is_refused(jax):
@@ -234,6 +253,18 @@ def test_a_launch_runs_none_of_our_python(jax, xla_mock, monkeypatch):
     addresses = [array.unsafe_buffer_pointer() for array in (x, result)]
     assert xla_mock.launches[-1].addresses == addresses
     assert xla_mock.calls[1:] == ["cuCtxPushCurrent_v2", "cuLaunchKernel", "cuCtxPopCurrent_v2"]
+
+
+def test_a_launch_goes_to_the_gpu_of_its_stream(jax, xla_mock, monkeypatch):
+    from tilewright.jax import lowering
+
+    monkeypatch.setattr(lowering, "local_gpus", lambda: [Device.get(0), Device.get(1)])
+    twice = jax.jit(tw.kernel("n -> n")(lambda x: x + x))
+    for gpu in (1, 0):
+        context = Device.get(gpu).context
+        xla_mock.cuStreamGetCtx = lambda _, out, own=context: mock_cuda._put(out, c_void_p, own)
+        assert twice(jax.numpy.ones(2)).tolist() == [2, 2]
+        assert xla_mock.launches[-1].context == context
 
 
 def test_failures_come_back_through_xla(jax, xla_mock):
@@ -271,8 +302,6 @@ FIELDS = {
 @pytest.mark.costly
 def test_our_declarations_are_those_of_the_installed_xla(jax):
     """The CPU platform cannot show that of the stream, which only a GPU has."""
-    import sysconfig
-
     lines = ['#include "native/xla.h"', '#include "xla/ffi/api/c_api.h"']
     lines.append(
         "static_assert(sizeof(XlaStreamArguments) == XLA_FFI_Stream_Get_Args_STRUCT_SIZE);"
@@ -285,3 +314,10 @@ def test_our_declarations_are_those_of_the_installed_xla(jax):
     command = ["c++", "-std=c++17", "-fpermissive", "-w", "-fsyntax-only", "-x", "c++", "-"]
     command += [f"-I{folder}" for folder in folders]
     subprocess.run(command, input="\n".join(lines), text=True, check=True)
+
+
+@pytest.mark.costly
+def test_the_benchmark_checks_and_times_a_row(jax):
+    script = Path(__file__).parents[2] / "benchmarks" / "jax_peers.py"
+    command = [sys.executable, script, "--tiny", "rms_norm/gradients"]
+    assert "| rms_norm/gradients |" in subprocess.check_output(command, text=True)

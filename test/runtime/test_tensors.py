@@ -134,7 +134,7 @@ def test_a_subclass_that_wraps_a_tensor_is_refused(torch, device, part):
     assert out.tolist() == [9] * 4
 
 
-def test_a_distributed_tensor_is_refused(torch):
+def test_a_fused_function_refuses_a_distributed_tensor(torch):
     from torch.distributed.tensor import DeviceMesh, DTensor, Replicate
     from torch.testing._internal.distributed.fake_pg import FakeStore
 
@@ -142,7 +142,8 @@ def test_a_distributed_tensor_is_refused(torch):
     try:
         x = DTensor.from_local(torch.full((8,), 3.0), DeviceMesh("cpu", [0]), [Replicate()])[4:]
         with pytest.raises(tw.Error, match="to_local"):
-            ops.add(x, x)
+            tw.fuse(ops.add)(x, x)
+        assert ops.add(x, x).to_local().tolist() == [6] * 4
         assert ops.add(x.to_local(), x.full_tensor()).tolist() == [6] * 4
     finally:
         torch.distributed.destroy_process_group()

@@ -1,6 +1,8 @@
 """`torch.func`, against the same transforms of PyTorch's own ops."""
 
 import functools
+import runpy
+from pathlib import Path
 
 import pytest
 
@@ -8,7 +10,7 @@ import tilewright as tw
 import tilewright.language as tl
 from support import transformed
 from support.transformed import CASES
-from tilewright import ein
+from tilewright import ein, ops
 from tilewright.transforms.scripts import Script
 
 torch = pytest.importorskip("torch")
@@ -162,6 +164,47 @@ def test_a_call_on_plain_tensors_inside_a_transform(device):
     expected = transformed.norm(x, weight)
     found = func.grad(lambda y: (y * transformed.norm(x, weight)).sum())(x)
     torch.testing.assert_close(found, expected)
+
+
+def test_a_backward_may_ask_its_arguments_what_is_wanted(device):
+    """That of a convolution does, and makes its gradient with `x.new_empty`."""
+    x, weight = torch.randn(1, 2, 5, device=device), torch.randn(3, 2, 2, device=device)
+    found, expected = (func.jacrev(f, BOTH)(x, weight) for f in (ops.conv1d, torch.conv1d))
+    torch.testing.assert_close(found, expected, rtol=2e-3, atol=2e-3)
+
+
+@pytest.mark.costly
+def test_transforms_are_compiled(device):
+    x, weight = torch.randn(3, 2, 5, device=device), torch.randn(5, device=device)
+    ours, theirs = (
+        func.vmap(func.grad(loss(f), 1), (0, None))
+        for f in (transformed.norm, functools.partial(transformed.norm_formula, torch))
+    )
+    compiled = torch.compile(ours, backend="aot_eager", fullgraph=True)
+    torch.testing.assert_close(compiled(x, weight), theirs(x, weight), rtol=2e-4, atol=2e-4)
+
+
+def test_jagged_arrays_have_a_gradient_and_no_batch():
+    totals, offsets = tw.kernel("b [n] -> b")(lambda x: tl.sum(x, 1)), torch.tensor([0, 1, 3])
+
+    def weighted(values):
+        return totals(tw.Jagged(values, offsets)) @ torch.tensor([1.0, 2.0])
+
+    assert func.grad(weighted)(torch.ones(4)).tolist() == [1, 2, 2, 0]
+    with pytest.raises(tw.Error, match="jagged arrays cannot be mapped"):
+        func.vmap(weighted)(torch.ones(2, 4))
+
+
+@pytest.mark.parametrize("example", ["matmul", "builder_matmul"])
+def test_arranged_and_built_kernels_get_a_longer_grid(example, device):
+    matmul = runpy.run_path(Path(__file__).parents[2] / "examples" / f"{example}.py")["matmul"]
+
+    def multiply(a, b):
+        matmul(a, b, out := a.new_empty(len(a), b.shape[1]))
+        return out
+
+    a, b = (torch.randint(-2, 3, shape, device=device).half() for shape in [(3, 20, 40), (40, 24)])
+    assert torch.equal(func.vmap(multiply, (0, None))(a, b), a @ b)
 
 
 def test_lists_are_mapped():

@@ -1,6 +1,6 @@
 """Kernels and fused programs under `torch.func`. Each transform turns a script into another."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -8,12 +8,15 @@ from typing import Any
 import numpy as np
 import torch
 from torch._C import _functorch as functorch
+from torch._functorch.eager_transforms import enable_inplace_requires_grad
 
 from tilewright.core.arrays import Array
 from tilewright.core.dtypes import as_dtype
 from tilewright.core.errors import Error
+from tilewright.core.layouts import Layout
 from tilewright.core.overlap import overlap
 from tilewright.core.reporting import for_the_user
+from tilewright.runtime.frameworks.pytorch import is_symbolic
 from tilewright.runtime.libraries import Library
 from tilewright.runtime.passed import Passed
 from tilewright.transforms import calls
@@ -59,9 +62,16 @@ def _layers(tensor: Any) -> list[Any]:
     return layers
 
 
+def _maps(tensor: Any) -> set[int]:
+    """The levels of those that give it a batch."""
+    return {functorch.maybe_get_level(x) for x in _layers(tensor) if functorch.is_batchedtensor(x)}
+
+
 def _check_apart(written: Any, others: Sequence[Any]) -> None:
     if not isinstance(written, torch.Tensor):
         raise Error("under torch.func a kernel can write only tensors", remedy="pass a tensor")
+    if is_symbolic(written):
+        return
     plain = (_layers(tensor)[-1] for tensor in (written, *others))
     own, *rest = (Array(x.data_ptr(), x.shape, x.stride(), as_dtype(x.dtype)) for x in plain)
     if any(overlap(own, other) for other in rest):
@@ -70,11 +80,7 @@ def _check_apart(written: Any, others: Sequence[Any]) -> None:
 
 
 def _write(target: Any, contents: Any) -> None:
-    levels = [
-        {functorch.maybe_get_level(x) for x in _layers(tensor) if functorch.is_batchedtensor(x)}
-        for tensor in (target, contents)
-    ]
-    if not levels[1] <= levels[0]:
+    if not _maps(contents) <= _maps(target):
         message = "each example of this vmap writes the same tensor"
         raise Error(message, remedy="make it with x.new_empty(...) of an x that is mapped")
     target.copy_(contents)
@@ -100,6 +106,19 @@ def _apply(script: Script, tensors: Sequence[Any], *, is_users: bool = True) -> 
     return outputs[: len(script.outputs)]
 
 
+class _Tensors(Library):
+    """For those of a trace, as under `torch.compile`, which have no address."""
+
+    def __init__(self, like: Any) -> None:
+        self._like = like
+
+    def allocator(self, layout: Layout) -> Callable[[], Any]:
+        return partial(self._like.new_empty, layout.shape, dtype=getattr(torch, layout.dtype.name))
+
+    def viewer(self, layout: Layout, offset: int) -> Callable[[Any], Any]:
+        return lambda base: base.as_strided(*layout[:2], base.storage_offset() + offset)
+
+
 class _Function(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     @for_the_user()
@@ -112,7 +131,12 @@ class _Run(_Function):
     @staticmethod
     def forward(job: _Job, *tensors: Any) -> tuple[Any, ...]:
         script = job.derivative.forward if job.derivative else job.script
-        return tuple(script.run(tensors, Library.of(tensors)))
+        return tuple(
+            script.run(
+                tensors,
+                _Tensors(tensors[0]) if any(map(is_symbolic, tensors)) else Library.of(tensors),
+            )
+        )
 
     @staticmethod
     def vmap(info: Any, axes: Sequence[int | None], job: _Job, *tensors: Any) -> Any:
@@ -175,4 +199,17 @@ class _ByHand(_Function):
         script, saved = context.script, [*map(functorch.unwrap_if_dead, context.saved_tensors)]
         wanted = [n for n, is_needed in enumerate(context.needs_input_grad[1:]) if is_needed]
         inputs, outputs = saved[: script.inputs], saved[script.inputs :]
+        for position in wanted:
+            inputs[position] = _like_its_gradient(inputs[position], [*inputs, *cotangents])
         return None, *pull_back_by_hand(script, wanted, inputs, outputs, cotangents)
+
+
+def _like_its_gradient(tensor: Any, others: Sequence[Any]) -> Any:
+    """A backward may ask it for `requires_grad`, and for `new_empty` to hold its gradient."""
+    for other in others:
+        if not _maps(other) <= _maps(tensor):
+            tensor = tensor * other.new_ones((), dtype=tensor.dtype)
+    if tensor.requires_grad:
+        return tensor
+    with enable_inplace_requires_grad(True):
+        return tensor.view_as(tensor).requires_grad_()

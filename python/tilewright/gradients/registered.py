@@ -83,8 +83,7 @@ class Registered:
         values = rest | dict(zip(self.saved_slots, saved, strict=False))
         for slot in self._shapes.keys() & values.keys():
             # The function may ask. What a fused function passes on does not know.
-            is_plain = pytorch.is_tensor(values[slot]) and not pytorch.is_transformed(values[slot])
-            if is_plain and not values[slot].requires_grad:
+            if pytorch.is_tensor(values[slot]) and not values[slot].requires_grad:
                 values[slot] = values[slot].detach().requires_grad_()
 
         def joined(array: Any, rows: Sequence[int] | None) -> Any:

@@ -5,7 +5,7 @@ import struct
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from tilewright.backends.cuda import _launcher, driver
+from tilewright.backends.cuda import _launcher
 from tilewright.backends.cuda.code import CudaCode
 from tilewright.backends.cuda.driver import Device
 from tilewright.backends.cuda.plans import direct_plan
@@ -54,8 +54,8 @@ def prepare(script: Script, step: Step, buffers: Sequence[int], gpus: Sequence[D
         plans.append(direct_plan(CudaCode.of(candidate.code), candidate.plan, call, copied))
         launches.add(digest(candidate.variant.key, candidate.plan))
     key = int(digest(sorted(launches), step.arguments, windows, len(buffers))[:15], 16)
-    offer = windows, len(buffers), driver.context_of_stream()
-    return Prepared(key, max(_launcher.offer_to_xla(key, plan, *offer) for plan in plans))
+    scratch = [_launcher.offer_to_xla(key, plan, windows, len(buffers)) for plan in plans]
+    return Prepared(key, max(scratch))
 
 
 def _call(step: Step, gpu: Device, address: Callable[[int], int]) -> Call:

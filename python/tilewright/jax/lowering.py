@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from tilewright.backends.cuda import _launcher
-from tilewright.backends.cuda.driver import Device
+from tilewright.backends.cuda.driver import Device, context_of_stream
 from tilewright.core.reporting import for_the_user
 from tilewright.jax import launches, types
 from tilewright.runtime.libraries import Library
@@ -56,5 +56,6 @@ def _call(script: Script, step: Step, prepared: launches.Prepared, operands: lis
 def local_gpus() -> list[Device]:
     """Any of them may run a call, so each gets a plan."""
     devices = jax.local_devices(backend="cuda")
-    jax.ffi.register_ffi_target(TARGET, _launcher.handler_for_xla(True), platform="CUDA")
+    handler = _launcher.handler_for_xla(True, context_of_stream())
+    jax.ffi.register_ffi_target(TARGET, handler, platform="CUDA")
     return [Device.get(device.local_hardware_id) for device in devices]

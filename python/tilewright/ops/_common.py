@@ -49,7 +49,9 @@ def expanded(x: Array, shape: Sequence[int], name: str) -> Array:
     if isinstance(x, tl.tensor):
         return tl.broadcast_to(x, tuple(shape))
     try:
-        return x.expand(shape) if hasattr(x, "expand") else np.broadcast_to(x, shape)
+        if hasattr(x, "expand"):
+            return x.expand(shape)
+        return getattr(x, "__array_namespace__", lambda: np)().broadcast_to(x, shape)
     except (ValueError, RuntimeError):
         message = f"{name} has shape {tuple(x.shape)}, which does not broadcast to {tuple(shape)}"
         raise tw.Error(message) from None
@@ -122,8 +124,8 @@ def integers(value: Any, name: str) -> tuple[int, ...]:
 def seeds(like: Array, shape: Sequence[int] = ()) -> Array:
     if hasattr(like, "new_empty"):  # On the device, so that a CUDA graph draws new ones each time.
         return pytorch().randint(2**62, shape, device=like.device)
-    if isinstance(like, tl.tensor):
-        message = "a fused function cannot draw a seed, since every call would get the same one"
+    if isinstance(like, tl.tensor) or "Tracer" in repr(type(like)):  # As JAX has them.
+        message = "a traced function cannot draw a seed, since every call would get the same one"
         raise tw.Error(message, remedy="make the seed of ops.dropout an argument")
     return np.random.default_rng().integers(2**62, size=shape)
 

@@ -146,6 +146,9 @@ def phases(gradient: Array, slides: Slides) -> Iterator[tuple[Array, tuple[slice
 
 
 def is_channels_last(x: Array) -> bool:
+    if not (isinstance(x, tl.tensor) or hasattr(x, "stride") or hasattr(x, "strides")):
+        remedy = "write a kernel with a window, as in examples/gallery/windows.py"
+        raise tw.Error("the convolutions and pools take no JAX arrays", remedy=remedy)
     if isinstance(x, tl.tensor) or x.shape[1] == 1 or math.prod(x.shape[2:]) == 1:
         return False
     _, channel, *pixels = x.stride() if hasattr(x, "stride") else x.strides

@@ -197,7 +197,9 @@ def check_rows(offsets: Any, lengths: Any, total: int) -> None:
 def is_on_host(array: Any) -> bool:
     """Whether its elements can be read with no wait. Those of a trace cannot."""
     if pytorch.is_tensor(array):
-        return bool(array.is_cpu) and not (pytorch.is_compiling() or pytorch.is_symbolic(array))
+        if pytorch.is_compiling() or pytorch.is_symbolic(array):
+            return False
+        return bool(array.is_cpu) and not pytorch.is_transformed(array)
     return isinstance(array, np.ndarray)
 
 

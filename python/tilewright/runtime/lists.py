@@ -95,7 +95,8 @@ def collated(results: Sequence[Any]) -> Any:
 
 def is_intercepted(flat: Passed) -> bool:
     """Whether a framework records or traces the call, which it does for each position."""
-    return any(interchange.may_want_gradient(v) or pytorch.is_symbolic(v) for v in flat.values)
+    tests = interchange.may_want_gradient, pytorch.is_symbolic, pytorch.is_distributed
+    return any(test(value) for value in flat.values for test in tests)
 
 
 def check_apart(items: Sequence[Item]) -> None:

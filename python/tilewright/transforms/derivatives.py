@@ -4,6 +4,7 @@ import copy
 from collections.abc import Sequence
 from typing import Any
 
+from tilewright.core import locks
 from tilewright.gradients.outline import Outline
 from tilewright.gradients.registered import Registered
 from tilewright.gradients.shadows import Place
@@ -26,6 +27,7 @@ class Derivative:
 
     def __init__(self, script: Script, wanted: Sequence[int]) -> None:
         self.wanted, self._recorder = tuple(wanted), Recorder()
+        self._recording = locks.plain()
         inputs = [*map(self._recorder.new, script.buffers[: script.inputs])]
         self._tape = Tape([inputs[position] for position in wanted])
         program: Any = _AsProgram(script, self._recorder)
@@ -52,7 +54,8 @@ class Derivative:
             gradients = self._tape.pull(self._tape.kept, zip(given, cotangents, strict=True))
             return self._recorder.script([*self._kept, *cotangents], gradients, start)
 
-        return self.forward.note(("backward", *given), record)
+        with self._recording:  # Autograd has a thread for each GPU.
+            return self.forward.note(("backward", *given), record)
 
 
 class _AsProgram:

@@ -34,10 +34,8 @@ def describe(
     Gives the address, device type, device, dtype, read-only flag, stream, shape and strides.
     """
 
-def offer_to_xla(
-    key: int, plan: Plan, windows: bytes, buffers: int, context_of_stream: int | None, /
-) -> int:
+def offer_to_xla(key: int, plan: Plan, windows: bytes, buffers: int, /) -> int:
     """Let XLA's calls with this key launch `plan`. Gives the bytes of scratch that it needs."""
 
-def handler_for_xla(has_stream: bool, /) -> object:
+def handler_for_xla(has_stream: bool, context_of_stream: int | None, /) -> object:
     """A capsule for `jax.ffi.register_ffi_target`."""

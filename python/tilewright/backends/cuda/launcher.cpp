@@ -93,7 +93,7 @@ PyMethodDef functions[] = {
     {"key", PyCFunction(reinterpret_cast<void (*)()>(key)), METH_FASTCALL | METH_KEYWORDS, nullptr},
     {"describe", describe, METH_O, nullptr},
     {"offer_to_xla", offer_to_xla, METH_VARARGS, nullptr},
-    {"handler_for_xla", handler_for_xla, METH_O, nullptr},
+    {"handler_for_xla", handler_for_xla, METH_VARARGS, nullptr},
     {},
 };
 PyModuleDef definition = {

@@ -5,6 +5,7 @@ and `tilewright.pytorch`.
 """
 
 import operator
+import sys
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
@@ -42,7 +43,13 @@ class PyTorch(Framework):
             from tilewright.autograd import transforms
 
             return transforms.call_kernel(kernel, passed)
-        if any(map(wants_gradient, passed.values)):
+        is_wanted = any(map(wants_gradient, passed.values))
+        # A backward of the user's takes the whole arrays.
+        if any(map(is_distributed, passed.values)) and not (is_wanted and kernel._backward):
+            from tilewright.autograd import shards
+
+            return shards.call(kernel, passed)
+        if is_wanted:
             from tilewright.autograd import kernels
 
             return kernels.call(kernel, passed)
@@ -88,6 +95,10 @@ def is_tensor(value: object) -> bool:
 
 def is_nested(value: Any) -> bool:
     return is_tensor(value) and bool(value.is_nested)
+
+
+def is_distributed(value: object) -> bool:
+    return isinstance(value, getattr(sys.modules.get("torch.distributed.tensor"), "DTensor", ()))
 
 
 def is_meta(value: Any) -> bool:

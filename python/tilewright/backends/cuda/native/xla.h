@@ -3,7 +3,6 @@
 
 #pragma once
 
-#include <atomic>
 #include <map>
 #include <mutex>
 #include <string>
@@ -52,18 +51,17 @@ struct XlaPlan { const Steps *steps; std::vector<Window> slots; int64_t buffers;
 auto &xla_plans = *new std::map<std::pair<int64_t, void *>, const XlaPlan *>;
 std::mutex xla_mutex;
 using ContextOfStream = int (*)(void *stream, void **context);
-std::atomic<ContextOfStream> context_of_stream;
+template <bool has_stream>
+ContextOfStream context_of_stream;
 
 // Gives the bytes of scratch that the plan needs, in a buffer that follows the others.
 PyObject *offer_to_xla(PyObject *, PyObject *arguments) {
   auto offer = std::make_unique<XlaPlan>();
   PyObject *plan;
   int64_t key;
-  ContextOfStream ask;
-  if (!PyArg_ParseTuple(arguments, "LOO&LK", &key, &plan, unpack<Window>, &offer->slots,
-                        &offer->buffers, &ask))
+  if (!PyArg_ParseTuple(arguments, "LOO&L", &key, &plan, unpack<Window>, &offer->slots,
+                        &offer->buffers))
     return nullptr;
-  context_of_stream = ask;
   offer->steps = reinterpret_cast<Plan *>(Py_NewRef(plan))->steps;
   const Steps &steps = *offer->steps;
   if (steps.pool_bytes) offer->slots.push_back({offer->buffers++, 0});
@@ -74,8 +72,9 @@ PyObject *offer_to_xla(PyObject *, PyObject *arguments) {
 
 // Gives the driver's status. Several threads may run one plan, so this changes nothing in it.
 int launch_at(const Steps &steps, const std::vector<char *> &addresses, void *stream) {
+  const Driver &driver = steps.driver;
   for (auto [slot, from, to, bytes] : steps.copies)
-    if (int status = steps.driver.copy(addresses.back() + to, addresses[slot] + from, bytes, stream))
+    if (int status = driver.copy(addresses.back() + to, addresses[slot] + from, bytes, stream))
       return status;
   std::vector<int64_t> cells(steps.parameters.size());
   std::vector<Encoded> maps(steps.descriptors.size());
@@ -88,13 +87,13 @@ int launch_at(const Steps &steps, const std::vector<char *> &addresses, void *st
     if (kind != Parameter::DESCRIPTOR) continue;
     pointers.back() = &maps[described].map;
     const Descriptor &descriptor = steps.descriptors[described];
-    if (int status = encode(steps.driver, descriptor, addresses[value] + offset, maps[described++]))
+    if (int status = encode(driver, descriptor, addresses[value] + offset, maps[described++]))
       return status;
   }
   void **parameters = pointers.data();
   for (const Launch &launch : steps.launches) {
-    if (int status = steps.driver.launch(launch.function, launch.programs, 1, 1, launch.threads, 1,
-                                         1, launch.shared, stream, parameters, nullptr))
+    if (int status = driver.launch(launch.function, launch.programs, 1, 1, launch.threads, 1, 1,
+                                   launch.shared, stream, parameters, nullptr))
       return status;
     parameters += launch.parameters;
   }
@@ -102,7 +101,7 @@ int launch_at(const Steps &steps, const std::vector<char *> &addresses, void *st
 }
 
 // Gives what went wrong, or nothing.
-std::string run_for_xla(const XlaCall &call, void *stream) {
+std::string run_for_xla(const XlaCall &call, void *stream, ContextOfStream ask) {
   auto failure = [](const char *action, int status) {
     return status ? action + (" failed (CUDA error " + std::to_string(status) + ")") : "";
   };
@@ -112,13 +111,13 @@ std::string run_for_xla(const XlaCall &call, void *stream) {
     return "the call needs one attribute, the key of its plan";
   const XlaPlan *plan = nullptr;
   void *context = nullptr;
-  if (auto *ask = context_of_stream.load()) {
-    if (int status = ask(stream, &context)) return failure("cuStreamGetCtx", status);
+  if (int status = ask(stream, &context)) return failure("cuStreamGetCtx", status);
+  {
     std::lock_guard lock(xla_mutex);
     auto found = xla_plans.find({*static_cast<int64_t *>(attributes.values[0]->value), context});
     if (found != xla_plans.end()) plan = found->second;
   }
-  if (!plan) return "this process has not lowered the kernel for this GPU; trace the function again";
+  if (!plan) return "this process has not lowered the kernel for this GPU; trace it again";
   if (call.operands.count + call.results.count < plan->buffers)
     return "the call has fewer buffers than its plan";
   std::vector<char *> addresses;
@@ -146,15 +145,19 @@ void *xla_handler(XlaCall *call) noexcept {
   }
   XlaStreamArguments stream{sizeof stream, nullptr, call->context, nullptr};
   if (void *error = has_stream ? call->api->get_stream(&stream) : nullptr) return error;
-  std::string message = run_for_xla(*call, stream.stream);
+  std::string message = run_for_xla(*call, stream.stream, context_of_stream<has_stream>);
   if (message.empty()) return nullptr;
   message.insert(0, "tilewright: ");
   XlaErrorArguments error{sizeof error, nullptr, message.c_str(), XLA_INTERNAL};
   return call->api->create_error(&error);
 }
 
-PyObject *handler_for_xla(PyObject *, PyObject *has_stream) {
-  auto *handler = has_stream == Py_True ? xla_handler<true> : xla_handler<false>;
+PyObject *handler_for_xla(PyObject *, PyObject *arguments) {
+  int has_stream;
+  ContextOfStream ask;
+  if (!PyArg_ParseTuple(arguments, "pK", &has_stream, &ask)) return nullptr;
+  (has_stream ? context_of_stream<true> : context_of_stream<false>) = ask;
+  auto *handler = has_stream ? xla_handler<true> : xla_handler<false>;
   return PyCapsule_New(reinterpret_cast<void *>(handler), nullptr, nullptr);
 }
 
