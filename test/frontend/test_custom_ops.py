@@ -243,9 +243,9 @@ def stepping(step):
 
 
 def branching(self, x):
-    if x > 0:
-        return x
-    return -x
+    while x > 1:
+        x /= 2
+    return x
 
 
 MISTAKES = {

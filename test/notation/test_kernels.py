@@ -184,7 +184,7 @@ def test_rows_that_differ_in_a_choice_of_scalars_still_share_a_tile(backend, rng
     def counted(x, count):
         assert count == -1 or 0 <= count < 9
         total = tl.sum(x)
-        mean = total / count if count > 0 else 0.0
+        mean = total / (count if count > 0 else 1) if count > 0 else 0.0
         return mean, count > 2 and mean > 0
 
     x, count = rng.standard_normal((11, 5)), rng.integers(-1, 9, 11)

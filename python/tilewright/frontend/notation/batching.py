@@ -16,11 +16,10 @@ from tilewright.core.indexing import row_major
 from tilewright.core.mlir import ir, scf
 from tilewright.ir import tile
 from tilewright.ir.attributes import to_attribute
-from tilewright.ir.building import select
 from tilewright.ir.declare import create
 from tilewright.ir.interface import Effect, batched, effects
 from tilewright.ir.locations import to_spans
-from tilewright.ir.rewriting import blocks_of, is_elementwise, terminator
+from tilewright.ir.rewriting import blocks_of, emit, is_elementwise, terminator
 from tilewright.ir.types import Extent, shape_of, with_shape
 
 _CONTROL = (scf.ForOp, scf.WhileOp, scf.YieldOp, scf.ConditionOp)
@@ -178,7 +177,8 @@ def _select_instead(branch: scf.IfOp, values: Sequence[Value]) -> list[Value]:
         op.move_before(branch)
     for result, *sides in zip(branch.results, *(end.operands for end in ends), strict=True):
         with ir.InsertionPoint(branch), branch.location:
-            result.replace_all_uses_with(chosen := select(branch.condition, *sides))
+            chosen = emit("arith.select", result.type, branch.condition, *sides)
+        result.replace_all_uses_with(chosen)
         values = [
             replace(v, definition=(chosen, own[1]))
             if (own := v.definition) and own[0] == result
