@@ -12,17 +12,18 @@ func.func @divide(%x: !tile.view<ui32, [["n"]]>, %out: !tile.view<ui32, [["n", 2
   %n = "tile.size"(%x) {axis = 0} : (!tile.view<ui32, [["n"]]>) -> i64
   %first = arith.constant 0 : i64
   %second = arith.constant 1 : i64
-  "tile.grid"(%n) ({
-  ^program(%i: i64):
-    %a = "tile.load"(%x, %i) {operandSegmentSizes = array<i32: 1, 1, 0, 0>}
-        : (!tile.view<ui32, [["n"]]>, i64) -> i32
-    %q = arith.divui %a, %divisor : i32
-    %r = arith.remui %a, %divisor : i32
-    "tile.store"(%out, %q, %i, %first) {operandSegmentSizes = array<i32: 1, 1, 2, 0>}
-        : (!tile.view<ui32, [["n", 2]]>, i32, i64, i64) -> ()
-    "tile.store"(%out, %r, %i, %second) {operandSegmentSizes = array<i32: 1, 1, 2, 0>}
-        : (!tile.view<ui32, [["n", 2]]>, i32, i64, i64) -> ()
-  }) {operandSegmentSizes = array<i32: 1>} : (i64) -> ()
+  "tile.grid"() ({
+    scf.for %i = %first to %n step %second : i64 {
+      %a = "tile.load"(%x, %i) {operandSegmentSizes = array<i32: 1, 1, 0, 0>}
+          : (!tile.view<ui32, [["n"]]>, i64) -> i32
+      %q = arith.divui %a, %divisor : i32
+      %r = arith.remui %a, %divisor : i32
+      "tile.store"(%out, %q, %i, %first) {operandSegmentSizes = array<i32: 1, 1, 2, 0>}
+          : (!tile.view<ui32, [["n", 2]]>, i32, i64, i64) -> ()
+      "tile.store"(%out, %r, %i, %second) {operandSegmentSizes = array<i32: 1, 1, 2, 0>}
+          : (!tile.view<ui32, [["n", 2]]>, i32, i64, i64) -> ()
+    }
+  }) {operandSegmentSizes = array<i32: 0>} : () -> ()
   return
 }
 """

@@ -129,9 +129,9 @@ def _depthwise_gradients(
 
 
 @tw.kernel("... -> ...")
-def _packed(weight: Tile) -> Tile:
+def _packed(x: Tile) -> Tile:
     """A copy in row-major order, from which a tap's channels come in wide loads."""
-    return weight
+    return x
 
 
 @tw.kernel("b... [w] c -> b... q c s")
@@ -182,6 +182,8 @@ def _convolution(rank: int, x: Array, weight: Array, bias: Array, *options: Any)
         weight = _packed(weight) if is_last else weight
         bias = None if bias is None else bias[None] if is_last else bias[:, None]
         x, sizes = windows.as_planes(x, is_last), named(PIXELS, counts)
+        if is_last and hasattr(x, "stride") and x.stride(-1) > 1:
+            x = _packed(x)
         return windows.from_planes(
             _DEPTHWISE[rank](x, weight, bias, slides=slides, **sizes), is_last
         )

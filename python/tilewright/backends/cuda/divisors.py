@@ -3,7 +3,7 @@
 from functools import cache, partial
 
 from tilewright.analysis.ranges import Ranges
-from tilewright.core.mlir import arith, func, ir
+from tilewright.core.mlir import arith, func, ir, scf
 from tilewright.ir import rewriting, tile
 from tilewright.ir.building import arithmetic
 from tilewright.ir.constants import constant, constant_value
@@ -14,9 +14,10 @@ _DIGIT = 32
 
 
 class InvertDivisors(Pass, name="tile-invert-divisors"):
-    """Replace a division of 32-bit scalars by products with a reciprocal, if the host knows it.
+    """In a loop, multiply by a reciprocal where 32-bit scalars are divided by one of the host.
 
-    A GPU has no instruction that divides, and a program finds its tile by a chain of divisions.
+    A GPU has no instruction that divides, and a persistent program finds each tile by a chain of
+    divisions. Outside loops other programs hide that, and the products would cost registers.
     """
 
     def _has_work(self, module: ir.Operation) -> bool:
@@ -40,6 +41,7 @@ def _divisions(root: ir.Operation) -> list[ir.OpView]:
         op
         for op in rewriting.walk(root, arith.DivUIOp | arith.RemUIOp)
         if op.result.type == integer(_DIGIT) and not rewriting.is_on_host(op.result)
+        if any(isinstance(outer, scf.ForOp) for outer in rewriting.ancestors(op))
         if rewriting.is_on_host(op.rhs) and constant_value(op.rhs) is None
         if ranges.of(op.rhs).low >= 1
     ]
