@@ -19,7 +19,7 @@ GROUP_COLUMNS = 256
 CONSUMER_WARPS = (4, 8, 12, 16)
 """How many may work beside a producer warp."""
 
-PARTITION_REGISTERS = {1: (256, 40), 2: (240, 24), 3: (160, 32), 4: (112, 32)}
+PARTITION_REGISTERS = {1: (256, 256), 2: (240, 24), 3: (160, 32), 4: (112, 32)}
 """Of a consumer's thread and of the producer's, by the number of consumers."""
 BASE_REGISTERS = 24
 """Of a consumer's, those for addresses, counts and the temporaries of elementwise ops."""
