@@ -6,6 +6,14 @@
 | go back through the ops, in the kernel's own grid | `reverse`, `loops`, `gradients` |
 | keep each cotangent as a product, and simplify it | `products`, `factoring`, `weights`, `sums` |
 | cut the result into kernels | `saving`, `scheduling`, `staging`, `slicing` |
+
+These rules on products make a derived backward as cheap as one that is written by hand:
+
+- A value that shifts every exponent alike changes nothing, so a softmax's maximum has no gradient.
+- A factor that is constant along an axis leaves a sum or a dot over it.
+- For `y = p @ v`, the row sums of `dp * p` are those of `dy * y`.
+- A divisor of whole rows joins an exponent that is a dot of 16-bit factors, so such attention saves
+  only the log-sum-exp. Any other softmax saves its maximum and its sum `l`, or powers of `1 / l`.
 """
 
 from tilewright.analysis.accesses import read_arguments
