@@ -74,3 +74,20 @@ def test_the_report_is_drawn_from_json(tmp_path):
     assert (tmp_path / "results.md").read_text() == table
     if importlib.util.find_spec("matplotlib"):
         assert (tmp_path / "results.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_table_of_models_names_failures_and_large_errors(module):
+    def row(ms, error, **others):
+        ours = {"ms": ms, "errors": {"logits": error}}
+        inductor = {"ms": 4, "errors": {"logits": 0.01}}
+        return {"card": "A card", "contenders": {"tilewright": ours, "inductor": inductor} | others}
+
+    rows = {"a": row(1, 0.02), "b": row(4, 0.03, eager={"failed": "Oops"}), "c": {"failed": "Late"}}
+    table = module("models").table({"rows": rows, "dropout": False})
+    assert "| a | 1.00 / 4.00 / - | 4.00 |" in table
+    assert "The geometric mean is 2.00, and the worst is 1.00." in table
+    assert [line for line in table.splitlines() if line.startswith("- ")] == [
+        "- b: eager failed: Oops",
+        "- b: our error in the logits is 0.03",
+        "- c: the row failed: Late",
+    ]
