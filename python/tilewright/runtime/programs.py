@@ -28,6 +28,7 @@ from tilewright.ir.context import mlir_context
 from tilewright.ir.printing import print_ir
 from tilewright.passes.fuse import Fuse
 from tilewright.passes.fuse.calls import FAMILY
+from tilewright.passes.fuse.kernels import UNSURE
 from tilewright.passes.fuse.reading import declared_strides
 from tilewright.passes.manager import run_passes
 from tilewright.runtime.kernel import Kernel
@@ -37,7 +38,7 @@ from tilewright.runtime.tuners import tuner_for
 from tilewright.tuning.choices import Choices
 
 QUICK_CANDIDATES = 4
-"""Of a kernel with a dot. For the others of a graph, quick tuning takes the model's pick."""
+"""Of a kernel with a dot, or with sums both ways. The others get the model's pick."""
 
 External = Callable[..., Sequence[Any]]
 """A Python function that a graph calls. It gives a list of results."""
@@ -300,7 +301,8 @@ def _kernel(function: func.FuncOp) -> Kernel:
     copy.attributes["sym_name"] = copy.attributes[FAMILY]
     text, is_full = print_ir(module, locations=False), Choices().level == "full"
     if (kernel := _kernels.get((text, is_full))) is None:
-        limit = None if is_full else QUICK_CANDIDATES if '"tile.dot"' in text else 1
+        is_timed = '"tile.dot"' in text or UNSURE in copy.attributes
+        limit = None if is_full else QUICK_CANDIDATES if is_timed else 1
         kernel = insert(
             _kernels,
             (text, is_full),

@@ -8,14 +8,12 @@ from tilewright.core.mlir import arith, func, ir
 from tilewright.core.symbolic import Expr, Size
 from tilewright.ir import rewriting, tile
 from tilewright.ir.attributes import to_attribute
-from tilewright.ir.constants import constant
 from tilewright.ir.declare import create
 from tilewright.ir.locations import error_at
-from tilewright.ir.types import integer
 from tilewright.passes.fuse.groups import Group
 from tilewright.passes.fuse.kernels import KernelWriter, Window
 from tilewright.passes.fuse.positions import factors_of
-from tilewright.passes.fuse.reading import ON_HOST
+from tilewright.passes.fuse.reading import ON_HOST, size_value
 from tilewright.passes.fuse.updates import is_updated
 
 FAMILY = "tile.family"
@@ -46,10 +44,8 @@ class Kernels:
 
 
 def _operand(argument: "Window | Size | ir.Value", type: ir.Type) -> ir.Value:
-    if isinstance(argument, int):
-        return constant(integer(64), argument)
-    if isinstance(argument, Expr):
-        return create(tile.ExtentOp, [integer(64)], size=argument).result
+    if isinstance(argument, int | Expr):
+        return size_value(argument)
     if not isinstance(argument, Window):
         return argument
     memory, shape, offset, strides = argument
@@ -62,17 +58,12 @@ def _operand(argument: "Window | Size | ir.Value", type: ir.Type) -> ir.Value:
 
 def make_alias(group: Group) -> bool:
     """If all that a group does is copy a stretch of memory to a temporary, use the original."""
-    loads = [step.access for step in group.steps if step.access]
-    is_copy = all(
-        s.access or (s.operands and isinstance(s.result.value.owner, tile.VIEWS))
-        for s in group.steps
-    )
-    if group.check or not is_copy or len(loads) != 1 or len(group.stores) != 1:
+    if not group.is_alias:
         return False
-    (source, read), (target, written) = loads[0], group.stores[0][1]
-    factors, offset = factors_of(read)
-    if target.array is not None or is_updated(source.array) or factors != factors_of(written)[0]:
+    source, read = next(step.access for step in group.steps if step.access)
+    if is_updated(source.array):
         return False
+    target, offset = group.stores[0][1].memory, factors_of(read)[1]
     target.type, target.array, target.start = source.type, source.array, source.start + offset
     return True
 

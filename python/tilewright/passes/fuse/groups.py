@@ -1,5 +1,6 @@
 """A kernel in the making, and what it can take on without repeating work or losing parallelism."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ from tilewright.passes.fuse.positions import (
     axes_of,
     counting,
     current,
+    factors_of,
     is_one_to_one,
     volume,
 )
@@ -31,6 +33,8 @@ MAX_REPEATED = 1024
 SHORT_ROW = 2**14
 ENOUGH_ROWS = 128
 SMALL_ARRAY = 2**16
+ALIGNED_ELEMENTS, ROW_BYTES = 8, 128
+"""A row that is no multiple of the first is padded to a multiple of the second."""
 
 
 @dataclass(eq=False)
@@ -54,10 +58,16 @@ class Place(NamedTuple):
     strided: Strided
 
     @staticmethod
-    def new(value: ir.Value) -> "Place":
-        shape = tile.array_shape(value.type)
-        memory = Memory(tile.ViewType.of(dtype_of(value.type), [shape]))
-        return Place(memory, Strided(row_major(shape)))
+    def new(value: ir.Value, order: Sequence[int] = (), *, is_aligned: bool = False) -> "Place":
+        """With its axes in `order`. If it `is_aligned`, long rows are padded for TMA."""
+        shape, dtype = tile.array_shape(value.type), dtype_of(value.type)
+        order = order or range(len(shape))
+        sizes = [shape[axis] for axis in order]
+        if is_aligned and len(sizes) > 1 and isinstance(row := sizes[-1], int) and row > ONE_TILE:
+            sizes[-1] += -row % (ROW_BYTES // dtype.itemsize) * bool(row % ALIGNED_ELEMENTS)
+        strides = dict(zip(order, row_major(sizes), strict=True))
+        memory = Memory(tile.ViewType.of(dtype, [sizes]))
+        return Place(memory, Strided(tuple(strides[axis] for axis in range(len(shape)))))
 
     def access(self, at: Index) -> Access:
         return Access(self.memory, self.strided(at))
@@ -116,6 +126,8 @@ class Group:
     """All its reductions give one value for each of these, from one for each of `along`."""
     along: Size = 0
     room: Room | None = None
+    block: Size = 0
+    """It also gives partial results of other reductions, along this short stretch."""
 
     @staticmethod
     def over(shape: Shape, strides: Shape, position: int) -> "Group":
@@ -126,6 +138,24 @@ class Group:
     @property
     def axes(self) -> frozenset[Axis]:
         return axes_of(*self.at)
+
+    @property
+    def space(self) -> frozenset[Axis]:
+        """With those that it reduces."""
+        return self.axes | self._rows_and_along
+
+    @property
+    def is_alias(self) -> bool:
+        """Whether all that it does is copy a stretch of memory to a temporary."""
+        loads = [step.access for step in self.steps if step.access]
+        is_copy = all(
+            s.access or (s.operands and isinstance(s.result.value.owner, tile.VIEWS))
+            for s in self.steps
+        )
+        if self.check or not is_copy or len(loads) != 1 or len(self.stores) != 1:
+            return False
+        (_, read), (target, written) = loads[0], self.stores[0][1]
+        return target.array is None and factors_of(read)[0] == factors_of(written)[0]
 
     @property
     def is_attention(self) -> bool:
@@ -148,12 +178,14 @@ class Group:
                 pending += [step, *reversed(step.operands)]
         return ordered
 
-    def takes_elementwise(self, at: Index, *, is_cheap: bool) -> bool:
+    def takes_elementwise(self, at: Index, *, is_cheap: bool, is_light: bool) -> bool:
         axes = axes_of(*at)
         if axes.isdisjoint(axes_of(*(dot.along for dot in self.dots))):
             return True
         if self.is_attention and axes <= self._rows_and_along:
-            return True
+            # What several heads or sequences have in common, each would compute again.
+            is_common = not axes_of(*self.dots[0].result.at[:-2]) <= axes
+            return is_light or not (is_common and axes - axes_of(self.along))
         return is_cheap and at_most(volume(self.axes - axes), MAX_REPEATED)
 
     def takes_dot(self, op: tile.DotOp, at: Index) -> bool:
@@ -165,7 +197,7 @@ class Group:
     def takes_scan(self, at: Index) -> bool:
         return self._is_elementwise and axes_of(*at) == self.axes
 
-    def claims_reduction(self, reduction: Reduction, at: Index) -> bool:
+    def claims_reduction(self, reduction: Reduction, at: Index, *, is_along_rows: bool) -> bool:
         """Whether it takes `reduction`. The first one settles what the others must be like.
 
         If its result is broadcast, it runs along those same axes, and so is computed only once.
@@ -173,22 +205,22 @@ class Group:
         axes, length = axes_of(*at), product(reduction.sizes)
         if self.rows is not None:
             return axes == axes_of(*self.rows) and length == volume(axes_of(self.along))
-        spread, room = self.axes - axes, Room(volume(axes), length, reduction.is_along_rows)
+        spread, room = self.axes - axes, Room(volume(axes), length, is_along_rows)
         if not self._is_elementwise or (spread and not (volume(spread) == length and room)):
             return False
-        fresh = Axis(length, (1,) if reduction.is_along_rows else (-(2**63),))
+        fresh = Axis(length, (1,) if is_along_rows else (-(2**63),))
         self.rows, self.room = at, room
         self.along = counting(spread or [fresh] * (length != 1))
         return True
 
     def takes_store(self, element: Element) -> bool:
-        axes = axes_of(*element.at)
-        is_allowed = axes == self.axes
-        if not is_allowed and self.rows is not None and not self.dots:
-            is_allowed = axes == axes_of(*self.rows) or (
-                axes == self._rows_and_along and bool(self.room)
-            )
-        return is_allowed and is_one_to_one(element.at, tile.array_shape(element.value.type))
+        shape = tile.array_shape(element.value.type)
+        return self.stores_over(axes_of(*element.at)) and is_one_to_one(element.at, shape)
+
+    def stores_over(self, axes: frozenset[Axis]) -> bool:
+        if axes == self.axes or self.rows is None or self.dots:
+            return axes == self.axes
+        return axes == axes_of(*self.rows) or (axes == self._rows_and_along and bool(self.room))
 
     @property
     def _is_elementwise(self) -> bool:

@@ -15,13 +15,15 @@ from tilewright.core.guards import at_most
 from tilewright.core.mlir import arith, ir
 from tilewright.core.symbolic import Size
 from tilewright.ir import tile
-from tilewright.ir.attributes import get_attribute
+from tilewright.ir.attributes import get_attribute, to_attribute
 from tilewright.ir.constants import constant_value
 from tilewright.ir.locations import to_spans
 from tilewright.ir.types import dtype_of
 from tilewright.passes.fuse.groups import Access, Element, Group, Memory, Place, Step
 from tilewright.passes.fuse.positions import Axis, axes_of, factors_of, in_order, now
 
+UNSURE = "tile.unsure"
+"""Marks a kernel, or the fusion of a graph, whose alternatives the cost model ranks poorly."""
 _NAMES = {"addf": "sum", "addi": "sum", "maximumf": "max", "minimumf": "min"}
 
 
@@ -57,6 +59,8 @@ class Axes:
             ):
                 self.sizes[inner] *= self.sizes.pop(outer)
         self.variables = {axis: symbolic.variable(f"n{n}") for n, axis in enumerate(self.sizes)}
+        # A block has a static size, so that it takes one tile and its rows are read once.
+        self.variables |= {axis: self.sizes[axis] for axis in self.of(group.block)}
 
         # A dot has one axis for its rows and one for its columns. The others go to the grid.
         in_grid: set[Axis] = set()
@@ -99,6 +103,8 @@ class KernelWriter:
                     self._run(step)
                 self._finish(group)
         self.module = tracer.module
+        if group.block != 0:
+            tile.only_kernel(self.module).attributes[UNSURE] = to_attribute(None)
 
     def _declare(self, group: Group, steps: Sequence[Step]) -> None:
         sized: set[Axis] = set()
@@ -124,7 +130,7 @@ class KernelWriter:
             ):
                 self._parameters[value] = build.scalar(name, dtype_of(value.type))
                 self.arguments.append(value)
-        for axis in in_order(self.axes.sizes.keys() - sized):
+        for axis in in_order(self.axes.sizes.keys() - sized - axes_of(group.block)):
             size = build.scalar(str(self.axes.variables[axis]), dtypes.int64).symbolic
             assert size is not None
             self.axes.variables[axis] = size

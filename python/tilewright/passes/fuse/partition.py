@@ -1,33 +1,40 @@
 """Putting each op of a graph into a group, in one walk from the end.
 
 When the walk comes to an op, every group that needs its result has said at which position. A view
-joins them all. Any other op joins the first of them to run, if that takes it, or else starts a
-group. The remaining ones read the result from memory.
+joins them all, and so does an op that takes less traffic to repeat than to store. Any other joins
+the first of them to run, if that takes it, or else starts a group. The remaining ones read the
+result from memory.
 """
 
+import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from tilewright.core.geometry import Shape
 from tilewright.core.guards import at_most
 from tilewright.core.indexing import row_major
 from tilewright.core.mlir import ir
+from tilewright.core.symbolic import product
 from tilewright.ir import tile
 from tilewright.passes.fuse.groups import (
     ARRAY_WEIGHT,
     MAX_WEIGHT,
     ONE_TILE,
+    SMALL_ARRAY,
     Access,
     Element,
     Group,
     Place,
     Step,
 )
+from tilewright.passes.fuse.orders import order_of
 from tilewright.passes.fuse.origins import (
+    SLACK,
     WIDENINGS,
     Origin,
     Reduction,
+    bytes_of,
     is_plain_load,
     keeps_order,
     tile_operands,
@@ -52,10 +59,15 @@ class Demand(NamedTuple):
 
 class Partition:
     def __init__(
-        self, origins: Mapping[ir.Value, Origin], places: Mapping[ir.Value, Place], *, merges: bool
+        self,
+        origins: Mapping[ir.Value, Origin],
+        places: Mapping[ir.Value, Place],
+        apart: Collection[ir.Value],
+        *,
+        merges: bool,
     ) -> None:
-        """`places` has the graph's views."""
-        self.origins, self.places, self.merges = origins, places, merges
+        """`places` has the graph's views. The dots in `apart` do not take in a softmax."""
+        self.origins, self.places, self.apart, self.merges = origins, places, apart, merges
         self.groups: list[Group] = []
         """Last first."""
         self._demands: dict[ir.Value, list[Demand]] = defaultdict(list)
@@ -94,7 +106,7 @@ class Partition:
             for group, at in demands:
                 group.steps.append(Step(Element(value, at)))
             return
-        if not homes and self._is_repeatable(op, value):
+        if not homes and (self._is_repeatable(op, value) or self._pays_to_repeat(value, demands)):
             for demand in demands:
                 self._join(op, value, *demand)
             return
@@ -110,7 +122,7 @@ class Partition:
             if self._can_host(value, sibling, [sibling], homes) and self._join(op, value, *sibling):
                 host = sibling
                 host.group.weight += ARRAY_WEIGHT
-        homes = homes or [Place.new(value)]
+        homes = homes or [self._new_home(value, demands)]
         if host is None:
             group = self._latest[shape] = self._start(shape, homes[0].strided.strides, position)
             host = Demand(group, group.at)
@@ -126,25 +138,60 @@ class Partition:
             self.merges and (isinstance(op, WIDENINGS) or self.origins[value].is_free)
         )
 
+    def _pays_to_repeat(self, value: ir.Value, demands: Sequence[Demand]) -> bool:
+        origin, users = self.origins[value], len(demands)
+        rereads = origin.rereads(value)
+        if not self.merges or users < 2 or rereads * (users - 1) > (users + 1) * SLACK:
+            return False
+        if not all(g.weight < MAX_WEIGHT and self._takes(value, g, at) for g, at in demands):
+            return False
+        is_spread = any(axes_of(*at) != group.space for group, at in demands)
+        if is_spread and origin.recipe and origin.recipe.is_slow and bytes_of(value) > SMALL_ARRAY:
+            return False  # Each tile of the other axes would repeat it too.
+        # If its first user can store it on the way, it takes no launch and one read less.
+        group, at = min(demands, key=lambda demand: demand.group.position)
+        is_alone = sum(demand.group is group for demand in demands) == 1
+        return rereads <= SLACK or not (is_alone and group.takes_store(Element(value, at)))
+
+    def _new_home(self, value: ir.Value, demands: Sequence[Demand]) -> Place:
+        shape = tile.array_shape(value.type)
+        if not (dots := [demand for demand in demands if demand.group.dots]):
+            return Place.new(value, order_of(self.origins[value].steps, shape))
+        group, at = dots[0]
+        if group.is_attention and axes_of(group.along) <= axes_of(*at):
+            # A bias of the scores is read a tile at a time, for one head.
+            batch, keys = axes_of(*group.dots[0].result.at[:-2]), axes_of(group.along)
+            ranks = [(axes_of(form) == keys, not axes_of(form) <= batch) for form in at]
+            if axes_of(*at) <= axes_of(*group.rows or (), group.along):
+                return Place.new(value, sorted(range(len(shape)), key=ranks.__getitem__))
+        return Place.new(value, is_aligned=True)
+
     def _can_host(
         self, value: ir.Value, demand: Demand, demands: Sequence[Demand], homes: Sequence[Place]
     ) -> bool:
-        (group, at), origin = demand, self.origins[value]
+        group, at = demand
         is_late = bool(homes) and group.position >= self._deadlines[value]
         if is_late or group.weight >= MAX_WEIGHT or sum(d.group is group for d in demands) > 1:
             return False
-        # Rather than part a dot or a reduction from what follows it, start their group here.
-        match anchor := origin.anchor:
-            case tile.DotOp():
-                takes = group.takes_dot(anchor, at)
-            case tile.ReduceOp():
-                takes = group.claims_reduction(Reduction.ending_in(anchor), at)
-            case tile.ScanOp():
-                takes = group.takes_scan(at)
-            case _:
-                takes = group.takes_elementwise(at, is_cheap=origin.is_cheap(value))
         is_stored = bool(homes) or len(demands) > 1
+        takes = self._takes(value, group, at)
         return takes and (not is_stored or group.takes_store(Element(value, at)))
+
+    def _takes(self, value: ir.Value, group: Group, at: Index) -> bool:
+        # Rather than part a dot or a reduction from what follows it, start their group here.
+        match anchor := (origin := self.origins[value]).anchor:
+            case tile.DotOp():
+                return group.takes_dot(anchor, at)
+            case tile.ReduceOp():
+                return self._claims(Reduction.ending_in(anchor), at, group)
+            case tile.ScanOp():
+                return group.takes_scan(at)
+        is_light = math.isfinite(origin.rereads(value))
+        return group.takes_elementwise(at, is_cheap=origin.is_cheap(value), is_light=is_light)
+
+    def _claims(self, reduction: Reduction, at: Index, group: Group) -> bool:
+        is_along_rows = reduction.is_along_rows(self.origins)
+        return group.claims_reduction(reduction, at, is_along_rows=is_along_rows)
 
     def _join(self, op: ir.OpView | None, value: ir.Value, group: Group, at: Index) -> bool:
         step = self._step(op, Element(value, current(at)), group)
@@ -170,7 +217,7 @@ class Partition:
             case _ if isinstance(op, tile.VIEWS):
                 return Step(result, (Element(op.source, tile.index_map(op)(at)),))
             case tile.ReduceOp():
-                return _reduction(op, result, group)
+                return self._reduction(op, result, group)
             case tile.ScanOp():
                 return _scan(op, result, group)
             case tile.DotOp():
@@ -190,9 +237,15 @@ class Partition:
             return Step(result, (Element(source, at),))
         # No split makes the coordinates affine, but the address in row-major memory is.
         packed = [home for home in self._homes[source] if home.strided.strides == row_major(shape)]
-        home = packed[0] if packed else Place.new(source)
+        home, address = packed[0] if packed else Place.new(source), flat
+        aligned = Place.new(source, is_aligned=bool(group.dots) and not packed)
+        if aligned.strided.strides != home.strided.strides and (
+            at := unravel(flat, (product(shape[:-1]), shape[-1]))
+        ):
+            home = next((h for h in self._homes[source] if h.strided == aligned.strided), aligned)
+            address = at[0] * home.strided.strides[-2] + at[1]
         self._give_home(source, home, group.position)
-        return Step(result, access=Access(home.memory, flat + home.strided.offset))
+        return Step(result, access=Access(home.memory, address + home.strided.offset))
 
     def _dot(self, op: tile.DotOp, result: Element, group: Group) -> Step | None:
         *batch, rows, columns = result.at
@@ -209,22 +262,22 @@ class Partition:
         step = Step(result, (lhs, rhs, Element(op.accumulator, result.at)), depth)
         for operand, own, others in ((rhs, columns, sides[0]), (lhs, rows, sides[1])):
             is_softmax = self.origins[operand.value].max_length == volume(axes_of(depth))
+            is_softmax = is_softmax and op.result not in self.apart
             if is_softmax and not group.dots and at_most(volume(others), ONE_TILE):
                 group.rows, group.along = (*batch, own), depth
         group.dots.append(step)
         return step
 
-
-def _reduction(op: tile.ReduceOp, result: Element, group: Group) -> Step | None:
-    reduction = Reduction.ending_in(op)
-    if not group.claims_reduction(reduction, result.at):
-        return None
-    if (inner := unravel(group.along, reduction.sizes)) is None:
-        return None
-    at = list(result.at)
-    for axis, form in zip(reduction.axes, inner, strict=True):
-        at.insert(axis, form)
-    return Step(result, (Element(reduction.source, tuple(at)),), group.along)
+    def _reduction(self, op: tile.ReduceOp, result: Element, group: Group) -> Step | None:
+        reduction = Reduction.ending_in(op)
+        if not self._claims(reduction, result.at, group):
+            return None
+        if (inner := unravel(group.along, reduction.sizes)) is None:
+            return None
+        at = list(result.at)
+        for axis, form in zip(reduction.axes, inner, strict=True):
+            at.insert(axis, form)
+        return Step(result, (Element(reduction.source, tuple(at)),), group.along)
 
 
 def _scan(op: tile.ScanOp, result: Element, group: Group) -> Step | None:

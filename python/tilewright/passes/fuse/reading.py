@@ -8,10 +8,13 @@ from tilewright.core import guards, symbolic
 from tilewright.core.geometry import Shape
 from tilewright.core.indexing import Strided, row_major
 from tilewright.core.mlir import func, ir
+from tilewright.core.symbolic import Size
 from tilewright.ir import rewriting, tile
 from tilewright.ir.attributes import get_attribute
+from tilewright.ir.constants import constant
+from tilewright.ir.declare import create
 from tilewright.ir.locations import error_at
-from tilewright.ir.types import shape_of
+from tilewright.ir.types import integer, shape_of
 from tilewright.passes.fuse.groups import Memory, Place
 from tilewright.passes.fuse.updates import is_updated
 
@@ -64,6 +67,12 @@ def declared_strides(graph: func.FuncOp, functions: Functions) -> Iterator[tuple
             yield op.array, tile.strided_of(op).strides
         elif isinstance(op, func.CallOp):
             yield from _with_strides(op.results, functions[op.callee.value], "res_attrs")
+
+
+def size_value(size: Size) -> ir.Value:
+    if isinstance(size, int):
+        return constant(integer(64), size)
+    return create(tile.ExtentOp, [integer(64)], size=size).result
 
 
 def _with_strides(

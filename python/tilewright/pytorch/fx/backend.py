@@ -17,11 +17,11 @@ from tilewright.core.reporting import for_the_user
 from tilewright.core.tables import insert
 from tilewright.pytorch.fx import stages
 from tilewright.pytorch.fx.attention import attention_in_our_kernels
-from tilewright.pytorch.fx.decompositions import decompositions
 from tilewright.pytorch.fx.flex import substitute_flex_attention
 from tilewright.pytorch.fx.lowering import Lowering, NotLowered, Stale, has_rule
 from tilewright.pytorch.fx.options import accept
 from tilewright.pytorch.fx.recovery import lower_what_can_be
+from tilewright.pytorch.fx.saving import training_decompositions
 from tilewright.pytorch.fx.sizes import example_of, numbers_in
 from tilewright.pytorch.fx.strides import correct_strides
 from tilewright.runtime.programs import Program
@@ -81,7 +81,7 @@ def backend(
         bw_compiler=partial(_compile, "backward"),
         inference_compiler=partial(_compile, "inference"),
         partition_fn=min_cut_rematerialization_partition,
-        decompositions=decompositions(),
+        decompositions=training_decompositions(),
     )
     with attention_in_our_kernels():
         return compile(graph, example_inputs)
