@@ -45,19 +45,11 @@ def test_a_frozen_batch_norm_has_gradients(device):
     assert not any(report.in_pytorch for report in pytorch.reports()[-2:])
 
 
-@pytest.mark.parametrize(
-    ("settings", "name"),
-    [
-        ({"mode": "reduce-overhead"}, "reduce-overhead"),
-        ({"mode": "max-autotune"}, "max-autotune"),
-        ({"options": {"trace.enabled": False}}, "trace.enabled"),
-    ],
-)
-def test_the_settings_of_inductor_are_logged(device, caplog, settings, name):
+def test_an_option_that_only_inductor_has_is_logged(device, caplog):
     with caplog.at_level(logging.INFO, "tilewright"):
-        result = compiled(lambda x: x + 1, **settings)(torch.arange(3, device=device))
-    assert result.tolist() == [1, 2, 3]
-    assert f"'{name}' is Inductor's, and has no effect" in caplog.text
+        run = compiled(lambda x: x + 1, options={"trace.enabled": False})
+        assert run(torch.arange(3, device=device)).tolist() == [1, 2, 3]
+    assert "'trace.enabled' is Inductor's, and has no effect" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -52,3 +52,16 @@ def test_the_backward_graph_is_fused_once_too(device):
         torch.testing.assert_close(*results, equal_nan=True)
         if shape == (9, 2):
             assert [report.name for report in reports_since(earlier)] == ["forward", "backward"]
+
+
+@pytest.mark.costly
+def test_an_integer_is_a_run_time_value(device):
+    def function(x, n):
+        return x[n] * n + x.roll(n, 0).tril(n).sum(0)
+
+    dynamic, x = compiled(function, dynamic=True), torch.randn(40, 8, device=device)
+    for numbers in (5, 6, 19), (-3, -2, -17):
+        earlier = pytorch.reports()
+        for n in numbers:
+            torch.testing.assert_close(dynamic(x, n), function(x, n))
+        assert len(reports_since(earlier)) == 1

@@ -67,10 +67,10 @@ def gradient_and_bias(dy, y):
     return dx, means(wide(dx), (0, 1))
 
 
-LARGE, F16, F32 = (64, 512, 768), "float16", "float32"
+LARGE, F16, F32 = (64, 197, 768), "float16", "float32"
 CASES = {
     "layer norm": (layer_norm_backward, [(LARGE, F16), (LARGE, F32), ((768,), F32)], 2, 10),
-    "batch norm": (batch_norm, [((64, 32, 16, 768), F16)], 2, 4),
+    "batch norm": (batch_norm, [((8, 8, 197, 768), F16)], 2, 4),
     "its gradient": (batch_norm_backward, [(LARGE, F16)] * 3, 2, 16),
     "a bias": (gradient_and_bias, [(LARGE, F16)] * 2, 2, 6),
 }
@@ -89,7 +89,7 @@ def test_sums_over_leading_axes_share_a_pass(case):
 @pytest.mark.parametrize("case", CASES)
 def test_shared_passes_give_the_same_values(backend, rng, as_if_large, case):
     function, arrays, *_ = CASES[case]
-    shapes = {1: (24,), 3: (6, 16, 24), 4: (2, 6, 8, 24)}
+    shapes = {1: (24,), 3: (16, 3, 24), 4: (2, 6, 8, 24)}
     inputs = [rng.standard_normal(shapes[len(shape)]).astype(dtype) for shape, dtype in arrays]
     results = backend.call(fused := tw.fuse(function), *inputs)
     for result, expected in zip(results, function(*inputs), strict=True):

@@ -33,7 +33,7 @@ def check_kernels(program, rng):
         start = sum((1 - n) * s for n, s in zip(*layout[:2], strict=True) if n and s < 0)
         return Library(None).viewer(layout, start)(rng.random(span).astype(layout.dtype.numpy))
 
-    for kernel, arguments, _ in dict.fromkeys(program.launches):
+    for kernel, arguments, *_ in dict.fromkeys(program.launches):
         arrays = [noise(*each) if isinstance(each, tuple) else each for each in arguments]
         check_every_pass(*kernel._specialize(*arrays))
 

@@ -19,11 +19,11 @@ from typing import Any, Literal, TypeAlias
 
 from tilewright.core.errors import Error
 
-Kind: TypeAlias = Literal["kernel", "tuning", "choice"]
+Kind: TypeAlias = Literal["kernel", "tuning", "choice", "graph"]
 
 _FORMAT = b"tilewright-cache 1"
 _FILE_NAME = re.compile(
-    r"(?P<key>[0-9a-f]{32})\.(?P<kind>kernel|tuning|choice)(?P<partial>\.\w+\.tmp|\.lock)?"
+    r"(?P<key>[0-9a-f]{32})\.(?P<kind>kernel|tuning|choice|graph)(?P<partial>\.\w+\.tmp|\.lock)?"
 )
 _DEFAULT_MEGABYTES = 1024
 _ABANDONED_SECONDS = 3600
@@ -40,7 +40,7 @@ class Entry:
 
     path: Path
     kind: str
-    """`"kernel"`, `"tuning"`, or the `"choice"` of a config for some sizes."""
+    """`"kernel"`, `"tuning"`, the `"choice"` of a config for some sizes, or a fused `"graph"`."""
     name: str
     """The name of its kernel, or `""` if the file is damaged or has another format."""
     size: int

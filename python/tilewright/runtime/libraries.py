@@ -148,6 +148,10 @@ class Torch(Library):
 
     def allocator(self, layout: Layout) -> Callable[[], Any]:
         options = {"dtype": getattr(self._torch, layout.dtype.name), "device": self.place}
+        if self.place.type == "cuda" and self._torch.cuda.device_count() == 1:
+            # This skips the dispatcher, as Inductor does. It takes the current device.
+            allocate = self._torch._C._dynamo.guards._empty_strided_cuda
+            return partial(allocate, (*layout.shape,), (*layout.strides,), options["dtype"])
         return partial(self._torch.empty_strided, layout.shape, layout.strides, **options)
 
     def viewer(self, layout: Layout, offset: int) -> Callable[[Any], Any]:

@@ -6,10 +6,11 @@ import math
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from operator import itemgetter, methodcaller
 from typing import Any, NamedTuple, Self, cast
 
+from tilewright.backends.cuda import _launcher
 from tilewright.backends.cuda.triton import MAX_WORKERS
 from tilewright.compiler.signature import ModuleSource
 from tilewright.compiler.variants import Candidate
@@ -19,7 +20,6 @@ from tilewright.core.geometry import Shape
 from tilewright.core.guards import Values, value_at
 from tilewright.core.layouts import Layout
 from tilewright.core.mlir import arith, func, ir
-from tilewright.core.symbolic import Size
 from tilewright.core.tables import insert
 from tilewright.ir import tile
 from tilewright.ir.attributes import get_attribute
@@ -34,6 +34,8 @@ from tilewright.passes.manager import run_passes
 from tilewright.runtime.kernel import Kernel
 from tilewright.runtime.libraries import Library
 from tilewright.runtime.passed import Passed
+from tilewright.runtime.steps import NativeCall, Step
+from tilewright.runtime.steps import Operand as Operand
 from tilewright.runtime.tuners import tuner_for
 from tilewright.tuning.choices import Choices
 
@@ -43,7 +45,6 @@ QUICK_CANDIDATES = 4
 External = Callable[..., Sequence[Any]]
 """A Python function that a graph calls. It gives a list of results."""
 Slots = list[Any]
-Step = Callable[[Slots], None]
 _CLASSIFIERS = int.bit_length, partial(math.gcd, 16)
 _kernels: dict[tuple[str, bool], Kernel] = {}
 
@@ -54,10 +55,14 @@ class Launch(NamedTuple):
     """Each window with its offset, or a number."""
     spell: Callable[[Sequence[Any]], Passed] | None = None
     """Makes a call of those, if the kernel takes more or takes them by keyword."""
+    aliases: tuple[int, ...] = ()
+    """For each argument, the first that lies in the same array."""
+
+    def passing(self, values: Sequence[Any]) -> Passed:
+        return self.spell(values) if self.spell else Passed(values, ())
 
     def passed(self, device: int | None) -> Passed:
-        values = self.stand_ins(device)
-        return self.spell(values) if self.spell else Passed(values, ())
+        return self.passing(self.stand_ins(device))
 
     def stand_ins(self, device: int | None) -> list[Any]:
         """Arguments that need the same variant as the real ones, if those are aligned."""
@@ -66,27 +71,8 @@ class Launch(NamedTuple):
             address = (number + 1 << 48) + offset * layout.dtype.itemsize
             return Array(address, *layout, device, owner=self)
 
-        pairs = enumerate(self.arguments)
+        pairs = zip(self.aliases or range(len(self.arguments)), self.arguments, strict=True)
         return [stand_in(n, *a) if isinstance(a, tuple) else a for n, a in pairs]
-
-
-class Operand(NamedTuple):
-    """A number, or what a slot holds, or a window on that."""
-
-    slot: int | None = None
-    number: Any = None
-    window: "tuple[Layout, Size] | None" = None
-    is_whole: bool = True
-
-    def at(self, values: Values) -> Any:
-        """As a `Launch` has it."""
-        if self.window is not None:
-            return self.window[0].at(values), value_at(self.window[1], values)
-        if self.slot is not None:
-            return 1.0
-        return (
-            self.number if isinstance(self.number, float | bool) else value_at(self.number, values)
-        )
 
 
 class Call(NamedTuple):
@@ -116,10 +102,9 @@ class Program:
         module: ir.Module,
         externals: Mapping[str, External],
         library: Library,
-        *,
-        merge: bool = True,
+        fuse: Fuse | None,
     ) -> None:
-        """`module` has one graph, and declares its `externals`."""
+        """`module` has one graph, and declares its `externals`. With no `fuse`, it is fused."""
         self.library, self._caller = library, cast(Caller | None, None)
         self.notes: dict[Hashable, Any] = {}
         """What its callers have worked out about its steps at these sizes."""
@@ -127,8 +112,9 @@ class Program:
         """How to make each step for some sizes, and the slots to clear after it."""
         self._size_classes: set[tuple[int, ...]] = set()
         with mlir_context(module):
-            graph = tile.only_kernel(module)
-            run_passes(module, [Fuse(merge=merge)])
+            (graph,) = (op for op in tile.kernels(module.operation) if tile.GRAPH in op.attributes)
+            run_passes(module, [fuse] if fuse else [])
+            self.name, self.is_unsure = graph.name.value, UNSURE in graph.attributes
             self.text, self.example = print_ir(module, locations=False), tile.example_of(graph)
             self._translate(module, graph, externals)
         self._bind(self.example.values)
@@ -152,10 +138,7 @@ class Program:
         if not self._is_warm:
             self._compile_ahead()
         slots += self._spare
-        for step, freed in self._steps:
-            step(slots)
-            for slot in freed:
-                slots[slot] = None
+        _launcher.run_steps(self._steps, slots)
         results = [read(slots) for read in self._results]
         slots.clear()
         return results
@@ -218,8 +201,9 @@ class Program:
 
     def _bind(self, values: Values) -> None:
         self.values = values
+        self._layout_at = cache(partial(Layout.at, values=values))  # Layers have them in common.
         self.launches: list[Launch] = []
-        self._steps = [(make(self), freed) for make, freed in self._plan]
+        self._steps = tuple(make(self)._replace(freed=(*freed,)) for make, freed in self._plan)
         self._results = [*map(self._reader, self.returned)]
         # Sizes of one class mostly need the same variants of the kernels.
         self._size_class = tuple(f(n) for n in values.values() for f in _CLASSIFIERS)
@@ -228,30 +212,36 @@ class Program:
     def _is_warm(self) -> bool:
         return self.library.device is None or self._size_class in self._size_classes
 
+    def _at(self, operand: Operand) -> Any:
+        if operand.window is None:
+            return operand.at(self.values)
+        return self._layout_at(operand.window[0]), value_at(operand.window[1], self.values)
+
     def _reader(self, operand: Operand) -> Callable[[Slots], Any]:
         if (slot := operand.slot) is None:
-            number = operand.at(self.values)
+            number = self._at(operand)
             return lambda _: number
         if operand.is_whole:
             return itemgetter(slot)
-        view = self.library.viewer(*operand.at(self.values))
+        view = self.library.viewer(*self._at(operand))
         return lambda slots: view(slots[slot])
 
     def _allocation(self, slot: int, layout: Layout) -> Step:
-        allocate = self.library.allocator(layout.at(self.values))
-        return lambda slots: slots.__setitem__(slot, allocate())
+        return Step(self.library.allocator(self._layout_at(layout)), slot)
 
     def _launch(self, kernel: Kernel, operands: Sequence[Operand]) -> Step:
-        readers = [*map(self._reader, operands)]
-        self.launches.append(Launch(kernel, tuple(each.at(self.values) for each in operands)))
+        readers, slots = [*map(self._reader, operands)], [each.slot for each in operands]
+        arguments = tuple(map(self._at, operands))
+        self.launches.append(Launch(kernel, arguments, None, tuple(map(slots.index, slots))))
         if (caller := self._caller) is None:
-            return lambda slots: kernel(*[read(slots) for read in readers])
+            native = self._native(kernel, Passed(arguments, ()), dict(enumerate(operands)), {})
+            return Step(lambda slots: kernel(*[read(slots) for read in readers]), call=native)
 
         def launch(slots: Slots) -> None:
             passed = Passed([read(slots) for read in readers], ())
             caller(Call(id(operands), kernel, passed, dict(enumerate(operands)), {}), slots)
 
-        return launch
+        return Step(launch)
 
     def _call(
         self, function: External, operands: Sequence[Operand], results: Mapping[int, Layout | None]
@@ -261,7 +251,7 @@ class Program:
         if as_launch := getattr(function, "as_launch", None):
             self.launches += as_launch(operands, self.values)
         targets = [
-            (slot, layout and self.library.conformer(layout.at(self.values)))
+            (slot, layout and self.library.conformer(self._layout_at(layout)))
             for slot, layout in results.items()
         ]
 
@@ -275,7 +265,28 @@ class Program:
             for (slot, conform), result in zip(targets, made, strict=True):
                 slots[slot] = conform(result) if conform else result
 
-        return call
+        native = None
+        if (
+            as_launch
+            and self._caller is None
+            and all(x is None or x.is_packed for x in results.values())
+        ):
+            own = function.as_call([*map(self._at, operands)], operands, results)  # type: ignore[attr-defined]
+            # A float that a slot holds has to be converted.
+            if len(own.operands) == len(operands):
+                native = self._native(*own[1:])
+        return Step(call, call=native)
+
+    def _native(
+        self,
+        kernel: Kernel,
+        passed: Passed,
+        operands: Mapping[int, Operand],
+        results: Mapping[int, int],
+    ) -> NativeCall | None:
+        if self.library.device is None or self.library.like is None:
+            return None
+        return NativeCall.of(kernel, passed, operands, results, type(self.library.like.owner))
 
     def _compile_ahead(self) -> None:
         """Our passes take turns, while Triton compiles all that they have finished."""

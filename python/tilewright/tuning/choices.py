@@ -4,6 +4,7 @@ import dataclasses
 import numbers
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -25,6 +26,9 @@ def _count(most: int) -> tuple[Callable[[Any], bool], str]:
 
 _WARP_COUNTS = "1, 2, 4, 8, 16 or 32, or with warp specialisation 12"
 _FLAG = (lambda value: isinstance(value, bool)), "True or False"
+ASKED_LEVEL: ContextVar[str | None] = ContextVar("level", default=None)
+"""Of tuning, for the calls within one of a compiled model."""
+
 _RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
     "warps": (lambda n: type(n) is int and n in WARPS + CONSUMER_WARPS, _WARP_COUNTS),
     "stages": _count(32),
@@ -89,7 +93,7 @@ class Choices:
 
     @property
     def level(self) -> str:
-        level = self.tuning or os.environ.get("TILEWRIGHT_TUNING") or "quick"
+        level = self.tuning or ASKED_LEVEL.get() or os.environ.get("TILEWRIGHT_TUNING") or "quick"
         return str(_checked("TILEWRIGHT_TUNING", level, _RULES["tuning"]))
 
     def updated(self, options: Mapping[str, Any]) -> Self:

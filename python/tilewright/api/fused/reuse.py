@@ -12,6 +12,7 @@ from tilewright.ir.attributes import to_attribute
 from tilewright.ir.constants import constant_value
 from tilewright.ir.context import mlir_context
 from tilewright.ir.types import dtype_of, scalar_type, shape_of
+from tilewright.passes.fuse import Fuse
 from tilewright.runtime.libraries import Library
 from tilewright.runtime.programs import Program
 
@@ -51,7 +52,7 @@ class Programs:
             if family.program is None or not changed.issubset(family.varying):
                 varying = sorted(changed.union(family.varying))
                 _make_arguments(function, [constants[n] for n in varying])
-                program = Program(graph.module, graph.externals, library, merge=self._merge)
+                program = Program(graph.module, graph.externals, library, Fuse(merge=self._merge))
                 family = insert(self._families, key, _Family(numbers, varying, program))
         assert family.program is not None
         return family.program, [values[n] for n in family.varying]

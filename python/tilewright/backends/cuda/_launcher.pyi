@@ -23,6 +23,12 @@ _Class = TypeVar("_Class", bound=type[Launcher])
 def call_natively(subclass: _Class, /) -> _Class:
     """Make calls to the instances of `subclass` skip its `__call__`."""
 
+def run_steps(steps: tuple[Any, ...], slots: list[Any], /) -> None:
+    """Each is a `runtime.steps.Step`."""
+
+def layouts(values: list[Any], /) -> bytes | None:
+    """A key for the shapes and strides of arrays and the values of numbers, if all are such."""
+
 def key(mask: int, /, *args: object, **kwargs: object) -> bytes:
     """The key of a call. The scalars whose slots are set in `mask` give only their type."""
 

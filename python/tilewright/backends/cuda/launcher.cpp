@@ -4,6 +4,7 @@
 
 #include "native/keys.h"
 #include "native/plans.h"
+#include "native/programs.h"
 #include "native/xla.h"
 
 namespace {
@@ -18,17 +19,10 @@ struct Launcher {
 PyObject *launcher_call(PyObject *self, PyObject *const *objects, size_t flags,
                         PyObject *keywords) {
   Py_ssize_t count = PyVectorcall_NARGS(flags) + (keywords ? Py_SIZE(keywords) : 0);
-  Ref masks(PyObject_GetAttr(self, MASKS)), plans(masks ? PyObject_GetAttr(self, PLANS) : nullptr);
-  if (!plans) return nullptr;
   Frame frame(objects, count);
-  for (Py_ssize_t index = 0; index < Py_SIZE(masks.get()); ++index) {
-    uint64_t mask = PyLong_AsUnsignedLongLong(PyTuple_GET_ITEM(masks.get(), index));
-    Ref key(make_key(frame, mask, keywords));
-    if (!key) return nullptr;
-    Ref plan(Py_XNewRef(PyDict_GetItemWithError(plans.get(), key.get())));
-    Steps *steps = plan ? reinterpret_cast<Plan *>(plan.get())->steps : nullptr;
-    if (steps && passes_guards(*steps, frame)) return run(*steps, frame);
-  }
+  if (Ref plan = find_plan(self, frame, keywords))
+    return run(*reinterpret_cast<Plan *>(plan.get())->steps, frame);
+  if (PyErr_Occurred()) return nullptr;
   Ref miss(PyObject_GetAttr(self, MISS));
   return miss ? PyObject_Vectorcall(miss.get(), objects, flags, keywords) : nullptr;
 }
@@ -89,6 +83,8 @@ PyObject *describe(PyObject *, PyObject *object) {
 
 PyMethodDef functions[] = {
     {"set_up", set_up, METH_VARARGS, nullptr},
+    {"run_steps", run_steps, METH_VARARGS, nullptr},
+    {"layouts", layouts, METH_O, nullptr},
     {"call_natively", call_natively, METH_O, nullptr},
     {"key", PyCFunction(reinterpret_cast<void (*)()>(key)), METH_FASTCALL | METH_KEYWORDS, nullptr},
     {"describe", describe, METH_O, nullptr},

@@ -83,6 +83,11 @@ class Graph(build.Tracer):
         segments = ir.DenseI32ArrayAttr.get([1, 1, 0, 0])
         self.emit("tile.store", [], [array, value.handle], operandSegmentSizes=segments)
 
+    def write_back(self, argument: ir.Value, value: Value) -> None:
+        """Replace its contents, once all else has read them."""
+        self._arguments[argument.arg_number][tile.UPDATED] = None
+        self.store(argument, value)
+
     def stored(self, value: Value, strides: Sequence[Size] | None = None) -> ir.Value:
         """A new array that holds `value`."""
         value = shapes.strong(value)
@@ -103,12 +108,16 @@ class Graph(build.Tracer):
         function: Callable[..., Sequence[Any]],
         operands: Sequence[ir.Value],
         results: Sequence[Layout | None],
+        *,
+        is_fresh: bool = False,
     ) -> list[ir.Value]:
         symbol, types = f"{name}.{len(self.externals)}", [*map(_type, results)]
         self.externals[symbol] = function
         with ir.InsertionPoint(self._function):
             signature = [operand.type for operand in operands], types
             declaration = func.FuncOp(symbol, signature, visibility="private")
+        if is_fresh:
+            declaration.attributes[tile.FRESH] = to_attribute(None)
         if any(attributes := [*map(_attributes, results)]):
             declaration.attributes["res_attrs"] = to_attribute(attributes)
         callee = ir.FlatSymbolRefAttr.get(symbol)

@@ -30,6 +30,7 @@ from tilewright.ir.tile.dialect import (
 )
 from tilewright.ir.tile.folds import FoldOp
 from tilewright.ir.tile.graph import (
+    FRESH,
     GRAPH,
     REGROUPINGS,
     STRIDES,
@@ -126,6 +127,7 @@ from tilewright.ir.tile.views import (
 __all__ = [
     "COMBINERS",
     "DOT_PRECISIONS",
+    "FRESH",
     "GAPS",
     "GRAPH",
     "IN_BOUNDS",

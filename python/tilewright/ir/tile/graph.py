@@ -33,6 +33,8 @@ GRAPH = "tile.graph"
 STRIDES = "tile.strides"
 UPDATED = "tile.updated"
 """Marks an argument that the graph stores to, once and as a whole."""
+FRESH = "tile.fresh"
+"""Marks a declared function whose results share memory with nothing else."""
 _SIZES = "tile.sizes"
 _GUARDS = "tile.guards"
 

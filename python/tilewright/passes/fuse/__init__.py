@@ -16,6 +16,7 @@ from tilewright.passes.fuse.orders import steps_of
 from tilewright.passes.fuse.origins import find_origins
 from tilewright.passes.fuse.partition import Partition
 from tilewright.passes.fuse.reading import Functions, array_ops, find_places
+from tilewright.passes.fuse.reuse import borrow_arguments, may_overwrite, overwrite_inputs
 from tilewright.passes.fuse.timeline import Timeline
 from tilewright.passes.fuse.updates import is_updated, postpone, too_early
 
@@ -34,6 +35,8 @@ class Fuse(Pass, name="tile-fuse"):
     """If false, each op that computes gets a kernel of its own."""
     contrary: bool = False
     """Where the model is unsure, take what it ranks second."""
+    reuses: bool = False
+    """Let elementwise kernels overwrite the large arrays that they are the last to read."""
 
     def run(self, module: ir.Operation) -> None:
         body = module.regions[0].blocks[0]
@@ -47,6 +50,7 @@ class Fuse(Pass, name="tile-fuse"):
 
     def _fuse(self, graph: func.FuncOp, functions: Functions, kernels: Kernels) -> None:
         if self.merge:
+            borrow_arguments(graph, functions)
             sum_one_hots(graph)
             sink_gathers(graph)
         postponed: set[ir.Value] = set()
@@ -60,13 +64,17 @@ class Fuse(Pass, name="tile-fuse"):
                 break
             postpone(graph, early, postponed)
             postponed |= early
+        overwriting = set()
         for group in Timeline(places, costs).merged(graph, groups) if self.merge else groups:
             with rewriting.before(ops[group.position]):
                 if not make_alias(group):
-                    kernels.call(KernelWriter(group, places), graph)
+                    call = kernels.call(KernelWriter(group, places), graph)
+                    overwriting |= {call} if self.reuses and may_overwrite(group) else set()
         if is_unsure:
             graph.attributes[UNSURE] = to_attribute(None)
         erase_array_ops(graph)
+        if overwriting:
+            overwrite_inputs(graph, functions, overwriting)
         shorten_lives(graph)
 
     def _partitioner(

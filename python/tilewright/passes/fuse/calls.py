@@ -28,7 +28,7 @@ class Kernels:
         self._names: dict[str, str] = {}
         self._counts: Counter[str] = Counter()
 
-    def call(self, writer: KernelWriter, graph: func.FuncOp) -> None:
+    def call(self, writer: KernelWriter, graph: func.FuncOp) -> ir.OpView:
         (kernel,) = writer.module.body.operations
         text, types = kernel.get_asm(assume_verified=True), kernel.type.inputs
         if text not in self._names:
@@ -40,7 +40,8 @@ class Kernels:
             copy = kernel.operation.clone(ir.InsertionPoint(graph))
             copy.attributes["sym_name"], copy.attributes[FAMILY] = map(to_attribute, (name, family))
         operands = [_operand(*pair) for pair in zip(writer.arguments, types, strict=True)]
-        create("func.call", [], operands, callee=ir.FlatSymbolRefAttr.get(self._names[text]))
+        callee = ir.FlatSymbolRefAttr.get(self._names[text])
+        return create("func.call", [], operands, callee=callee).opview
 
 
 def _operand(argument: "Window | Size | ir.Value", type: ir.Type) -> ir.Value:

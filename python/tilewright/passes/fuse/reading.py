@@ -20,6 +20,8 @@ from tilewright.passes.fuse.updates import is_updated
 
 Functions: TypeAlias = Mapping[str, ir.OpView]
 
+BORROWED = "tile.borrowed"
+"""Marks an argument that is written and then loaded, as a buffer is."""
 ON_HOST = (tile.BufferOp, func.CallOp, func.ReturnOp)
 
 
@@ -30,14 +32,19 @@ def array_ops(ops: Sequence[ir.OpView], places: Mapping[ir.Value, Place]) -> dic
     for op in found.values():
         if isinstance(op, tile.StoreOp) and len(op.operands) == 2:
             memory = places[op.array].memory
-            is_fresh = isinstance(memory.array.owner, tile.BufferOp) and memory not in loaded
-            if not (is_fresh or is_updated(op.array)):
+            if not ((_is_own(memory.array) and memory not in loaded) or is_updated(op.array)):
                 raise error_at(op, "a graph stores only to its own buffers, before it loads them")
         elif isinstance(op, tile.LoadOp):
             loaded.add(places[op.array].memory)
         elif not tile.is_fusible(op):
             raise error_at(op, f"this needs {op.name}, which cannot be fused", "do it in a kernel")
     return found
+
+
+def _is_own(array: ir.Value) -> bool:
+    if isinstance(array.owner, ir.Block):
+        return BORROWED in tile.argument_attributes(ir.BlockArgument(array))
+    return isinstance(array.owner, tile.BufferOp)
 
 
 def find_places(graph: func.FuncOp, functions: Functions) -> dict[ir.Value, Place]:

@@ -6,6 +6,7 @@ and what both compute or load is done once.
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import product
 from typing import NamedTuple
 
 from tilewright.core import symbolic
@@ -176,19 +177,19 @@ def _is_one_pass(group: Group) -> bool:
 
 
 def _block_of(host: Group, rows: Sequence[Axis], columns: frozenset[Axis]) -> Size:
-    """The position within a block of the innermost of `rows`, which are split for that. Or 0."""
+    """The position within a block of `rows`, which are split for that. It is 0 if none fits."""
     padded = 1 << (estimate(volume(columns)) - 1).bit_length()
     most = MOST_BLOCK if host.rows is None else min(BLOCK_ELEMENTS // padded, MOST_BLOCK)
-    # Those that fill their tile come first.
+    # Those that fill their tile come first, and then those whose rows are neighbours.
     sizes = sorted(range(LEAST_BLOCK, most + 1), key=lambda n: -(n**3) / 4 ** (n - 1).bit_length())
-    for size in sizes:
-        inner, left = list(rows), size
-        while inner and isinstance(whole := inner[-1].size, int) and left % whole == 0:
+    for size, count in product(sizes, range(len(rows), 0, -1)):
+        outer, left = list(rows[:count]), size
+        while outer and isinstance(whole := outer[-1].size, int) and left % whole == 0:
             left //= whole
-            inner.pop()
-        if inner and symbolic.exact_quotient(inner[-1].size, left) is not None:
-            found = unravel(counting(rows), (symbolic.floor_div(volume(rows), size), size))
-            return found[1] if found else 0
+            outer.pop()
+        if outer and symbolic.exact_quotient(outer[-1].size, left) is not None:
+            blocks = symbolic.floor_div(volume(rows[:count]), size)
+            return (unravel(counting(rows[:count]), (blocks, size)) or (0, 0))[1]
     return 0
 
 

@@ -1,8 +1,9 @@
 """From Dynamo's graph to a forward and a backward graph of ATen ops, and from each to a program."""
 
+import contextvars
 import logging
 from collections import Counter, deque
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -11,20 +12,23 @@ import torch
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 
+from tilewright.backends.cuda import _launcher
 from tilewright.core.generalizing import Generalizations
 from tilewright.core.guards import Example
 from tilewright.core.reporting import for_the_user
 from tilewright.core.tables import insert
 from tilewright.pytorch.fx import stages
 from tilewright.pytorch.fx.attention import attention_in_our_kernels
+from tilewright.pytorch.fx.cuda_graphs import Recordings
 from tilewright.pytorch.fx.flex import substitute_flex_attention
 from tilewright.pytorch.fx.lowering import Lowering, NotLowered, Stale, has_rule
-from tilewright.pytorch.fx.options import accept
+from tilewright.pytorch.fx.options import Settings, accept
 from tilewright.pytorch.fx.recovery import lower_what_can_be
 from tilewright.pytorch.fx.saving import training_decompositions
 from tilewright.pytorch.fx.sizes import example_of, numbers_in
 from tilewright.pytorch.fx.strides import correct_strides
 from tilewright.runtime.programs import Program
+from tilewright.tuning.choices import ASKED_LEVEL
 
 MAX_REPORTS = 256
 
@@ -73,61 +77,80 @@ def backend(
 ) -> Any:
     """Compile a graph for `torch.compile`."""
     with for_the_user():
-        accept(mode, options or {})
+        settings = accept(mode, options or {})
     correct_strides(graph)
     substitute_flex_attention(graph)
+    compiler = partial(_compile, settings, Recordings() if settings.uses_cuda_graphs else None)
     compile = aot_autograd(
-        fw_compiler=partial(_compile, "forward"),
-        bw_compiler=partial(_compile, "backward"),
-        inference_compiler=partial(_compile, "inference"),
+        fw_compiler=partial(compiler, "forward"),
+        bw_compiler=partial(compiler, "backward"),
+        inference_compiler=partial(compiler, "inference"),
         partition_fn=min_cut_rematerialization_partition,
         decompositions=training_decompositions(),
+        keep_inference_input_mutations=True,
     )
     with attention_in_our_kernels():
         return compile(graph, example_inputs)
 
 
-def _compile(name: str, graph: torch.fx.GraphModule, example_inputs: Sequence[Any]) -> Any:
+backend.reset = Recordings.reset  # type: ignore[attr-defined]
+
+
+def _compile(
+    settings: Settings,
+    recordings: Recordings | None,
+    name: str,
+    graph: torch.fx.GraphModule,
+    example_inputs: Sequence[Any],
+) -> Any:
+    compiled = _Compiled(name, graph, settings)
+    run: stages.Boxed = compiled.__call__
     if cuts := stages.cuts_in(graph):
         ops = (node.target for node in cuts if stages.takes_tensors(node))
         _report(Report(name, 0, 0, Counter((str(op), stages.REASON) for op in ops)))
-        return stages.in_stages(graph, cuts, lambda part: _Compiled(name, part, ()))
-    compiled = _Compiled(name, graph, example_inputs)
-    return compiled.boxed() if name == "backward" else compiled
+        # A stage cannot know which of its arguments are views of one that it would update.
+        cuts += graph.graph.find_nodes(op="call_function", target=torch.ops.aten.copy_.default)
+        run = stages.in_stages(graph, cuts, lambda part: _Compiled(name, part, settings))
+    if recordings is not None:
+        run = recordings.replaying(name, graph, run, None if cuts else compiled.prepare)
+
+    def call(arguments: list[Any]) -> Any:
+        return run(arguments)
+
+    # It takes its arguments in a list, which the program empties as it goes.
+    call._boxed_call = True  # type: ignore[attr-defined]
+    return call
 
 
 class _Compiled:
     """A graph of ATen ops. It is lowered once for its dynamic sizes, and again if a guard fails."""
 
-    _boxed_call = True
-    """Asks for the arguments in a list, which the program empties as it goes."""
-
-    def __init__(self, name: str, graph: torch.fx.GraphModule, _: Sequence[Any]) -> None:
-        self._name, self._graph = name, graph
-        self._runners: dict[Hashable, Callable[[list[Any]], Any]] = {}
+    def __init__(self, name: str, graph: torch.fx.GraphModule, settings: Settings) -> None:
+        self._name, self._graph, self._level = name, graph, settings.tuning
+        self._runners: dict[Hashable, stages.Boxed] = {}
         self._lowerings: dict[Hashable, Generalizations[Lowering]] = {}
 
     def __call__(self, arguments: list[Any]) -> Any:
-        key = tuple(map(_signature, arguments))
-        with for_the_user():
-            if (run := self._runners.get(key)) is None:
-                run = insert(self._runners, key, self._runner(arguments))
-            try:
-                return run(arguments)
-            except Stale:
-                self._runners, self._lowerings = {}, {}
+        run, asked = self.prepare(arguments), ASKED_LEVEL.set(self._level)
+        try:
+            with for_the_user():
+                try:
+                    return run(arguments)
+                except Stale:
+                    self._runners, self._lowerings = {}, {}
+        finally:
+            ASKED_LEVEL.reset(asked)
         return self(arguments)
 
-    def boxed(self) -> Callable[[list[Any]], Any]:
-        """As a plain function, since Dynamo wraps a backward in a way that needs one."""
+    def prepare(self, arguments: list[Any]) -> stages.Boxed:
+        key = _launcher.layouts(arguments) or tuple(map(_signature, arguments))
+        if (run := self._runners.get(key)) is None:
+            (context := contextvars.copy_context()).run(ASKED_LEVEL.set, self._level)
+            with for_the_user():
+                run = insert(self._runners, key, context.run(self._runner, arguments))
+        return run
 
-        def call(arguments: list[Any]) -> Any:
-            return self(arguments)
-
-        call._boxed_call = True  # type: ignore[attr-defined]
-        return call
-
-    def _runner(self, arguments: Sequence[Any]) -> Callable[[list[Any]], Any]:
+    def _runner(self, arguments: Sequence[Any]) -> stages.Boxed:
         key = tuple(len(numbers_in(value)) or _signature(value) for value in arguments)
         lowerings = self._lowerings.get(key) or insert(self._lowerings, key, Generalizations())
         if found := lowerings.find([n for value in arguments for n in numbers_in(value)]):

@@ -17,6 +17,7 @@ from tilewright.core.errors import Error, Span
 from tilewright.core.generalizing import check_settled
 from tilewright.core.guards import Example, Values
 from tilewright.core.indexing import IndexMap, Strided, row_major
+from tilewright.core.mlir import ir
 from tilewright.core.symbolic import product
 from tilewright.frontend.graphs import arrays
 from tilewright.frontend.graphs.building import Graph
@@ -27,8 +28,8 @@ from tilewright.pytorch.fx.rules import BLANKS, RESHAPES, RULES, VIEWS, Result, 
 from tilewright.pytorch.fx.sizes import SYMBOLIC, Fakes, numbers_in
 from tilewright.pytorch.fx.tensors import Tensor, Tensors, map_tensors, tensors_in
 from tilewright.pytorch.fx.tracing import Tracer
+from tilewright.runtime.graphs import program_of
 from tilewright.runtime.libraries import Torch
-from tilewright.runtime.programs import Program
 
 OUR_FAULT = "a fault in Tilewright"
 """Starts the reason for an op that has a rule, and that should not have been left to PyTorch."""
@@ -37,7 +38,7 @@ _FRAME = re.compile(r'File "([^"]+)", line (\d+)')
 _SIZE_QUERIES = {aten.sym_size.int, aten.sym_stride.int, aten.sym_numel.default}
 _CHECKED_ALREADY = {aten._assert_tensor_metadata.default}
 """Running these on fake tensors is all that they need."""
-_OTHERS = {*BLANKS, aten.as_strided.default}
+_OTHERS = {*BLANKS, aten.as_strided.default, aten.copy_.default}
 _KEEP_STRIDES = {
     *(aten.as_strided_scatter.default, aten.copy.default, aten.diagonal_scatter.default),
     *(aten.select_scatter.default, aten.slice_scatter.default),
@@ -103,7 +104,7 @@ class Lowering:
                     self._known[node] = self._apply(node.target, given, node)
             self._fakes.adopt_guards()
             check_settled(example)
-        self.program = Program(self._graph.module, self._graph.externals, Torch(self._device))
+        self.program = program_of(self._graph.module, self._graph.externals, Torch(self._device))
         example.guards |= self.program.example.guards
         self.program.compile()
         self._joined = [*self._tracer.joined]
@@ -198,6 +199,8 @@ class Lowering:
             self._tracer.run(routine, given, used, node)
         elif op in RULES:
             self._compute(op, given, results, made)
+        elif op is aten.copy_.default:
+            self._update(given, results)
         elif op is aten.as_strided.default:
             self._show_memory(given[0][0], results, node)
         else:
@@ -218,6 +221,14 @@ class Lowering:
                 casts.cast(as_value(found[tensor]), tensor.layout.dtype, self._device)
             )
             tensor.value = shapes.broadcast_to(value, tensor.layout.shape)
+
+    def _update(self, given: Any, result: Tensor) -> None:
+        """A graph ends with one of these for each argument that it changes."""
+        if (array := given[0][0].array) is None or not isinstance(array.owner, ir.Block):
+            raise Error("it writes no argument of the graph")
+        self._compute(aten.copy.default, given, result, [result])
+        if 0 not in tile.array_shape(array.type):
+            self._graph.write_back(array, self._tensors.value(result))
 
     def _view(self, op: Any, given: Any, results: Sequence[Tensor]) -> None:
         """PyTorch itself says what a view does, by doing it to a row-major tensor."""
@@ -263,7 +274,8 @@ class Lowering:
         for tensor in tensors_in(results):
             tensor.value = tensor.array = tensor.base = None
         layouts = [made[position].layout for position in kept]
-        arrays = self._graph.call(str(op), call, [*map(self._tensors.array, operands)], layouts)
+        taken = [*map(self._tensors.array, operands)]
+        arrays = self._graph.call(str(op), call, taken, layouts, is_fresh=_is_fresh(op))
         for position, array in zip(kept, arrays, strict=True):
             made[position].array = array
 
@@ -271,6 +283,12 @@ class Lowering:
 def _as_traced(result: Any, dtype: Any) -> Any:
     """A shape rule can be wrong about a type, as batch norm's is of 16-bit statistics."""
     return result if getattr(result, "dtype", dtype) is dtype else result.to(dtype)
+
+
+def _is_fresh(op: Any) -> bool:
+    if getattr(op, "namespace", None) != "aten" or "unsafe" in op.name():
+        return False
+    return not any(result.alias_info for result in op._schema.returns)
 
 
 def _is_broadcast(tensor: Any) -> bool:

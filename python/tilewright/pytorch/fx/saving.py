@@ -10,13 +10,14 @@ from typing import Any
 
 import torch
 
+from tilewright.pytorch.fx import foreach
 from tilewright.pytorch.fx.decompositions import decompositions
 from tilewright.pytorch.fx.rules import aten
 
 
 @cache
 def training_decompositions() -> dict[Any, Callable[..., Any]]:
-    return decompositions() | {aten._log_softmax.default: _log_softmax}
+    return decompositions() | foreach.decompositions() | {aten._log_softmax.default: _log_softmax}
 
 
 def _log_softmax(x: Any, axis: int, is_widened: bool) -> Any:

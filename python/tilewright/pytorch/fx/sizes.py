@@ -65,10 +65,12 @@ def example_of(module: torch.fx.GraphModule, arguments: Sequence[Any]) -> Exampl
     formulas = [n.node.expr if isinstance(n, torch.SymInt) else None for n in traced]
     pairs = list(zip(formulas, given, strict=True))
     bound = {each: n for each, n in pairs if each is not None and each.is_Symbol}
-    names = {symbol: f"s{n}" for n, symbol in enumerate(s for s in bound if bound[s] >= LEAST)}
-    values = {name: bound[symbol] for symbol, name in names.items()}
+    # A name is at least 2, so a negative integer is the opposite of one.
+    names = {symbol: f"s{n}" for n, symbol in enumerate(s for s in bound if abs(bound[s]) >= LEAST)}
+    values = {name: abs(bound[symbol]) for symbol, name in names.items()}
     with Example(values).deciding():
-        lengths = bound | {symbol: as_length(named(name)) for symbol, name in names.items()}
+        signed = {s: named(name) if bound[s] > 0 else -named(name) for s, name in names.items()}
+        lengths = bound | {symbol: as_length(size) for symbol, size in signed.items()}
 
         def size(formula: Any, number: int) -> Size:
             if formula is None or not formula.free_symbols <= lengths.keys():

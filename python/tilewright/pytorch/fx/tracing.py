@@ -239,7 +239,9 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
         operands = [self._operand(values[slot]) for slot in slots]
         results: Sequence[Tensor] = [*map(self._owner, made.values())]
         layouts = [result.layout for result in results]
-        found = self._graph.call(outline.kernel.signature.name, run, operands, layouts)
+        found = self._graph.call(
+            outline.kernel.signature.name, run, operands, layouts, is_fresh=True
+        )
         for result, array in zip(results, found, strict=True):
             result.array = array
 

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 import torch
+import torch._inductor.inductor_prims  # It defines `prims.fma`.
 
 import tilewright.builder as build
 import tilewright.language as tl
@@ -15,7 +16,7 @@ from tilewright.core.dtypes import as_dtype
 from tilewright.core.errors import Error
 from tilewright.core.functions import FUNCTIONS
 from tilewright.core.lengths import Length
-from tilewright.pytorch.fx.rules.table import Result, aten, rule, scaled
+from tilewright.pytorch.fx.rules.table import Result, aten, prims, rule, scaled
 
 
 def _fmod(x: Value, y: Value) -> Value:
@@ -52,6 +53,7 @@ _ARITHMETIC: dict[Any, Callable[..., Any]] = {
     aten.round.default: partial(operators.function, "rint"),
     aten.sigmoid: tl.sigmoid,
     aten.sign: lambda x: (x > 0).to(x.dtype) - (x < 0).to(x.dtype),
+    prims.fma: lambda x, y, z: x * y + z,
     aten.sub: lambda x, y, alpha=1: x - scaled(y, alpha),
     **{
         getattr(aten, name): partial(operators.function, name)
