@@ -49,6 +49,22 @@ def test_a_loss_saves_its_logits_as_they_were(device):
     assert "6, 200" not in allocated(pytorch.reports()[-2])
 
 
+@pytest.mark.parametrize("kind", ["broadcast", "transposed"])
+def test_attention_with_any_mask_stays_in_16_bits(device, kind):
+    def function(q, k, v, bias):
+        mask = (
+            bias[0, :, :1].expand(6, 6) > -1 if kind == "broadcast" else bias.permute(2, 0, 1)[None]
+        )
+        return F.scaled_dot_product_attention(q, k, v, mask)
+
+    q, k, v = torch.randn(3, 2, 2, 6, 16, device=device).half()
+    bias = torch.randn(6, 6, 2, device=device).half().abs()
+    found, expected = compiled(function)(q, k, v, bias), function(q, k, v, bias)
+    torch.testing.assert_close(found, expected, check_stride=True, atol=4e-3, rtol=4e-3)
+    dots = [line for line in pytorch.reports()[-1].graph.splitlines() if '"tile.dot"' in line]
+    assert [line.count("xf16") for line in dots] == [2, 2]
+
+
 WRITES = {
     "index_copy_": lambda cache, at, row: cache.index_copy_(1, at, row),
     "indices": lambda cache, at, row: cache.__setitem__((slice(None), at), row),

@@ -4,7 +4,8 @@ import pytest
 
 import tilewright as tw
 from tilewright.passes.fuse import Fuse, costs
-from tilewright.runtime import libraries, programs
+from tilewright.runtime import budgets, libraries, programs
+from tilewright.tuning import tuner
 
 pytestmark = pytest.mark.filterwarnings("error:.*a fault in Tilewright")
 
@@ -64,6 +65,31 @@ def test_a_graph_is_found_in_the_cache(device, torch, compiled, monkeypatch, low
     assert not lowerings
     torch.testing.assert_close(run(x := torch.randn(7, 8, device=device)), function(x))
     assert [entry.name for entry in tw.cache.entries() if entry.kind == "graph"] == ["inference"]
+
+
+@pytest.mark.costly
+def test_only_the_launches_that_take_the_time_are_tuned(mock, torch, compiled, monkeypatch):
+    def function(x, wide, narrow):
+        return x @ wide, (x @ narrow).relu()
+
+    monkeypatch.setenv("TILEWRIGHT_TUNING", "quick")
+    monkeypatch.setattr(budgets, "SHORT", 0)
+    mock.run = lambda launch: None
+    shapes = (2048, 1024), (1024, 8192), (1024, 64)
+    compiled(function)(*(torch.zeros(shape, dtype=torch.bfloat16) for shape in shapes))
+    (result,) = tw.tuning.results()
+    assert (8192 in result.sizes.values(), len(result.trials)) == (True, 3)
+
+
+@pytest.mark.costly
+def test_a_config_that_is_compiled_serves_similar_sizes(mock, torch, compiled, monkeypatch):
+    monkeypatch.setenv("TILEWRIGHT_TUNING", "quick")
+    monkeypatch.setattr(tuner, "NEAR", 10)
+    arrays = [torch.randn(n) for n in (2**14, 2**20, 2**22)]
+    mock.run = lambda launch: None
+    compiled(lambda xs: [x.exp() for x in xs])(arrays)
+    assert len(mock.launches) == 3
+    assert len({launch.function for launch in mock.launches}) == 1
 
 
 def attention(q, k, v):

@@ -11,6 +11,7 @@ from tilewright.core.mlir import ir
 from tilewright.ir.context import mlir_context
 from tilewright.ir.printing import print_ir
 from tilewright.passes.fuse import Fuse
+from tilewright.runtime import budgets
 from tilewright.runtime.interchange import framework_of
 from tilewright.runtime.libraries import Library, describe
 from tilewright.runtime.programs import External, Launch, Program
@@ -20,23 +21,39 @@ from tilewright.tuning.choices import Choices
 
 def program_of(module: ir.Module, externals: Mapping[str, External], library: Library) -> Program:
     """No gradient can be taken of it, since its kernels may overwrite what they read."""
-    is_timed = library.device is not None and Choices().level != "off"
+    level = "off" if library.device is None else Choices().level
     with mlir_context(module):
         source = print_ir(module)
-    key = store.digest(source, is_timed and Device.get(library.device).name)
+    key = store.digest(source, level != "off" and (level, Device.get(library.device).name))
     if entry := store.read("graph", key):
-        return Program(_parsed(entry[1][0].decode()), externals, library, None)
-    program = Program(module, externals, library, Fuse(reuses=True))
-    if program.is_unsure and is_timed:
-        fuse = Fuse(reuses=True, contrary=True)
-        other = Program(second := _parsed(source), externals, library, fuse)
-        if (is_faster := _is_faster(other, program)) is None:
+        program = Program(_parsed(entry[1][0].decode()), externals, library, None)
+        program.limit(entry[0]["limits"])
+        return program
+
+    def fused(module: ir.Module, *, contrary: bool) -> tuple[ir.Module, Program, list[int]]:
+        program = Program(module, externals, library, Fuse(reuses=True, contrary=contrary))
+        if limits := _limits(program) if level == "quick" else []:
+            program.limit(limits)
+        return module, program, limits
+
+    module, program, limits = fused(module, contrary=False)
+    if program.is_unsure and level != "off":
+        other = fused(_parsed(source), contrary=True)
+        if (is_faster := _is_faster(other[1], program)) is None:
             return program
         if is_faster:
-            program, module = other, second
+            module, program, limits = other
     with mlir_context(module):
-        store.write("graph", key, {"name": program.name}, [print_ir(module).encode()])
+        text = print_ir(module)
+    store.write("graph", key, {"name": program.name, "limits": limits}, [text.encode()])
     return program
+
+
+def _limits(program: Program) -> list[int]:
+    device, counts = program.library.device, Counter(program.launches)
+    calls = [(each.kernel, each.kernel._call(each.passed(device))) for each in counts]
+    found = budgets.limits(calls, [*counts.values()], Device.get(device).target)
+    return [*map(dict(zip(counts, found, strict=True)).__getitem__, program.launches)]
 
 
 def _parsed(text: str) -> ir.Module:
@@ -46,8 +63,12 @@ def _parsed(text: str) -> ir.Module:
 
 def _is_faster(first: Program, second: Program) -> bool | None:
     """Only the launches in which they differ are timed. `None` means that now is not the time."""
-    library, counts = first.library, Counter(first.launches)
-    counts.subtract(second.launches)
+    library, counts, launches = first.library, Counter[Any](), {}
+    for sign, program in (1, first), (-1, second):
+        for launch in program.launches:
+            # Its limit on tuning may differ between the two.
+            counts[key := (launch.kernel._traces, launch.arguments)] += sign
+            launches[key] = launch
     assert library.like is not None
     pool = framework_of(library.like.owner).pool(library.like)
     exhausted = pool.exhausted if pool else MemoryError
@@ -55,7 +76,7 @@ def _is_faster(first: Program, second: Program) -> bool | None:
         with Device.get(library.device).current():
             if Stream(describe(library.like.owner).stream or 0).is_capturing():
                 return None
-            return sum(n * _seconds(launch, library) for launch, n in counts.items() if n) < 0
+            return sum(n * _seconds(launches[key], library) for key, n in counts.items() if n) < 0
     except (MemoryError, exhausted):
         return None
 

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache, partial
 from operator import itemgetter, methodcaller
 from typing import Any, NamedTuple, Self, cast
@@ -13,7 +14,6 @@ from typing import Any, NamedTuple, Self, cast
 from tilewright.backends.cuda import _launcher
 from tilewright.backends.cuda.triton import MAX_WORKERS
 from tilewright.compiler.signature import ModuleSource
-from tilewright.compiler.variants import Candidate
 from tilewright.core.arrays import Array
 from tilewright.core.errors import Error
 from tilewright.core.geometry import Shape
@@ -31,6 +31,7 @@ from tilewright.passes.fuse.calls import FAMILY
 from tilewright.passes.fuse.kernels import UNSURE
 from tilewright.passes.fuse.reading import declared_strides
 from tilewright.passes.manager import run_passes
+from tilewright.runtime.budgets import limited
 from tilewright.runtime.kernel import Kernel
 from tilewright.runtime.libraries import Library
 from tilewright.runtime.passed import Passed
@@ -38,6 +39,7 @@ from tilewright.runtime.steps import NativeCall, Step
 from tilewright.runtime.steps import Operand as Operand
 from tilewright.runtime.tuners import tuner_for
 from tilewright.tuning.choices import Choices
+from tilewright.tuning.tuner import Tuner
 
 QUICK_CANDIDATES = 4
 """Of a kernel with a dot, or with sums both ways. The others get the model's pick."""
@@ -110,6 +112,7 @@ class Program:
         """What its callers have worked out about its steps at these sizes."""
         self._plan: list[tuple[Callable[[Program], Step], list[int]]] = []
         """How to make each step for some sizes, and the slots to clear after it."""
+        self._limits: Sequence[int] = ()
         self._size_classes: set[tuple[int, ...]] = set()
         with mlir_context(module):
             (graph,) = (op for op in tile.kernels(module.operation) if tile.GRAPH in op.attributes)
@@ -126,6 +129,11 @@ class Program:
         program._bind(values)
         return program
 
+    def limit(self, candidates: Sequence[int]) -> None:
+        """How many candidates quick tuning may time, for each of `launches`."""
+        self._limits = candidates
+        self._bind(self.values)
+
     def run_with(self, slots: Slots, caller: Caller, library: Library) -> list[Any]:
         """Let `caller` make its calls. Each external must be a kernel's, and have `as_call`."""
         program = copy.copy(self)
@@ -136,7 +144,7 @@ class Program:
     def __call__(self, slots: Slots) -> list[Any]:
         """Takes over `slots`, the arguments, so that each can be freed after its last use."""
         if not self._is_warm:
-            self._compile_ahead()
+            self._compile_ahead([*self._sound_tuners()])
         slots += self._spare
         _launcher.run_steps(self._steps, slots)
         results = [read(slots) for read in self._results]
@@ -146,10 +154,10 @@ class Program:
     def compile(self) -> None:
         """Raise now, before any step has run, if some kernel does not compile for the GPU."""
         if not self._is_warm:
-            self._compile_ahead()
-            for launch in dict.fromkeys(self.launches):
-                call = launch.kernel._call(launch.passed(self.library.device))
-                tuner_for(call, launch.kernel._choices).pick(Candidate.compile)
+            tuners = [*map(self._tuner, dict.fromkeys(self.launches))]
+            self._compile_ahead(tuners)
+            for tuner in tuners:
+                tuner.settle()
 
     def _translate(
         self, module: ir.Module, main: func.FuncOp, externals: Mapping[str, External]
@@ -229,7 +237,13 @@ class Program:
     def _allocation(self, slot: int, layout: Layout) -> Step:
         return Step(self.library.allocator(self._layout_at(layout)), slot)
 
+    def _limited(self, kernel: Kernel) -> Kernel:
+        """For the next launch."""
+        is_limited = len(self.launches) < len(self._limits)
+        return limited(kernel, self._limits[len(self.launches)]) if is_limited else kernel
+
     def _launch(self, kernel: Kernel, operands: Sequence[Operand]) -> Step:
+        kernel = self._limited(kernel)
         readers, slots = [*map(self._reader, operands)], [each.slot for each in operands]
         arguments = tuple(map(self._at, operands))
         self.launches.append(Launch(kernel, arguments, None, tuple(map(slots.index, slots))))
@@ -248,8 +262,11 @@ class Program:
     ) -> Step:
         """`results` has the slot of each, with the layout that a window on it relies on."""
         readers = [*map(self._reader, operands)]
-        if as_launch := getattr(function, "as_launch", None):
-            self.launches += as_launch(operands, self.values)
+        as_launch = getattr(function, "as_launch", None)
+        if as_launch and (found := as_launch(operands, self.values)):
+            if (kernel := self._limited(found[0].kernel)) is not found[0].kernel:
+                function = replace(function, kernel=kernel)  # type: ignore[type-var]
+            self.launches.append(found[0]._replace(kernel=kernel))
         targets = [
             (slot, layout and self.library.conformer(self._layout_at(layout)))
             for slot, layout in results.items()
@@ -288,21 +305,26 @@ class Program:
             return None
         return NativeCall.of(kernel, passed, operands, results, type(self.library.like.owner))
 
-    def _compile_ahead(self) -> None:
+    def _compile_ahead(self, tuners: Sequence[Tuner]) -> None:
         """Our passes take turns, while Triton compiles all that they have finished."""
         self._size_classes.add(self._size_class)
         pool = ThreadPoolExecutor(MAX_WORKERS)
         try:
-            for candidate in self._candidates(min(MAX_WORKERS, len(set(self.launches)))):
-                pool.submit(contextvars.copy_context().run, candidate.compile)
+            for tuner in tuners:
+                with suppress(Error):  # The launch will meet it again.
+                    for candidate in tuner.foresee(min(MAX_WORKERS, len(tuners))):
+                        pool.submit(contextvars.copy_context().run, candidate.compile)
         finally:
             pool.shutdown(wait=False)
 
-    def _candidates(self, workers: int) -> Iterator[Candidate]:
+    def _tuner(self, launch: Launch) -> Tuner:
+        call = launch.kernel._call(launch.passed(self.library.device))
+        return tuner_for(call, launch.kernel._choices)
+
+    def _sound_tuners(self) -> Iterator[Tuner]:
         for launch in dict.fromkeys(self.launches):
-            with suppress(Error):  # The launch will meet it again.
-                call = launch.kernel._call(launch.passed(self.library.device))
-                yield from tuner_for(call, launch.kernel._choices).foresee(workers)
+            with suppress(Error):
+                yield self._tuner(launch)
 
 
 def _kernel(function: func.FuncOp) -> Kernel:
@@ -312,13 +334,12 @@ def _kernel(function: func.FuncOp) -> Kernel:
     copy.attributes["sym_name"] = copy.attributes[FAMILY]
     text, is_full = print_ir(module, locations=False), Choices().level == "full"
     if (kernel := _kernels.get((text, is_full))) is None:
-        is_timed = '"tile.dot"' in text or UNSURE in copy.attributes
-        limit = None if is_full else QUICK_CANDIDATES if is_timed else 1
-        kernel = insert(
-            _kernels,
-            (text, is_full),
-            Kernel(ModuleSource(module, is_differentiable=True), max_candidates=limit),
-        )
+        is_unsure = UNSURE in copy.attributes
+        limit = None if is_full else QUICK_CANDIDATES if is_unsure or '"tile.dot"' in text else 1
+        kernel = Kernel(ModuleSource(module, is_differentiable=True), max_candidates=limit)
+        # The model counts too few registers for a block, and fewer warps would spill.
+        kernel = kernel.configure(warps=8) if is_unsure and not is_full else kernel
+        insert(_kernels, (text, is_full), kernel)
     return kernel
 
 

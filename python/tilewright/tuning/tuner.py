@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from typing import Any
 
@@ -29,6 +29,9 @@ from tilewright.tuning.timing import Bench, Sample, Timer, agree
 QUICK_CANDIDATES = 6
 QUICK_MIN_BYTES = 256 * 1024
 """With arrays smaller than this in all, a launch takes about as long whatever its config."""
+
+NEAR = 1.04
+"""Where nothing is timed, a config this much slower than the best is not worth compiling anew."""
 
 _ATTEMPTS = 6
 """How many of the model's picks may fail before the first one's error stands."""
@@ -162,6 +165,12 @@ class Tuner:
         """Whether `choose` would run candidates."""
         return not self._recalled() and len(self._to_time()) > 1
 
+    def settle(self) -> None:
+        """Compile the pick. If `choose` has nothing to time, it need not look for that again."""
+        config = self.pick(Candidate.compile).variant.specialization.config
+        if self.timer and not (self._recalled() or self._known or self.would_time()):
+            picks.remember(self._call.kernel, self._pick_key(), config)
+
     def first_config(self) -> Config:
         return next(self._applicable()).config
 
@@ -197,11 +206,34 @@ class Tuner:
         sizes = [self._call.sizes[name] for name in self._call.bucket]
         exact = sizes, [array.strides for array in self._call.arrays.values()]
         basis = self._known.config if self._known else exact if self._level == "off" else None
-        return store.digest(self._key, self._level, self._is_small, basis, self._toolchain)
+        effort = self._level, self._is_small, self._choices.max_candidates
+        return store.digest(self._key, effort, basis, self._toolchain)
 
     @cached_property
     def _trials(self) -> list[_Trial]:
-        return [_Trial(config) for config in ranked(self._call, self._choices, self._target)]
+        configs = ranked(self._call, self._choices, self._target)
+        if self._choices.max_candidates == 1 and self._level == "quick" and self.timer:
+            configs = [*dict.fromkeys([*self._compiled_near(configs[0]), *configs])]
+        return [_Trial(config) for config in configs]
+
+    def _compiled_near(self, best: Config) -> list[Config]:
+        """A config that other sizes have had compiled, if it is about as good for these."""
+        call, target = self._call, self._target
+        built = [own for key, own in list(call.kernel.variants) if key == self._compiler.key]
+        if call.kernel.fixed or not built or call.specialization(best, target) in built:
+            return []
+        strides = {index: _strides_walked(array) for index, array in call.arrays.items()}
+        estimate = partial(call.kernel.profile.estimate, call.sizes, target, strides=strides)
+        costs = {}
+        for own in built:
+            with suppress(Error):
+                config, cycles = estimate(own.config.for_any_sizes())
+                if call.specialization(config, target) == own:
+                    costs[config] = cycles
+        most = estimate(best.for_any_sizes())[1] * NEAR + target.hardware.launch / 4 if costs else 0
+        return sorted((config for config in costs if costs[config] <= most), key=costs.__getitem__)[
+            :1
+        ]
 
     @cached_property
     def _key(self) -> str:

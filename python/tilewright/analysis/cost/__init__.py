@@ -123,6 +123,17 @@ class Profile:
         """The estimate for the best config that agrees with `config`."""
         return self._ranking(sizes, strides, target, config)[1]
 
+    def estimate(
+        self,
+        sizes: Mapping[str, int],
+        target: Target,
+        config: Config,
+        strides: Mapping[int, Sequence[int]],
+    ) -> tuple[Config, float]:
+        """That config too."""
+        (found,), cycles = self._ranking(sizes, strides, target, config)
+        return found, cycles
+
     def _ranking(
         self,
         sizes: Mapping[str, int],

@@ -50,11 +50,19 @@ def _attention(*args: Any, **kwargs: Any) -> Any:
     tensors = [x for x in (q, k, v, mask) if x is not None]
     # Otherwise the fuser makes the same kernel, and can add its neighbours to that.
     is_needed = wants_gradient(*tensors) or p or (is_causal and q.shape[-2] != k.shape[-2])
-    if not (is_needed and are_suitable(tensors) and p < 1):
+    # For a mask that is broadcast or transposed, eager has only its slow way, in f32.
+    is_slow = q.itemsize == 2 and any(x.stride()[-1:] != (1,) for x in tensors)
+    if not ((is_needed or is_slow) and are_suitable(tensors) and p < 1):
         return _OP.decompose(*args, **kwargs)
     with disable_proxy_modes_tracing():  # The layout depends on the kernel that eager would pick.
         alike = [x if x is None else _like(x) for x in (q, k, v, mask)]
         eagers = _OP.decompose(*alike, p, is_causal, scale=scale, enable_gqa=shares_heads)
+    if not is_needed:  # The fuser makes none of these copies.
+        packed = [x if x is None else x.contiguous() for x in (q, k, v, mask)]
+        result = _OP.decompose(*packed, p, is_causal, scale=scale, enable_gqa=shares_heads)
+        like = {"dtype": result.dtype, "device": result.device}
+        room = torch.empty_permuted(result.shape, order_in_memory(eagers), **like)
+        return aten.copy.default(room, result)
     options = float(p), is_causal, scale, shares_heads
     return attend(
         q, k, v, mask, *options, order=order_in_memory(eagers), precision=precision_for(q)

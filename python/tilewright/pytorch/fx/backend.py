@@ -162,7 +162,7 @@ class _Compiled:
             _report(Report(self._name, 0, 0, {("the whole graph", str(error)): 1}))
             return lambda arguments: self._graph(*arguments)
         program = lowering.program
-        kernels = {launch.kernel for launch in program.launches}
+        kernels = {launch.kernel._traces for launch in program.launches}
         in_pytorch = dict(Counter(lowering.in_pytorch))
         _report(Report(self._name, len(program.launches), len(kernels), in_pytorch, program))
         return lowering.runner(program.example.values)
