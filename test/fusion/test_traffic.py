@@ -162,6 +162,25 @@ def test_a_temporary_that_a_dot_reads_has_aligned_rows(backend, rng):
     assert "strides = [288, 1]" in fused(x, w, graph=True)
 
 
+@pytest.mark.costly
+def test_gradients_pass_through_merged_kernels(as_if_large):
+    torch = pytest.importorskip("torch")
+
+    def ours(dy, normed, weight):
+        return layer_norm_backward(dy[::-1], normed, weight)
+
+    def theirs(dy, normed, weight):
+        dy = dy.flip(0)
+        scaled = dy * weight
+        dx = scaled - scaled.mean(-1, True) - normed * (scaled * normed).mean(-1, True)
+        return dx, *(x.mean((0, 1), True) for x in (dy * normed, dy, dx))
+
+    inputs = [torch.randn(shape, requires_grad=True) for shape in ((16, 3, 24), (16, 3, 24), 24)]
+    losses = (sum(y.square().sum() for y in f(*inputs)) for f in (tw.fuse(ours), theirs))
+    found, expected = (torch.autograd.grad(loss, inputs) for loss in losses)
+    torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-3)
+
+
 def attention(q, k, v, table=None, buckets=None):
     scores = tl.dot(q, k.mT)
     if table is not None:

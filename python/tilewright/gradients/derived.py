@@ -32,7 +32,11 @@ class Derived:
     def forward(
         self, kernel: Any, passed: Passed, copies: Mapping[int, Any]
     ) -> tuple[Arrays, list[Any], Any]:
-        recording, allocate = self.recording, allocator_beside(passed.values[self._leader])
+        # A view that runs backwards is no tensor, though it comes from one.
+        leader = passed.values[self._leader]
+        tensors = (x for x in (leader, *passed.values) if pytorch.is_tensor(x) and not x.is_meta)
+        like = next(tensors, leader)
+        recording, allocate = self.recording, allocator_beside(like)
         kept = arrays = recording.arguments(passed.values)
         if recording.derivative.forward is None:
             returned = passed.to(kernel)

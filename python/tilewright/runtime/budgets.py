@@ -40,7 +40,7 @@ def limited(kernel: Kernel, limit: int | None) -> Kernel:
         found = kernel.configure()
         found._start_afresh(replace(choices, max_candidates=limit))
         insert(kernel._nodes, key, found)
-    return found  # type: ignore[no-any-return]
+    return found
 
 
 def _cycles(kernel: Kernel, call: Call, gpu: Target) -> float:

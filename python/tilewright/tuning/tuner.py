@@ -219,7 +219,10 @@ class Tuner:
     def _compiled_near(self, best: Config) -> list[Config]:
         """A config that other sizes have had compiled, if it is about as good for these."""
         call, target = self._call, self._target
-        built = [own for key, own in list(call.kernel.variants) if key == self._compiler.key]
+        variants = list(call.kernel.variants.values())
+        built = [
+            each.specialization for each in variants if each.compiler.key == self._compiler.key
+        ]
         if call.kernel.fixed or not built or call.specialization(best, target) in built:
             return []
         strides = {index: _strides_walked(array) for index, array in call.arrays.items()}
