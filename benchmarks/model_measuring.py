@@ -116,17 +116,19 @@ class Trial:
                 task.run_at(model, length)
             self._models[contender] = model
 
-    def compile(self):
-        options = self._options
-        for backend in options.backends:
-            settings = {"backend": backend, "dynamic": self._task.dynamic, "mode": options.mode}
-            with self._turns.for_tuners():
-                self._first_call(backend, torch.compile(self._task.model, **settings))
-        if OURS in options.backends:
-            with self._attempt(OURS) as found:
+    def compile(self, backend, cold_seconds=None):
+        """The seconds of its first call. `cold_seconds` are those of one that filled its cache."""
+        settings = {"backend": backend, "dynamic": self._task.dynamic, "mode": self._options.mode}
+        with self._turns.for_tuners():
+            self._first_call(backend, torch.compile(self._task.model, **settings))
+        with self._attempt(backend) as found:
+            if cold_seconds:
+                found["first_call_s"] = cold_seconds
+            if backend == OURS:
                 found["reports"] = [*map(str, pytorch.reports())]
-                if options.profile:
-                    found["graphs"] = [report.graph for report in pytorch.reports()]
+            if backend == OURS and self._options.profile:
+                found["graphs"] = [report.graph for report in pytorch.reports()]
+        return found.get("first_call_s")
 
     def time(self):
         samples, rounds = defaultdict(list), 1 if self._options.tiny else _ROUNDS

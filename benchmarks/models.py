@@ -7,6 +7,7 @@
 
 It writes models.json and models.md as it goes. Each row has a process. They compile side by side,
 and then take turns to be timed. So for first calls as a user would see them, use --jobs 1.
+With two cores or more for each row, a second process fills Inductor's cache meanwhile.
 """
 
 import argparse
@@ -14,11 +15,13 @@ import importlib
 import json
 import multiprocessing
 import os
+import signal
 import statistics
 import sys
 import tempfile
 import time
 from collections import Counter
+from contextlib import nullcontext
 from importlib.metadata import version
 from multiprocessing.connection import wait
 from pathlib import Path
@@ -51,18 +54,33 @@ def load_compilers(workers):
 
 
 def work(name, options, cache, pipe):
-    """It sends its entry as that grows, and None after each of its two phases."""
+    """It sends its entry as that grows, and None after each of its two phases.
+
+    With no `pipe` it only fills Inductor's cache, for the process that compiles ours meanwhile.
+    """
     for tool in ("TILEWRIGHT", "TRITON", "TORCHINDUCTOR"):
         os.environ[f"{tool}_CACHE_DIR"] = str(cache / name / tool.lower())
+    (cache / name).mkdir(parents=True, exist_ok=True)
     load_compilers(options.workers)
     import measuring
-    import model_measuring
+    from model_measuring import Trial, Turns
 
+    turns, helper, note = (
+        Turns(cache / "turns"),
+        Turns(cache / name / "turns"),
+        cache / name / "note",
+    )
+    if pipe is None:
+        with helper.taken():
+            note.unlink(missing_ok=True)
+            note.write_text(json.dumps(Trial(name, options, turns, id).compile("inductor")))
+        return
     try:
-        trial = model_measuring.Trial(
-            name, options, model_measuring.Turns(cache / "turns"), pipe.send
-        )
-        trial.compile()
+        trial = Trial(name, options, turns, pipe.send)
+        for backend in options.backends:
+            with helper.taken() if backend == "inductor" else nullcontext():
+                is_warm = options.has_helpers and backend == "inductor" and note.exists()
+                trial.compile(backend, json.loads(note.read_text()) if is_warm else None)
         pipe.send(None)
         pipe.recv()
         trial.time()
@@ -75,14 +93,22 @@ def work(name, options, cache, pipe):
 class Job:
     def __init__(self, name, options, cache):
         context = multiprocessing.get_context("fork")  # This process never touches the GPU.
-        self.name, (self.pipe, theirs) = name, context.Pipe()
-        self.process = context.Process(target=work, args=(name, options, cache, theirs))
-        self.process.start()
+        self.name, self._processes = name, []
+
+        def start(pipe):
+            self._processes.append(context.Process(target=work, args=(name, options, cache, pipe)))
+            self._processes[-1].start()
+
+        if options.has_helpers:
+            start(None)
+        self.pipe, theirs = context.Pipe()
+        start(theirs)
         theirs.close()
 
     def end(self):
-        self.process.kill()
-        self.process.join()
+        for process in self._processes:
+            process.kill()
+            process.join()
 
 
 def finish_phase(jobs, seconds, record):
@@ -240,10 +266,12 @@ def main():
     options.layers = options.layers or (1 if options.tiny else 4)
     options.jobs = min(max(options.jobs, 1), len(names))
     options.workers = min(max(cores // options.jobs, 3), cores)
+    options.has_helpers = len(options.backends) == 2 and 1 < options.jobs <= cores // 2
     with multiprocessing.get_context("fork").Pool(1) as pool:
         if not options.tiny and pool.apply(rows.device) == "cpu":
             parser.error("there is no GPU; --tiny tries the command without one")
     options.out.mkdir(parents=True, exist_ok=True)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # So that the rows are ended too.
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         (cache := (options.cache or Path(folder)).resolve()).mkdir(parents=True, exist_ok=True)
         document = run(names, options, cache)
