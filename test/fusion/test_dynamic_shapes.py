@@ -65,3 +65,18 @@ def test_an_integer_is_a_run_time_value(device):
         for n in numbers:
             torch.testing.assert_close(dynamic(x, n), function(x, n))
         assert len(reports_since(earlier)) == 1
+
+
+@pytest.mark.costly
+def test_a_float_that_follows_from_sizes_is_a_run_time_value(device):
+    def function(x, mean, variance):
+        normed = F.batch_norm(x, mean, variance, training=True)
+        return normed * len(x) ** -0.5 + 0.1 / len(x) - torch.sym_sqrt(len(x))
+
+    dynamic, earlier = compiled(function, dynamic=True), pytorch.reports()
+    ours, theirs = ([torch.ones(3, device=device) for _ in range(2)] for _ in range(2))
+    for length in (7, 5, 12):
+        x = torch.randn(length, 3, device=device)
+        torch.testing.assert_close((dynamic(x, *ours), ours), (function(x, *theirs), theirs))
+    (report,) = reports_since(earlier)
+    assert not report.in_pytorch

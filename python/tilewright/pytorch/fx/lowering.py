@@ -39,6 +39,8 @@ _SIZE_QUERIES = {aten.sym_size.int, aten.sym_stride.int, aten.sym_numel.default}
 _CHECKED_ALREADY = {aten._assert_tensor_metadata.default}
 """Running these on fake tensors is all that they need."""
 _OTHERS = {*BLANKS, aten.as_strided.default, aten.copy_.default}
+_TAKE_SCALARS = aten.add, aten.div, aten.mul, aten.sub
+"""For any other op, a float that follows from sizes pins them."""
 _KEEP_STRIDES = {
     *(aten.as_strided_scatter.default, aten.copy.default, aten.diagonal_scatter.default),
     *(aten.select_scatter.default, aten.slice_scatter.default),
@@ -208,6 +210,8 @@ class Lowering:
 
     def _compute(self, op: Any, given: Any, results: Any, made: Sequence[Tensor]) -> None:
         (args, kwargs), first = map_tensors(self._tensors.value, given), tensors_in(results)[:1]
+        if op.overloadpacket in _TAKE_SCALARS and isinstance(args[1], torch.SymFloat):
+            args = args[0], self._fakes.scalar(args[1]), *args[2:]
         args, kwargs = trees.tree_map_only(SYMBOLIC, self._fakes.number, (args, kwargs))
         layout = first[0].layout if first else None
         result = layout and Result(layout.shape, layout.dtype, self._device, layout.strides)

@@ -4,6 +4,7 @@ import math
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import reduce
 from typing import Any
 
 import torch
@@ -12,7 +13,9 @@ from torch._dynamo.source import ConstantSource
 from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
 
-from tilewright.core import guards, symbolic
+import tilewright.language as tl
+from tilewright.builder import Value, as_value, shapes
+from tilewright.core import dtypes, guards, symbolic
 from tilewright.core.guards import LEAST, Example, named
 from tilewright.core.lengths import as_length, plain
 from tilewright.core.symbolic import Size
@@ -38,6 +41,15 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "Not": operator.not_,
 }
 """By the name of SymPy's class."""
+
+_ON_FLOATS: dict[str, Callable[..., Any]] = {
+    "Add": lambda *terms: reduce(operator.add, terms),
+    "Mul": lambda *factors: reduce(operator.mul, factors),
+    **dict.fromkeys(("FloatTrueDiv", "IntTrueDiv"), operator.truediv),
+    "FloatPow": operator.pow,
+    "OpaqueUnaryFn_sqrt": tl.sqrt,
+    "ToFloat": lambda x: x,
+}
 
 _IN_PYTORCH = {
     "div": operator.floordiv,
@@ -116,6 +128,16 @@ class Fakes:
     def number(self, value: Any) -> Any:
         """A `Length` for one of PyTorch's symbolic integers, or else a plain number."""
         return _evaluate(value.node.expr, self._lengths) if isinstance(value, SYMBOLIC) else value
+
+    def scalar(self, value: Any) -> Value:
+        """A symbolic float as a value of the graph, such as a batch norm's `n / (n - 1)`."""
+
+        def computed(formula: Any) -> Value:
+            if not formula.is_integer and (function := _ON_FLOATS.get(type(formula).__name__)):
+                return as_value(function(*map(computed, formula.args)))
+            return shapes.strong(as_value(_evaluate(formula, self._lengths)).to(dtypes.float64))
+
+        return computed(value.node.expr)
 
     def sizes(self, values: Sequence[Any]) -> tuple[Size, ...]:
         return tuple(plain(self.number(value)) for value in values)

@@ -114,7 +114,7 @@ for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
     rule(getattr(aten, _name).Tensor, getattr(aten, _name).Scalar)(partial(_compare, _name))
 
 
-@rule(aten.div)
+@rule(aten.div, aten.true_divide)
 def _divide(result: Result, x: Any, y: Any, rounding_mode: str | None = None) -> Any:
     x, y = result.term(x), _divisor(result, result.term(y))
     if rounding_mode != "trunc":
