@@ -219,6 +219,8 @@ def test_ops_broadcast_and_draw_no_seed_in_a_trace(jax, devices):
     x = jax.numpy.arange(6.0).reshape(2, 3)
     assert jax.jit(ops.add)(x, x[0]).tolist() == (x + x[0]).tolist()
     with pytest.raises(tw.Error, match="cannot draw a seed"):
+        jax.jit(lambda: ops.dropout(x))()
+    with pytest.raises(tw.Error, match="cannot draw a seed"):
         jax.jit(ops.dropout)(x)
     with pytest.raises(tw.Error, match="convolutions and pools take"):
         jax.jit(lambda x: ops.avg_pool1d(x[None], 2))(x)

@@ -8,6 +8,7 @@ import datetime
 import math
 import sys
 from contextlib import nullcontext
+from functools import partial
 
 import pytest
 import torch
@@ -15,6 +16,7 @@ import torch.distributed as dist
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
 from torch.distributed.tensor.debug import CommDebugMode
+from torch.nn import functional
 
 import tilewright as tw
 import tilewright.language as tl
@@ -74,6 +76,13 @@ CASES = {
     "mean": (lambda x: ein.mean("a [b]", x), lambda x: x.mean(1), [((3, 5), S1)], R, True),
     "sum": (lambda x: ein.sum("a [b]", x), lambda x: x.sum(1), [((3, 5), S1)], P, False),
     "flip": (lambda x: ein.flip("a [b]", x), lambda x: x.flip(1), [((3, 5), S1)], R, True),
+    "a first element": (
+        tw.kernel("b... [n] -> b... [n]")(lambda x: x - x[0]),
+        lambda x: x - x[:, :1],
+        [((3, 5), S1)],
+        R,
+        True,
+    ),
     "coordinates": (positions, lambda x: x * coordinates(x) / 3, [((3, 5), S1)], S1, False),
     "a tile's shape": (
         tw.kernel("m -> m")(lambda x: x * x.shape[0] + tl.arange(0, x.shape[0])),
@@ -181,6 +190,26 @@ def check_chains_and_updates(mesh):
         ein.add("a, a", x, x.full_tensor())
 
 
+def check_ops(mesh):
+    check_case(
+        mesh,
+        *(partial(f.avg_pool1d, kernel_size=2) for f in (ops, functional)),
+        [((1, 2, 4), Shard(2))],
+    )
+    classes = torch.tensor([2, 0, 1], device=mesh.device_type)
+    ours = partial(ops.cross_entropy, target=distribute_tensor(classes, mesh, [S0]))
+    check_case(mesh, ours, partial(functional.cross_entropy, target=classes), [((3, 4), S0)])
+
+    x = distribute_tensor(torch.ones(2, 32, device=mesh.device_type), mesh, [R])
+    ein.add("a b, a b", x, x, out=(terms := DTensor.from_local(x.to_local() * 0, mesh, [P])))
+    assert terms.full_tensor().eq(2).all()
+    with torch.random.fork_rng():
+        torch.manual_seed(mesh.get_rank())
+        for y in ops.dropout(x), ops.scaled_dot_product_attention(x.T, x.T, x.T, dropout_p=0.5):
+            dist.broadcast(first := y.to_local().clone(), 0)
+            assert torch.equal(y.to_local(), first)
+
+
 class Block(torch.nn.Module):
     def __init__(self, norm):
         super().__init__()
@@ -234,6 +263,7 @@ def main(store, rank, ranks, device, *parts):
     if "kernels" in parts:
         check_rules(mesh)
         check_chains_and_updates(mesh)
+        check_ops(mesh)
     if "two-axes" in parts:
         check_two_axes(device)
     if "backend" in parts:

@@ -1,7 +1,8 @@
 """What a kernel gives when it is run on one shard of an axis."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
+from tilewright.analysis.accesses import array_of
 from tilewright.core.mlir import func, ir
 from tilewright.ir import tile
 from tilewright.ir.attributes import get_attribute
@@ -22,17 +23,24 @@ class NeedsAll(Exception):  # noqa: N818 (it is an answer)
 
 
 def partial_sums(
-    kernel: func.FuncOp, label: str, sizes: Iterable[ir.Value], offset: ir.Value
+    kernel: func.FuncOp,
+    label: str,
+    indexable: Collection[int],
+    sizes: Iterable[ir.Value],
+    offset: ir.Value,
 ) -> set[int]:
     """The arguments that get only a shard's terms of a sum. The others get that shard's elements.
 
-    `sizes` are the values that differ on a shard. Coordinates are right where `offset` is added.
+    `indexable` are the arguments that have the axis, if the body may index it. `sizes` are the
+    values that differ on a shard. Coordinates are right where `offset` is added.
     """
     labels = _axes_sized_by(sizes) | {label}
     partial, results = set[ir.Value](), set[int]()
     for op in walk(kernel):
         if isinstance(op, tile.IotaOp) and (own := shape_of(op.tile.type)[0]) in labels:
             _check_coordinates(op.tile, own, offset if own == label else None)
+        if isinstance(op, tile.AccessOp) and array_of(op) in indexable and not _walks(op, label):
+            raise NeedsAll
         combined = labels.intersection(extents(op, Kind.REDUCED, Kind.SCANNED, Kind.INDIVISIBLE))
         marks = [operand in partial for operand in op.operands]
         if combined - {label}:
@@ -40,7 +48,7 @@ def partial_sums(
         if isinstance(op, tile.StoreOp) and any(marks):
             if op.indices or op.mask is not None:
                 raise NeedsAll
-            results.add(_argument_of(op.array))
+            results.add(array_of(op))
         elif combined or any(marks):
             if not _is_linear(op, marks, is_summed=bool(combined)):
                 raise NeedsAll
@@ -79,6 +87,14 @@ def _check_coordinates(value: ir.Value, label: int | str, offset: ir.Value | Non
             raise NeedsAll
 
 
+def _walks(op: tile.AccessOp, label: str) -> bool:
+    """Any other element of the axis, such as its first, may be on another shard."""
+    if label not in (axes := op.array.type.levels[0]):
+        return False
+    along = (_unmoved(x) for x, axis in zip(op.indices, axes, strict=False) if axis == label)
+    return all(isinstance(x.owner, tile.IotaOp) and shape_of(x.type) == (label,) for x in along)
+
+
 def _is_linear(op: ir.OpView, marks: list[bool], *, is_summed: bool) -> bool:
     """Whether the shards' results add up, given which operands do."""
     adds = [is_partial or _is_zero(x) for x, is_partial in zip(op.operands, marks, strict=True)]
@@ -102,9 +118,3 @@ def _unmoved(value: ir.Value) -> ir.Value:
 
 def _is_zero(value: ir.Value) -> bool:
     return bool(constant_value(_unmoved(value)) == 0)
-
-
-def _argument_of(view: ir.Value) -> int:
-    while isinstance(view.owner, tile.ViewOp):
-        view = view.owner.source
-    return int(ir.BlockArgument(view).arg_number)

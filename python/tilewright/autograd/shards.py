@@ -87,7 +87,7 @@ class _Layout:
                 is_in_place = list(array.placements) == placements
                 array = array if is_in_place else array.redistribute(self.mesh, placements)
                 local = array.to_local(grad_placements=self._placements(argument, Partial()))
-                values[slot] = local.wait() if hasattr(local, "trigger_wait") else local
+                values[slot] = _arrived(local)
                 if slot in outline.written and (is_recorded or not is_in_place):
                     values[slot] = values[slot].clone()
                     copied.append(argument)
@@ -96,7 +96,8 @@ class _Layout:
         for argument in copied:
             target = passed.values[slot := outline.slots[argument]]
             contents = self._whole(argument, values[slot], target.shape)
-            target.copy_(contents.redistribute(self.mesh, target.placements))
+            summed = [Replicate() if p.is_partial() else p for p in target.placements]
+            target.copy_(contents.redistribute(self.mesh, summed))
         torch.autograd.graph.increment_version([passed.values[slot] for slot in outline.written])
         results = {argument: passed.values[slot] for argument, slot in outline.slots.items()}
         made = returned if isinstance(returned, tuple) else [returned]
@@ -116,14 +117,21 @@ class _Assemble(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(context: Any, local: Any, mesh: Any, shape: Any, own: Any, gradient: Any) -> Any:
         context.placed = mesh, own, gradient
+        context.set_materialize_grads(False)  # Its zeros would be no `DTensor`.
         layout = {"shape": torch.Size(shape), "stride": row_major(shape)}
         return DTensor.from_local(local, mesh, own, run_check=False, **layout)
 
     @staticmethod
     def backward(context: Any, cotangent: Any) -> tuple[Any, ...]:
+        if cotangent is None:
+            return (None,) * 5
         mesh, own, gradient = context.placed
         local = cotangent.redistribute(mesh, gradient).to_local(grad_placements=own)
-        return local.wait() if hasattr(local, "trigger_wait") else local, None, None, None, None
+        return _arrived(local), None, None, None, None
+
+
+def _arrived(local: Any) -> Any:
+    return local.wait() if hasattr(local, "trigger_wait") else local
 
 
 def _mesh_of(outline: Any, values: Sequence[Any]) -> Any:

@@ -102,14 +102,6 @@ def _places_in_memory(arrays: Sequence[Array]) -> list[int] | None:
     return None
 
 
-def empty(like: Array, shape: Sequence[int], dtype: str | None = None) -> Array:
-    if hasattr(like, "new_empty"):
-        return like.new_empty(shape, dtype=dtype and getattr(pytorch(), dtype))
-    if isinstance(like, tl.tensor):
-        return tl.zeros(tuple(shape), getattr(tw, dtype) if dtype else like.dtype)
-    return np.empty_like(like, dtype, shape=shape, order="C")
-
-
 def integers(value: Any, name: str) -> tuple[int, ...]:
     """One integer, or a sequence of them."""
     if isinstance(value, int):
@@ -123,11 +115,22 @@ def integers(value: Any, name: str) -> tuple[int, ...]:
 
 def seeds(like: Array, shape: Sequence[int] = ()) -> Array:
     if hasattr(like, "new_empty"):  # On the device, so that a CUDA graph draws new ones each time.
-        return pytorch().randint(2**62, shape, device=like.device)
-    if isinstance(like, tl.tensor) or "Tracer" in repr(type(like)):  # As JAX has them.
+        drawn = pytorch().randint(2**62, shape, device=like.device)
+        if hasattr(like, "device_mesh"):  # The check gives all ranks those of the first.
+            return pytorch().distributed.tensor.DTensor.from_local(
+                drawn, like.device_mesh, run_check=True
+            )
+        return drawn
+    if isinstance(like, tl.tensor) or _is_traced_by_jax(like):
         message = "a traced function cannot draw a seed, since every call would get the same one"
         raise tw.Error(message, remedy="make the seed of ops.dropout an argument")
     return np.random.default_rng().integers(2**62, size=shape)
+
+
+def _is_traced_by_jax(x: Array) -> bool:
+    """Under `jit` even a new array is a tracer, while one that the function closes over is not."""
+    new = x.__array_namespace__().zeros(()) + 0 if hasattr(x, "__array_namespace__") else None
+    return any("Tracer" in type(each).__name__ for each in (x, new))
 
 
 def wants_gradient(*arrays: Array) -> bool:

@@ -77,7 +77,7 @@ def _gradients(
     grad = as_operand(grad)
     if x.requires_grad:
         shape = (as_result(x) if channels_last else moved(x, -1, -1 - rank)).shape
-        to_x, turned = as_operand(x.new_empty(shape)), weight.transpose(-1, -2 - rank)
+        to_x, turned = as_operand(windows.new_image(x, shape)), weight.transpose(-1, -2 - rank)
         for part, taps, own in windows.phases(to_x, slides):
             filters, out = turned[(..., *taps, slice(None))], as_result(part)
             _CONVOLUTIONS[True][rank](grad, filters, None, slides=own, channels_last=True, out=out)
@@ -118,7 +118,7 @@ def _depthwise_gradients(
 ) -> tuple[Array, ...]:
     rank, to_x, to_weight, to_bias = len(slides), None, None, None
     if x.requires_grad:
-        for part, taps, own in windows.phases(to_x := x.new_empty(x.shape), slides):
+        for part, taps, own in windows.phases(to_x := windows.new_image(x, x.shape), slides):
             _DEPTHWISE[rank](grad, weight[:, *taps], None, slides=own, out=part)
     if weight.requires_grad:
         images, sizes = (grad.transpose(0, 1), x.transpose(0, 1)), named(TAPS, weight.shape[1:-1])

@@ -92,14 +92,14 @@ _MAXIMUM_GRADIENTS = windows.kernels(f"n g [H] c, {_POOL}", _won)
 def _maximum_gradient(grad: Array, x: Array, *, slides: Slides) -> Array:
     rank, sizes = len(slides), named(PIXELS, grad.shape[2:-1])
     winner = _WINNERS[rank](x.detach(), slides=slides, in_image=False, **sizes)
-    for part, taps, own in windows.phases(to_x := x.new_empty(x.shape), slides):
+    for part, taps, own in windows.phases(to_x := windows.new_image(x, x.shape), slides):
         spans = tuple([(span.start, span.stop, span.step) for span in taps])
         _MAXIMUM_GRADIENTS[rank](grad, winner, slides=own, taps=spans, out=part)
     return to_x
 
 
 def _mean_gradient(grad: Array, x: Array, *, slides: Slides, divisor: Divisor) -> Array:
-    for part, _, own in windows.phases(to_x := x.new_empty(x.shape), slides):
+    for part, _, own in windows.phases(to_x := windows.new_image(x, x.shape), slides):
         _MEAN_GRADIENTS[len(slides)](grad, slides=own, divisor=divisor, is_turned=True, out=part)
     return to_x
 

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import tilewright as tw
 import tilewright.language as tl
-from tilewright.ops._common import Array, Tile, integers, permuted
+from tilewright.ops._common import Array, Tile, integers, permuted, pytorch
 
 Sizes: TypeAlias = int | Sequence[int]
 Slide: TypeAlias = tuple[int, int, int, int]
@@ -120,6 +120,17 @@ def geometry(
         counts.append(count)
         slides.append((taps, step, dilations[axis], -before))
     return counts, tuple(slides)
+
+
+def new_image(like: Array, shape: Sequence[int]) -> Array:
+    """Its slices can be written. One along a sharded axis of a `DTensor` would be a copy."""
+    if not hasattr(like, "device_mesh"):
+        return like.new_empty(shape)
+    shards = pytorch().distributed.tensor
+    by_example = [p if p.is_shard(0) else shards.Replicate() for p in like.placements]
+    return shards.empty(
+        shape, dtype=like.dtype, device_mesh=like.device_mesh, placements=by_example
+    )
 
 
 def phases(gradient: Array, slides: Slides) -> Iterator[tuple[Array, tuple[slice, ...], Slides]]:

@@ -104,7 +104,7 @@ class Sharding:
             return None
         size = self._plan.sizes[axis.name]
         try:
-            partial = self._partial_sums(axis.name, range(size), dims)
+            partial = self._partial_sums(axis, range(size), dims)
         except (NeedsAll, Error):  # It may have used the whole size as that of a tile.
             return None
         lacking = {argument for argument in self.outline.outputs if argument not in dims}
@@ -113,7 +113,8 @@ class Sharding:
         is_factor = any(len(axes_of([self._terms[n][dim]])) > 1 for n, dim in dims.items())
         return Split(axis.name, size, dims, is_factor)
 
-    def _partial_sums(self, axis: str, run: range, dims: Mapping[int, int]) -> set[int]:
+    def _partial_sums(self, along: Axis, run: range, dims: Mapping[int, int]) -> set[int]:
+        axis = along.name
         kernel, keywords = self.on_shard({axis: run})
         passed = self.outline.passed
         inlined = kernel._call(Passed.of(passed.args, passed.kwargs | keywords)).traced.inlined
@@ -126,7 +127,8 @@ class Sharding:
             sizes = [op.size for op in rewriting.walk(function, tile.SizeOp) if _is_of(op, cut)]
             scalars = (arguments.get(name) for name in (axis, f"{axis}_size"))
             sizes += [x for x in scalars if x is not None and isinstance(x.type, ir.IntegerType)]
-            found = partial_sums(function, axis, sizes, arguments[offset_keyword(axis)])
+            indexable = [own.index(names[n]) for n in dims if along.is_bracketed]
+            found = partial_sums(function, axis, indexable, sizes, arguments[offset_keyword(axis)])
             del module
         return {names.index(own[argument]) for argument in found}
 
