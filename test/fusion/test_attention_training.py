@@ -46,6 +46,11 @@ def test_gradients(device, case):
         assert backward.launches <= 3
 
 
+def test_keys_and_values_that_differ_in_their_heads(device):
+    q, k, v = heads(device, (1, 3, 4, 4), (1, 5, 2, 4), (1, 5, 1, 4))
+    check_gradients(lambda *args: attention(*args, enable_gqa=True), q, k, v, atol=1e-3, rtol=1e-3)
+
+
 def test_dropout_drops_the_same_weights_in_the_backward(device):
     (q, k), identity = heads(device, *[(2, 64, 2, 64)] * 2), torch.eye(64, device=device)
     v = identity[:, None].repeat(2, 1, 2, 1).requires_grad_()

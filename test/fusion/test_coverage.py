@@ -94,6 +94,12 @@ def test_pools_and_their_gradients(device, pool):
 
 
 @pytest.mark.costly
+def test_a_mean_of_narrow_integers_wraps_round(device):
+    x, index = torch.tensor([200, 100], dtype=torch.uint8), torch.tensor([0, 0])
+    found = compiled(torch.scatter_reduce)(x.to(device), 0, index.to(device), x.to(device), "mean")
+    assert found.tolist() == x.scatter_reduce(0, index, x, "mean").tolist()
+
+
 def test_the_gradient_of_an_embedding_is_summed_in_32_bits(device):
     table = torch.zeros(3, 2, dtype=torch.bfloat16, device=device, requires_grad=True)
     rows = torch.tensor([0] * 600 + [1, 2], device=device)

@@ -159,6 +159,15 @@ def test_a_fused_function_captures_what_is_transformed(device):
         torch.testing.assert_close(twice(x[:, 0]), 2 * x[:, 0])
 
 
+def test_a_backward_of_plain_autograd_is_mapped(device):
+    x, gain = (torch.randn(3, device=device, requires_grad=True) for _ in range(2))
+    found, wanted = (
+        func.vmap(functools.partial(torch.autograd.grad, y, (x, gain)))(torch.eye(3, device=device))
+        for y in (transformed.norm(x, gain), transformed.norm_formula(torch, x, gain))
+    )
+    torch.testing.assert_close(found, wanted)
+
+
 def test_a_call_on_plain_tensors_inside_a_transform(device):
     x, weight = torch.randn(2, 5, device=device), torch.randn(5, device=device)
     expected = transformed.norm(x, weight)

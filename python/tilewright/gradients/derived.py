@@ -54,7 +54,8 @@ class Derived:
 
     def backward(self, gradients: Sequence[Any], saved: Sequence[Any], rest: Any) -> Arrays:
         arrays = rest | dict(zip(self._arrays, saved, strict=True))
-        allocate = allocator_beside(next(x for x in gradients if x is not None))
+        given = [x for x in gradients if x is not None]
+        allocate = allocator_beside(max(given, key=pytorch.is_mapped))
         is_recorded = any(map(pytorch.wants_gradient, (*saved, *gradients)))
         recording = self.recording.as_needed(is_recorded)
         if recording is not self.recording:  # It has other buffers under the same numbers.

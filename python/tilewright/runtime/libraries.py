@@ -51,8 +51,10 @@ def repeats(layout: Layout) -> bool:
 def allocator_beside(value: Any) -> Callable[[ArraySpec], Any]:
     """Makes arrays in its library and on its device."""
     if pytorch.is_tensor(value):
-        torch, device = loaded.torch, value.device
-        return lambda x: torch.empty(x.shape, dtype=getattr(torch, x.dtype.name), device=device)
+        torch = loaded.torch
+        is_mapped = pytorch.is_mapped(value)  # Then each example needs its own.
+        empty = value.new_empty if is_mapped else partial(torch.empty, device=value.device)
+        return lambda x: empty(x.shape, dtype=getattr(torch, x.dtype.name))
     like = describe(value)
     return lambda spec: interchange.allocator(spec, like)()
 

@@ -31,6 +31,9 @@ def _can_join(first: tile.GridOp, second: tile.GridOp) -> bool:
         used = map(array_of, rewriting.walk(other, tile.AccessOp))
         return not written_arguments(writer).isdisjoint(used)
 
+    # `meets` does not see what TMA moves.
+    if any(rewriting.walk(g, tile.BulkLoadOp | tile.BulkStoreOp) for g in (first, second)):
+        return False
     is_alike = first.attributes["warps"] == second.attributes["warps"]
     return is_alike and not meets(first, second) and not meets(second, first)
 

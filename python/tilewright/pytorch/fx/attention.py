@@ -52,7 +52,8 @@ def _attention(*args: Any, **kwargs: Any) -> Any:
     is_needed = wants_gradient(*tensors) or p or (is_causal and q.shape[-2] != k.shape[-2])
     # For a mask that is broadcast or transposed, eager has only its slow way, in f32.
     is_slow = q.itemsize == 2 and any(x.stride()[-1:] != (1,) for x in tensors)
-    if not ((is_needed or is_slow) and are_suitable(tensors) and p < 1):
+    has_two_groupings = shares_heads and k.shape[-3] != v.shape[-3]
+    if has_two_groupings or not ((is_needed or is_slow) and are_suitable(tensors) and p < 1):
         return _OP.decompose(*args, **kwargs)
     with disable_proxy_modes_tracing():  # The layout depends on the kernel that eager would pick.
         alike = [x if x is None else _like(x) for x in (q, k, v, mask)]

@@ -119,6 +119,10 @@ def is_transformed(value: Any) -> bool:
     return are_transforms_active() or loaded.torch._C._functorch.is_functorch_wrapped_tensor(value)
 
 
+def is_mapped(value: Any) -> bool:
+    return is_tensor(value) and bool(loaded.torch._C._functorch.is_batchedtensor(value))
+
+
 def are_transforms_active() -> bool:
     return loaded.torch is not None and bool(loaded.torch._C._are_functorch_transforms_active())
 

@@ -89,7 +89,9 @@ def _update(
     counts = torch.full(x.shape, int(include_self), dtype=torch.int32, device=x.device)
     counts = write(counts, _constant(1, torch.int32, values), "sum").clamp(min=1)
     total = write(result, values, "sum")
-    return total / counts if x.is_floating_point() else total.div(counts, rounding_mode="floor")
+    if x.is_floating_point():
+        return total / counts
+    return total.to(x.dtype).div(counts, rounding_mode="floor")  # PyTorch's sum wraps round.
 
 
 def _aligned(kernel: tw.Kernel, x: Any, axis: int, index: Any, values: Any) -> tuple[Any, Any]:

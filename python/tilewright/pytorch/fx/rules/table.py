@@ -51,7 +51,10 @@ class Result(NamedTuple):
 
 
 RULES: dict[Any, Callable[..., Any]] = {}
-BLANKS = {aten.empty.memory_format, aten.empty_permuted.default, aten.empty_strided.default}
+BLANKS = {
+    *(aten.empty.memory_format, aten.empty_permuted.default, aten.empty_strided.default),
+    aten.new_empty_strided.default,
+}
 """These give uninitialised tensors."""
 RESHAPES = {aten.view.default, aten._unsafe_view.default, aten.alias.default, aten.detach.default}
 VIEWS = {
