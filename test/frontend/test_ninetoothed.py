@@ -49,6 +49,16 @@ def test_offsets_follow_the_strides(backend, layout):
     np.testing.assert_array_equal(memory, expected)
 
 
+def test_a_tile_of_pointers_takes_new_axes(backend):
+    def application(x, counts):
+        rows = counts.source.data_ptr() + x * 2
+        tl.atomic_add(rows[:, None] + tl.arange(0, 2), 1)
+
+    kernel = tw.make(in_fours, application, (tw.Tensor(1), tw.Tensor(2)))
+    backend.run(kernel, np.array([2, 0, 2]), counts := np.zeros((3, 2), np.int32))
+    assert counts.tolist() == [[1, 1], [0, 0], [2, 2]]
+
+
 @tw.jit
 def poke(offsets: tw.Tensor(1).tile((8,)), x: tw.Tensor(1).tile((-1,))):
     pointer = x.source.data_ptr()

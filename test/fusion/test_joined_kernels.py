@@ -106,3 +106,11 @@ def test_a_kernel_that_has_joined_sees_a_changed_global(device, monkeypatch):
     assert function(x).tolist() == [4] * 3
     monkeypatch.setitem(globals(), "FACTOR", 5)
     assert function(x).tolist() == [10] * 3
+
+
+@pytest.mark.costly
+def test_a_derived_gradient_sees_a_changed_global(device, monkeypatch):
+    function, x = compiled(scale), torch.ones(1, device=device, requires_grad=True)
+    for factor in (2, 5):
+        monkeypatch.setitem(globals(), "FACTOR", factor)
+        assert torch.autograd.grad(function(x), x)[0].item() == factor

@@ -24,6 +24,10 @@ class Pointer(NamedTuple):
     def __sub__(self, other: Any) -> "Pointer":
         return Pointer(self.array, self.offset - _as_offset(other))
 
+    def subscript(self, key: Any) -> "Pointer":
+        """What `pointer[key]` means in a body, as in `rows[:, None] + columns`."""
+        return Pointer(self.array, as_value(self.offset)[key])
+
     def selection(self) -> Selection:
         """The axis with the longest stride takes its share of the offset first."""
         if self.array.array.hidden_steps:

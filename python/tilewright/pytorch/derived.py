@@ -221,4 +221,6 @@ class _Pair:
             choices = self.kernel._choices
             recording = Recording.of(choices, trace.inlined, binding, passed.values, self.wanted)
             insert(self._recordings, key, (recording, trace))
-        return self._recordings[key][0]
+        recording, trace = self._recordings[key]
+        operators.rely_on(trace)
+        return recording

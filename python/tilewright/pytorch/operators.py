@@ -9,17 +9,23 @@ import re
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 
 from tilewright.core.sources import constant_key
 from tilewright.gradients.outline import Outline, specialized
 from tilewright.runtime.passed import Passed
-from tilewright.runtime.traces import Traces
+from tilewright.runtime.traces import Traced, Traces
 
 Function = Callable[..., list[Any]]
-Tracer = Callable[[Any, Passed], Any]
+
+
+class Tracer(Protocol):
+    def launch(self, kernel: Any, passed: Passed) -> Any: ...
+
+    def rely_on(self, traced: Traced) -> None: ...
+
 
 FUNCTIONS: dict[Any, Callable[..., Any]] = {}
 """What each of our ops does, as host code that can run on fake tensors too."""
@@ -40,10 +46,16 @@ def traced_by(tracer: Tracer) -> Iterator[None]:
         _tracer.reset(token)
 
 
+def rely_on(traced: Traced) -> None:
+    """Kernels that are derived from `traced` do not know when it is out of date."""
+    if tracer := _tracer.get():
+        tracer.rely_on(traced)
+
+
 def call(kernel: Callable[..., Any], traces: Traces, passed: Passed) -> Any:
     """Call `kernel` through the dispatcher."""
     if tracer := _tracer.get():
-        return tracer(kernel, passed)
+        return tracer.launch(kernel, passed)
     outline = Outline.of(traces, passed)
     values, slots = outline.passed.values, outline.slots
     operands = operands_of(outline)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial, singledispatch
 from typing import Any
 
-from tilewright.builder import Value, View, is_runtime, is_tile, truth
+from tilewright.builder import Pointer, Value, View, is_runtime, is_tile, truth
 from tilewright.core.errors import Error
 from tilewright.core.symbols import Symbol
 from tilewright.frontend.bodies import flow, operators, spellings
@@ -70,6 +70,8 @@ def assign(target: ast.expr, value: Any, frame: Frame) -> None:
 
 
 def get_item(holder: Any, key: Any, frame: Frame) -> Any:
+    if isinstance(holder, Pointer):
+        return holder.subscript(key)
     # One subscript may run through several levels of a view.
     while isinstance(holder, View) and not holder.is_innermost and _indices(key) > holder.ndim:
         holder, key = holder[key[: holder.ndim]], key[holder.ndim :]

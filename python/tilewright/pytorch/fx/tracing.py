@@ -49,7 +49,7 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
         super().__init__()
         self._tensors, self._graph, self._apply = tensors, tensors.graph, apply
         self.joined: dict[Traced, None] = {}
-        """The traces of the kernels whose ops have joined the graph."""
+        """The traces of the kernels whose ops, or whose gradient's, are in the graph."""
         self._bound: dict[Hashable, Bound] = {}
         self._owners: dict[int, tuple[Any, Tensor]] = {}
         """By storage, the fake that starts it and what that holds."""
@@ -69,7 +69,7 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
         call = Call(map_tensors(lambda tensor: tensor.fake, results), node, self._draw)
         args, kwargs = map_tensors(self._stand_in, given)
         try:
-            with self._tensors.fakes.running(), self, operators.traced_by(self._launch):
+            with self._tensors.fakes.running(), self, operators.traced_by(self):
                 found = trees.tree_leaves(routine(call, *args, **kwargs))
             for result, fake in zip(trees.tree_leaves(results), found, strict=False):
                 if isinstance(result, Tensor) and fake is not None:
@@ -185,7 +185,10 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
 
     # Calls of kernels.
 
-    def _launch(self, kernel: Any, passed: Passed) -> Any:
+    def rely_on(self, traced: Traced) -> None:
+        self.joined[traced] = None
+
+    def launch(self, kernel: Any, passed: Passed) -> Any:
         outline = Outline.of(kernel._traces, passed)
         indices = operators.fresh(outline)
         made = dict(zip(indices, operators.allocate(outline, indices), strict=True))
@@ -216,7 +219,7 @@ class Tracer(TorchDispatchMode):  # type: ignore[misc]
             owner = self._owner(fakes[index])
             assert owner.layout is not None
             owner.value, owner.array = shapes.reshape(value, owner.layout.shape), None
-        self.joined[call.traced] = None
+        self.rely_on(call.traced)
         return True
 
     def _spec(self, value: Any) -> Any:
