@@ -83,6 +83,13 @@ CASES = {
         R,
         True,
     ),
+    "a sum beside a piece": (
+        tw.kernel("[n], m -> (1 + m)")(lambda x, y: (tl.sum(x), y)),
+        lambda x, y: torch.cat([x.sum()[None], y]),
+        [((5,), S0), ((3,), R)],
+        R,
+        True,
+    ),
     "coordinates": (positions, lambda x: x * coordinates(x) / 3, [((3, 5), S1)], S1, False),
     "a tile's shape": (
         tw.kernel("m -> m")(lambda x: x * x.shape[0] + tl.arange(0, x.shape[0])),
@@ -190,6 +197,19 @@ def check_chains_and_updates(mesh):
         ein.add("a, a", x, x.full_tensor())
 
 
+def check_what_a_backward_reads(mesh):
+    check_case(mesh, lambda x: ops.silu(x * 1, inplace=True), functional.silu, [(3, S0)])
+    x = distribute_tensor(torch.ones(4, device=mesh.device_type), mesh, [S0]).requires_grad_()
+    result = ops.silu(y := x * 1)
+    y.mul_(2)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        result.sum().backward()
+
+    both = tw.kernel("m -> m, m")(lambda x: (x, x))
+    both.backward(lambda first, second: first + second)
+    check_case(mesh, lambda x: both(x)[0], torch.clone, [(3, S0)])
+
+
 def check_ops(mesh):
     check_case(
         mesh,
@@ -263,6 +283,7 @@ def main(store, rank, ranks, device, *parts):
     if "kernels" in parts:
         check_rules(mesh)
         check_chains_and_updates(mesh)
+        check_what_a_backward_reads(mesh)
         check_ops(mesh)
     if "two-axes" in parts:
         check_two_axes(device)

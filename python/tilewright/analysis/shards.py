@@ -35,7 +35,7 @@ def partial_sums(
     values that differ on a shard. Coordinates are right where `offset` is added.
     """
     labels = _axes_sized_by(sizes) | {label}
-    partial, results = set[ir.Value](), set[int]()
+    partial, results, others = set[ir.Value](), set[int](), set[int]()
     for op in walk(kernel):
         if isinstance(op, tile.IotaOp) and (own := shape_of(op.tile.type)[0]) in labels:
             _check_coordinates(op.tile, own, offset if own == label else None)
@@ -49,10 +49,14 @@ def partial_sums(
             if op.indices or op.mask is not None:
                 raise NeedsAll
             results.add(array_of(op))
+        elif isinstance(op, tile.StoreOp) and not combined:
+            others.add(array_of(op))
         elif combined or any(marks):
             if not _is_linear(op, marks, is_summed=bool(combined)):
                 raise NeedsAll
             partial.update(op.results)
+    if results & others:  # Each shard would add all of another piece of that result.
+        raise NeedsAll
     return results
 
 

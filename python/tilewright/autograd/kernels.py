@@ -128,7 +128,7 @@ class _Launch(torch.autograd.Function):  # type: ignore[misc]
             context.mark_dirty(*(passed.values[slot] for slot in node.written))
         context.save_for_backward(*saved)
         context.set_materialize_grads(node.rule.fills_in_cotangents)
-        context.call = node, rest, homes
+        context.call, context.saved_ids = (node, rest, homes), [*map(id, saved)]  # For `shards`.
         return tuple([arrays[index] for index in node.outputs])
 
     @staticmethod

@@ -1,7 +1,7 @@
 """A kernel on `DTensor`s: each rank runs it on its shards, and PyTorch moves what has to move."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -11,6 +11,7 @@ from tilewright.core.errors import Error
 from tilewright.core.indexing import row_major
 from tilewright.core.sources import constant_key
 from tilewright.core.tables import insert
+from tilewright.gradients.outline import overwritten
 from tilewright.runtime.frameworks.pytorch import wants_gradient
 from tilewright.runtime.libraries import is_array
 from tilewright.runtime.passed import Passed
@@ -79,55 +80,75 @@ class _Layout:
         ]
 
     def call(self, passed: Passed) -> Any:
-        outline, values, copied = self.outline, list(passed.values), []
-        is_recorded = any(map(wants_gradient, values))
-        for argument, slot in outline.slots.items():
-            if isinstance(array := passed.values[slot], DTensor):
-                placements = self._placements(argument, Replicate())
-                is_in_place = list(array.placements) == placements
-                array = array if is_in_place else array.redistribute(self.mesh, placements)
-                local = array.to_local(grad_placements=self._placements(argument, Partial()))
-                values[slot] = _arrived(local)
-                if slot in outline.written and (is_recorded or not is_in_place):
-                    values[slot] = values[slot].clone()
-                    copied.append(argument)
+        outline, given = self.outline, passed.values
+        values, copied = self._shards(given)
         local = passed.replaced(values)
         returned = self.kernel(*local.args, **local.kwargs | self.keywords)
-        for argument in copied:
-            target = passed.values[slot := outline.slots[argument]]
-            contents = self._whole(argument, values[slot], target.shape)
-            summed = [Replicate() if p.is_partial() else p for p in target.placements]
-            target.copy_(contents.redistribute(self.mesh, summed))
-        torch.autograd.graph.increment_version([passed.values[slot] for slot in outline.written])
-        results = {argument: passed.values[slot] for argument, slot in outline.slots.items()}
+        sources = {id(x): given[slot] for slot, x in enumerate(values) if slot not in copied}
+        results = {argument: given[slot] for argument, slot in outline.slots.items()}
+        for argument, slot in outline.slots.items():
+            if slot in copied and slot in outline.written:
+                target = given[slot]
+                contents = self._whole(argument, values[slot], target.shape, sources)
+                summed = [Replicate() if p.is_partial() else p for p in target.placements]
+                target.copy_(contents.redistribute(self.mesh, summed))
+        torch.autograd.graph.increment_version([given[slot] for slot in outline.written])
         made = returned if isinstance(returned, tuple) else [returned]
         for argument, result in zip(outline.results, made, strict=False):
             if argument not in results:
-                results[argument] = self._whole(argument, result, outline.allocated[argument].shape)
+                shape = outline.allocated[argument].shape
+                results[argument] = self._whole(argument, result, shape, sources)
         return outline.binding.select(results)
 
-    def _whole(self, argument: int, local: Any, shape: Sequence[int]) -> Any:
+    def _shards(self, given: Sequence[Any]) -> tuple[list[Any], set[int]]:
+        """This rank's arguments, and the slots of those that are copies."""
+        outline, values, moved = self.outline, list(given), set[int]()
+        for argument, slot in outline.slots.items():
+            if isinstance(array := given[slot], DTensor):
+                placements = self._placements(argument, Replicate())
+                if list(array.placements) != placements:
+                    array = array.redistribute(self.mesh, placements)
+                    moved.add(slot)
+                local = array.to_local(grad_placements=self._placements(argument, Partial()))
+                values[slot] = _arrived(local)
+        copied = moved.intersection(outline.written)
+        if outline.written and any(map(wants_gradient, given)):  # A backward may read them.
+            copied = moved.union(overwritten(values, [*outline.slots.values()], outline.written))
+        return [x.clone() if slot in copied else x for slot, x in enumerate(values)], copied
+
+    def _whole(
+        self, argument: int, local: Any, shape: Sequence[int], sources: Mapping[int, Any]
+    ) -> Any:
+        """`sources` has the array that each of the kernel's arguments is a shard of, by its id."""
         placements = self._placements(argument, Partial()), self._placements(argument, Replicate())
-        return _Assemble.apply(local, self.mesh, tuple(shape), *placements)
+        saved = getattr(local.grad_fn, "saved_ids", ())
+        watched = [sources[each] for each in saved if each in sources], id(local) in saved
+        return _Assemble.apply(local, (self.mesh, tuple(shape), *placements), watched)
 
 
 class _Assemble(torch.autograd.Function):  # type: ignore[misc]
-    """`DTensor.from_local`, except that each term of a partial sum gets the whole gradient."""
+    """`DTensor.from_local`, except that each term of a partial sum gets the whole gradient.
+
+    To write a `DTensor` changes its version, and not that of its shard. So this saves those whose
+    shards the kernel has saved, and autograd notices if one is overwritten.
+    """
 
     @staticmethod
-    def forward(context: Any, local: Any, mesh: Any, shape: Any, own: Any, gradient: Any) -> Any:
-        context.placed = mesh, own, gradient
-        context.set_materialize_grads(False)  # Its zeros would be no `DTensor`.
+    def forward(context: Any, local: Any, placed: Any, watched: Any) -> Any:
+        context.placed, (mesh, shape, own, _), (arguments, is_saved) = placed, placed, watched
         layout = {"shape": torch.Size(shape), "stride": row_major(shape)}
-        return DTensor.from_local(local, mesh, own, run_check=False, **layout)
+        whole = DTensor.from_local(local, mesh, own, run_check=False, **layout)
+        context.save_for_backward(*arguments, *[whole] * is_saved)
+        context.set_materialize_grads(False)  # Its zeros would be no `DTensor`.
+        return whole
 
     @staticmethod
     def backward(context: Any, cotangent: Any) -> tuple[Any, ...]:
         if cotangent is None:
-            return (None,) * 5
-        mesh, own, gradient = context.placed
+            return None, None, None
+        (mesh, _, own, gradient), _ = context.placed, context.saved_tensors
         local = cotangent.redistribute(mesh, gradient).to_local(grad_placements=own)
-        return _arrived(local), None, None, None, None
+        return _arrived(local), None, None
 
 
 def _arrived(local: Any) -> Any:

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from inspect import Parameter
 from typing import Any
 
@@ -97,7 +98,7 @@ class Registered:
         if self.takes_result:
             outputs = tuple(map(joined, saved[len(self.saved_slots) :], self._jagged_outputs))
             kwargs["result"] = outputs[0] if len(outputs) == 1 else outputs
-        cotangents = map(joined, gradients, self._jagged_outputs)
+        cotangents = map(joined, _all_distributed(gradients), self._jagged_outputs)
         given = self._function(*cotangents, *(values[s] for s in range(self._count)), **kwargs)
         if given is None:
             raise self._error("returned nothing", "return a gradient for each argument")
@@ -122,3 +123,11 @@ class Registered:
         code = getattr(self._function, "__code__", None)
         spans = [Span(code.co_filename, code.co_firstlineno)] if code else []
         return Error(f"the backward of {self._name} {fault}", remedy=remedy, spans=spans)
+
+
+def _all_distributed(gradients: Sequence[Any]) -> Sequence[Any]:
+    """Beside a `DTensor`, autograd gives plain zeros for an output that nothing has used."""
+    if (like := next(filter(pytorch.is_distributed, gradients), None)) is None:
+        return gradients
+    replicated = partial(type(like).from_local, device_mesh=like.device_mesh)
+    return [x if x is None or pytorch.is_distributed(x) else replicated(x) for x in gradients]
