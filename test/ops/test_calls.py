@@ -17,7 +17,8 @@ attention = ops.scaled_dot_product_attention
 
 def test_the_ops_use_only_public_names():
     folder = Path(ops.__file__).parent
-    checks = {folder / f"_{name}.py" for name in ("autocast", "mistakes", "outputs")}  # No ops.
+    no_ops = "autocast", "mistakes", "outputs", "titles"
+    checks = {folder / f"_{name}.py" for name in no_ops}
     for path in set(folder.glob("*.py")) - checks:
         for node in ast.walk(ast.parse(path.read_bytes())):
             if isinstance(node, ast.ImportFrom):

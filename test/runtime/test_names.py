@@ -10,6 +10,8 @@ import torch
 
 import tilewright as tw
 import tilewright.language as tl
+from tilewright import ops
+from tilewright.runtime.passed import Passed
 
 BAND, WARPS = (tw.Symbol(name, meta=True) for name in ("band", "warps"))
 X, SPEC = np.arange(4, dtype=np.float32), tw.spec(4, "float32")
@@ -73,6 +75,20 @@ def test_a_profile_tells_kernels_with_no_name_apart(mock, torch):
     stem = f"test_names_{square._traces.source.body.__code__.co_firstlineno}_lambda"
     names = [launch.function.name for launch in mock.launches]
     assert names == [f"{stem}_grid0", f"{stem}_backward_grid0"]
+
+
+def test_an_op_has_its_own_name_in_a_profile_and_its_bodys_identity(mock, torch):
+    ops.silu(torch.ones(4, requires_grad=True)).backward(torch.ones(4))
+    assert [launch.function.name for launch in mock.launches] == [
+        "silu_grid0",
+        "silu_backward_grid0",
+    ]
+    kernels = (
+        ops._elementwise.ACTIVATING["silu"],
+        tw.kernel("... -> ...")(ops._elementwise.activate),
+    )
+    calls = (kernel._call(Passed.of([X], {"kind": "silu"})) for kernel in kernels)
+    assert len({call.kernel.identity for call in calls}) == 1
 
 
 def test_a_fused_method_follows_a_copy_of_its_object():

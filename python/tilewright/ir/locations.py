@@ -39,5 +39,14 @@ def to_spans(location: ir.Location) -> tuple[Span, ...]:
     return ()
 
 
+def set_title(op: ir.OpView, title: str) -> None:
+    """A name for profilers. As part of a location, it is no part of a kernel's identity."""
+    op.location = ir.Location.name(title, op.location, context=op.context)
+
+
+def title_of(op: ir.OpView) -> str | None:
+    return location.name_str if isinstance(location := downcast(op.location), ir.NameLoc) else None
+
+
 def error_at(op: ir.OpView, message: str, remedy: str | None = None) -> Error:
     return Error(message, remedy=remedy, spans=to_spans(op.location))

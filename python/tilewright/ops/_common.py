@@ -129,8 +129,8 @@ def seeds(like: Array, shape: Sequence[int] = ()) -> Array:
 
 def _is_traced_by_jax(x: Array) -> bool:
     """Under `jit` even a new array is a tracer, while one that the function closes over is not."""
-    new = x.__array_namespace__().zeros(()) + 0 if hasattr(x, "__array_namespace__") else None
-    return any("Tracer" in type(each).__name__ for each in (x, new))
+    new = getattr(x, "__array_namespace__", lambda: np)().zeros(()) + 0
+    return "Tracer" in repr((type(x), type(new)))
 
 
 def wants_gradient(*arrays: Array) -> bool:

@@ -53,11 +53,13 @@ def _correlate(
 
 _OPERANDS = "n g... [H c], g... k [R c], g... k"
 _CONVOLUTIONS = {
-    True: windows.kernels(f"{_OPERANDS} -> n P g... k", _convolve),
-    False: windows.kernels(f"{_OPERANDS} -> n g... k P", _convolve),
+    True: windows.kernels("conv{}d", f"{_OPERANDS} -> n P g... k", _convolve),
+    False: windows.kernels("conv{}d", f"{_OPERANDS} -> n g... k P", _convolve),
 }
 """By whether the result has its channels last."""
-_FILTER_GRADIENTS = windows.kernels("[n] g... [P] k, [n] g... [H] c -> g... k R c", _correlate)
+_FILTER_GRADIENTS = windows.kernels(
+    "conv{}d_weight_gradient", "[n] g... [P] k, [n] g... [H] c -> g... k R c", _correlate
+)
 
 
 def _gradients(
@@ -109,8 +111,12 @@ def _correlate_channels(grad: Tile, x: Tile, *, slides: Slides) -> Tile:
     return tl.sum(terms.reshape(terms.shape[0], -1, *terms.shape[-1 - rank :]), 1)
 
 
-_DEPTHWISE = windows.kernels("n g [H] c, g [R] c, g c -> n g P c", _convolve_channels)
-_DEPTHWISE_GRADIENTS = windows.kernels("g [n P] c, g [n H] c -> g R c", _correlate_channels)
+_DEPTHWISE = windows.kernels(
+    "depthwise_conv{}d", "n g [H] c, g [R] c, g c -> n g P c", _convolve_channels
+)
+_DEPTHWISE_GRADIENTS = windows.kernels(
+    "depthwise_conv{}d_weight_gradient", "g [n P] c, g [n H] c -> g R c", _correlate_channels
+)
 
 
 def _depthwise_gradients(

@@ -24,6 +24,7 @@ from tilewright.ops._common import (
 )
 from tilewright.ops._mistakes import explained
 from tilewright.ops._outputs import kernel_with_out
+from tilewright.ops._titles import titled
 
 
 def _relu(x: Tile) -> Tile:
@@ -46,17 +47,19 @@ def _gelu_tanh(x: Tile) -> Tile:
 ACTIVATIONS = {"relu": _relu, "silu": _silu, "gelu": _gelu, "gelu_tanh": _gelu_tanh}
 
 
-@tw.kernel("... -> ...")
 def activate(x: Tile, *, kind: str) -> Tile:
     check_floats(x, "input")
     return ACTIVATIONS[kind](wide(x))
+
+
+ACTIVATING = {kind: titled(kind)(tw.kernel("... -> ...")(activate)) for kind in ACTIVATIONS}
 
 
 @explained
 def silu(input: Array, inplace: bool = False) -> Array:
     """`input * sigmoid(input)`."""
     out = input if inplace else None
-    return elementwise(activate, input, out)(input, kind="silu", out=out)
+    return elementwise(ACTIVATING["silu"], input, out)(input, kind="silu", out=out)
 
 
 @explained
@@ -64,7 +67,7 @@ def gelu(input: Array, approximate: str = "none") -> Array:
     """`input` times the normal distribution function of `input`."""
     check_choice(approximate, ("none", "tanh"), "approximate")
     kind = "gelu" if approximate == "none" else "gelu_tanh"
-    return elementwise(activate, input)(input, kind=kind)
+    return elementwise(ACTIVATING[kind], input)(input, kind=kind)
 
 
 @tw.kernel("..., ... -> ...")
@@ -102,8 +105,8 @@ def unless_one(factor: float) -> float | None:
     return None if factor == 1 else factor
 
 
-_add = kernel_with_out("..., ... -> ...")(_plus)
-_add_number = kernel_with_out("..., -> ...")(_plus)
+_add = titled("add")(kernel_with_out("..., ... -> ...")(_plus))
+_add_number = titled("add")(kernel_with_out("..., -> ...")(_plus))
 # These pass their cotangent on, where derived ones would copy it.
 _add.backward(lambda grad, *, alpha: (grad, grad if alpha is None else _scale(grad, factor=alpha)))
 _add_number.backward(lambda grad: grad)
@@ -142,8 +145,10 @@ def _rotate(x: Tile, cos: Tile, sin: Tile, *, interleaved: bool) -> Tile:
     return (wide(x) * cos + wide(tl.flip(x, axis)) * sin * signs).to(x.dtype)
 
 
-_rotate_halves = tw.kernel("... ([2] d), ... d, ... d -> ... ([2] d)")(_rotate)
-_rotate_pairs = tw.kernel("... (d [2]), ... d, ... d -> ... (d [2])")(_rotate)
+_rotate_halves, _rotate_pairs = (
+    titled("rotary_embedding")(tw.kernel(f"... {pairs}, ... d, ... d -> ... {pairs}")(_rotate))
+    for pairs in ("([2] d)", "(d [2])")
+)
 
 
 @explained

@@ -13,6 +13,7 @@ from tilewright.ops._common import (
     wide,
 )
 from tilewright.ops._mistakes import explained
+from tilewright.ops._titles import titled
 
 
 def _at(values: Tile, target: Tile) -> Tile:
@@ -35,6 +36,7 @@ def _surprise(x: Tile, top: Tile, rest: Tile) -> Tile:
     return (top - wide(x)) + rest
 
 
+@titled("cross_entropy")
 @tw.kernel("b... [c] d..., b... d..., [c] -> b... d..., b... d...")
 def _losses(
     x: Tile, target: Tile, weight: Tile, *, ignored: int, smoothing: float | None
@@ -63,6 +65,7 @@ def _mass(target: Tile, weight: Tile, smoothing: float | None) -> Tile:
     return mass if weight is None else mass * weight
 
 
+@titled("cross_entropy")
 @tw.kernel("b... [c] d..., b... [c] d..., [c] -> b... d...")
 def _soft_losses(x: Tile, target: Tile, weight: Tile, *, smoothing: float | None) -> Tile:
     check_floats(x, "input")
@@ -70,16 +73,19 @@ def _soft_losses(x: Tile, target: Tile, weight: Tile, *, smoothing: float | None
     return loss.to(loss.dtype)
 
 
+@titled("cross_entropy_mean")
 @tw.kernel("[b...] ->")
 def _mean(losses: Tile) -> Tile:
     return tl.mean(losses)
 
 
+@titled("cross_entropy_total")
 @tw.kernel("[b...], [b...] ->")
 def _total(losses: Tile, shares: Tile) -> Tile:
     return tl.sum(losses) if shares is None else tl.sum(losses) / tl.sum(shares)
 
 
+@titled("cross_entropy_total_backward")
 @tw.kernel(", [b...] ->")
 def _per_share(grad: Tile, shares: Tile) -> Tile:
     return grad / tl.sum(shares)

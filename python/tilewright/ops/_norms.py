@@ -7,9 +7,9 @@ import tilewright.language as tl
 from tilewright.ops._autocast import widened
 from tilewright.ops._common import Array, Tile, check_floats, integers, wide
 from tilewright.ops._mistakes import explained
+from tilewright.ops._titles import titled
 
 
-@tw.kernel("b... [n...], [n...], [n...] -> b... [n...]")
 def _norm(x: Tile, weight: Tile, bias: Tile, *, eps: float | None, centred: bool) -> Tile:
     check_floats(x, "input")
     if eps is None:
@@ -18,6 +18,12 @@ def _norm(x: Tile, weight: Tile, bias: Tile, *, eps: float | None, centred: bool
     y = deviation * tl.rsqrt(tl.mean(deviation * deviation, 0) + eps)
     y = y if weight is None else y * weight
     return (y if bias is None else y + bias).to(x.dtype)
+
+
+_layer_norm, _rms_norm = (
+    titled(title)(tw.kernel("b... [n...], [n...], [n...] -> b... [n...]")(_norm))
+    for title in ("layer_norm", "rms_norm")
+)
 
 
 def _as_shape(shape: int | Sequence[int]) -> tuple[int, ...]:
@@ -34,7 +40,7 @@ def layer_norm(
 ) -> Array:
     """Give the last axes a mean of 0 and a variance of 1, then scale and shift them."""
     input = widened("layer_norm", input)
-    return _norm(input, weight, bias, n=_as_shape(normalized_shape), eps=eps, centred=True)
+    return _layer_norm(input, weight, bias, n=_as_shape(normalized_shape), eps=eps, centred=True)
 
 
 @explained
@@ -46,4 +52,4 @@ def rms_norm(
 ) -> Array:
     """Give the last axes a mean square of 1, then scale them."""
     input = widened("rms_norm", input)
-    return _norm(input, weight, None, n=_as_shape(normalized_shape), eps=eps, centred=False)
+    return _rms_norm(input, weight, None, n=_as_shape(normalized_shape), eps=eps, centred=False)

@@ -84,9 +84,11 @@ def _count(pixels: list[Tile], divisor: Divisor) -> Tile:
     return count[..., None]
 
 
-_MAXIMA, _WINNERS, _MEANS = (windows.kernels(_POOL, body) for body in (_largest, _winner, _mean))
-_MEAN_GRADIENTS = windows.kernels(_POOL, _mean)
-_MAXIMUM_GRADIENTS = windows.kernels(f"n g [H] c, {_POOL}", _won)
+_MAXIMA = windows.kernels("max_pool{}d", _POOL, _largest)
+_WINNERS = windows.kernels("max_pool{}d_indices", _POOL, _winner)
+_MEANS = windows.kernels("avg_pool{}d", _POOL, _mean)
+_MEAN_GRADIENTS = windows.kernels("avg_pool{}d_backward", _POOL, _mean)
+_MAXIMUM_GRADIENTS = windows.kernels("max_pool{}d_backward", f"n g [H] c, {_POOL}", _won)
 
 
 def _maximum_gradient(grad: Array, x: Array, *, slides: Slides) -> Array:

@@ -17,7 +17,7 @@ from tilewright.ops._common import (
     wants_gradient,
     wide_beside,
 )
-from tilewright.ops._elementwise import ACTIVATIONS, activate, unless_one
+from tilewright.ops._elementwise import ACTIVATING, ACTIVATIONS, unless_one
 from tilewright.ops._mistakes import explained
 from tilewright.ops._outputs import kernel_with_out
 
@@ -93,7 +93,7 @@ def linear(
         return result.reshape(*input.shape[:-1], result.shape[1])
     if activation and wants_gradient(input, weight, bias):
         # The backward pass needs the activation's input, and storing it beats a second product.
-        return activate(linear(input, weight, bias), kind=activation)
+        return ACTIVATING[activation](linear(input, weight, bias), kind=activation)
     return _linear(input, weight, bias, activation=activation)
 
 

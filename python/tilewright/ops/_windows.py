@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import tilewright as tw
 import tilewright.language as tl
 from tilewright.ops._common import Array, Tile, integers, permuted, pytorch
+from tilewright.ops._titles import titled
 
 Sizes: TypeAlias = int | Sequence[int]
 Slide: TypeAlias = tuple[int, int, int, int]
@@ -21,14 +22,14 @@ IMAGE, PIXELS, TAPS = "dhw", "opq", "trs"
 UNROLLED_TAPS = 9
 
 
-def kernels(expression: str, body: Callable[..., Any]) -> dict[int, tw.Kernel]:
-    """For each rank, with its axes in place of `H`, `P` and `R` in the expression."""
+def kernels(title: str, expression: str, body: Callable[..., Any]) -> dict[int, tw.Kernel]:
+    """For each rank, which fills in the title, with its axes in place of `H`, `P` and `R`."""
 
     def spelled(rank: int) -> str:
         names = (" ".join(axes[-rank:]) for axes in (IMAGE, PIXELS, TAPS))
         return expression.translate(dict(zip(map(ord, "HPR"), names, strict=True)))
 
-    return {rank: tw.kernel(spelled(rank))(body) for rank in RANKS}
+    return {rank: titled(title.format(rank))(tw.kernel(spelled(rank))(body)) for rank in RANKS}
 
 
 def named(axes: str, sizes: Sequence[int]) -> dict[str, int]:

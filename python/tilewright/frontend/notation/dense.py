@@ -31,6 +31,9 @@ from tilewright.frontend.notation.syntax import (
     axes_of,
     nodes_of,
 )
+from tilewright.ir import tile
+from tilewright.ir.context import mlir_context
+from tilewright.ir.locations import set_title
 
 MAX_TRACES = 256
 
@@ -61,6 +64,8 @@ class DenseSource:
         definition = bodies.definition_behind(body, "a kernel's body")
         self.expression, self.body = _without_unmeant_result(expression, definition.node), body
         self.name, self.place = name or definition.name, definition.span(definition.node)
+        self.title: str | None = None
+        """What a profiler shows, in place of the name that tuning results depend on."""
         self.check_expression()
         self.parameters = Parameters(self.name, body, self.expression, derived)
         self._traced: dict[Hashable, _Traced] = {}
@@ -89,7 +94,11 @@ class DenseSource:
             if len(self._traced) >= MAX_TRACES:
                 self._traced.clear()
             program = kind(self.expression, self.body, self.place, plan, *more)
-            traced = self._traced[plan, *more] = self._trace(program)
+            traced = self._trace(program)
+            if self.title:
+                with mlir_context():
+                    set_title(tile.only_kernel(traced.trace.module), self.title)
+            self._traced[plan, *more] = traced
         return traced
 
     def binding(self, plan: Plan, traced: _Traced) -> Binding:

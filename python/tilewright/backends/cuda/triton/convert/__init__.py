@@ -23,7 +23,7 @@ from tilewright.core.targets import DEFAULT_STAGES, DEFAULT_WARPS
 from tilewright.ir import pipe, tile, tt
 from tilewright.ir.attributes import get_attribute, to_attribute
 from tilewright.ir.declare import create
-from tilewright.ir.locations import error_at, to_spans
+from tilewright.ir.locations import error_at, title_of, to_spans
 from tilewright.ir.rewriting import before, remove_dead_code, walk
 from tilewright.ir.types import integer
 from tilewright.passes.base import Pass
@@ -87,7 +87,11 @@ def _convert(grid: tile.GridOp, kernel: func.FuncOp, ranges: Ranges) -> None:
 def _function_name(kernel: func.FuncOp) -> str:
     """An identifier that is valid in PTX and in C, and new to the module."""
     stem = get_attribute(kernel, "sym_name")
-    if re.match("(lambda|application)(_|$)", stem):  # In a profile, all of those would look alike.
+    if title := title_of(kernel):
+        stem = title + "".join(re.findall(r"_(?:for|back)ward\d*", stem))
+    elif re.match(
+        "(lambda|application)(_|$)", stem
+    ):  # In a profile, all of those would look alike.
         for place in to_spans(kernel.location)[:1]:
             stem = f"{Path(place.file).stem}_{place.line}_{stem}"
     stem = re.sub(r"\W|^(?=\d)", "_", stem, flags=re.ASCII)
