@@ -17,7 +17,7 @@ attention = ops.scaled_dot_product_attention
 
 def test_the_ops_use_only_public_names():
     folder = Path(ops.__file__).parent
-    no_ops = "autocast", "mistakes", "outputs", "titles"
+    no_ops = "autocast", "mistakes", "outputs", "seeds", "titles"
     checks = {folder / f"_{name}.py" for name in no_ops}
     for path in set(folder.glob("*.py")) - checks:
         for node in ast.walk(ast.parse(path.read_bytes())):
@@ -166,3 +166,9 @@ def test_the_ops_fuse(device):
     torch.testing.assert_close(found, model(functional, x, weight))
     with pytest.raises(tw.Error, match="cannot draw a seed"):
         tw.fuse(ops.dropout)(x)
+
+
+def test_a_fused_function_draws_no_seed_for_an_array_that_it_captures():
+    captured = np.ones(4)
+    with pytest.raises(tw.Error, match="cannot draw a seed"):
+        tw.fuse(lambda x: x * ops.dropout(captured))(np.ones(4))

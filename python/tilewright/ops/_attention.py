@@ -18,9 +18,9 @@ from tilewright.ops._common import (
     common_shape,
     expanded,
     pytorch,
-    seeds,
 )
 from tilewright.ops._mistakes import explained
+from tilewright.ops._seeds import seeds
 
 
 def _scrambled(bits: Tile) -> Tile:

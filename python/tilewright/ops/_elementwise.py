@@ -18,12 +18,12 @@ from tilewright.ops._common import (
     elementwise,
     expanded,
     pytorch,
-    seeds,
     wide,
     wide_beside,
 )
 from tilewright.ops._mistakes import explained
 from tilewright.ops._outputs import kernel_with_out
+from tilewright.ops._seeds import seeds
 from tilewright.ops._titles import titled
 
 
