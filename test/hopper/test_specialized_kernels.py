@@ -369,3 +369,19 @@ def test_a_computed_left_operand_outlives_the_first_iteration(backend, rng, warp
     kernel = specialized(prescaled, m=16 * warps, n=64, warps=warps)
     assert_close(backend.call(kernel, *arrays), attend(*arrays, 0.125))
     assert "%nsmid" in kernel.compile(*arrays).ptx  # The use that keeps it from `ptxas`.
+
+
+@pytest.mark.costly
+def test_no_barrier_shares_its_bytes_with_scratch():
+    """Moving these masks between threads takes scratch, and one barrier is never waited for."""
+
+    @tw.kernel("m [d], [n d] -> m [n]")
+    def scaled(q, k):
+        return tl.dot(q * 2, tl.trans(k) * 2)
+
+    kernel = scaled.configure(m=64, n=32, d=32, warps=4, persistent=True, warp_specialize=True)
+    compiled = kernel.compile(tw.spec((560, 24), tw.float16), tw.spec((24, 24), tw.float16))
+    text = compiled.stages["ttgir"]
+    allocated = re.findall(r"(%\w+) = ttg.local_alloc", text)
+    assert re.findall(r"ttg.local_dealloc (%\w+)", text.rpartition("warp_return")[2]) == allocated
+    assert allocated

@@ -241,6 +241,9 @@ def _specialize(op: pipe.SpecializeOp, version: Version) -> None:
         with ir.InsertionPoint(block):
             create("ttg.warp_yield" if partition == first else "ttg.warp_return")
         block.append_to(region)
+    # Or Triton would take one for scratch after its last use, while hardware still uses it.
+    for alloc in [each for each in op.operation.block.operations if each.name == "ttg.local_alloc"]:
+        create("ttg.local_dealloc", [], [alloc.result])
     op.erase()
 
 
