@@ -1,5 +1,8 @@
 """How the graph of a compiled model runs: natively, from the cache, and under its modes."""
 
+import gc
+import weakref
+
 import pytest
 
 import tilewright as tw
@@ -48,6 +51,24 @@ def test_a_second_run_makes_no_view_and_misses_no_plan(device, torch, compiled, 
             torch.testing.assert_close(run(x, weight, rows), layer(x, weight, rows))
         counts.append(len(views) + len(misses))
     assert 0 < counts[0] == counts[1] < counts[2]
+
+
+def test_a_first_run_frees_its_arrays_without_the_collector(device, torch, compiled, monkeypatch):
+    """PyTorch's CUDA graphs refuse a pool in which anything but the results is alive."""
+    made, allocator = [], libraries.Torch.allocator
+
+    def watched(*layout):
+        allocate = allocator(*layout)
+        return lambda *slots: made.append(weakref.ref(array := allocate(*slots))) or array
+
+    monkeypatch.setattr(libraries.Torch, "allocator", watched)
+    run = compiled(lambda x: (x @ x.T).softmax(0) @ x)
+    gc.disable()
+    try:
+        run(torch.randn(5, 8, device=device))
+        assert {array() for array in made} == {None}
+    finally:
+        gc.enable()
 
 
 def test_a_graph_is_found_in_the_cache(device, torch, compiled, monkeypatch, lowerings):

@@ -138,18 +138,16 @@ class Candidate:
         compiler: Compiler, call: Invocation, config: tile.Config, builds: int = 1
     ) -> "Candidate":
         target, is_open = compiler.backend.target, not call.kernel.fixed
-
-        def planned(specialization: Specialization) -> Candidate:
+        specialization = call.specialization(config, target)
+        while True:
             variant = Variant.get(compiler, call.kernel, specialization, builds)
             try:
-                plan = call.plan(variant.compilation.code, target)
+                candidate = Candidate(variant, call.plan(variant.compilation.code, target))
+                break
             except GuardFailed as guard:
                 if (weaker := specialization.without(guard)) == specialization or not is_open:
                     raise
-                return planned(weaker)
-            return Candidate(variant, plan)
-
-        candidate = planned(call.specialization(config, target))
+                specialization = weaker
         if is_open and not config.persistent and max(candidate._grids, default=0) > MAX_PROGRAMS:
             return Candidate.of(
                 compiler, call, dataclasses.replace(config, persistent=True), builds
