@@ -14,6 +14,14 @@ from tilewright.passes.base import Pass
 from tilewright.passes.manager import run_passes
 
 
+@pytest.fixture(autouse=True)
+def foreground():
+    """A shell's background jobs ignore Ctrl-C."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 def press_ctrl_c(*_):
     signal.raise_signal(signal.SIGINT)
 
