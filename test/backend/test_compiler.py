@@ -199,6 +199,7 @@ def test_a_worker_is_retired_before_it_grows(monkeypatch):
     assert worker._process.poll() is not None
 
 
+@pytest.mark.costly
 def test_a_compilation_that_takes_too_long_is_stopped(monkeypatch, tmp_path):
     slow = tmp_path / "ptxas"
     slow.write_text("#!/bin/sh\nexec sleep 60\n")
@@ -301,6 +302,7 @@ def test_an_unsupported_triton_is_refused(monkeypatch, installation, message):
     assert "triton>=3.6,<3.10" in caught.value.remedy
 
 
+@pytest.mark.costly
 def test_the_caller_never_imports_triton():
     script = (
         "import sys; from support.snippets import compile_text; compile_text(sys.stdin.read());"

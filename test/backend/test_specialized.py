@@ -21,6 +21,7 @@ def assert_is_specialised(compiled):
     assert not compiled.spills
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("warps", [4, 8], ids=["alternating", "two groups"])
 def test_a_matmul(warps):
     assert_is_specialised(runtime_kernels.specialized_matmul(warps).compile(MATRIX, MATRIX))

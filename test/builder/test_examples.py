@@ -40,6 +40,7 @@ def test_softmax(backend, rng, shape, transposed):
     np.testing.assert_allclose(out, weights / weights.sum(1, keepdims=True), rtol=5e-5)
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(
     ("m", "k", "n", "transposed"),
     [(128, 128, 256, False), (67, 45, 131, False), (64, 96, 72, True), (3, 0, 4, False)],

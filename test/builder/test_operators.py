@@ -55,6 +55,7 @@ def test_a_reduced_scalar_is_not_weak():
     assert dtype_of(lambda x: x / x.shape[0] * np.float64(2), tw.float16) == tw.float16
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int32, np.uint32, np.int64, np.uint64])
 def test_integer_operators_match_numpy(backend, rng, dtype):
     info = np.iinfo(dtype)
@@ -175,6 +176,7 @@ def test_casts(backend):
     check(backend, cases, x, whole)
 
 
+@pytest.mark.costly
 def test_constants_convert_as_tiles_do(backend):
     numbers = [-300.7, 0.1, 65519.9, 65520.0, 1e-7, 1 + 2**-11, 1e39, -INF, NAN]
     targets = [tl.int8, tl.uint16, tl.int1, tl.float16, tl.bfloat16, tl.float32, tl.float8e5]
@@ -224,6 +226,7 @@ def test_integers_are_compared_with_the_exact_python_float(backend):
     check(backend, cases, x, 2**30 + 0.5)
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(
     ("dtype", "scalar"), [(np.uint64, -1), (np.uint64, 5), (np.int64, 2**63), (np.uint8, 2**64 - 1)]
 )

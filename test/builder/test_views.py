@@ -34,6 +34,7 @@ LINE, GRID = np.arange(7, dtype=np.int32), np.arange(12, dtype=np.int32).reshape
 PADDED = np.pad(GRID, ((0, 1), (0, 0)), constant_values=-1)
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(
     ("source", "arrange", "expected"),
     [

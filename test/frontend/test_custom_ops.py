@@ -82,6 +82,7 @@ def softplus(x, beta=1.0):
     return np.logaddexp(beta * x.astype(float), 0) / beta
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(("shape", "options"), [((3, 2, 37), {}), ((2, 5001), {"splits": 4})])
 def test_the_example(example, backend, rng, shape, options):
     x = rng.normal(1000, 2, shape).astype(np.float32)
@@ -112,6 +113,7 @@ def test_an_op_along_the_first_axis_and_one_of_whole_tiles(backend, rng):
     np.testing.assert_allclose(gram, x @ x.transpose(0, 2, 1), rtol=1e-5)
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("length", [1, 50])
 def test_reductions_with_several_states_and_operands(backend, rng, length):
     @tw.kernel("m... [n], [n], m... -> m..., m...")
@@ -164,6 +166,7 @@ def test_a_fused_op_may_slice_and_leaves_its_operand_alone(backend, rng):
         np.testing.assert_array_equal(given, x)
 
 
+@pytest.mark.costly
 def test_the_source_shows_the_op_and_stands_alone(example, rng, tmp_path):
     @tw.kernel("m [n] -> m")
     def kernel(x):

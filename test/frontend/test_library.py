@@ -351,6 +351,7 @@ def attention_kernel(with_cache):
     return ninetoothed.make(arrangement, attend_with_cache if with_cache else attend, tensors)
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(
     ("with_cache", "with_mask", "queries"), [(False, False, 1), (True, False, 1), (True, True, 35)]
 )

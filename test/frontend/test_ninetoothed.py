@@ -34,6 +34,7 @@ LAYOUTS = {
 }
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_offsets_follow_the_strides(backend, layout):
     def application(x, counts):

@@ -61,6 +61,7 @@ def test_an_edited_helper_is_seen_in_the_same_process(backend, module_file):
     assert on_two_and_three(backend, kernel) == on_two_and_three(backend, module.kernel) == 5
 
 
+@pytest.mark.costly
 def test_an_edited_helper_is_seen_by_the_next_process(backend, module_file):
     maker = "torch.tensor([{}]).cuda()" if backend.is_gpu else "numpy.array([{}])"
     main = f"import {maker.partition('.')[0]}\nx = {maker.format(2)}\n"

@@ -29,6 +29,7 @@ def with_gradients(function, *args):
     return result, *torch.autograd.grad(result, args, weights.to(result.dtype))
 
 
+@pytest.mark.costly
 def test_a_resnet_in_eval_mode(device):
     model, x = (part.to(device) for part in torch_models.resnet())
     with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
@@ -62,6 +63,7 @@ def test_a_setting_that_inductor_lacks_too_is_refused(settings, remedy):
         compiled(lambda x: x + 1, **settings)(torch.ones(3))
 
 
+@pytest.mark.costly
 @pytest.mark.filterwarnings("ignore:flex_attention called without")
 def test_flex_attention_may_capture_tensors(device):
     q, k, v = torch.randn(3, 1, 2, 24, 16, device=device)
@@ -78,6 +80,7 @@ def test_flex_attention_may_capture_tensors(device):
     torch.testing.assert_close(compiled(attend)(q), expected, rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.costly
 def test_a_scatter_into_a_broadcast_tensor(device):
     def function(x, y):
         return torch.slice_scatter(x, y, 1, 2, 5).sum(1)
@@ -222,6 +225,7 @@ def test_results_keep_the_layout_that_eager_keeps(device):
     check(moves, x, **EXACT)
 
 
+@pytest.mark.costly
 def test_a_reshape_copies_where_eagers_does(device):
     def views(x):
         rolled = x.roll(1, 2)

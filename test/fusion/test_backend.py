@@ -118,6 +118,7 @@ def test_a_wholly_masked_row_of_attention_is_zero():
     check(lambda q, mask: F.scaled_dot_product_attention(q, q, q, mask), q, mask)
 
 
+@pytest.mark.costly
 def test_gradients(device):
     model = torch.nn.Sequential(
         torch.nn.Embedding(20, 16),

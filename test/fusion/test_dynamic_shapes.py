@@ -41,6 +41,7 @@ def test_one_fusion_serves_every_length(device, function):
     assert report.launches
 
 
+@pytest.mark.costly
 def test_the_backward_graph_is_fused_once_too(device):
     def function(x):
         return (x.reshape(-1, x.shape[0]) * 2).softmax(-1).mean(0)

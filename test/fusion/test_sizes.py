@@ -138,6 +138,7 @@ USES = {
 }
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("name", USES)
 def test_python_sees_a_length_as_an_integer(name):
     use = USES[name]

@@ -125,6 +125,7 @@ def write_by_a_kernel(self, x):
     return held * 2
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(
     "function",
     [count_in_an_array, count_in_a_number, rebind, accumulate, update_each, write_by_a_kernel],

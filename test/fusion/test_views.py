@@ -114,6 +114,7 @@ def test_the_languages_functions_copy_where_numpys_do():
     assert [other.tolist() for other in others] == [[0, 1, 2]] * len(others)
 
 
+@pytest.mark.costly
 def test_a_kernel_writes_a_view(backend):
     @tw.fuse
     def function(x):

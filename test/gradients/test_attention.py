@@ -95,6 +95,7 @@ def test_the_backward_skips_masked_tiles_and_is_warp_specialised():
         assert "a producer warp" in report
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("body", ["unguarded", "guarded inside", "guarded after"])
 def test_a_row_that_is_all_masked_gives_zeros(body, backend):
     @tw.kernel("b... m [d], b... [n d], b... [n e], b... m [n] -> b... m [e]")
@@ -136,6 +137,7 @@ def test_the_error_is_within_twice_that_of_pytorchs_kernel(dtype, backend):
     assert (ours <= 2 * theirs).all()
 
 
+@pytest.mark.costly
 def test_a_steep_bias_costs_no_more_accuracy_than_in_pytorchs_kernel():
     def alibi(q, k, v):
         scores = tl.dot(q, k.T) * 0.3 + 2.5 * tl.abs(tl.index("m")[:, None] - tl.index("n"))

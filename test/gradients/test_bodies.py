@@ -256,6 +256,7 @@ def kept_by_topk(x):
     return tl.where(weights >= tl.topk(weights, 3)[:, 2:], weights, 0)
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(
     ("results", "body", "reference"),
     [

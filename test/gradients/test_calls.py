@@ -226,6 +226,7 @@ def test_part_of_a_composed_axis_is_not_cut_into_chunks(monkeypatch):
     compare(mixed, theirs, *normal((3, 260), (2000, 260), (2,)))
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
 @pytest.mark.parametrize("how", ["configured", "by PyTorch", "by PyTorch, after the forward"])
 def test_a_deterministic_gradient_does_not_depend_on_the_order_of_its_terms(how, dtype, backend):

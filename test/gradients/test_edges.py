@@ -27,6 +27,7 @@ def test_logaddexp_is_smooth_at_a_tie():
     compare(lambda x, y: ein.logaddexp("n, n -> n", x, y), torch.logaddexp, x, y, order=2)
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(
     "body", [lambda x, w: (x - x.mean(0)) * w + x.cumsum(0), lambda x, w: x - x.mean(0) * w]
 )

@@ -119,6 +119,7 @@ def test_autograd_has_first_and_second_gradients(name, backend):
     compare(ours, theirs, *arguments(shapes), device=device_of(backend), order=2)
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("name", CASES)
 def test_a_pullback_gives_the_same_on_numpys_arrays(name, backend):
     ours, theirs, *shapes = CASES[name]

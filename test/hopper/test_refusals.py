@@ -23,6 +23,7 @@ def matmul(a, b):
     return tl.dot(a, b)
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(
     ("options", "reason"),
     [

@@ -33,6 +33,7 @@ def test_a_tile_serves_as_keys_and_as_values(backend, rng, options):
     np.testing.assert_allclose(sums, np.log(weights.sum(2)), atol=5e-3)
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(("batch", "is_split"), [(64, False), (2, True)])
 def test_the_model_counts_what_a_narrower_tile_would_compute_again(batch, is_split):
     q, cache = (tw.spec((batch, rows, 512), tw.float16) for rows in (128, 4096))

@@ -78,6 +78,7 @@ def test_an_output_that_is_passed_keeps_its_own(backend):
     assert result.values[:, 0].tolist() == [5] * 3 + [2] * 6 + [5] * 31
 
 
+@pytest.mark.costly
 def test_it_takes_no_launch():
     compiled = tw.kernel("b n d -> b n d")(lambda x: x + 1).compile(ones("lengths"))
     assert len(compiled.cubins) == 1

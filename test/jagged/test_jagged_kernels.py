@@ -151,6 +151,7 @@ def copy(x, out):
     out = x
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("dim", [1, 2])
 def test_an_arrangement_that_pads(backend, rng, dim):
     offsets = skewed(rng, 5, 11)
@@ -213,6 +214,7 @@ def test_the_builder(backend, rng):
     assert_rows(out, [row - row.mean(0) for row in rows_of(x)])
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(
     "offsets",
     [

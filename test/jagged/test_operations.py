@@ -16,6 +16,7 @@ def padded(rows, length, fill=0):
     return np.stack([np.pad(r, [(0, length - len(r)), *gaps], constant_values=fill) for r in rows])
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("shape", [(), (3, 2)])
 def test_to_padded_pads_and_cuts(backend, rng, shape):
     x = with_gaps(rng, random_jagged(rng, skewed(rng, 9, 30, np.int32), *shape))

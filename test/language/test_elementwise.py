@@ -62,6 +62,7 @@ KNOWN_VALUES = {
 """A new row of `FUNCTIONS` needs a line here."""
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(
     ("dtype", "rtol"), [(np.float16, 2e-3), (np.float32, 2e-6), (np.float64, 1e-14)]
 )

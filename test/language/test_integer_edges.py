@@ -17,6 +17,7 @@ DIVISIONS = {
 }
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("name", DIVISIONS)
 @pytest.mark.parametrize("dtype", [np.int32, np.uint8])
 def test_dividing_by_zero_gives_zero(backend, name, dtype):
@@ -71,6 +72,7 @@ def picked(x, picks):
     return tl.gather(x, picks, 0)
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("dtype", [np.int8, np.int32, np.int64])
 @pytest.mark.parametrize("size", [5, 300])
 def test_gather_counts_negative_indices_from_the_end(backend, dtype, size):

@@ -36,6 +36,7 @@ def test_float_reductions(backend, rng, layout):
     check(backend, cases, x, rtol=1e-5, **layout)
 
 
+@pytest.mark.costly
 @layouts
 def test_integer_reductions_and_scans(backend, rng, layout):
     x = rng.integers(1, 256, (5, 7), np.uint8)
@@ -110,6 +111,7 @@ def test_custom_combiners(backend, rng, layout):
     check(backend, cases, x, **layout)
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(
     ("left", "right"),
     [
@@ -169,6 +171,7 @@ def test_dots_smaller_than_the_instruction(backend, rng, dtype, left, right):
     assert "mma" in builder.kernel.compile(a, b, out).ptx
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(
     ("shape", "picks", "warps"), [((32, 4, 16), 1, 4), ((8, 16, 16), 4, 1), ((8, 128, 2), 2, 4)]
 )
@@ -183,6 +186,7 @@ def test_a_scan_of_a_gather_that_shortens_an_axis(backend, rng, shape, picks, wa
     assert "shfl" in kernel.compile(*arrays).ptx
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("dtype", [np.float32, np.int8])
 def test_an_f64_dot_of_widened_factors(backend, rng, dtype):
     @tw.kernel("m [k], [k] n -> m n")

@@ -86,6 +86,7 @@ def test_sorting_floats(backend, rng, dtype, layout):
     check(backend, cases, x, **layout)
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("dtype", [np.int8, np.uint32, np.int64])
 def test_sorting_integers_beside_out_of_bounds(backend, rng, dtype):
     info = np.iinfo(dtype)

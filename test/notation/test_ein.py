@@ -89,6 +89,7 @@ def test_random_expressions_agree_with_einx(backend, name):
         assert_allclose(result, expected, rtol=1e-5, atol=1e-6, err_msg=repr(case))
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(
     "name", ["id", "dot", "var", "where", "roll", "argmax", "get_at", "add_at"]
 )
@@ -182,6 +183,7 @@ def test_a_mistake_is_shown_at_the_call(call, message):
     assert [span.file for span in caught.value.spans] == [__file__]
 
 
+@pytest.mark.costly
 def test_tensors_under_pytorch():
     torch = pytest.importorskip("torch")
     x = torch.from_numpy(F)

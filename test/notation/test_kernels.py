@@ -48,6 +48,7 @@ def test_matmul(backend, rng):
     assert_allclose(c, a.astype(np.float64) @ b, rtol=1e-3, atol=1e-3)
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(("batch", "causal"), [((), False), ((2, 3), True)])
 def test_attention(backend, rng, batch, causal):
     q, k, v = (rng.standard_normal((*batch, *s), np.float32) for s in ((40, 8), (50, 8), (50, 12)))
@@ -265,6 +266,7 @@ def test_a_flat_axis_is_vectorised_whatever_its_last_factor(backend, rng):
     assert "ld.global.b16" not in add.compile(large, large).ptx
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_every_layout_has_wide_accesses(layout):
     x = np.empty((16, 64, 1024), np.float16)

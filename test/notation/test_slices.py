@@ -18,6 +18,7 @@ def test_a_slice_may_be_returned_under_its_length(backend, rng, width):
     np.testing.assert_allclose(backend.run(kernel, p, kv), p @ kv[:, :512], atol=1e-4)
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(
     ("expression", "body"),
     [

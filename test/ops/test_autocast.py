@@ -68,6 +68,7 @@ def test_what_autocast_leaves_alone(device, matrices):
     torch.testing.assert_close(product, x @ w, rtol=1e-5, atol=1e-5)
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("wrap", ["fuse", "compile"])
 def test_a_traced_function_follows_autocast_from_call_to_call(device, matrices, wrap):
     def layer(x, w, library=ops):

@@ -20,6 +20,7 @@ PAIRS = {
 }
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(("ours", "theirs"), PAIRS.values(), ids=PAIRS)
 def test_a_result_keeps_the_order_of_the_axes(backend, ours, theirs):
     device = "cuda" if backend.is_gpu else "cpu"

@@ -145,6 +145,7 @@ def test_layer_norm_with_only_a_bias(compare):
     compare(*pair("layer_norm"), randn(3, 5), (5,), None, randn(5))
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(
     "options",
     [
@@ -320,6 +321,7 @@ def test_windows_keep_the_layout_of_their_input(device, layout, step):
         assert ours.stride() == theirs.stride()
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("dilation", [1, 2])
 def test_max_pooling_gives_indices(device, dilation):
     x = randn(2, 3, 7, 8).round().index_fill(1, torch.tensor(1), -math.inf)

@@ -88,6 +88,7 @@ def paged(q, k, v, table, length):
     return tl.dot(tl.softmax(tl.dot(q, tl.trans(k[row])), axis=-1), v[row])
 
 
+@pytest.mark.costly
 def test_programs_share_a_loop_whose_length_is_loaded(backend, rng):
     q, k, v = normal(rng, 12, 104, 104)
     table, lengths = np.int32([rng.permutation(13) for _ in range(4)]), np.int32([104, 1, 49, 0])

@@ -67,6 +67,7 @@ def beside_a_far_sink(x):
     return total / (total + tl.exp(-200.0 - top))
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("body", [zeroed_by_the_mask, zeroed_by_the_maximum, beside_a_far_sink])
 def test_a_row_that_is_masked_wholly_gives_what_is_written(backend, body):
     x = np.float32([[-1] * 20, [-1] * 19 + [300], [5] * 20])
@@ -84,6 +85,7 @@ def test_each_row_may_have_a_temperature_of_any_sign(backend, rng):
     np.testing.assert_allclose(backend.run(total.configure(n=8, splits=3), x, t), expected, 1e-5)
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("t", [40.0, -40.0])
 def test_a_shift_that_follows_the_sign_never_overflows(backend, rng, t):
     @tw.kernel(ROWS)
@@ -120,6 +122,7 @@ def test_a_scan_in_a_step_is_refused():
         tw.kernel(ROWS)(lambda x: Ramp()(x))(np.ones((2, 9), np.float32))
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("n", [4, 16])
 def test_a_softmax_over_two_axes_takes_one_pass(backend, rng, n):
     @tw.kernel("b... [k n] -> b...")
@@ -144,12 +147,14 @@ def renormalized(x):
     return tl.sum(tl.where(x < -9, tl.exp(x - tl.max(tl.where(x < -9, x, -1e9))), 0))
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("body", [clamped, renormalized])
 def test_a_maximum_that_the_sum_leaves_out_does_not_flush_it(backend, body):
     x = np.float32([[2] * 19 + [512]])
     np.testing.assert_allclose(backend.run(tw.kernel(ROWS)(body).configure(n=8), x), 19, 1e-6)
 
 
+@pytest.mark.costly
 def test_a_factor_that_needs_the_division_does_not_overflow_f16(backend):
     kernel = tw.kernel(ROWS)(lambda x: tl.sum((tl.softmax(x) * 2.0**17).to(tw.float16)))
     x = np.zeros((2, 32), np.float32)
@@ -187,6 +192,7 @@ def test_a_mask_that_is_added_leaves_out_tiles(backend, rng):
     assert "leaves out the tiles of n" in kernel.compile(x).explain()
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16, np.float64])
 def test_a_softmax_in_another_type(backend, rng, dtype):
     @tw.kernel(ROWS)
@@ -200,6 +206,7 @@ def test_a_softmax_in_another_type(backend, rng, dtype):
     np.testing.assert_allclose(found, (softmax(wide) * wide).sum(1), rtol=tolerance)
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("splits", [1, 5])
 def test_a_variance_in_one_pass_loses_nothing_to_its_mean(backend, rng, splits):
     kernel = tw.kernel(ROWS)(lambda x: tl.var(x, correction=1)).configure(n=16, splits=splits)
@@ -238,6 +245,7 @@ def test_an_argmax_in_one_pass_keeps_ties_and_nans(backend, rng, dtype, splits):
     assert passes_over("n", kernel, x) == 1
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("splits", [2, 4, 9])
 def test_a_combiner_with_no_identity_is_split(backend, rng, splits):
     kernel = tw.kernel(ROWS)(lambda x: tl.reduce(x, 0, lambda a, b: a + b + 1))

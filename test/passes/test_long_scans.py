@@ -60,6 +60,7 @@ def test_scans_and_reductions_of_one_axis_are_shared_together(backend, rng, leng
     assert passes_over("n", shares.configure(n=4, splits=1), np.ones((3, 50))) == 2
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("tile", [1, 4])
 def test_an_exclusive_sum_ends_where_its_state_does(backend, rng, tile):
     @tw.kernel("[t d] -> [t]")
@@ -83,6 +84,7 @@ def test_of_a_scanned_axis_and_a_reduced_one_either_may_be_long(shape, looped):
         peaks.compile(tw.spec((300_000, 300_000), tw.float32))
 
 
+@pytest.mark.costly
 def test_scans_that_wait_for_a_pass_are_shared(backend, rng):
     @tw.kernel("b [n] -> b [n], b")
     def twice(x):
@@ -148,6 +150,7 @@ def test_the_top_of_an_axis_of_any_length(backend, rng, dtype, k, tile, splits):
         np.testing.assert_array_equal(part, expected)
 
 
+@pytest.mark.costly
 def test_the_top_of_columns_of_what_waits_for_a_reduction(backend, rng):
     @tw.kernel("[n] m -> [3] m")
     def likeliest(x):

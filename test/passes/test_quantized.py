@@ -85,6 +85,7 @@ def test_groups_and_tiles_need_not_match(backend, rng, group, tile):
     check_int4(backend, rng, "two in a byte", group, (3, 70, 19), k=tile, warp_specialize=False)
 
 
+@pytest.mark.costly
 def test_programs_share_a_loop_whose_indices_are_checked(backend, rng):
     options = {"k": 32, "n": 64, "warps": 4, "stream_k": True}
     kernel, (x, w, *rest) = check_int4(backend, rng, "two in a byte", 32, (8, 768, 64), **options)
@@ -92,6 +93,7 @@ def test_programs_share_a_loop_whose_indices_are_checked(backend, rng):
         kernel(x, w[:-16], *rest)
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(
     ("dtype", "stored"), [(np.float16, np.int8), (BF16, np.int8), (BF16, np.uint8)]
 )

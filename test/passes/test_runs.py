@@ -63,6 +63,7 @@ def test_rows_past_the_length_never_reach_the_result(backend, rng, tile, options
     np.testing.assert_array_equal(backend.call(kernel, *args), expected(q, k, table % 4, lengths))
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("tile", [16, 64])
 def test_a_bad_index_is_found_at_either_end_of_a_run(rng, tile):
     q, k, table, lengths = args = inputs(rng, [128, 100])
@@ -92,6 +93,7 @@ def test_a_counter_needs_no_assertion_and_a_loaded_index_keeps_tma(backend, rng)
     assert "tile.assert" not in in_loops(text)
 
 
+@pytest.mark.costly
 def test_gathered_rows_are_pipelined_into_a_dot_that_no_call_slows_down():
     kernel = tw.kernel("m, [t k], [k] n -> m n")(lambda ids, x, w: tl.dot(x[ids], w))
     matrix = tw.spec((4096, 4096), tw.float16)

@@ -71,6 +71,7 @@ def test_log_sum_exp_takes_one_pass(backend, rng, splits):
     assert count_loops(kernel, x, out) == 1
 
 
+@pytest.mark.costly
 def test_a_sum_that_waits_for_a_second_maximum_is_split(backend, rng):
     kernel = rows_kernel(lambda x: tl.sum(tl.softmax(x, 1) * tl.softmax(2 * x, 1), 1), "m")
     x, out = rng.standard_normal((3, 70), np.float32), np.zeros(3, np.float32)
@@ -78,6 +79,7 @@ def test_a_sum_that_waits_for_a_second_maximum_is_split(backend, rng):
     np.testing.assert_allclose(out, (softmax(x) * softmax(2 * x)).sum(1), rtol=1e-5)
 
 
+@pytest.mark.costly
 def test_softmax_takes_two_passes(backend, rng):
     kernel = rows_kernel(lambda x: tl.softmax(x, axis=1), "mn").configure(m=1, n=32)
     x, out = 10 * rng.standard_normal((3, 70), np.float32), np.zeros((3, 70), np.float32)
@@ -117,6 +119,7 @@ def test_attention_is_one_loop(backend, rng, mask, scale, splits):
     assert count_loops(kernel, q, k, v, out, scale) == 1
 
 
+@pytest.mark.costly
 def test_wholly_masked_tiles_are_not_read(backend, rng):
     kernel = attention_kernel(MASKS["window"]).configure(m=16, n=16, d=16, e=16, splits=1)
     q, k, v = rng.standard_normal((3, 96, 16), np.float32)
@@ -141,6 +144,7 @@ def test_attention_over_no_keys_is_zero(backend):
     np.testing.assert_array_equal(out, 0)
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("reverse", [False, True])
 def test_a_long_scan_streams(backend, rng, reverse):
     kernel = rows_kernel(lambda x: tl.cumsum(x, 1, reverse=reverse), "mn", dtype=tw.int32)
@@ -195,6 +199,7 @@ def test_the_sum_of_an_empty_row_is_data(backend, lengths):
     assert out.tolist() == [[6 - length] * 6 for length in lengths]
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("tiles", [{"n": 4, "m": 8}, {"n": 4, "m": 2}])
 def test_a_loop_with_no_iterations_keeps_the_ends_of_the_other_axes(backend, tiles):
     @tw.kernel("b... [n m] -> b...")

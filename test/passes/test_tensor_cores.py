@@ -66,6 +66,7 @@ def test_the_copies_of_both_operands_share_a_launch(backend, rng):
     assert len(kernel.compile(*(half(*shape) for shape in shapes)).cubins) == 2
 
 
+@pytest.mark.costly
 def test_an_operand_that_starts_off_16_bytes_is_copied():
     aligned = np.empty(2048 * 2048 + 8, np.float16)
     x = aligned[1:-7].reshape(2048, 2048)

@@ -95,6 +95,7 @@ def test_a_convolution_is_one_loop_over_tma_boxes(name):
     assert [word for word in ("ld.global", "cp.async.c", "assert") if word in compiled.ptx] == []
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("box", [{"n": 4, "p": 4, "q": 8}, {"n": 1, "p": 16, "q": 8}], ids=str)
 def test_groups_of_warps_share_a_box(backend, rng, box):
     x, weight = small_integers(rng, 5, 11, 13, 16), small_integers(rng, 16, 3, 3, 16)
@@ -154,6 +155,7 @@ def test_a_where_that_does_more_than_pad_stays(backend, rng):
     np.testing.assert_array_equal(backend.run(late, x, p=9), [7, 7, 7, *x[2:], 7, 7])
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("widths", [1, (2, 0), ((0, 3), (1, 1))], ids=str)
 def test_pad_is_numpys(backend, rng, widths):
     expected = np.pad(x := rng.standard_normal((4, 5), np.float32), widths, constant_values=-2)
@@ -179,6 +181,7 @@ def test_a_reshape_of_whole_axes_keeps_their_order(backend, rng):
     )
 
 
+@pytest.mark.costly
 def test_short_rows_of_a_batch_share_a_tile_of_the_tensor_cores():
     kernel = tw.kernel("b s [k], [k] n, b n -> b s n")(lambda x, w, y: x @ w + y[:, None, :])
     x, w, y = (tw.spec(shape, tw.float16) for shape in ((2048, 6, 512), (512, 512), (2048, 512)))

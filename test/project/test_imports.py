@@ -68,6 +68,7 @@ def test_a_stage_imports_only_those_below_it(stage):
                 pending.append(part)
 
 
+@pytest.mark.costly
 def test_no_modules_import_each_other():
     """A module may use the package that it is part of, which Python has imported before it."""
     graph = {m: [o for o in imported(m) if not f"{m}.".startswith(f"{o}.")] for m in MODULES}

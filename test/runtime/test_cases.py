@@ -55,6 +55,7 @@ def test_an_output_that_overlaps_itself_or_is_read_only_is_refused(mapping):
         kernel(x, out=np.frombuffer(bytes(16), np.float32))
 
 
+@pytest.mark.costly
 def test_tuning_adds_once_in_place(mapping, torch, device, monkeypatch):
     monkeypatch.setattr(tuner, "QUICK_MIN_BYTES", 0)
     monkeypatch.setattr(tuner, "QUICK_CANDIDATES", 2)
@@ -78,6 +79,7 @@ def test_tuning_adds_once_atomically(torch, device, monkeypatch):
     assert len(tw.tuning.results()[0].trials) == 2
 
 
+@pytest.mark.costly
 def test_the_cache_on_disk_never_gives_stale_code(mapping, mock):
     """Each kernel is new, as in another process, and has the same name and the same lines."""
 

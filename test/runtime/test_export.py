@@ -227,6 +227,7 @@ def test_a_fresh_thread_keeps_to_its_stream(torch, device, built_with):
             assert (out == 15).all()
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("device", ["mock"], indirect=True)
 @pytest.mark.parametrize(("preamble", "default"), [("", 0), (PER_THREAD, PER_THREAD_STREAM)])
 def test_a_null_stream_is_the_callers_default_one(mock, torch, built_with, preamble, default):

@@ -34,6 +34,7 @@ def test_launches_find_their_kernels_compiled(device, torch, lowerings, monkeypa
     assert not misses
 
 
+@pytest.mark.costly
 def test_a_new_class_of_sizes_is_compiled_ahead_too(device, torch, lowerings, monkeypatch):
     fused = tw.fuse(lambda x, weight: tl.softmax(x @ weight, axis=0))
     misses, run = [], Kernel._run

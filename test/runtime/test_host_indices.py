@@ -6,6 +6,7 @@ import pytest
 import tilewright as tw
 
 
+@pytest.mark.costly
 def test_indices_may_be_on_the_host(torch, device):
     kept = np.array([1, 0, 2])
 

@@ -13,6 +13,7 @@ def twice():
     return tw.kernel("... -> ...")(lambda x: x + x)
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int8", "float8_e4m3fn"])
 def test_results_are_new_jax_arrays(jax, twice, dtype):
     for shape in [(), (0,), (3, 5)]:

@@ -115,6 +115,7 @@ def test_transforms_compose(jax, devices, case, name, rng):
     check(jax, name, CASES[case], rng)
 
 
+@pytest.mark.costly
 def test_a_gradient_under_jit(jax, devices, rng):
     check(jax, "grad-vmap", CASES["norm"], rng)
 
@@ -177,6 +178,7 @@ def test_integers_have_32_bits_as_in_jax(jax, devices):
         jax.jit(tw.kernel("... -> ...")(lambda x: x.to(tl.float64)))(x)
 
 
+@pytest.mark.costly
 def test_a_kernel_writes_a_ref_and_no_array(jax, devices):
     def multiply(x, y):
         transformed.product(x, y, out := jax.new_ref(jax.numpy.zeros_like(x)))

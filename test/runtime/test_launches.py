@@ -93,6 +93,7 @@ def test_descriptors_follow_their_arrays(torch, device):
         assert torch.equal(c, a.float() @ b.float())
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("warps", [4, 8], ids=["alternating", "two groups"])
 def test_a_specialised_kernel_stays_native(torch, device, hopper, misses, warps):
     matmul = kernels.specialized_matmul(warps)
@@ -256,6 +257,7 @@ def test_without_a_driver_the_error_says_so(mock, monkeypatch, tmp_path):
         kernels.increment()(CudaArray(np.zeros(4)))
 
 
+@pytest.mark.costly
 def test_a_kernel_keeps_no_array_alive_and_can_itself_be_freed(torch, device):
     increment, x = kernels.increment(), torch.zeros(4, device=device)
     increment(x)

@@ -41,6 +41,7 @@ def layer(x, weight, rows):
     return y.softmax(0).index_add(0, rows, y[:2])
 
 
+@pytest.mark.costly
 def test_a_second_run_makes_no_view_and_misses_no_plan(device, torch, compiled, views, misses):
     weight = torch.nn.Parameter(torch.randn(4, 8, device=device))
     rows, run = torch.tensor([0, 3], device=device), compiled(layer)

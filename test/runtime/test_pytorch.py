@@ -156,6 +156,7 @@ def test_one_graph_with_gradients_for_all_sizes(torch, device):
             assert_same_gradients(torch, compiled, lambda x, y: (x.sin() * y) ** 2 + 1, x, y)
 
 
+@pytest.mark.costly
 def test_a_graph_writes_its_inputs_and_sees_edits(torch, device):
     step = 1
 

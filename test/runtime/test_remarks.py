@@ -2,6 +2,8 @@
 
 import linecache
 
+import pytest
+
 import tilewright as tw
 import tilewright.language as tl
 
@@ -34,6 +36,7 @@ def test_a_second_pass_is_blamed_on_its_op():
     assert blame in first.explain()
 
 
+@pytest.mark.costly
 def test_repeated_work_is_counted_for_the_sizes_of_the_call():
     @tw.kernel("m [d], [d n], [n] e -> m e")
     def chain(x, w, v):
@@ -79,6 +82,7 @@ def test_a_loop_repeats_work_and_the_two_sides_of_a_branch_do_not():
     assert not [message for message, _ in found if "times" in message]
 
 
+@pytest.mark.costly
 def test_why_tma_is_not_used_and_what_spills():
     matmul = tw.kernel("m [k], [k] n -> m n")(lambda a, b: tl.dot(a, b))
     arrays = tw.spec((512, 512), "float16"), tw.spec((512, 301), "float16")

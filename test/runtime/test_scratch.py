@@ -33,6 +33,7 @@ def test_from_a_pool_of_our_own(mock):
     assert [call for call in mock.calls if call in work or "Pool" in call] == work
 
 
+@pytest.mark.costly
 def test_with_tuning(torch, device):
     x = torch.full((20, 40), 3.0, device=device)
     kernel = tw.Kernel(kernels.through_scratch()._traces.source, max_candidates=2)

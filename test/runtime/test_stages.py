@@ -50,6 +50,7 @@ def test_every_stage_goes_on_to_the_same_code(mock, x):
         )
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("stage", ["source", "tile-schedule"])
 def test_the_ptx_is_that_of_the_call(x, stage, tmp_path, capfd):
     kernel = tw.kernel("m n -> m n")(doubled)
@@ -84,6 +85,7 @@ def test_the_source_takes_any_arrays_and_options(mock, x, rng):
     assert (mock.launches[-1].function.warps, config["warps"], config["tiles"]["n"]) == (2, 8, 16)
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("wrap", [np.asarray, CudaArray])
 def test_a_later_stage_refuses_what_it_was_not_made_for(mock, x, wrap):
     kernel = tw.from_ir(softmax.configure(n=64).compile(x).stages["tile-simplify"])

@@ -66,6 +66,7 @@ def test_a_meta_tensor_stands_for_no_bias(torch, device):
         assert out.tolist() == [value + 1] * 21
 
 
+@pytest.mark.costly
 def test_a_graph_treats_meta_tensors_as_a_call_does(torch, masked):
     compiled = torch.compile(
         lambda x, mask, has_mask: masked(x, mask, has_mask=has_mask),
@@ -78,6 +79,7 @@ def test_a_graph_treats_meta_tensors_as_a_call_does(torch, masked):
         compiled(x, mask, True)
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(
     "view",
     [

@@ -80,6 +80,7 @@ def test_gradients_for_each_example(rng, device):
     check("vmap-grad", CASES["norm"], rng, device)
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("size", [0, 1, 3])
 def test_maps_nest_along_any_axes(size, device):
     x, weight = torch.randn(5, size, 2, device=device), torch.randn(2, 5, device=device)
@@ -106,6 +107,7 @@ def test_a_mapped_product_with_a_vector_is_one_matmul(scripts):
     assert '"tile.dot"' in step.traced.inlined.text
 
 
+@pytest.mark.costly
 def test_the_forward_of_a_gradient_runs_once(scripts):
     x = torch.randn(3, 4, 2)
     func.vmap(func.grad(loss(lambda q: transformed.attention(q, q, q))))(x)

@@ -104,6 +104,7 @@ def test_an_equal_pass_finds_the_cache_and_its_remarks(mock, lowerings):
     assert len(lowerings) == 1
 
 
+@pytest.mark.costly
 def test_the_key_follows_the_code_from_process_to_process(tmp_path):
     script = """if True:
         import math, sys
