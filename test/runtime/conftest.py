@@ -4,7 +4,7 @@ import tilewright as tw
 from support import mock_cuda
 from tilewright.backends.cuda.driver import Device
 from tilewright.compiler import variants
-from tilewright.runtime import protocols
+from tilewright.runtime import handles, protocols
 from tilewright.tuning import records
 
 
@@ -29,6 +29,10 @@ def mock(mock_library, monkeypatch):
     monkeypatch.setattr(protocols, "_DEVICE_MEMORY", (1, 2))
     driver = mock_cuda.install(mock_library, monkeypatch.setattr)
     yield driver
+    # Kernels are shared, and a later test's CPU tensors must not find plans that call this driver.
+    for kernel in list(handles.KERNELS.values()):
+        if isinstance(kernel, tw.Kernel):
+            kernel._masks, kernel._plans = (), {}
     if driver.faults:
         raise driver.faults[0]
     assert driver.contexts == [0]
