@@ -1,6 +1,9 @@
 """Compares `torch.compile(backend="tilewright")` with eager, on PyTorch's op samples and models.
 
 Every op gets its first sample before any gets a second, so a short run is a broad one.
+
+It compares values, gradients and strides, and fails on any crash or mismatch. It skips the values
+of random and uninitialised results, and samples on which eager or `aot_eager` fails too.
 """
 
 import argparse

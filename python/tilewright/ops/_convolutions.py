@@ -1,4 +1,8 @@
-"""Convolutions. The gradient of the input is another one, and that of the filters a long dot."""
+"""Convolutions. The gradient of the input is another one, and that of the filters a long dot.
+
+A convolution is one dot, and a depthwise one loops over the window. The input's gradient takes a
+launch for each position within a stride, and the filters' uses no atomics.
+"""
 
 import math
 from typing import Any

@@ -1,4 +1,8 @@
-"""The cotangents of arrays, from a kernel's last grid back to its first."""
+"""The cotangents of arrays, from a kernel's last grid back to its first.
+
+For a deterministic sum, a first run finds each element's largest term. The terms are then rounded
+26 bits below it (52 for f64), which makes their sum in f64 exact in any order.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping

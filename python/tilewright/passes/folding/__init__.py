@@ -1,4 +1,9 @@
-"""`tile-form-folds`: a reduction joins the pass of one that it depends on."""
+"""`tile-form-folds`: a reduction joins the pass of one that it depends on.
+
+No program is matched. `analysis/separation.py` follows a summand through whatever keeps a product,
+and an exponent through whatever keeps a line. The rules are `softmax`, `ties` and `moments`.
+No rule moves a factor out of a sum that no exponential bounds, since the sum might overflow.
+"""
 
 from collections import defaultdict
 

@@ -1,4 +1,7 @@
-"""The signs of scalar factors, which guards on the host make known."""
+"""The signs of scalar factors, which guards on the host make known.
+
+Each sign of a factor between 1e-10 and 1e10 has a variant of its own.
+"""
 
 import math
 

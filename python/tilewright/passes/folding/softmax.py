@@ -1,4 +1,8 @@
-"""The online softmax: an extremum and the sums that it keeps in range, as one fold."""
+"""The online softmax: an extremum and the sums that it keeps in range, as one fold.
+
+The exponential has to be largest at the extremum, or shifted by exactly that. A sum that masks
+elements which the extremum saw, or rounds its weights to 8 bits, needs at least that shift.
+"""
 
 import math
 from collections.abc import Hashable, Sequence

@@ -1,4 +1,8 @@
-"""`tile-fuse`: a graph becomes kernels, and a list of calls to them."""
+"""`tile-fuse`: a graph becomes kernels, and a list of calls to them.
+
+`partition` walks the graph from the end, and each kernel asks for its values at `positions`.
+`timeline` then goes forward and merges kernels. Time is about linear in the number of ops.
+"""
 
 from collections.abc import Collection, Mapping
 

@@ -1,4 +1,8 @@
-"""`tile-tiling`: whole axes become a grid and loops over static tiles."""
+"""`tile-tiling`: whole axes become a grid and loops over static tiles.
+
+An axis is fixed if its size follows from block sizes, and parallel if nothing combines its elements
+and every write spans it. Any other is resident in one tile, if the config says so, or streamed.
+"""
 
 import dataclasses
 

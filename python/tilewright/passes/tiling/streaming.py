@@ -1,4 +1,7 @@
-"""Loops over streamed axes, and the copies of waiting ops inside them."""
+"""Loops over streamed axes, and the copies of waiting ops inside them.
+
+A later pass that only writes goes backwards, through what the cache still holds.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence

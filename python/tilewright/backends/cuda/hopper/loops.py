@@ -1,4 +1,8 @@
-"""A consumer whose loops keep the tensor cores busy."""
+"""A consumer whose loops keep the tensor cores busy.
+
+Dots that only accumulate start before the last iteration's are waited for. With work between the
+dots, an iteration's last ones start with the next one's first, if the registers hold all results.
+"""
 
 from collections.abc import Callable, Hashable
 

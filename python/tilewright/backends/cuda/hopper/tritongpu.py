@@ -1,4 +1,8 @@
-"""A device function with `pipe` ops as TritonGPU, which Triton then takes as it is."""
+"""A device function with `pipe` ops as TritonGPU, which Triton then takes as it is.
+
+Its tensors have sizes that are powers of two, so only the rows, which the groups share, can be 192.
+There are no clusters, since Triton 3.6 cannot multicast a TMA load.
+"""
 
 import math
 from collections.abc import Callable, Sequence
