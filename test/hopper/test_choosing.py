@@ -41,6 +41,16 @@ def test_a_last_wave_of_few_tiles_is_shared():
 
 
 @pytest.mark.costly
+@pytest.mark.parametrize(("depth", "columns"), [(64, 256), (256, 64)])
+def test_the_stages_of_a_product_with_no_loop_fit(depth, columns, caplog):
+    """Its rings hold the operands of a program's next tiles."""
+    a, b = tw.spec((200_704, depth), tw.float16), tw.spec((depth, columns), tw.float16)
+    with caplog.at_level("INFO", "tilewright"):
+        assert matmul.compile(a, b).config["warp_specialize"]
+    assert "dropped" not in caplog.text
+
+
+@pytest.mark.costly
 def test_a_kernel_that_the_pass_refuses_is_left_to_triton():
     @tw.kernel("m [k], [k] n -> m n")
     def rounded(a, b):

@@ -123,7 +123,7 @@ class SpecializedEstimate(Estimate):
             return is_shared & is_narrow & (self._elements(dot.batch) == 1)
 
         # A result may be staged in the buffer of a tile of its size that is loaded once.
-        kept = (self._bytes(m) * (self._iterations(m) <= 1) for m in self._loaded)
+        kept = (np.where(self._has_ring(m), 0, self._bytes(m)) for m in self._loaded)
         borrowed = most(size * (size == self._staged_bytes) for size in kept) * self._is_nested
         needed = self._fixed_bytes - borrowed + self.stages * self._stage_bytes
         conditions = [
@@ -250,9 +250,13 @@ class SpecializedEstimate(Estimate):
     def _is_prefetched(self, move: Transfer) -> Column:
         return (move in self._loaded) & self._is_aligned(move)
 
+    def _has_ring(self, move: Transfer) -> Column:
+        """What the innermost loop loads has one. That may be a program's loop over its tiles."""
+        return (self._iterations(move) > 1) | (self.candidates.persistent & (self._loop <= 1))
+
     @cached_property
     def _stage_bytes(self) -> Column:
-        return sum(np.where(self._iterations(m) > 1, self._bytes(m), 0) for m in self._loaded)
+        return sum(np.where(self._has_ring(m), self._bytes(m), 0) for m in self._loaded)
 
     @cached_property
     def _staged_bytes(self) -> Column:
@@ -267,7 +271,7 @@ class SpecializedEstimate(Estimate):
 
     @cached_property
     def _kept_bytes(self) -> Column:
-        return sum(np.where(self._iterations(m) > 1, 0, self._bytes(m)) for m in self._loaded)
+        return sum(np.where(self._has_ring(m), 0, self._bytes(m)) for m in self._loaded)
 
     @cached_property
     def _fixed_bytes(self) -> Column:
