@@ -257,3 +257,24 @@ def test_a_write_to_what_another_argument_reads_is_refused():
 
     with pytest.raises(tw.Error, match="overlaps another argument"):
         func.vmap(shift)(torch.ones(2, 4))
+
+
+@pytest.mark.costly
+def test_vmap_of_the_gradient_of_a_plain_call(device):
+    """A convolution's backward is registered, and makes its results beside its inputs."""
+    shapes = (1, 3, 4, 4), (2, 3, 3, 3), (5, 1, 2, 2, 2)
+    x, filters, cotangents = (torch.randn(s, dtype=torch.float64, device=device) for s in shapes)
+
+    def gradients(convolve):
+        y = convolve(x.requires_grad_(), filters)
+        return func.vmap(lambda dy: torch.autograd.grad(y, x, dy, retain_graph=True))(cotangents)
+
+    torch.testing.assert_close(gradients(ops.conv2d), gradients(torch.nn.functional.conv2d))
+
+
+@pytest.mark.parametrize("make", [tw.fuse, tw.kernel("... -> ...")], ids=["fused", "kernel"])
+def test_the_remedy_for_a_batched_backward_works(make):
+    square, x = make(lambda x: x * x), torch.tensor([1.0, 2.0])
+    with pytest.raises(tw.Error, match=r"use torch\.func\.jacrev"):
+        torch.autograd.functional.jacobian(square, x, vectorize=True)
+    torch.testing.assert_close(func.jacrev(square)(x), torch.diag(2 * x))

@@ -6,14 +6,16 @@ from typing import Any
 
 import torch
 
-from tilewright.autograd.programs import check_writable
+from tilewright.autograd.programs import check_writable, is_old_batch, refuse_batches
+from tilewright.autograd.transforms import like_its_gradient
 from tilewright.core.errors import Error
 from tilewright.core.reporting import for_the_user
 from tilewright.core.sources import constant_key
 from tilewright.core.tables import insert
 from tilewright.gradients.outline import Outline, overwritten
+from tilewright.gradients.registered import Registered
 from tilewright.gradients.rules import Rule, rule_for
-from tilewright.runtime.frameworks.pytorch import uncompiled, wants_gradient
+from tilewright.runtime.frameworks.pytorch import is_mapped, uncompiled, wants_gradient
 from tilewright.runtime.lists import is_list
 from tilewright.runtime.passed import Passed
 
@@ -138,7 +140,11 @@ class _Launch(torch.autograd.Function):  # type: ignore[misc]
         if not (given := [gradient for gradient in gradients if gradient is not None]):
             return tuple(totals)
         with for_the_user():
-            found = node.rule.backward(gradients, context.saved_tensors, rest)
+            refuse_batches(given, is_old_batch, "a kernel")
+            saved = context.saved_tensors
+            if isinstance(node.rule, Registered) and any(map(is_mapped, given)):
+                saved = [like_its_gradient(x, given) if x.requires_grad else x for x in saved]
+            found = node.rule.backward(gradients, saved, rest)
         for slot, gradient in found.items():
             if gradient is not None:
                 so_far = totals[homes[slot]]

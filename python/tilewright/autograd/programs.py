@@ -9,9 +9,12 @@ from tilewright.core.errors import Error
 from tilewright.core.layouts import Layout
 from tilewright.core.reporting import for_the_user
 from tilewright.gradients.tapes import Tape
-from tilewright.runtime.frameworks.pytorch import wants_gradient
+from tilewright.runtime.frameworks.pytorch import is_mapped, wants_gradient
 from tilewright.runtime.libraries import Torch
 from tilewright.runtime.programs import Program
+
+is_old_batch = torch._C._functorch.is_legacy_batchedtensor
+"""As `is_grads_batched` and `vectorize` make them. No rule of ours can be registered for those."""
 
 
 def call(program: Program, inputs: Sequence[Any], written: Collection[int]) -> list[Any]:
@@ -28,6 +31,12 @@ def check_writable(tensor: Any, what: str) -> None:
     if base.is_leaf and base.requires_grad:
         message = f"{what}, which is a leaf that requires a gradient"
         raise Error(message, remedy="write to a clone, or use torch.no_grad()")
+
+
+def refuse_batches(cotangents: Sequence[Any], is_batch: Callable[[Any], bool], what: str) -> None:
+    if any(x is not None and is_batch(x) for x in cotangents):
+        remedy = "use torch.func.jacrev, or torch.func.vmap over the pullback of torch.func.vjp"
+        raise Error(f"torch.autograd cannot batch the backward of {what}", remedy=remedy)
 
 
 def as_variable(tensor: Any) -> Any:
@@ -66,6 +75,7 @@ class _Run(torch.autograd.Function):  # type: ignore[misc]
     @for_the_user()
     def backward(context: Any, *cotangents: Any) -> tuple[Any, ...]:
         tape, wanted, positions = context.run
+        refuse_batches(cotangents, lambda x: is_mapped(x) or is_old_batch(x), "a fused function")
         if torch.is_grad_enabled():
             found = _recorded(context.again, wanted, cotangents)
         else:

@@ -200,11 +200,11 @@ class _ByHand(_Function):
         wanted = [n for n, is_needed in enumerate(context.needs_input_grad[1:]) if is_needed]
         inputs, outputs = saved[: script.inputs], saved[script.inputs :]
         for position in wanted:
-            inputs[position] = _like_its_gradient(inputs[position], [*inputs, *cotangents])
+            inputs[position] = like_its_gradient(inputs[position], [*inputs, *cotangents])
         return None, *pull_back_by_hand(script, wanted, inputs, outputs, cotangents)
 
 
-def _like_its_gradient(tensor: Any, others: Sequence[Any]) -> Any:
+def like_its_gradient(tensor: Any, others: Sequence[Any]) -> Any:
     """A backward may ask it for `requires_grad`, and for `new_empty` to hold its gradient."""
     for other in others:
         if not _maps(other) <= _maps(tensor):
