@@ -80,6 +80,4 @@ def test_a_float_that_follows_from_sizes_is_a_run_time_value(device):
         x = torch.randn(length, 3, device=device)
         torch.testing.assert_close((dynamic(x, *ours), ours), (function(x, *theirs), theirs))
     (report,) = reports_since(earlier)
-    if report.in_pytorch and all("rank 0 on cpu" in why for _, why in report.in_pytorch):
-        pytest.xfail("a graph on a GPU does not take the tensors that Dynamo makes on the host")
     assert not report.in_pytorch

@@ -4,6 +4,7 @@ import operator
 import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -11,8 +12,9 @@ import torch
 from torch.fx import Node
 from torch.utils import _pytree as trees
 
+import tilewright.builder as build
 from tilewright.builder import as_value, shapes
-from tilewright.core import guards
+from tilewright.core import dtypes, guards
 from tilewright.core.errors import Error, Span
 from tilewright.core.generalizing import check_settled
 from tilewright.core.guards import Example, Values
@@ -30,6 +32,8 @@ from tilewright.pytorch.fx.tensors import Tensor, Tensors, map_tensors, tensors_
 from tilewright.pytorch.fx.tracing import Tracer
 from tilewright.runtime.graphs import program_of
 from tilewright.runtime.libraries import Torch
+
+Reader = Callable[[Sequence[Any]], Any]
 
 OUR_FAULT = "a fault in Tilewright"
 """Starts the reason for an op that has a rule, and that should not have been left to PyTorch."""
@@ -80,10 +84,10 @@ class Lowering:
         with torch._functorch.config.patch(fake_tensor_allow_unsafe_data_ptr_access=False):
             self._fakes = Fakes(example)
         self._known: dict[Node, Any] = {}
-        self._taken = [n for n, value in enumerate(arguments) if not isinstance(value, int | float)]
-        self._constants: list[Any] = []
+        self._readers: list[Reader] = []
+        """For each argument of our graph, how to get it from those of a call."""
         self._spans: Sequence[Span] = ()
-        pending, sizes = iter(arguments), iter(example.inputs)
+        pending, sizes = enumerate(arguments), iter(example.inputs)
         with (
             Graph(name, lambda: self._spans, example) as self._graph,
             torch.inference_mode(False),  # Or else a routine's `reshape` would stay one op.
@@ -94,9 +98,11 @@ class Lowering:
             for node in module.graph.nodes:
                 self._spans = _place(node)
                 if node.op == "placeholder":
-                    given = next(pending)
+                    position, given = next(pending)
                     own = [*islice(sizes, len(numbers_in(given)))]
-                    self._known[node] = self._argument(node, given, own)
+                    self._known[node] = self._argument(
+                        node, given, own, operator.itemgetter(position)
+                    )
                 elif node.op == "get_attr":
                     self._known[node] = self._constant(node, module)
                 elif node.op == "output":
@@ -108,26 +114,25 @@ class Lowering:
             check_settled(example)
         self.program = program_of(self._graph.module, self._graph.externals, Torch(self._device))
         example.guards |= self.program.example.guards
-        self.program.compile()
         self._joined = [*self._tracer.joined]
         # It is kept for as long as its guards may hold.
         del self._graph, self._fakes, self._known, self._tensors, self._tracer
 
     def runner(self, values: Values) -> Callable[[list[Any]], Any]:
-        program, taken = self.program.at(values), self._taken
-        constants, outputs, joined = self._constants, self._outputs, self._joined
+        program = self.program.at(values)
+        readers, outputs, joined = self._readers, self._outputs, self._joined
 
         def run(arguments: list[Any]) -> list[Any]:
             if joined and not all(traced.is_current() for traced in joined):
                 raise Stale
-            slots = [arguments[position] for position in taken] + constants
+            slots = [read(arguments) for read in readers]
             arguments.clear()
             results = iter(program(slots))
             return [next(results) if output is Tensor else output for output in outputs]
 
         return run
 
-    def _argument(self, node: Node, given: Any, sizes: Sequence[Any]) -> Any:
+    def _argument(self, node: Node, given: Any, sizes: Sequence[Any], read: Reader) -> Any:
         """`sizes` stand for its `numbers_in`."""
         if isinstance(given, int | float):
             return self._fakes.integer(*sizes) if sizes else given
@@ -138,14 +143,19 @@ class Lowering:
             fake = self._fakes.empty(sizes[: given.ndim], sizes[given.ndim :], given)
         tensor = self._tensors.new(fake)
         tensor.array = self._graph.argument(node.name, tensor.layout)
+        self._readers.append(read)
+        is_updated = any(user.target is aten.copy_.default for user in node.users)
+        if (layout := self._tensors.as_number(tensor)) and layout.dtype.is_float and not is_updated:
+            number = build.scalar(f"{node.name}.item", dtypes.float64)
+            tensor.value = casts.cast(number, layout.dtype, given.device)
+            self._readers.append(lambda arguments: read(arguments).item())
         return tensor
 
     def _constant(self, node: Node, module: torch.fx.GraphModule) -> Any:
         constant = operator.attrgetter(str(node.target))(module)
         if not isinstance(constant, torch.Tensor):
             return constant
-        self._constants.append(constant)
-        return self._argument(node, constant, numbers_in(constant))
+        return self._argument(node, constant, numbers_in(constant), lambda _: constant)
 
     def _finish(self, outputs: Sequence[Any]) -> None:
         outputs = [*map(self._tensors.passed, outputs)]
@@ -173,8 +183,7 @@ class Lowering:
         try:
             self._lower(op, given, results, node)
         except Error as error:
-            self.in_pytorch.append((str(op), error.message))
-            self._call(op, given, results)
+            self._call(op, given, results, error.message)
         return results
 
     def _lower(self, op: Any, given: Any, results: Any, node: Node | None) -> None:
@@ -186,10 +195,12 @@ class Lowering:
         if node is not None and isinstance(results, tuple | list):
             indices = {user.args[1] for user in node.users if user.target is operator.getitem}
             made = tensors_in([results[index] for index in sorted(indices)])
-        for tensor in (*tensors_in(given), *made):
-            if tensor.layout is None:
-                kind = f"{tensor.fake.dtype} of rank {tensor.fake.ndim} on {tensor.fake.device}"
-                raise Error(f"it has a tensor of {kind}, which its kernels cannot take")
+        others = [tensor for tensor in (*tensors_in(given), *made) if tensor.layout is None]
+        if others and op in RULES and self._compute_with_numbers(op, given, results, made):
+            return
+        for tensor in others:
+            kind = f"{tensor.fake.dtype} of rank {tensor.fake.ndim} on {tensor.fake.device}"
+            raise Error(f"it has a tensor of {kind}, which its kernels cannot take")
         if op in BLANKS or (op is aten.clone.default and given[0][0].is_blank):
             return
         if routine := routine_for(op):
@@ -208,22 +219,41 @@ class Lowering:
         else:
             self._view(op, given, tensors_in(results))
 
+    def _compute_with_numbers(
+        self, op: Any, given: Any, results: Any, made: Sequence[Tensor]
+    ) -> bool:
+        """Dynamo turns floats into tensors on the host. Our kernels can compute those too."""
+        operands = tensors_in(given)
+        if any(tensor.layout is None and tensor.value is None for tensor in operands):
+            return False
+        if all(tensor.layout for tensor in made):
+            self._compute(op, given, results, made)
+            return True
+        # PyTorch may have to compute it as well, later, and must then find the same.
+        is_repeatable = torch.Tag.nondeterministic_seeded not in op.tags
+        layout = isinstance(results, Tensor) and self._tensors.as_number(results)
+        if not layout or not is_repeatable or any(tensor.layout for tensor in operands):
+            return False
+        self._compute(op, given, number := Tensor(results.fake, layout), [number])
+        results.value = number.value
+        results.make = partial(self._call, op, given, results, "its result is needed on the host")
+        return True
+
     def _compute(self, op: Any, given: Any, results: Any, made: Sequence[Tensor]) -> None:
         (args, kwargs), first = map_tensors(self._tensors.value, given), tensors_in(results)[:1]
         if op.overloadpacket in _TAKE_SCALARS and isinstance(args[1], torch.SymFloat):
             args = args[0], self._fakes.scalar(args[1]), *args[2:]
         args, kwargs = trees.tree_map_only(SYMBOLIC, self._fakes.number, (args, kwargs))
         layout = first[0].layout if first else None
-        result = layout and Result(layout.shape, layout.dtype, self._device, layout.strides)
+        device = first[0].fake.device if first else self._device
+        result = layout and Result(layout.shape, layout.dtype, device, layout.strides)
         values = RULES[op](result, *args, **kwargs)
         found = dict(zip(tensors_in(results), trees.tree_leaves(values), strict=False))
         if any(tensor not in found for tensor in made):
             raise Error("its backward needs results that only PyTorch's kernel gives")
         for tensor in made:
             assert tensor.layout is not None
-            value = shapes.strong(
-                casts.cast(as_value(found[tensor]), tensor.layout.dtype, self._device)
-            )
+            value = shapes.strong(casts.cast(as_value(found[tensor]), tensor.layout.dtype, device))
             tensor.value = shapes.broadcast_to(value, tensor.layout.shape)
 
     def _update(self, given: Any, result: Tensor) -> None:
@@ -262,7 +292,8 @@ class Lowering:
         view.base = base
         view.value = self._graph.load(self._tensors.array(view))
 
-    def _call(self, op: Any, given: Any, results: Any) -> None:
+    def _call(self, op: Any, given: Any, results: Any, reason: str) -> None:
+        self.in_pytorch.append((str(op), reason))
         given = trees.tree_map_only(SYMBOLIC, self._tensors.passed, given)
         operands, made = tensors_in(given), trees.tree_leaves(results)
         kept = [position for position, leaf in enumerate(made) if isinstance(leaf, Tensor)]

@@ -21,7 +21,8 @@ from tilewright.pytorch.fx.sizes import Fakes
 class Tensor:
     """What is known about a tensor, or about some object that only PyTorch looks at.
 
-    One that has no value, no array and no base is uninitialised.
+    One that has no value, no array and no base is uninitialised. One of rank 0 on the host, in a
+    graph on a GPU, has no layout but may have a value, as a number would.
     """
 
     fake: Any
@@ -31,6 +32,8 @@ class Tensor:
     array: ir.Value | None = None
     base: "Tensor | None" = None
     """The tensor whose memory it shares, if it is a view."""
+    make: Callable[[], None] | None = None
+    """Has PyTorch compute its array, if that must lie on the host."""
 
     @property
     def is_blank(self) -> bool:
@@ -63,6 +66,10 @@ class Tensors:
 
     def array(self, tensor: Tensor) -> ir.Value:
         """In memory, with the strides and the aliasing that PyTorch would give it."""
+        if tensor.make and tensor.array is None:
+            value = tensor.value
+            tensor.make()
+            tensor.value = value
         if tensor.base is not None and tensor.layout is not None:
             own, base = self.fakes.sizes([t.fake.storage_offset() for t in (tensor, tensor.base)])
             return self.graph.window(self.array(tensor.base), tensor.layout, own - base)
@@ -80,12 +87,20 @@ class Tensors:
             return number
         return Tensor(None, None, array=as_value(number).handle)
 
+    def as_number(self, tensor: Tensor) -> Layout | None:
+        """The layout that it would have on our device, if it is a number on the host."""
+        fake = tensor.fake
+        is_number = isinstance(fake, torch.Tensor) and fake.is_cpu and not fake.ndim
+        return self._plain_layout(fake) if is_number and tensor.layout is None else None
+
     def _layout(self, fake: Any) -> Layout | None:
-        if not isinstance(fake, torch.Tensor) or fake.layout is not torch.strided:
-            return None
+        is_here = isinstance(fake, torch.Tensor) and fake.device == self.device
+        return self._plain_layout(fake) if is_here else None
+
+    def _plain_layout(self, fake: Any) -> Layout | None:
         dtype = dtypes.BY_NAME.get(str(fake.dtype).removeprefix("torch."))
         is_plain = fake.ndim <= MAX_RANK // 2 and not (fake.is_neg() or fake.is_conj())
-        if dtype is None or fake.device != self.device or not is_plain:
+        if dtype is None or fake.layout is not torch.strided or not is_plain:
             return None
         shape, strides = self.fakes.sizes(fake.shape), self.fakes.sizes(fake.stride())
         return Layout(tuple(map(guards.extent, shape)), strides, dtype)
