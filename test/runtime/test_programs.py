@@ -6,8 +6,11 @@ import weakref
 import pytest
 
 import tilewright as tw
+from tilewright.cache import store
+from tilewright.compiler.compiler import Compiler
+from tilewright.core.workers import Workers
 from tilewright.passes.fuse import Fuse, costs
-from tilewright.runtime import budgets, libraries, programs
+from tilewright.runtime import budgets, graphs, libraries, programs
 from tilewright.tuning import tuner
 
 pytestmark = pytest.mark.filterwarnings("error:.*a fault in Tilewright")
@@ -70,6 +73,23 @@ def test_a_first_run_frees_its_arrays_without_the_collector(device, torch, compi
         assert {array() for array in made} == {None}
     finally:
         gc.enable()
+
+
+@pytest.mark.costly
+@pytest.mark.parametrize("is_upgraded", [False, True])
+def test_workers_run_the_passes_of_a_large_graph(device, torch, compiled, monkeypatch, is_upgraded):
+    """Unless the files that they import are no longer those that this process has."""
+    here, lower = [], Compiler.compile
+    monkeypatch.setattr(Compiler, "compile", lambda *job: here.append(None) or lower(*job))
+    monkeypatch.setattr(graphs, "_workers", lambda ops: Workers(1))
+    monkeypatch.setattr(store, "SOURCES", store.SOURCES + "?" * is_upgraded)
+
+    def function(x):
+        return (x @ x.T).softmax(0).cumsum(1)
+
+    x = torch.randn(5, 8, device=device)
+    torch.testing.assert_close(compiled(function)(x), function(x))
+    assert bool(here) == is_upgraded
 
 
 def test_a_graph_is_found_in_the_cache(device, torch, compiled, monkeypatch, lowerings):

@@ -170,12 +170,12 @@ def _hash_sources() -> str:
     return hashlib.sha256(b"".join(text for _, text in sorted(files))).hexdigest()
 
 
-_SOURCES = _hash_sources()
+SOURCES = _hash_sources()
 """Taken on import. After an upgrade, the files are no longer the code that is running."""
 
 
 def _path(kind: Kind, key: str, toolchain: str = "") -> Path:
-    return directory() / f"{digest(key, _SOURCES, toolchain)}.{kind}"
+    return directory() / f"{digest(key, SOURCES, toolchain)}.{kind}"
 
 
 def _header(path: Path, body: bytes) -> bytes:

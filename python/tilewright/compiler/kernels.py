@@ -10,6 +10,7 @@ from tilewright.analysis.cost import Profile
 from tilewright.cache.store import digest
 from tilewright.compiler import stages
 from tilewright.compiler.signature import Signature
+from tilewright.compiler.specialization import Specialization
 from tilewright.core.mlir import func, ir
 from tilewright.core.timings import Stopwatch
 from tilewright.ir import tile
@@ -53,7 +54,8 @@ class Inlined:
         self.prints = '"tile.print"' in self.text
         self.identity = digest(print_ir(module, locations=False).replace(f" {{{CLAMPS}}}", ""))
         """The same wherever the source lives. Tuning files hold it, so no pass comes before it."""
-        self.variants: dict[Hashable, Any] = {}
+        self.variants: dict[tuple[Hashable, Specialization], Any] = {}
+        """By the compiler's key. For one that a worker has started, a way to wait for it."""
         self.picks: dict[str, tile.Config] = {}
         self.derived_kernels: dict[Hashable, Any] = {}
         self._derivatives = defaultdict[Hashable, list[Derivative]](list)

@@ -2,6 +2,7 @@
 
 import dataclasses
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from tilewright.cache import store
@@ -20,6 +21,7 @@ from tilewright.core.reporting import Progress
 from tilewright.core.tables import insert
 from tilewright.core.targets import MAX_PROGRAMS
 from tilewright.core.timings import Timings, wants_native_reports
+from tilewright.core.workers import Workers
 from tilewright.ir import tile
 from tilewright.ir.context import mlir_context
 from tilewright.passes.remarks import Remark
@@ -33,9 +35,7 @@ class Variant:
     ) -> None:
         self.compiler, self.kernel, self.specialization = compiler, kernel, specialization
         self._toolchain = compiler.backend.fingerprint()
-        # A pass may have changed since it was configured, and the disk outlasts this process.
-        passes = compiler.options.passes.fingerprint()
-        self.key = store.digest(kernel.digest, specialization, compiler.key, passes)
+        self.key = _key(compiler, kernel, specialization)
         self._building = locks.plain()
         self._failure: dict[str, Any] | None = None
         restored = None if wants_native_reports() else self._restore()
@@ -48,12 +48,24 @@ class Variant:
     ) -> "Variant":
         """`builds` is how many variants the caller is about to build."""
         key = compiler.key, specialization
-        variant: Variant | None = kernel.variants.get(key)
-        if variant is None or (variant._toolchain and wants_native_reports()):
-            variant = insert(
-                kernel.variants, key, Variant(compiler, kernel, specialization, builds)
-            )
+        variant = kernel.variants.get(key)
+        if not isinstance(variant, Variant) or (variant._toolchain and wants_native_reports()):
+            variant = Variant(compiler, kernel, specialization, builds)
+            insert(kernel.variants, key, variant)
         return variant
+
+    @staticmethod
+    def start(
+        compiler: Compiler, kernel: Inlined, specialization: Specialization, workers: Workers
+    ) -> None:
+        """Have a worker run our passes, for a later `get`. A user's passes exist only here."""
+        key, toolchain = (compiler.key, specialization), compiler.backend.fingerprint()
+        if key in kernel.variants or compiler.options.passes.steps or not toolchain:
+            return
+        if not store.read("kernel", _key(compiler, kernel, specialization), toolchain):
+            given = None if kernel.fixed else specialization
+            wait = workers.start(partial(_lower_as, store.SOURCES, compiler, kernel.text, given))
+            insert(kernel.variants, key, wait)
 
     def build(self) -> Code:
         """The finished code. Several threads may build different variants at once."""
@@ -82,16 +94,20 @@ class Variant:
         return texts
 
     def _module(self, text: str) -> ir.Module:
-        module = ir.Module.parse(text)
-        return module if self.kernel.fixed else self.specialization.apply(module)
+        return _module(text, None if self.kernel.fixed else self.specialization)
 
     def _progress(self) -> Progress:
         return Progress(f"compiling {self.kernel.signature.name}")
 
     def _lower(self, builds: int) -> Compilation:
         self.compiler.backend.expect(builds)
-        with self._progress(), mlir_context():
-            compilation = self.compiler.compile(self._module(self.kernel.text))
+        key = self.compiler.key, self.specialization
+        with self._progress():
+            if callable(wait := self.kernel.variants.pop(key, None)):
+                compilation: Compilation = wait()
+            else:
+                with mlir_context():
+                    compilation = self.compiler.compile(self._module(self.kernel.text))
         timings = Timings([self.kernel.front_end, *compilation.timings])
         return dataclasses.replace(compilation, timings=timings)
 
@@ -124,6 +140,26 @@ class Variant:
             tuple(map(Remark.from_json, fields["remarks"])),
             Timings.from_json(fields["timings"]),
         )
+
+
+def _key(compiler: Compiler, kernel: Inlined, specialization: Specialization) -> str:
+    # A pass may have changed since it was configured, and the disk outlasts this process.
+    passes = compiler.options.passes.fingerprint()
+    return store.digest(kernel.digest, specialization, compiler.key, passes)
+
+
+def _module(text: str, specialization: Specialization | None) -> ir.Module:
+    module = ir.Module.parse(text)
+    return specialization.apply(module) if specialization else module
+
+
+def _lower_as(
+    sources: str, compiler: Compiler, text: str, given: Specialization | None
+) -> Compilation:
+    if sources != store.SOURCES:  # A worker imports the files as they are now.
+        raise RuntimeError("Tilewright has changed since it was imported")
+    with mlir_context():
+        return compiler.compile(_module(text, given))
 
 
 @dataclass(frozen=True, eq=False)

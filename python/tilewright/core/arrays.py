@@ -120,19 +120,23 @@ class Array:
 
     def numpy(self) -> np.ndarray[Any, Any]:
         """A view of the same addresses. Only those of the host may be read."""
+        return self.bits().view(self.dtype.numpy)
+
+    def bits(self) -> np.ndarray[Any, Any]:
+        """As unsigned integers, for which `ml_dtypes` need not load."""
+        kind = f"<u{self.dtype.itemsize}"
         if not self.size:
             return np.lib.stride_tricks.as_strided(
-                np.empty(1, self.dtype.numpy), self.shape, self._byte_strides
+                np.empty(1, kind), self.shape, self._byte_strides
             )
         interface = {
             "version": 3,
             "data": (self.address, self.read_only),
             "shape": self.shape,
             "strides": self._byte_strides,
-            "typestr": f"<u{self.dtype.itemsize}",
+            "typestr": kind,
         }
-        holder = SimpleNamespace(__array_interface__=interface, array=self)
-        return np.asarray(holder).view(self.dtype.numpy)
+        return np.asarray(SimpleNamespace(__array_interface__=interface, array=self))
 
     @property
     def _byte_strides(self) -> tuple[int, ...]:

@@ -4,8 +4,10 @@ The `torch-mlir` wheel ships upstream's bindings unchanged, under its own packag
 """
 
 import re
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from types import ModuleType
 
 from torch_mlir import ir, rewrite
 from torch_mlir.dialects import arith, ext, func, math, scf
@@ -16,6 +18,8 @@ __all__ = ["PassManager", "arith", "ext", "func", "interruptible", "ir", "math",
 
 # Until they have imported a dialect's module, the bindings search the disk for it at every op.
 _cext.globals.append_dialect_search_prefix("tilewright.ir")
+for _name in ("tilewright.ir.ttg", "tilewright.ir.ttng"):  # We only write ops of these.
+    sys.modules[_name] = ModuleType(_name)
 
 _STOPPED_WALK = re.compile(
     r"Exception raised in callback: (?:.*\n)?(KeyboardInterrupt|SystemExit)(?:: ([^\n]*))?\s*",

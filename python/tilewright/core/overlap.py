@@ -25,7 +25,7 @@ def are_same(first: Array, second: Array) -> bool:
 def overlap(first: Array, second: Array) -> bool:
     if not first.address or not second.address or not spans_meet(first.span, second.span):
         return False
-    return _share_memory(first.numpy(), second.numpy())
+    return _share_memory(first.bits(), second.bits())
 
 
 def overlaps_itself(array: Array) -> bool:
@@ -33,7 +33,7 @@ def overlaps_itself(array: Array) -> bool:
         return False
     # Two indices of one element differ first at some axis. Shift both until the earlier axes, and
     # the lower of the two on that axis, are at 0.
-    view = array.numpy()
+    view = array.bits()
     while view.ndim:
         if _share_memory(view[:1], view[1:]):
             return True

@@ -4,10 +4,12 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
+from tilewright.backends.cuda import triton
 from tilewright.backends.cuda.driver import Device, Stream
 from tilewright.cache import store
 from tilewright.core.layouts import Layout
 from tilewright.core.mlir import ir
+from tilewright.core.workers import Workers
 from tilewright.ir.context import mlir_context
 from tilewright.ir.printing import print_ir
 from tilewright.passes.fuse import Fuse
@@ -18,9 +20,13 @@ from tilewright.runtime.programs import External, Launch, Program
 from tilewright.runtime.tuners import tuner_for
 from tilewright.tuning.choices import Choices
 
+CORES_FOR_WORKERS = 4
+OPS_OF_A_WORKER = 150
+"""A graph gets a process for our passes for each so many ops, which repays its start."""
+
 
 def program_of(module: ir.Module, externals: Mapping[str, External], library: Library) -> Program:
-    """No gradient can be taken of it, since its kernels may overwrite what they read."""
+    """Compiled. No gradient can be taken of it, since its kernels may overwrite what they read."""
     level = "off" if library.device is None else Choices().level
     with mlir_context(module):
         source = print_ir(module)
@@ -28,31 +34,42 @@ def program_of(module: ir.Module, externals: Mapping[str, External], library: Li
     if entry := store.read("graph", key):
         program = Program(_parsed(entry[1][0].decode()), externals, library, None)
         program.limit(entry[0]["limits"])
+        program.compile()
         return program
 
     def fused(module: ir.Module, *, contrary: bool) -> tuple[ir.Module, Program, list[int]]:
         program = Program(module, externals, library, Fuse(reuses=True, contrary=contrary))
-        if limits := _limits(program) if level == "quick" else []:
+        if limits := _limits(program, workers) if level == "quick" else []:
             program.limit(limits)
+        program.compile(workers)
         return module, program, limits
 
-    module, program, limits = fused(module, contrary=False)
-    if program.is_unsure and level != "off":
-        other = fused(_parsed(source), contrary=True)
-        if (is_faster := _is_faster(other[1], program)) is None:
-            return program
-        if is_faster:
-            module, program, limits = other
+    with _workers(0 if library.device is None else source.count("\n  ")) as workers:
+        module, program, limits = fused(module, contrary=False)
+        if program.is_unsure and level != "off":
+            other = fused(_parsed(source), contrary=True)
+            if (is_faster := _is_faster(other[1], program)) is None:
+                return program
+            if is_faster:
+                module, program, limits = other
     with mlir_context(module):
         text = print_ir(module)
     store.write("graph", key, {"name": program.name, "limits": limits}, [text.encode()])
     return program
 
 
-def _limits(program: Program) -> list[int]:
+def _workers(ops: int) -> Workers:
+    """They load while the graph is fused, as do Triton's, which need half of the cores."""
+    cores = triton.MAX_WORKERS
+    count = min(ops // OPS_OF_A_WORKER, cores // 2) if cores >= CORES_FOR_WORKERS else 0
+    triton.prestart(2 * count)
+    return Workers(count)
+
+
+def _limits(program: Program, workers: Workers) -> list[int]:
     device, counts = program.library.device, Counter(program.launches)
     calls = [(each.kernel, each.kernel._call(each.passed(device))) for each in counts]
-    found = budgets.limits(calls, [*counts.values()], Device.get(device).target)
+    found = budgets.limits(calls, [*counts.values()], Device.get(device).target, workers)
     return [*map(dict(zip(counts, found, strict=True)).__getitem__, program.launches)]
 
 

@@ -38,7 +38,8 @@ from tilewright.runtime.plans import Item, constants_of, reusable_plan
 from tilewright.runtime.traces import Traces
 from tilewright.runtime.tuners import interpreting, tuner_for
 from tilewright.tuning.choices import Choices
-from tilewright.tuning.tuner import Tuner, ranked
+from tilewright.tuning.ranking import ranked
+from tilewright.tuning.tuner import Tuner
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 

@@ -21,6 +21,7 @@ from tilewright.core.guards import Values, value_at
 from tilewright.core.layouts import Layout
 from tilewright.core.mlir import arith, func, ir
 from tilewright.core.tables import insert
+from tilewright.core.workers import Workers
 from tilewright.ir import tile
 from tilewright.ir.attributes import get_attribute
 from tilewright.ir.constants import constant_value
@@ -151,10 +152,17 @@ class Program:
         slots.clear()
         return results
 
-    def compile(self) -> None:
+    def compile(self, workers: Workers | None = None) -> None:
         """Raise now, before any step has run, if some kernel does not compile for the GPU."""
         if not self._is_warm:
             tuners = [*map(self._tuner, dict.fromkeys(self.launches))]
+            # Those with dots take longest, so they go first.
+            tuners.sort(key=lambda tuner: not tuner.has_dots)
+            if workers:
+                for tuner in tuners:
+                    tuner.start_ranking(workers)
+                for tuner in tuners:
+                    tuner.start_lowering(workers)
             self._compile_ahead(tuners)
             for tuner in tuners:
                 tuner.settle()

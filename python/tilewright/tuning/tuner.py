@@ -14,16 +14,17 @@ from tilewright.cache import store
 from tilewright.compiler.backend import NotApplicable, OutOfResources, OutOfTime
 from tilewright.compiler.compiler import Compiler
 from tilewright.compiler.invocations import Invocation
-from tilewright.compiler.variants import Candidate
-from tilewright.core.arrays import Array
+from tilewright.compiler.variants import Candidate, Variant
 from tilewright.core.errors import Error
 from tilewright.core.reporting import Progress, warn
-from tilewright.core.targets import H100, VECTOR_BYTES, Target
+from tilewright.core.targets import H100
+from tilewright.core.workers import Workers
 from tilewright.ir.tile import Config
 from tilewright.passes.remarks import Remark
 from tilewright.tuning import picks, records
 from tilewright.tuning.choices import Choices, as_options
 from tilewright.tuning.keys import tuning_key
+from tilewright.tuning.ranking import ranked, ranking, strides_of
 from tilewright.tuning.timing import Bench, Sample, Timer, agree
 
 QUICK_CANDIDATES = 6
@@ -38,35 +39,6 @@ _ATTEMPTS = 6
 _MAX_THREADS = 16
 
 _log = logging.getLogger("tilewright")
-
-
-def ranked(call: Invocation, choices: Choices, target: Target) -> list[Config]:
-    """The cost model's configs, best first."""
-    if call.kernel.fixed:
-        return [call.kernel.fixed.config]
-    profile, target = call.kernel.profile, call.share_of(target)
-    choices.check_names(profile.tile_names)
-    strides = {index: _strides_walked(array) for index, array in call.arrays.items()}
-    configs = profile.configs(call.sizes, target, choices.pinned, strides)
-    if not choices.allowed:
-        return configs
-    # The best tiles depend on the warps and stages, so the model ranks them again for each setting.
-    settings = [choices.pinned_near(config) for config in configs]
-    rankings = {
-        setting: iter(profile.configs(call.sizes, target, setting, strides))
-        for setting in set(settings)
-    }
-    return [config for setting in settings if (config := next(rankings[setting], None))]
-
-
-def _strides_walked(array: Array) -> tuple[int, ...]:
-    """An axis of size 1 must not pass for the contiguous one, if there is another."""
-    pairs, is_tied = zip(array.shape, array.strides, strict=True), array.strides.count(1) > 1
-    walked = tuple(0 if is_tied and size == stride == 1 else stride for size, stride in pairs)
-    walked = walked if 1 in walked else array.strides
-    if array.address % VECTOR_BYTES:  # Its rows then start as badly as at odd strides.
-        return tuple(stride | 1 if stride > 1 else stride for stride in walked)
-    return walked
 
 
 @dataclass(eq=False)
@@ -108,6 +80,7 @@ class Tuner:
         )
         self._known = records.find(self._key, self._level, self._toolchain) if timer else None
         self._known_fails = False
+        self._ranked: Callable[[], list[Config]] = partial(ranked, call, choices, self._target)
         fixed = call.kernel.fixed
         self._applies = {_schedule_of(fixed.config if fixed else choices.pinned): True}
         """For each schedule that has been tried. One that is asked for stays, to fail aloud."""
@@ -161,6 +134,10 @@ class Tuner:
             picks.remember(self._call.kernel, self._pick_key(), config)
         return candidate, True
 
+    @property
+    def has_dots(self) -> bool:
+        return '"tile.dot"' in self._call.kernel.text
+
     def would_time(self) -> bool:
         """Whether `choose` would run candidates."""
         return not self._recalled() and len(self._to_time()) > 1
@@ -173,6 +150,17 @@ class Tuner:
 
     def first_config(self) -> Config:
         return next(self._applicable()).config
+
+    def start_ranking(self, workers: Workers) -> None:
+        if not (self._known or self._recalled()):
+            self._ranked = workers.start(ranking(self._call, self._choices, self._target))
+
+    def start_lowering(self, workers: Workers) -> None:
+        """Have them lower what `foresee` will give, if every schedule applies."""
+        if not (self._known or self._recalled()):
+            for trial in self._to_time(lambda _: iter(self._trials)) or self._trials[:1]:
+                specialization = self._call.specialization(trial.config, self._target)
+                Variant.start(self._compiler, self._call.kernel, specialization, workers)
 
     def foresee(self, workers: int) -> Iterator[Candidate]:
         """The candidates that `choose` will want, after our passes, for a head start on them."""
@@ -211,7 +199,7 @@ class Tuner:
 
     @cached_property
     def _trials(self) -> list[_Trial]:
-        configs = ranked(self._call, self._choices, self._target)
+        configs = self._ranked()
         if self._choices.max_candidates == 1 and self._level == "quick" and self.timer:
             configs = [*dict.fromkeys([*self._compiled_near(configs[0]), *configs])]
         return [_Trial(config) for config in configs]
@@ -219,14 +207,11 @@ class Tuner:
     def _compiled_near(self, best: Config) -> list[Config]:
         """A config that other sizes have had compiled, if it is about as good for these."""
         call, target = self._call, self._target
-        variants = list(call.kernel.variants.values())
-        built = [
-            each.specialization for each in variants if each.compiler.key == self._compiler.key
-        ]
+        built = [own for key, own in list(call.kernel.variants) if key == self._compiler.key]
         if call.kernel.fixed or not built or call.specialization(best, target) in built:
             return []
-        strides = {index: _strides_walked(array) for index, array in call.arrays.items()}
-        estimate = partial(call.kernel.profile.estimate, call.sizes, target, strides=strides)
+        profile, strides = call.kernel.profile, strides_of(call)
+        estimate = partial(profile.estimate, call.sizes, target, strides=strides)
         costs = {}
         for own in built:
             with suppress(Error):
@@ -285,19 +270,20 @@ class Tuner:
         arrays = self._call.arrays.values()
         return sum(array.size * array.dtype.itemsize for array in arrays) < QUICK_MIN_BYTES
 
-    def _to_time(self) -> list[_Trial]:
+    def _to_time(self, usable: Callable[[int], Iterator[_Trial]] | None = None) -> list[_Trial]:
         is_quick = self._level == "quick"
         if self._known or self._level == "off" or (is_quick and self._is_small):
             return []
         if self._call.kernel.prints or not any(a.size for a in self._call.written.values()):
             return []
         count = len(self._trials[: QUICK_CANDIDATES if is_quick else None])
-        limit, trials = self._choices.max_candidates, self._applicable(count)
+        limit, trials = self._choices.max_candidates, (usable or self._applicable)(count)
         first = list(islice(trials, min(count, limit or count)))
         # The model compares the two schedules less well than the configs of either.
         missing = 2 * count // 3 - sum(not trial.config.warp_specialize for trial in first)
+        missing = min(missing, limit - len(first)) if limit else missing
         others = (trial for trial in islice(trials, count) if not trial.config.warp_specialize)
-        return [*first, *islice(others, max(missing, 0))][:limit]
+        return [*first, *islice(others, max(missing, 0))]
 
     def _tune_in_turn(
         self, trials: Sequence[_Trial], use: Callable[[Candidate], object]

@@ -18,6 +18,10 @@ class CudaCode(SlowCode):
         """By name. It is `build` that makes them."""
         self._sources, self._target = sources, target
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Before it is built."""
+        return type(self), (self.host, self._sources, self._target)
+
     @classmethod
     def of(cls, code: Code) -> Self:
         assert isinstance(code, cls)

@@ -17,6 +17,7 @@ from typing import Any
 from tilewright.backends.cuda.triton.toolchain import toolchain_fingerprint, worker_environment
 from tilewright.core import locks
 from tilewright.core.errors import Error
+from tilewright.core.workers import import_path
 
 MAX_WORKERS = min(len(os.sched_getaffinity(0)), 16)
 MAX_REQUESTS = 100
@@ -42,9 +43,8 @@ class Outcome:
 
 class _Worker:
     def __init__(self, variables: dict[str, str] | None = None) -> None:
-        # The parent's path, so that the worker finds the same Triton.
-        path = os.pathsep.join(os.path.abspath(entry) for entry in sys.path)  # noqa: PTH100
-        environment = worker_environment() | {"PYTHONPATH": path, "TRITON_BACKENDS_IN_TREE": "1"}
+        own = {"PYTHONPATH": import_path(), "TRITON_BACKENDS_IN_TREE": "1"}
+        environment = worker_environment() | own
         self.requests, self.toolchain = 0, toolchain_fingerprint()
         self._log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
         with locks.SPAWNING:
