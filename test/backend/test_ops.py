@@ -289,6 +289,28 @@ def test_conversion_keeps_values_and_compiles(name, target):
 
 
 @pytest.mark.costly
+@pytest.mark.parametrize("name", ["erf", "tanh", "sqrt"])
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_an_approximation_is_lost_in_the_rounding_to_16_bits(backend, dtype, name):
+    """For every number of that type. A GELU adds 1, and so sees how far it is off near -1."""
+    function, x = getattr(tl, name), np.arange(2**16).astype(np.uint16).view(dtype)
+
+    @tw.kernel("n -> n, n")
+    def both(x):
+        y = function(x.to(tl.float32))
+        return y.to(x.dtype), (y + 1).to(x.dtype)
+
+    with np.errstate(invalid="ignore"):
+        exact = (np.vectorize(math.erf) if name == "erf" else getattr(np, name))(np.float64(x))
+        alone, shifted = (np.float64(y) for y in backend.run(both, x))
+    info = ml_dtypes.finfo(dtype)
+    rtol, tiny = 0.54 * float(info.eps), float(info.smallest_subnormal)
+    np.testing.assert_allclose(alone, exact, rtol, tiny)
+    np.testing.assert_allclose(shifted, exact + 1, rtol, 1.2e-7)
+    assert np.signbit(alone[2**15])  # Of -0.
+
+
+@pytest.mark.costly
 def test_tanh_is_within_three_ulps(backend):
     sizes = np.concatenate([np.linspace(0, 10, 20_000), np.geomspace(1e-42, 1e38, 500), [np.inf]])
     x = np.float32([*sizes, *-sizes, np.nan])

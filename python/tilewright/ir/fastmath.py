@@ -5,7 +5,7 @@ from typing import Literal, TypeAlias
 from tilewright.core.mlir import ir
 
 Flag: TypeAlias = Literal["afn", "arcp"]
-"""An exponential may be approximate and flush to 0. A division may multiply by a reciprocal."""
+"""A result may be approximate, and an exponential flush to 0. A division may use a reciprocal."""
 
 
 def allow(op: ir.OpView, flag: Flag) -> None:

@@ -128,6 +128,7 @@ _CASTS: dict[str, tuple[Callable[[Any, NumpyType], Any], str, str]] = {
 _UNARY = {"arith.negf", "math.absf", "math.absi", "math.ctpop"}
 _KEEP_ZERO = {f"arith.{name}" for name in ("extf", "truncf", "extsi", "extui", "sitofp", "negf")}
 _SLOW = ("math.", "arith.div", "arith.floordiv", "arith.rem")
+_SLOWEST = {"math.erf": 14, "math.tanh": 12}
 _RELATIONS: dict[str, Compute] = {
     name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")
 }
@@ -207,7 +208,7 @@ def _declare(name: str, example: str, evaluate: Callable[[Any], Compute], vjp: A
         _ELEMENTWISE,
         runs_on_host=name.startswith("arith."),
         keeps_zero=name in _KEEP_ZERO,
-        cost=SLOW if name.startswith(_SLOW) else 1,
+        cost=_SLOWEST.get(name, SLOW if name.startswith(_SLOW) else 1),
         evaluate=evaluate,
         vjp=is_constant if vjp is None else lambda op, *terms: vjp(*terms),
         examples=[re.sub(r"(?<!: )\b[fi]\d+\b(?!\[)", r"\g<0>[m, n]", example)],

@@ -1,6 +1,7 @@
 """Float functions. Triton's own are approximations, so most go to libdevice."""
 
 import math
+from collections.abc import Sequence
 from functools import reduce
 
 from tilewright.backends.cuda.triton.convert.casts import convert_float, widen
@@ -24,6 +25,13 @@ _NATIVE = {
 _TANH_NEAR = 0.6
 _TANH_TERMS = 0.01564177871, -0.05223192275, 0.1331353635, -0.3333262205, 1.0
 """Of tanh(x) / x in x^2, highest first, fitted for the least greatest error where x is near 0."""
+_ERFC_TERMS = (
+    *(-1.92835958e-05, 0.000230782824, -0.000806696005, -0.0018474016),
+    *(0.0291363, -0.148851077, -0.918346799, -1.62791279),
+)
+"""Of log2(erfc(x)) / x in x, fitted so that erf is off by at most 1.4e-7. It falls without end."""
+_NEARLY_LINEAR = 2**-7
+"""Below this, a line is closer to erf and to tanh than a difference from 1 is: within 3e-5."""
 
 
 @rule(*_NAMES, "tile.libdevice")
@@ -38,7 +46,11 @@ def _function(lowering: Lowering, op: ir.OpView, *operands: ir.Value) -> ir.Valu
         power = apply("arith.mulf", *values, math.log2(math.e)) if name == "exp" else values[0]
         result = apply("math.exp2", power) if may_flush(op) else _call("exp2", power)
     elif name == "tanh" and dtype_of(values[0].type) == dtypes.float32:
-        result = _tanh(*values)
+        result = _tanh(*values, is_rough=may_approximate(op))
+    elif name == "erf" and may_approximate(op):
+        result = _rough_erf(*values)
+    elif name == "sqrt" and may_approximate(op):
+        result = apply("math.sqrt", *values)
     elif native := _NATIVE.get((name, dtype_of(values[0].type))):
         result = apply(native, *values)
     else:
@@ -46,14 +58,30 @@ def _function(lowering: Lowering, op: ir.OpView, *operands: ir.Value) -> ir.Valu
     return convert_float(result, dtype_of(op.result.type), lowering.target)
 
 
-def _tanh(x: ir.Value) -> ir.Value:
-    """Within 3 ulps. libdevice's has a branch, across which `ptxas` overlaps no elements."""
-    size, square = apply("math.absf", x), apply("arith.mulf", x, x)
+def _tanh(x: ir.Value, *, is_rough: bool) -> ir.Value:
+    """Within 3 ulps, unless rough. libdevice's has a branch, across which nothing overlaps."""
+    size = apply("math.absf", x)
     growth = apply("math.exp2", apply("arith.mulf", size, 2 * math.log2(math.e)))
     far = apply("arith.subf", 1.0, apply("arith.divf", 2.0, apply("arith.addf", growth, 1.0)))
-    far = select(compare("olt", x, 0.0), apply("arith.mulf", far, -1.0), far)
-    series = reduce(lambda total, term: apply("math.fma", square, total, term), _TANH_TERMS)
-    return select(compare("olt", size, _TANH_NEAR), apply("arith.mulf", x, series), far)
+    if is_rough:
+        near, limit = x, _NEARLY_LINEAR
+    else:
+        series = _polynomial(_TANH_TERMS, apply("arith.mulf", x, x))
+        near, limit = apply("arith.mulf", x, series), _TANH_NEAR
+    return select(compare("olt", size, limit), near, _call("copysign", far, x))
+
+
+def _rough_erf(x: ir.Value) -> ir.Value:
+    """It takes 14 instructions. libdevice's takes 35, since it picks each of its terms."""
+    size = apply("math.absf", x)
+    rest = apply("math.exp2", apply("arith.mulf", size, _polynomial(_ERFC_TERMS, size)))
+    far = _call("copysign", apply("arith.subf", 1.0, rest), x)
+    near = apply("arith.mulf", x, 2 / math.sqrt(math.pi))
+    return select(compare("olt", size, _NEARLY_LINEAR), near, far)
+
+
+def _polynomial(terms: Sequence[float], x: ir.Value) -> ir.Value:
+    return reduce(lambda total, term: apply("math.fma", x, total, term), terms)
 
 
 def _call(name: str, *values: ir.Value) -> ir.Value:

@@ -89,6 +89,11 @@ def _consumers(value: ir.Value, through: Collection[str]) -> list[ir.OpView]:
     return _follow([value], through)[1]
 
 
+def _is_shift(op: ir.OpView) -> bool:
+    """Such as `1 - x`. In any other difference, the errors of two results might be all there is."""
+    return isinstance(op, arith.SubFOp) and any(constant_value(v) is not None for v in op.operands)
+
+
 def _combined_with(user: ir.OpView, position: int) -> set[ir.Value]:
     """Where an operand of a custom reduction or scan goes next, or one that its body yields."""
     op = user.parent.opview if isinstance(user, tile.YieldOp) else user
@@ -106,7 +111,7 @@ def _follow(
     while pending:
         for use in pending.pop().uses:
             user, position = use.owner, use.operand_number
-            if user.name in through:
+            if user.name in through or ("arith.addf" in through and _is_shift(user)):
                 reached = set(user.results)
             elif isinstance(user, scf.YieldOp) and isinstance(
                 loop := user.parent.opview, scf.ForOp
