@@ -139,6 +139,21 @@ def _end_of_a_range(op: tile.ReduceOp, ranges: Ranges) -> ir.Value | None:
     return None
 
 
+@_rule("arith.cmpf")
+def _same_as_itself(op: arith.CmpFOp, ranges: Ranges) -> ir.Value | None:
+    """That is how a fold finds the elements in bounds. Once they are masked, it is just true."""
+    is_true = op.lhs == op.rhs and op.predicate.value == arith.CmpFPredicate.UEQ
+    return constant(op.result.type, 1) if is_true else None
+
+
+@_rule("tile.reduce")
+def _count(op: tile.ReduceOp, ranges: Ranges) -> ir.Value | None:
+    is_count = op.combiner.value == "addf" and constant_value(op.source) == 1
+    if not is_count or element_of(op.source.type).width < 32:
+        return None
+    return constant(op.result.type, shape_of(op.source.type)[op.axis.value])
+
+
 @_rule("arith.andi", "arith.ori")
 def _constant_mask(op: ir.OpView, ranges: Ranges) -> ir.Value | None:
     for mask, other in (op.operands, list(op.operands)[::-1]):

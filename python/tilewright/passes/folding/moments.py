@@ -5,7 +5,7 @@ from functools import reduce
 
 from tilewright.analysis.dependents import Centered
 from tilewright.core.mlir import ir
-from tilewright.ir import building, rewriting
+from tilewright.ir import building, fastmath, rewriting
 from tilewright.ir.building import apply, cast, compare, filled, select
 from tilewright.passes.folding.rows import Rows
 
@@ -82,4 +82,7 @@ def _minus(a: ir.Value, b: ir.Value) -> ir.Value:
 
 
 def _share(value: ir.Value, count: ir.Value) -> ir.Value:
-    return apply("arith.divf", value, apply("arith.maximumf", count, filled(count, 1)))
+    """A mean is rounded anyway, and an exact division would be most of a step."""
+    share = apply("arith.divf", value, apply("arith.maximumf", count, filled(count, 1)))
+    fastmath.allow(share.owner, "afn")
+    return share
