@@ -11,6 +11,7 @@ from tilewright.core.mlir import ir
 from tilewright.core.symbolic import Size, product
 from tilewright.ir import tile
 from tilewright.ir.types import dtype_of
+from tilewright.passes.fuse.orders import ALIGNED_ELEMENTS
 from tilewright.passes.fuse.origins import Reduction
 from tilewright.passes.fuse.positions import (
     Axis,
@@ -33,8 +34,8 @@ MAX_REPEATED = 1024
 SHORT_ROW = 2**14
 ENOUGH_ROWS = 128
 SMALL_ARRAY = 2**16
-ALIGNED_ELEMENTS, ROW_BYTES = 8, 128
-"""A row that is no multiple of the first is padded to a multiple of the second."""
+ROW_BYTES = 128
+"""A row that is not aligned is padded to a multiple of these."""
 
 
 @dataclass(eq=False)

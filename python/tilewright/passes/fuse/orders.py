@@ -11,6 +11,9 @@ from tilewright.core.symbolic import Size
 from tilewright.ir import tile
 from tilewright.ir.interface import axes
 
+ALIGNED_ELEMENTS = 8
+"""Rows of a multiple of these can be read in vectors, and by TMA."""
+
 Steps: TypeAlias = tuple[int, ...]
 """For each axis, how far apart neighbours lie in the example. It is 0 where they are the same."""
 
@@ -20,7 +23,10 @@ def steps_of(shape: Shape, strides: Sequence[Size]) -> Steps:
 
 
 def carried(op: ir.OpView, operands: Mapping[ir.Value, Steps]) -> Steps:
-    """Those of the result of `op`. Several operands leave it to the first that has every axis."""
+    """Those of the result of `op`.
+
+    Several operands leave it to the first that has every axis, and if possible aligned rows.
+    """
     shape = tile.array_shape(op.result.type)
     if isinstance(op, tile.REGROUPINGS):
         moves = tile.strided_of(op).strides if isinstance(op, tile.RestrideOp) else row_major(shape)
@@ -32,10 +38,9 @@ def carried(op: ir.OpView, operands: Mapping[ir.Value, Steps]) -> Steps:
         return tuple(moved.get(axis, 0) for axis in range(len(shape)))
     if isinstance(op, tile.ReduceOp):
         return tuple(n for axis, n in enumerate(operands[op.source]) if axis != op.axis.value)
-    if not isinstance(op, tile.DotOp | tile.LoadOp):
-        for steps in operands.values():
-            if _spans(steps, shape):
-                return steps
+    whole = [steps for steps in operands.values() if _spans(steps, shape)]
+    if whole and not isinstance(op, tile.DotOp | tile.LoadOp):
+        return max(whole, key=lambda steps: has_aligned_rows(order_of(steps, shape), shape))
     if isinstance(op, tile.DotOp | tile.LoadOp) or not operands:
         return steps_of(shape, row_major(shape))
     return next(iter(operands.values())) or (0,) * len(shape)
@@ -47,6 +52,11 @@ def order_of(steps: Steps, shape: Shape) -> list[int]:
         return [*range(len(shape))]
     moving = iter(sorted((a for a, n in enumerate(shape) if n != 1), key=lambda a: -steps[a]))
     return [axis if size == 1 else next(moving) for axis, size in enumerate(shape)]
+
+
+def has_aligned_rows(order: Sequence[int], shape: Shape) -> bool:
+    sizes = (estimate(shape[axis]) for axis in reversed(order) if shape[axis] != 1)
+    return next(sizes, 1) % ALIGNED_ELEMENTS == 0
 
 
 def _spans(steps: Steps, shape: Shape) -> bool:

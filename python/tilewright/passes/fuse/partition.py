@@ -17,6 +17,7 @@ from tilewright.core.indexing import row_major
 from tilewright.core.mlir import ir
 from tilewright.core.symbolic import product
 from tilewright.ir import tile
+from tilewright.ir.types import dtype_of
 from tilewright.passes.fuse.groups import (
     ARRAY_WEIGHT,
     MAX_WEIGHT,
@@ -28,7 +29,7 @@ from tilewright.passes.fuse.groups import (
     Place,
     Step,
 )
-from tilewright.passes.fuse.orders import order_of
+from tilewright.passes.fuse.orders import has_aligned_rows, order_of
 from tilewright.passes.fuse.origins import (
     SLACK,
     WIDENINGS,
@@ -155,16 +156,21 @@ class Partition:
 
     def _new_home(self, value: ir.Value, demands: Sequence[Demand]) -> Place:
         shape = tile.array_shape(value.type)
+        own = order_of(self.origins[value].steps, shape)
         if not (dots := [demand for demand in demands if demand.group.dots]):
-            return Place.new(value, order_of(self.origins[value].steps, shape))
+            return Place.new(value, own)
         group, at = dots[0]
-        if group.is_attention and axes_of(group.along) <= axes_of(*at):
+        batch, keys = axes_of(*group.dots[0].result.at[:-2]), axes_of(group.along)
+        if group.is_attention and keys <= axes_of(*at):
             # A bias of the scores is read a tile at a time, for one head.
-            batch, keys = axes_of(*group.dots[0].result.at[:-2]), axes_of(group.along)
             ranks = [(axes_of(form) == keys, not axes_of(form) <= batch) for form in at]
             if axes_of(*at) <= axes_of(*group.rows or (), group.along):
                 return Place.new(value, sorted(range(len(shape)), key=ranks.__getitem__))
-        return Place.new(value, is_aligned=True)
+        # A dot of 16 bits takes either of its axes as the dense one, so channels-last can stay so.
+        is_turned = bool(own) and own[-1] != len(shape) - 1 and has_aligned_rows(own, shape)
+        is_kept = is_turned and batch.isdisjoint(axes_of(at[own[-1]]))
+        order = own if is_kept and dtype_of(value.type).bits == 16 else ()
+        return Place.new(value, order, is_aligned=True)
 
     def _can_host(
         self, value: ir.Value, demand: Demand, demands: Sequence[Demand], homes: Sequence[Place]
