@@ -345,8 +345,6 @@ def _kernel(function: func.FuncOp) -> Kernel:
         is_unsure = UNSURE in copy.attributes
         limit = None if is_full else QUICK_CANDIDATES if is_unsure or '"tile.dot"' in text else 1
         kernel = Kernel(ModuleSource(module, is_differentiable=True), max_candidates=limit)
-        # The model counts too few registers for a block, and fewer warps would spill.
-        kernel = kernel.configure(warps=8) if is_unsure and not is_full else kernel
         insert(_kernels, (text, is_full), kernel)
     return kernel
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from tilewright.analysis.cost.workload import Product, Site, Transfer, Workload
 from tilewright.core.symbolic import Size
-from tilewright.core.targets import GROUP_ROWS, VECTOR_BYTES, Target
+from tilewright.core.targets import GROUP_ROWS, VECTOR_BYTES, WARP_SIZE, Target
 from tilewright.ir.types import Extent
 
 Column: TypeAlias = Any
@@ -136,10 +136,16 @@ class Footprint:
             loads = [self._bytes(move) / 4 for move in self.work.transfers if not move.is_write]
             if len(loads) > 2 and not (self.work.reductions or self._taps):
                 words = np.maximum(words, 1.25 * sum(loads))
+            # A sum down the columns of a block keeps its terms until they are all there.
+            blocks = (s.shape for s, a in self.work.reductions if isinstance(s.shape[a], int))
+            if len(loads) > 1:
+                words = np.maximum(words, 2.5 * most(map(self._elements, blocks)))
             # Of a window, a few taps at a time.
             taps = sum(self._bytes(move) / 4 for move in self._taps[1:TAPS_IN_FLIGHT])
             for move in self._taps[:1]:
-                words += np.where(self._is_aligned(move), 0, LONE_TAP * self._elements(move.shape))
+                words += np.where(self._is_aligned(move), 0.5, LONE_TAP) * self._elements(
+                    move.shape
+                )
             return 20 + words / self.threads + np.minimum(taps / self.threads, TAP_REGISTERS)
         words = sum(
             self._elements(dot.batch)
@@ -325,17 +331,31 @@ class Footprint:
 
     def _sharers(self, site: Site, axis: int) -> Column:
         """As `_threads_along`, for a tile that lies as it was loaded: a vector to each thread."""
+        before = self._threads_before(site, axis)
+        if before is None:
+            return self._threads_along(site, axis)
+        first, most_along = before
+        return np.clip(self.threads / first, 1, most_along)
+
+    def _warps_along(self, site: Site, axis: int) -> Column:
+        first = (self._threads_before(site, axis) or (1,))[0]
+        return np.maximum(first * self._sharers(site, axis) / np.maximum(first, WARP_SIZE), 1)
+
+    def _threads_before(self, site: Site, axis: int) -> tuple[Column, Column] | None:
+        """Those that other axes of a loaded tile take first, and the most that `axis` can take.
+
+        Triton serves the dense axis, and then the others from the first to the last.
+        """
         move = next((m for m in self.work.transfers if m.shape == site.shape and m.steps), None)
         if move is None or (dense := move.steps[self._unit_axis(move)]) is None:
-            return self._threads_along(site, axis)
+            return None
         width = np.where(self._is_aligned(move), VECTOR_BYTES // move.itemsize, 1)
         width = np.clip(self._elements(site.shape) / self.threads, 1, width)
         across = np.clip(self._elements([site.shape[dense]]) / width, 1, self.threads)
-        return (
-            across
-            if axis == dense
-            else np.minimum(self.threads / across, self._elements([site.shape[axis]]))
-        )
+        if axis == dense:
+            return 1, across
+        outer = self._elements([n for at, n in enumerate(site.shape[:axis]) if at != dense])
+        return np.minimum(across * outer, self.threads), self._elements([site.shape[axis]])
 
     def _bytes(self, move: Transfer) -> Column:
         return self._elements(move.shape) * move.itemsize // self._copies_in(move)

@@ -20,6 +20,9 @@ LONGEST_ROW = 4
 """Over the mean."""
 JOINING = 40
 """Instructions for each partial result that a later pass of a shared axis joins."""
+LATE_LOAD = 16
+"""Cycles for each load of a thread in an epilogue."""
+CACHED_INSTRUCTIONS = 2048
 WEIGHTS, SHARING = 30, 90
 """Instructions' worth of a thread's weights for a tap, and the same through shared memory."""
 ROW_SEARCH = 150
@@ -50,6 +53,9 @@ class Estimate(Footprint):
             lines,
             self.gpu.program_start,
         )
+        # Other programs hide a part of an epilogue, unless its code is too long for their cache.
+        is_long = self._epilogue_cycles * self.gpu.alus / self.threads > CACHED_INSTRUCTIONS
+        busy = busy + self._epilogue_cycles * (0.5 + 0.4 * is_long + 1 / together)
         # A persistent program loads its next tile while it finishes the last.
         starts = self.gpu.load_latency * np.where(persistent, 1, 3 * waves - 2)
         spilling = np.maximum(self._registers / self._register_limit, 1) ** 6
@@ -67,7 +73,7 @@ class Estimate(Footprint):
         total += LONGEST_ROW / 2 * self._lone_cycles * bool(self._jagged - self.problem.parallel)
         # The long programs of a shared scan leave the memory idle in a last, partial wave.
         total += self._rescans * total * (waves * together / in_turn - 1) / 2
-        total += self._repacking_cycles
+        total += self._repacking_cycles + in_turn * self._meeting_cycles
         total += np.where(self.candidates.splits > 1, self._joining_cycles(programs), 0)
         repacks_nothing = self.candidates.repack & (self._repacking_cycles == 0)
         total += np.where(repacks_nothing | persistent & (in_turn == 1), total, 0)
@@ -231,6 +237,32 @@ class Estimate(Footprint):
                 is_shared = self._elements(move.shape) >= self.threads
                 instructions += self._iterations(move) * np.where(is_shared, SHARING, WEIGHTS)
         return instructions * (1 + self._rescans / 2) * self.threads / self.gpu.alus
+
+    @cached_property
+    def _epilogue_cycles(self) -> Column:
+        """To issue what follows a lone dot, beyond a bias and a cast."""
+        if len(self.work.products) != 1:
+            return 0
+        depth = self.work.products[0].matrix[2]
+        late = ((site, cost) for site, cost in self.work.arithmetic if depth not in site.shape)
+        work = sum(max(cost - 3, 0) * self._elements(site.shape) for site, cost in late)
+        loads = (m for m in self.work.transfers if not (m.is_write or depth in m.shape))
+        # A thread loads a quarter of a row, in pairs.
+        pairs = sum(self._elements(move.shape[-1:]) / 8 for move in loads)
+        return work / self.gpu.alus + LATE_LOAD * pairs
+
+    @cached_property
+    def _meeting_cycles(self) -> Column:
+        """Warps that share a reduction meet in shared memory: a cycle for each partial result."""
+        cycles: Column = 0
+        for site, axis in self.work.reductions:
+            if self._scanned.isdisjoint(site.shape) and not self.work.products:
+                is_folded = site.shape[axis] in self.work.folded
+                times = self._iterations(site) if is_folded else self._repeats(site)
+                results = self._elements(site.shape) / self._elements([site.shape[axis]])
+                warps = self._warps_along(site, axis)
+                cycles = cycles + times * results * warps * (warps > 1)
+        return cycles
 
     @cached_property
     def _lone_cycles(self) -> Column:

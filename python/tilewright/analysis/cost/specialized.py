@@ -58,6 +58,8 @@ _IN_ORDER = 1.08
 """The time of a loop whose last dots cannot run during the next iteration."""
 _ISSUE_BESIDE_DOTS, _ISSUE_ALONE = 0.64, 1.66
 """The cost of an instruction while the tensor cores are busy, and with one warp to a scheduler."""
+_ISSUE_EXPOSED = 1.3
+"""What an instruction of an epilogue adds to the first of those, if no dot runs beside it."""
 
 # In bytes for each cycle. TMA's rate is over that of L2, since neighbours share their loads.
 _LOAD_RATE, _STORE_RATE, _SCATTER_RATE, _EXCHANGE_RATE = 85, 50, 3, 37
@@ -68,11 +70,12 @@ class SpecializedEstimate(Estimate):
         super().__init__(work, problem, candidates)
         self._groups = np.clip(candidates.warps // GROUP_WARPS, 1, max(PARTITION_REGISTERS))
         self._is_nested = any(self._streams(shape) for _, shape in work.endings)
-        self._alternates = (self._groups == 1) & candidates.persistent & (not self._is_nested)
-        self._consumers = self._groups + self._alternates
         for label in work.labels:
             tile = candidates.tiles[label]
             self._padded[label] = np.where(tile == 3 * GROUP_ROWS, tile, self._padded[label])
+        has_one_loop = (self._loop > 1) & (not self._is_nested)
+        self._alternates = (self._groups == 1) & candidates.persistent & has_one_loop
+        self._consumers = self._groups + self._alternates
 
     @cached_property
     def cycles(self) -> Column:
@@ -84,6 +87,7 @@ class SpecializedEstimate(Estimate):
         rounds -= _POWER_GAIN * (rounds - self._programs / processors)
         epilogue = _NEXT_TILE + self._storing_cycles
         between = np.where(self._alternates, _EXPOSED_EPILOGUE * epilogue, epilogue)
+        between += self._finishing_cycles
         between += np.where(persistent, 0, _NEXT_PROGRAM)
         sums = sum(4 * self._elements(dot.matrix[:2]) for dot in self.work.products)
         total = slowest(
@@ -91,7 +95,9 @@ class SpecializedEstimate(Estimate):
             0.9 * self._dram_cycles(self._programs, processors),
         )
         total += np.where(parts > 1, _EXCHANGE + parts * sums / _EXCHANGE_RATE, 0)
-        total += self.gpu.launch + _START + epilogue + self._repacking_cycles
+        total += (
+            self.gpu.launch + _START + epilogue + self._finishing_cycles + self._repacking_cycles
+        )
         total += np.where(self.candidates.splits > 1, self._joining_cycles(self._programs), 0)
         total += _COLD_CODE * self._groups * self._is_nested
         spared = self._spared_in_order * self._is_in_order
@@ -178,6 +184,12 @@ class SpecializedEstimate(Estimate):
             for move in self.work.transfers
             if move.is_write
         )
+
+    @cached_property
+    def _finishing_cycles(self) -> Column:
+        """What an epilogue's own work adds to a tile. The other consumer's dots hide some of it."""
+        hidden = np.maximum(_ISSUE_ALONE * self._epilogue_cycles - self._tensor_cycles / 2, 0)
+        return np.where(self._alternates, hidden, _ISSUE_EXPOSED * self._epilogue_cycles)
 
     def _dot_cycles(self, dot: Product) -> Column:
         rows, columns, depth = (self._elements([extent], 16) for extent in dot.matrix)
