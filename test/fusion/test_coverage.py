@@ -79,7 +79,7 @@ def test_ops(device, function):
 @pytest.mark.parametrize(
     "pool",
     [
-        lambda x: F.max_pool2d(x, 3, 2, 1),
+        lambda x: F.max_pool2d(x, 2, 2, 1),
         # With padding, the gradient of PyTorch 2.11 is wrong for channels-last on a GPU.
         lambda x: F.avg_pool2d(x.contiguous(), 4, 1, 2, ceil_mode=True, count_include_pad=False),
         lambda x: F.adaptive_avg_pool2d(x, (4, 2)),
@@ -91,6 +91,33 @@ def test_pools_and_their_gradients(device, pool):
     forward, backward = check_gradients(lambda x: pool(x * 2), x)
     assert (forward.in_pytorch, backward.in_pytorch) == ({}, {})
     assert backward.launches <= 2
+
+
+@pytest.mark.costly
+@pytest.mark.parametrize(
+    "pool",
+    [
+        lambda x: F.max_pool2d(x, 3, 2, 1),
+        lambda x: F.max_pool2d(x[0].contiguous(), (3, 4), (2, 3), (0, 2), ceil_mode=True),
+        lambda x: F.max_pool2d(x, (3, 2), 2, 1, dilation=2),  # No window reaches some pixels.
+    ],
+)
+def test_the_gradient_of_overlapping_max_pools_gathers_nothing(device, pool):
+    x = torch.randn(2, 7, 9, 3, device=device).permute(0, 3, 1, 2).requires_grad_()
+    _, backward = check_gradients(lambda x: pool(x * 2), x)
+    assert not backward.in_pytorch
+    assert "gather" not in backward.graph
+
+
+@pytest.mark.costly
+@pytest.mark.parametrize("size", [8, 9])
+def test_the_gradients_of_slices_with_a_step(device, size):
+    def function(x):
+        parts = x[::2, 1::2], x[1::2, :-1:3], x[-5::4, 2:3:2], x[3:3:2], x[:, 7::5]
+        return torch.cat([part.flatten() for part in parts]).sin()
+
+    _, backward = check_gradients(function, torch.randn(size, size, device=device).requires_grad_())
+    assert not backward.in_pytorch
 
 
 @pytest.mark.costly

@@ -61,6 +61,17 @@ def _won(grad: Tile, winner: Tile, *, slides: Slides, taps: tuple[Any, ...]) -> 
     return over_taps(add, 0.0, slides).to(grad.dtype)
 
 
+def _picked(grad: Tile, indices: Tile, *, slides: Slides, pixels: Slides, image: Any) -> Tile:
+    """As `_won`, with the winners' places in the `image`, of which this gives some `pixels`."""
+    number = _numbered(positions(pixels, [0] * len(pixels)), image)[..., None]
+
+    def add(total: Tile, taps: tuple[Tile, ...]) -> Tile:
+        places = positions(slides, taps)
+        return total + tl.where(read(indices, places) == number, wide(read(grad, places)), 0)
+
+    return over_taps(add, 0.0, slides).to(grad.dtype)
+
+
 def _mean(x: Tile, *, slides: Slides, divisor: Divisor, is_turned: bool = False) -> Tile:
     """In the gradient, which `is_turned`, each tap is a window of the pool and has its divisor."""
 
@@ -89,6 +100,7 @@ _WINNERS = windows.kernels("max_pool{}d_indices", _POOL, _winner)
 _MEANS = windows.kernels("avg_pool{}d", _POOL, _mean)
 _MEAN_GRADIENTS = windows.kernels("avg_pool{}d_backward", _POOL, _mean)
 _MAXIMUM_GRADIENTS = windows.kernels("max_pool{}d_backward", f"n g [H] c, {_POOL}", _won)
+_UNPOOLINGS = windows.kernels("max_unpool{}d", f"n g [H] c, {_POOL}", _picked)
 
 
 def _maximum_gradient(grad: Array, x: Array, *, slides: Slides) -> Array:
@@ -98,6 +110,20 @@ def _maximum_gradient(grad: Array, x: Array, *, slides: Slides) -> Array:
         spans = tuple([(span.start, span.stop, span.step) for span in taps])
         _MAXIMUM_GRADIENTS[rank](grad, winner, slides=own, taps=spans, out=part)
     return to_x
+
+
+def unpool(grad: Array, indices: Array, to_x: Array, slides: Slides) -> None:
+    """Fill `to_x` with the gradient of a max pool that has given `indices`."""
+    is_last, image = windows.is_channels_last(to_x), tuple(to_x.shape[2:])
+    grad, indices, to_x = (windows.as_planes(x, is_last) for x in (grad, indices, to_x))
+    for part, taps, own in windows.phases(to_x, slides):
+        pixels = tuple(
+            (1, stride, 1, first * stride + tap.start * dilation + start)
+            for (_, stride, dilation, start), tap, (*_, first) in zip(
+                slides, taps, own, strict=True
+            )
+        )
+        _UNPOOLINGS[len(slides)](grad, indices, slides=own, pixels=pixels, image=image, out=part)
 
 
 def _mean_gradient(grad: Array, x: Array, *, slides: Slides, divisor: Divisor) -> Array:
@@ -111,7 +137,7 @@ for _rank in windows.RANKS:
     _MEANS[_rank].backward(_mean_gradient)
 
 
-def _geometry(
+def pool_geometry(
     rank: int, x: Array, size: Sizes, stride: Sizes | None, padding: Sizes, *more: Any
 ) -> tuple[list[int], Slides]:
     window = windows.per_axis(size, rank, "kernel_size", 1)
@@ -131,7 +157,7 @@ def _pool(kernel: tw.Kernel, x: Array, counts: list[int], **options: Any) -> Arr
 def _max_pool(rank: int, x: Array, return_indices: bool, *window: Any) -> Array:
     check_rank(x, (rank + 1, rank + 2), "input")
     images = x if x.ndim > rank + 1 else x[None]
-    counts, slides = _geometry(rank, images, *window)
+    counts, slides = pool_geometry(rank, images, *window)
     results = [_pool(_MAXIMA[rank], images, counts, slides=slides)]
     if return_indices:
         images = images.detach() if hasattr(images, "detach") else images
@@ -147,7 +173,7 @@ def _avg_pool(rank: int, x: Array, *options: Any) -> Array:
         return _avg_pool(rank, x[None], *options)[0]
     if override == 0:
         raise tw.Error("divisor_override cannot be 0")
-    counts, slides = _geometry(rank, x, *window, 1, ceil)
+    counts, slides = pool_geometry(rank, x, *window, 1, ceil)
     divisor: Divisor = int(override or math.prod([slide[0] for slide in slides]))
     if not override and (ceil or not (counts_padding or all(slide[3] == 0 for slide in slides))):
         rows = []

@@ -9,6 +9,7 @@ import torch
 from tilewright import ops
 from tilewright.core.errors import Error
 from tilewright.ops._convolutions import _gradients
+from tilewright.ops._pools import pool_geometry, unpool
 from tilewright.ops._windows import geometry
 from tilewright.pytorch.fx.routines.table import Call, routine
 from tilewright.pytorch.fx.rules import aten
@@ -50,6 +51,15 @@ def _max_pool(pool: Any, call: Call, x: Any, *window: Any) -> Any:
     return pool(x, *window, return_indices=call.results[1] is not None)
 
 
+def _max_pool_gradient(rank: int, call: Call, grad: Any, x: Any, *rest: Any) -> Any:
+    *window, indices = rest
+    _check(grad)
+    to_x = call.empty()
+    grad, indices, images = (t if t.ndim > rank + 1 else t[None] for t in (grad, indices, to_x))
+    unpool(grad, indices, images, pool_geometry(rank, images, *window)[1])
+    return to_x
+
+
 def _average_pool(pool: Any, _: Call, x: Any, *window: Any) -> Any:
     _check(x)
     return pool(x, *window)
@@ -66,5 +76,7 @@ def _plain(sizes: Sequence[Any]) -> tuple[int, ...]:
 
 routine(aten.max_pool2d_with_indices.default)(partial(_max_pool, ops.max_pool2d))
 routine(aten.max_pool3d_with_indices.default)(partial(_max_pool, ops.max_pool3d))
+routine(aten.max_pool2d_with_indices_backward.default)(partial(_max_pool_gradient, 2))
+routine(aten.max_pool3d_with_indices_backward.default)(partial(_max_pool_gradient, 3))
 routine(aten.avg_pool2d.default)(partial(_average_pool, ops.avg_pool2d))
 routine(aten.avg_pool3d.default)(partial(_average_pool, ops.avg_pool3d))

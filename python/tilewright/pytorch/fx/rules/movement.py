@@ -91,13 +91,20 @@ def _replace_slice(
     stop: Any = None,
     step: int = 1,
 ) -> Value:
-    if step != 1:
-        raise Error("its slice has a step")
-    start = start or 0
+    axis, start, part = axis % x.ndim, start or 0, result.cast(part)
     start = max(start + x.shape[axis], 0) if start < 0 else min(start, x.shape[axis])
+    if step != 1 and 0 not in part.shape:
+        # Each element fills its whole step, from which one place takes it.
+        step, ahead, (count, *behind) = int(step), part.shape[:axis], part.shape[axis:]
+        start, place = start - start % step, start % step
+        part = shapes.reshape(part, (*ahead, count, 1, *behind))
+        part = shapes.broadcast_to(part, (*ahead, count, step, *behind))
+        kept = _along(axis, x, slice(start, start + count * step))
+        part = shapes.reshape(part, (*ahead, count * step, *behind))
+        is_taken = shapes.positions(kept.shape, axis) % step == place
+        part = tl.where(is_taken, _along(axis, part, slice(kept.shape[axis])), kept)
     before, after = slice(start), slice(start + part.shape[axis], None)
-    pieces = [_along(axis, x, before), result.cast(part), _along(axis, x, after)]
-    return arrays.concatenate(pieces, axis % x.ndim)
+    return arrays.concatenate([_along(axis, x, before), part, _along(axis, x, after)], axis)
 
 
 @rule(aten.embedding.default)

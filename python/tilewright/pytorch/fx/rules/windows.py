@@ -18,6 +18,8 @@ from tilewright.pytorch.fx.rules.dots import dot
 from tilewright.pytorch.fx.rules.table import Result, aten, rule
 
 UNROLLED_TAPS = 4
+MOST_PHASES = 8
+"""The positions within a stride. The routine for a max pool's gradient has a launch for each."""
 
 Read = Callable[[Value], Value]
 
@@ -120,6 +122,10 @@ def _max_pool_gradient(rank: int, result: Result, grad: Value, __: Value, *rest:
     _check_floats(grad)
     axes = _per_axis(rank, size, stride or size, padding, dilation)
     runs = [_reaching(count, *axis) for count, axis in zip(grad.shape[-rank:], axes, strict=True)]
+    is_static = all(isinstance(size, int) for size in result.shape[-rank:])
+    phases, taps = math.prod(axis[1] for axis in axes), math.prod(run.most for run in runs)
+    if is_static and phases <= MOST_PHASES and taps > 2:
+        raise Error("its routine reads overlapping windows in vectors, where this would gather")
 
     def term(read: Read, number: Value) -> Any:
         return tl.where(read(winners) == number, result.operand(read(grad)), 0)
