@@ -290,7 +290,7 @@ def test_conversion_keeps_values_and_compiles(name, target):
 
 @pytest.mark.costly
 @pytest.mark.parametrize("name", ["erf", "tanh", "sqrt"])
-@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+@pytest.mark.parametrize("dtype", [np.float16, BF16])
 def test_an_approximation_is_lost_in_the_rounding_to_16_bits(backend, dtype, name):
     """For every number of that type. A GELU adds 1, and so sees how far it is off near -1."""
     function, x = getattr(tl, name), np.arange(2**16).astype(np.uint16).view(dtype)
@@ -302,12 +302,21 @@ def test_an_approximation_is_lost_in_the_rounding_to_16_bits(backend, dtype, nam
 
     with np.errstate(invalid="ignore"):
         exact = (np.vectorize(math.erf) if name == "erf" else getattr(np, name))(np.float64(x))
-        alone, shifted = (np.float64(y) for y in backend.run(both, x))
+        alone, shifted = (np.float64(y) for y in backend.run(both.configure(n=4096), x))
     info = ml_dtypes.finfo(dtype)
     rtol, tiny = 0.54 * float(info.eps), float(info.smallest_subnormal)
     np.testing.assert_allclose(alone, exact, rtol, tiny)
     np.testing.assert_allclose(shifted, exact + 1, rtol, 1.2e-7)
     assert np.signbit(alone[2**15])  # Of -0.
+
+
+def test_a_rounding_to_bf16_and_back(backend, rng):
+    ties = np.arange(0x3F80, 0x3F84, dtype=np.uint32) << 16 | 0x8000
+    bits = np.concatenate([rng.integers(2**32, size=500, dtype=np.uint32), ties])
+    x = np.float32([*bits.view(np.float32), np.inf, -np.inf, np.nan, -0.0, 3.4e38, 1e-40])
+    kernel = tw.kernel("n -> n")(lambda x: x.to(tl.bfloat16).to(tl.float32))
+    with np.errstate(over="ignore", invalid="ignore"):
+        np.testing.assert_array_equal(backend.run(kernel, x), x.astype(BF16).astype(np.float32))
 
 
 @pytest.mark.costly

@@ -16,7 +16,7 @@ from tilewright.ir.types import dtype_of, element_of, shape_of, with_shape
 DOT_PRECISIONS = {"tf32": 0, "tf32x3": 1, "ieee": 2}
 ROUND_TO_NEAREST_EVEN = 1
 PACKED = "tile.packed"
-"""On a widening of 16 bits, or their `&`, `|` or `*` with a constant: it may take two at once."""
+"""On a cast of 16 bits, or their `&`, `|` or `*` with a constant: it may take two at once."""
 
 _ROUNDED_PRODUCT = Function("mul_rn", operator.mul, lambda y, a, b: (b, a), arity=2)
 """A product that neither LLVM nor `ptxas` contracts with a sum."""

@@ -72,3 +72,23 @@ func.func @allowed(%x: f32, %programs: i64) {
   }) : (i64) -> ()
   return
 }
+
+// -----
+
+// A constant may be taken from a fast result, but another result may not.
+// CHECK:      "tt.precise_sqrt"
+// CHECK-NEXT: math.sqrt
+// CHECK:      func.func @differences
+func.func @differences(%x: f32, %y: f32, %programs: i64) {
+  %one = arith.constant 1.0 : f32
+  "tile.grid"(%programs) ({
+  ^bb0(%i: i64):
+    %a = math.sqrt %x : f32
+    %b = math.sqrt %y : f32
+    %gap = arith.subf %y, %a : f32
+    %rest = arith.subf %one, %b : f32
+    %first = arith.truncf %gap : f32 to f16
+    %second = arith.truncf %rest : f32 to f16
+  }) : (i64) -> ()
+  return
+}

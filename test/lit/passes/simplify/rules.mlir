@@ -230,3 +230,20 @@ func.func @floats_stay(%x: f32) -> (f32, f32, f32, f32) attributes {tile.masked}
   %3 = arith.divf %x, %x : f32
   return %0, %1, %2, %3 : f32, f32, f32, f32
 }
+
+// CHECK-LABEL: func.func @counted
+// CHECK-DAG:     %[[EIGHT:.*]] = arith.constant 8.0
+// CHECK-DAG:     %[[NUMBERS:.*]] = "tile.reduce"
+// CHECK:         return %[[EIGHT]], %[[NUMBERS]]
+func.func @counted(%x: f32) -> (f32, f32) attributes {tile.masked} {
+  %one = arith.constant dense<1.0> : tensor<8xf32>
+  %zero = arith.constant dense<0.0> : tensor<8xf32>
+  %tile = "tile.broadcast"(%x) {axes = []} : (f32) -> tensor<8xf32>
+  %always = arith.cmpf ueq, %tile, %tile : tensor<8xf32>
+  %unless_nan = arith.cmpf oeq, %tile, %tile : tensor<8xf32>
+  %all = arith.select %always, %one, %zero : tensor<8xi1>, tensor<8xf32>
+  %some = arith.select %unless_nan, %one, %zero : tensor<8xi1>, tensor<8xf32>
+  %elements = "tile.reduce"(%all) {combiner = "addf", axis = 0} : (tensor<8xf32>) -> f32
+  %numbers = "tile.reduce"(%some) {combiner = "addf", axis = 0} : (tensor<8xf32>) -> f32
+  return %elements, %numbers : f32, f32
+}

@@ -8,8 +8,8 @@ from dataclasses import replace
 from typing import Any, TypeAlias
 
 from tilewright.backends.cuda.triton.toolchain import NEWEST, OLDEST
-from tilewright.core.dtypes import bfloat16, float16
-from tilewright.core.mlir import ir
+from tilewright.core.dtypes import bfloat16, float16, float32
+from tilewright.core.mlir import arith, ir
 from tilewright.ir import rewriting, tt
 from tilewright.ir.attributes import get_attribute, to_attribute
 from tilewright.ir.constants import constant_value
@@ -33,6 +33,8 @@ _WIDEN_PAIRS = {
     bfloat16: "shl.b32 $0, $2, 16; and.b32 $1, $2, 0xffff0000;",
     float16: "{ .reg .b16 a, b; mov.b32 {a, b}, $2; cvt.f32.f16 $0, a; cvt.f32.f16 $1, b; }",
 }
+_ROUND_TO_BF16 = "{ .reg .b32 pair; cvt.rn.bf16x2.f32 pair, $1, 0f00000000; mov.b32 $0, pair; }"
+"""Beside a 0, a bf16 is an f32. To convert a lone one takes four times as long, and then a shift."""
 _CONTROL_CHARACTERS = dict.fromkeys(range(ord(" ")), "?")
 
 
@@ -162,7 +164,13 @@ def _on_pairs(op: ir.OpView) -> None:
 
 @_rule("arith.extf")
 def _widen_pairs(op: ir.OpView) -> None:
-    if tt.PACKED in op.attributes:
+    narrowing = op.operands[0].owner
+    is_rounding = isinstance(narrowing, arith.TruncFOp) and tt.PACKED in narrowing.attributes
+    if is_rounding and dtype_of(op.result.type) == float32:
+        options = {"constraints": "=f,f", "packed_element": tt.i32_attribute(1), "pure": True}
+        source = [narrowing.operands[0]]
+        _become(op, "tt.elementwise_inline_asm", source, asm_string=_ROUND_TO_BF16, **options)
+    elif tt.PACKED in op.attributes:
         text = _WIDEN_PAIRS[dtype_of(op.operands[0].type)]
         options = {"constraints": "=f,=f,r", "packed_element": tt.i32_attribute(2), "pure": True}
         _become(op, "tt.elementwise_inline_asm", asm_string=text, **options)

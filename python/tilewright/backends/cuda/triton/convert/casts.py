@@ -17,7 +17,7 @@ from tilewright.backends.cuda.triton.convert.ops import (
 )
 from tilewright.core import dtypes
 from tilewright.core.dtypes import DType, float16, float32, float64
-from tilewright.core.mlir import ir, scf
+from tilewright.core.mlir import arith, ir, scf
 from tilewright.core.targets import Target
 from tilewright.ir import tile, tt
 from tilewright.ir.rewriting import walk
@@ -113,6 +113,9 @@ def _float_to_float(lowering: Lowering, op: ir.OpView, value: ir.Value) -> ir.Va
     source, dtype = dtype_of(value.type), dtype_of(op.result.type)
     result = convert_float(value, dtype, lowering.target)
     if source.bits == 16 and dtype == float32 and _widens_in_pairs(op):
+        result.owner.attributes[tt.PACKED] = ir.UnitAttr.get()
+    is_native = (source, dtype) == (float32, dtypes.bfloat16) and lowering.target.capability >= 80
+    if is_native and any(isinstance(use.owner, arith.ExtFOp) for use in op.result.uses):
         result.owner.attributes[tt.PACKED] = ir.UnitAttr.get()
     return result
 
