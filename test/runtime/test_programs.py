@@ -57,6 +57,20 @@ def test_a_second_run_makes_no_view_and_misses_no_plan(device, torch, compiled, 
     assert 0 < counts[0] == counts[1] < counts[2]
 
 
+@pytest.mark.costly
+def test_an_assertion_of_sizes_is_made_once(device, torch, compiled, misses):
+    """It has no array, and so no device. The interpreter would take longer than a whole model."""
+
+    def function(x):
+        return x[torch.arange(2, 7, device=device) % 5] * 2
+
+    x, run = torch.randn(5, 8, device=device), compiled(function)
+    run(x)
+    misses.clear()
+    torch.testing.assert_close(run(x), function(x))
+    assert not misses
+
+
 def test_a_first_run_frees_its_arrays_without_the_collector(device, torch, compiled, monkeypatch):
     """PyTorch's CUDA graphs refuse a pool in which anything but the results is alive."""
     made, allocator = [], libraries.Torch.allocator

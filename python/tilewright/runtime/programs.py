@@ -255,6 +255,9 @@ class Program:
         readers, slots = [*map(self._reader, operands)], [each.slot for each in operands]
         arguments = tuple(map(self._at, operands))
         self.launches.append(Launch(kernel, arguments, None, tuple(map(slots.index, slots))))
+        if all(slot is None for slot in slots):  # It only asserts something of the sizes.
+            check = cache(partial(kernel, *arguments))
+            return Step(lambda _: check())
         if (caller := self._caller) is None:
             native = self._native(kernel, Passed(arguments, ()), dict(enumerate(operands)), {})
             return Step(lambda slots: kernel(*[read(slots) for read in readers]), call=native)
