@@ -162,6 +162,41 @@ def test_a_temporary_that_a_dot_reads_has_aligned_rows(backend, rng):
     assert "strides = [288, 1]" in fused(x, w, graph=True)
 
 
+def test_channels_stay_last_between_dots():
+    def function(x, w):
+        for _ in range(2):  # As PyTorch indexes images.
+            x = tl.exp(tl.permute(tl.permute(x, (0, 2, 1)) @ w, (0, 2, 1)))
+        return tl.permute(x, (0, 2, 1))
+
+    def turned(x, w):
+        return function(tl.permute(x, (0, 2, 1)), w)
+
+    found, _ = traffic(turned, tw.spec((64, 49, 512), F16), tw.spec((512, 512), F16))
+    assert {x[0].shape for each in found for x in each.arguments} == {(64 * 49, 512), (512, 512)}
+
+
+@pytest.mark.parametrize(("rows", "strides"), [(1500, "[768, 1]"), (1504, "[1, 1504]")])
+def test_a_sum_of_two_layouts_takes_the_first_with_aligned_rows(rows, strides):
+    def function(turned, x, w):
+        return tl.max(total := turned.T + x @ w, 0), tl.max(total, 1)
+
+    specs = (tw.spec(shape, F16) for shape in ((768, rows), (rows, 64), (64, 768)))
+    assert f'"tile.buffer"() {{strides = {strides}}}' in tw.fuse(function)(*specs, graph=True)
+
+
+@pytest.mark.costly
+@pytest.mark.parametrize(("steps", "count"), [(1, 1), (8, 2)])
+def test_a_long_epilogue_gets_a_kernel_of_its_own(steps, count):
+    def function(x, w):
+        y = wide(x @ w)
+        for _ in range(steps):
+            y = y * tl.erf(y)
+        return y.to(x.dtype)
+
+    specs = tw.spec((8192, 768), F16), tw.spec((768, 3072), F16)
+    assert len(launches(tw.fuse(function), *specs)) == count
+
+
 @pytest.mark.costly
 def test_gradients_pass_through_merged_kernels(as_if_large):
     torch = pytest.importorskip("torch")

@@ -92,8 +92,8 @@ class Fuse(Pass, name="tile-fuse"):
         computing = (op for op in ops.values() if len(op.results))
         origins = find_origins(scalars, computing, steps, {*filter(is_updated, places)})
 
-        def partitioned(apart: Collection[ir.Value]) -> list[Group]:
-            partition = Partition(origins, places, apart, merges=self.merge)
+        def partitioned(bare: Collection[ir.Value], apart: Collection[ir.Value]) -> list[Group]:
+            partition = Partition(origins, places, apart, bare, merges=self.merge)
             for position in sorted(ops, reverse=True):
                 partition.visit(ops[position], position)
             for scalar in scalars:

@@ -1,7 +1,8 @@
 """What the cost model expects a group to take, at the sizes of the graph's example."""
 
 import math
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 
 from tilewright.analysis.cost import MOST_STAGED_BYTES, Profile
 from tilewright.core import symbolic
@@ -11,6 +12,8 @@ from tilewright.core.mlir import ir
 from tilewright.core.targets import DEFAULT_TARGET, TARGETS
 from tilewright.ir import tile
 from tilewright.ir.attributes import get_attribute
+from tilewright.ir.interface import rules
+from tilewright.ir.rewriting import is_elementwise
 from tilewright.ir.types import dtype_of
 from tilewright.passes.canonicalize import Canonicalize
 from tilewright.passes.expand import Expand
@@ -25,10 +28,12 @@ DOUBT = 4
 """It cannot be trusted to tell estimates apart that lie within this factor."""
 WORTH_TIMING = 10
 """In launches."""
+LONG_EPILOGUE = 32
+"""Instructions for each element. A shorter one always takes less than a kernel of its own would."""
 _GPU = TARGETS[DEFAULT_TARGET]
 
-Partitioner = Callable[[Collection[ir.Value]], list[Group]]
-"""Gives a graph's groups, with some dots kept apart from the softmax before them."""
+Partitioner = Callable[[Collection[ir.Value], Collection[ir.Value]], list[Group]]
+"""Gives a graph's groups, with some dots kept from what follows, and some from their softmax."""
 
 
 class Costs:
@@ -68,12 +73,14 @@ class Costs:
         return self._known[key]
 
 
-def cheapest(partitioned: Partitioner, costs: Costs, *, contrary: bool) -> tuple[list[Group], bool]:
+def cheapest(partitioner: Partitioner, costs: Costs, *, contrary: bool) -> tuple[list[Group], bool]:
     """The groups, and whether the model was unsure of a choice. `contrary` reverses those.
 
     Attention on wide floats takes such small tiles that its parts may be faster apart.
     """
-    groups = partitioned(())
+    groups = partitioner((), ())
+    partitioned = partial(partitioner, bare := _faster_bare(groups, partitioner, costs))
+    groups = partitioned(()) if bare else groups
     if not (doubtful := {g.dots[0].result.value: g for g in groups if _is_doubtful(g)}):
         return groups, False
     others = partitioned(doubtful)
@@ -92,6 +99,30 @@ def cheapest(partitioned: Partitioner, costs: Costs, *, contrary: bool) -> tuple
     if len(apart) == len(doubtful):
         return others, is_unsure
     return partitioned(apart) if apart else groups, is_unsure
+
+
+def _faster_bare(groups: Sequence[Group], partitioner: Partitioner, costs: Costs) -> set[ir.Value]:
+    """The dots whose epilogues are faster in kernels of their own, which have many more warps."""
+    if not (long := {g.dots[0].result.value: g for g in groups if _has_long_epilogue(g)}):
+        return set()
+    others = partitioner(long, ())
+    hosts = {value: group for group in others for value in _combined(group)}
+    hosts |= {stored.value: group for group in others for stored, _ in group.stores}
+
+    def is_faster(dot: ir.Value, group: Group) -> bool:
+        parts = dict.fromkeys(map(hosts.get, [dot, *(stored.value for stored, _ in group.stores)]))
+        found = [part for part in parts if part]
+        return len(found) == len(parts) and costs.cycles(*found) < costs.cycles(group)
+
+    return {dot for dot, group in long.items() if is_faster(dot, group)}
+
+
+def _has_long_epilogue(group: Group) -> bool:
+    if len(group.dots) != 1 or group.is_attention:
+        return False
+    own = (s for s in group.steps if s.operands and axes_of(*s.result.at) == group.axes)
+    ops = (step.result.value.owner for step in own)
+    return sum(rules(op).cost for op in ops if is_elementwise(op)) >= LONG_EPILOGUE
 
 
 def _is_doubtful(group: Group) -> bool:

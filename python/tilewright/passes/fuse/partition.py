@@ -64,11 +64,16 @@ class Partition:
         origins: Mapping[ir.Value, Origin],
         places: Mapping[ir.Value, Place],
         apart: Collection[ir.Value],
+        bare: Collection[ir.Value],
         *,
         merges: bool,
     ) -> None:
-        """`places` has the graph's views. The dots in `apart` do not take in a softmax."""
-        self.origins, self.places, self.apart, self.merges = origins, places, apart, merges
+        """`places` has the graph's views.
+
+        The dots in `apart` do not take in a softmax, and the `bare` ones end where they widen.
+        """
+        self.origins, self.places, self.merges = origins, places, merges
+        self.apart, self.bare = apart, bare
         self.groups: list[Group] = []
         """Last first."""
         self._demands: dict[ir.Value, list[Demand]] = defaultdict(list)
@@ -187,7 +192,7 @@ class Partition:
         # Rather than part a dot or a reduction from what follows it, start their group here.
         match anchor := (origin := self.origins[value]).anchor:
             case tile.DotOp():
-                return group.takes_dot(anchor, at)
+                return anchor.result not in self.bare and group.takes_dot(anchor, at)
             case tile.ReduceOp():
                 return self._claims(Reduction.ending_in(anchor), at, group)
             case tile.ScanOp():
