@@ -175,13 +175,13 @@ def test_channels_stay_last_between_dots():
     assert {x[0].shape for each in found for x in each.arguments} == {(64 * 49, 512), (512, 512)}
 
 
-@pytest.mark.parametrize(("rows", "strides"), [(1500, "[768, 1]"), (1504, "[1, 1504]")])
-def test_a_sum_of_two_layouts_takes_the_first_with_aligned_rows(rows, strides):
+@pytest.mark.parametrize(("rows", "stored"), [(1500, "1500, 768"), (1504, "768, 1504")])
+def test_a_sum_of_two_layouts_takes_the_first_with_aligned_rows(rows, stored):
     def function(turned, x, w):
-        return tl.max(total := turned.T + x @ w, 0), tl.max(total, 1)
+        return tl.cumsum(total := turned.T + x @ w, 0), tl.cumsum(total, 1)
 
     specs = (tw.spec(shape, F16) for shape in ((768, rows), (rows, 64), (64, 768)))
-    assert f'"tile.buffer"() {{strides = {strides}}}' in tw.fuse(function)(*specs, graph=True)
+    assert f"() -> !tile.view<f16, [[{stored}]]>" in tw.fuse(function)(*specs, graph=True)
 
 
 @pytest.mark.costly

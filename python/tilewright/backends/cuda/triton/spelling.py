@@ -34,7 +34,7 @@ _WIDEN_PAIRS = {
     float16: "{ .reg .b16 a, b; mov.b32 {a, b}, $2; cvt.f32.f16 $0, a; cvt.f32.f16 $1, b; }",
 }
 _ROUND_TO_BF16 = "{ .reg .b32 pair; cvt.rn.bf16x2.f32 pair, $1, 0f00000000; mov.b32 $0, pair; }"
-"""Beside a 0, a bf16 is an f32. To convert a lone one takes four times as long, and then a shift."""
+"""Beside a 0, a bf16 is an f32. A lone one takes four times as long to convert, and a shift."""
 _CONTROL_CHARACTERS = dict.fromkeys(range(ord(" ")), "?")
 
 
