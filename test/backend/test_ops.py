@@ -289,7 +289,7 @@ def test_conversion_keeps_values_and_compiles(name, target):
 
 
 @pytest.mark.costly
-@pytest.mark.parametrize("name", ["erf", "tanh", "sqrt"])
+@pytest.mark.parametrize("name", ["erf", "tanh"])
 @pytest.mark.parametrize("dtype", [np.float16, BF16])
 def test_an_approximation_is_lost_in_the_rounding_to_16_bits(backend, dtype, name):
     """For every number of that type. A GELU adds 1, and so sees how far it is off near -1."""
@@ -301,13 +301,23 @@ def test_an_approximation_is_lost_in_the_rounding_to_16_bits(backend, dtype, nam
         return y.to(x.dtype), (y + 1).to(x.dtype)
 
     with np.errstate(invalid="ignore"):
-        exact = (np.vectorize(math.erf) if name == "erf" else getattr(np, name))(np.float64(x))
+        exact = (np.vectorize(math.erf) if name == "erf" else np.tanh)(np.float64(x))
         alone, shifted = (np.float64(y) for y in backend.run(both.configure(n=4096), x))
     info = ml_dtypes.finfo(dtype)
     rtol, tiny = 0.54 * float(info.eps), float(info.smallest_subnormal)
     np.testing.assert_allclose(alone, exact, rtol, tiny)
     np.testing.assert_allclose(shifted, exact + 1, rtol, 1.2e-7)
     assert np.signbit(alone[2**15])  # Of -0.
+
+
+def test_a_quotient_of_equals_leaves_a_root_of_zero(backend):
+    @tw.kernel("n, n -> n, n")
+    def roots(x, y):
+        quotients = x.to(tl.float32) / y.to(tl.float32), -y.to(tl.float32) / x.to(tl.float32)
+        return tl.sqrt(1 - quotients[0]).to(x.dtype), tl.sqrt(quotients[1] + 1).to(x.dtype)
+
+    x = np.linspace(1, 2, 129).astype(BF16)
+    np.testing.assert_array_equal(np.float32(backend.run(roots, x, x.copy())), 0)
 
 
 def test_a_rounding_to_bf16_and_back(backend, rng):

@@ -75,20 +75,31 @@ func.func @allowed(%x: f32, %programs: i64) {
 
 // -----
 
-// A constant may be taken from a fast result, but another result may not.
+// A reciprocal may be taken from a constant, but `1 - x / x` has to be 0. Nor may a quotient that
+// is too large by an ulp put a root out of its domain.
+// CHECK:      "tt.precise_divf"
+// CHECK:      "tt.precise_divf"
 // CHECK:      "tt.precise_sqrt"
-// CHECK-NEXT: math.sqrt
+// CHECK:      math.sqrt
+// CHECK-NEXT: arith.divf
 // CHECK:      func.func @differences
 func.func @differences(%x: f32, %y: f32, %programs: i64) {
   %one = arith.constant 1.0 : f32
   "tile.grid"(%programs) ({
   ^bb0(%i: i64):
-    %a = math.sqrt %x : f32
-    %b = math.sqrt %y : f32
-    %gap = arith.subf %y, %a : f32
-    %rest = arith.subf %one, %b : f32
-    %first = arith.truncf %gap : f32 to f16
-    %second = arith.truncf %rest : f32 to f16
+    %ratio = arith.divf %x, %y : f32
+    %rest = arith.subf %one, %ratio : f32
+    %first = arith.truncf %rest : f32 to f16
+
+    %opposite = arith.divf %y, %x : f32
+    %gap = arith.addf %opposite, %one : f32
+    %root = math.sqrt %gap : f32
+    %second = arith.truncf %root : f32 to f16
+
+    %length = math.sqrt %x : f32
+    %reciprocal = arith.divf %one, %length : f32
+    %left = arith.subf %one, %reciprocal : f32
+    %third = arith.truncf %left : f32 to f16
   }) : (i64) -> ()
   return
 }

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable
 from functools import cached_property
 
+from tilewright.analysis.separation import unmoved
 from tilewright.core import dtypes
 from tilewright.core.mlir import arith, ir, scf
 from tilewright.ir import fastmath, pipe, tile
@@ -16,22 +17,40 @@ _PICKS = {*_MOVES, "arith.select"}
 _SCALINGS = {*_PICKS, *(f"arith.{name}f" for name in ("mul", "div", "neg", "ext", "trunc"))}
 _SHIFTS = {*_SCALINGS, *(f"arith.{name}f" for name in ("add", "sub", "maximum", "minimum"))}
 
-_CONTINUOUS = {
+_TAME = {
     *_PICKS,
     *(f"arith.{name}f" for name in ("add", "mul", "div", "neg", "maximum", "minimum")),
-    *(f"math.{name}" for name in ("absf", "sqrt", "rsqrt", "tanh", "log1p")),
-    *("tile.reduce", "tile.scan", "tile.dot"),
+    *("math.absf", "math.tanh", "tile.reduce", "tile.scan", "tile.dot"),
 }
 """Ops that keep a small error small. A comparison, a floor or a cast to an integer does not."""
+_PARTIAL = {"math.sqrt", "math.rsqrt", "math.log1p"}
+"""So do these, except at the edge of their domains, where the least error makes a NaN."""
+_SHIFT = "a difference with a constant"
+"""Such as `1 - x`. It stands among the names of ops."""
 
 
 def may_approximate(op: ir.OpView) -> bool:
     """Whether the last bits of an f32 result are free, as when it is only ever rounded to 16."""
     if dtype_of(op.result.type) != dtypes.float32:
         return False
-    return fastmath.allows(op, "afn") or all(
-        isinstance(user, arith.TruncFOp) for user in _consumers(op.result, _CONTINUOUS)
-    )
+    if fastmath.allows(op, "afn"):
+        return True
+    if op.name == "math.sqrt":  # That of a square is exact, unless it only divides.
+        users = _consumers(op.result, _MOVES)
+        return all(isinstance(user, arith.DivFOp) and may_approximate(user) for user in users)
+    return all(isinstance(user, arith.TruncFOp) for user in _consumers(op.result, _harmless(op)))
+
+
+def _harmless(op: ir.OpView) -> set[str]:
+    """The ops through which the error of `op` stays as small as that of a rounding."""
+    if op.name in ("math.erf", "math.tanh"):  # They never pass 1.
+        return {*_TAME, *_PARTIAL, _SHIFT}
+    if not isinstance(op, arith.DivFOp):
+        return _TAME | _PARTIAL
+    if constant_value(dividend := unmoved(op.lhs)) == 1:  # Nor does a sigmoid.
+        return {*_TAME, _SHIFT}
+    # A mean is rounded anyway, but `x / x` has to be 1.
+    return _TAME | _PARTIAL if isinstance(dividend.owner, tile.ReduceOp) else _TAME
 
 
 def may_flush(exponential: ir.OpView) -> bool:
@@ -90,7 +109,6 @@ def _consumers(value: ir.Value, through: Collection[str]) -> list[ir.OpView]:
 
 
 def _is_shift(op: ir.OpView) -> bool:
-    """Such as `1 - x`. In any other difference, the errors of two results might be all there is."""
     return isinstance(op, arith.SubFOp) and any(constant_value(v) is not None for v in op.operands)
 
 
@@ -111,7 +129,7 @@ def _follow(
     while pending:
         for use in pending.pop().uses:
             user, position = use.owner, use.operand_number
-            if user.name in through or ("arith.addf" in through and _is_shift(user)):
+            if user.name in through or (_SHIFT in through and _is_shift(user)):
                 reached = set(user.results)
             elif isinstance(user, scf.YieldOp) and isinstance(
                 loop := user.parent.opview, scf.ForOp
