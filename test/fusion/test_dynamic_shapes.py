@@ -69,6 +69,16 @@ def test_an_integer_is_a_run_time_value(device):
 
 
 @pytest.mark.costly
+def test_the_gradient_of_a_slice_with_a_step_serves_odd_and_even_lengths(device):
+    dynamic, earlier = compiled(lambda x: x[1::2].sin(), dynamic=True), pytorch.reports()
+    for length in range(10, 16):
+        x = torch.randn(length, device=device, requires_grad=True)
+        found, expected = (torch.autograd.grad(y.sum(), x) for y in (dynamic(x), x[1::2].sin()))
+        torch.testing.assert_close(found, expected)
+    assert [report.name for report in reports_since(earlier)] == ["forward", "backward"]
+
+
+@pytest.mark.costly
 def test_a_float_that_follows_from_sizes_is_a_run_time_value(device):
     def function(x, mean, variance):
         normed = F.batch_norm(x, mean, variance, training=True)

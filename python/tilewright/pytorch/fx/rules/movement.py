@@ -94,15 +94,10 @@ def _replace_slice(
     axis, start, part = axis % x.ndim, start or 0, result.cast(part)
     start = max(start + x.shape[axis], 0) if start < 0 else min(start, x.shape[axis])
     if step != 1 and 0 not in part.shape:
-        # Each element fills its whole step, from which one place takes it.
-        step, ahead, (count, *behind) = int(step), part.shape[:axis], part.shape[axis:]
-        start, place = start - start % step, start % step
-        part = shapes.reshape(part, (*ahead, count, 1, *behind))
-        part = shapes.broadcast_to(part, (*ahead, count, step, *behind))
-        kept = _along(axis, x, slice(start, start + count * step))
-        part = shapes.reshape(part, (*ahead, count * step, *behind))
-        is_taken = shapes.positions(kept.shape, axis) % step == place
-        part = tl.where(is_taken, _along(axis, part, slice(kept.shape[axis])), kept)
+        at, step = [shapes.positions(x.shape, own) for own in range(x.ndim)], int(step)
+        offset, at[axis] = at[axis] - start, (at[axis] - start) // step
+        is_taken = (offset >= 0) & (offset % step == 0) & (at[axis] < part.shape[axis])
+        return tl.where(is_taken, arrays.take(part, at, is_taken), x)
     before, after = slice(start), slice(start + part.shape[axis], None)
     return arrays.concatenate([_along(axis, x, before), part, _along(axis, x, after)], axis)
 

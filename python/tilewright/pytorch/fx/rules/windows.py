@@ -125,7 +125,7 @@ def _max_pool_gradient(rank: int, result: Result, grad: Value, __: Value, *rest:
     is_static = all(isinstance(size, int) for size in result.shape[-rank:])
     phases, taps = math.prod(axis[1] for axis in axes), math.prod(run.most for run in runs)
     if is_static and phases <= MOST_PHASES and taps > 2:
-        raise Error("its routine reads overlapping windows in vectors, where this would gather")
+        raise Error("its windows overlap")  # Its routine then reads in vectors what this gathers.
 
     def term(read: Read, number: Value) -> Any:
         return tl.where(read(winners) == number, result.operand(read(grad)), 0)
