@@ -18,7 +18,9 @@ def test_with_no_process_the_call_is_made_here():
 
 
 @pytest.mark.costly
-def test_results_and_errors_come_back_and_the_process_ends():
+def test_results_and_errors_come_back_and_the_process_ends(tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text("print('Using proxy settings', flush=True)")
+    monkeypatch.syspath_prepend(tmp_path)
     with Workers(1) as workers:
         assert workers.start(partial(print, "noise", flush=True))() is None
         with pytest.raises(tw.Error, match="sm_1"):

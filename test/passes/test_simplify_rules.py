@@ -114,12 +114,17 @@ def check_function(seed, monkeypatch):
 
 KNOWN = """
 !x = !tile.view<f32, [[3]]>
-func.func @f(%x: !x {tile.facts = {strides = [-2]}}) -> (i64, i64, tensor<1xi64>)
+func.func @f(%x: !x {tile.facts = {strides = [-2]}}) -> (i64, i64, tensor<1xi64>, f32)
     attributes {tile.masked} {
   %size = "tile.size"(%x) {axis = 0} : (!x) -> i64
   %stride = "tile.stride"(%x) {axis = 0} : (!x) -> i64
   %element = "tile.iota"() : () -> tensor<1xi64>
-  return %size, %stride, %element : i64, i64, tensor<1xi64>
+  %ones = arith.constant dense<1.0> : tensor<3xf32>
+  %loaded = "tile.load"(%x) {operandSegmentSizes = array<i32: 1, 0, 0, 0>} : (!x) -> tensor<3xf32>
+  %same = arith.cmpf ueq, %loaded, %loaded : tensor<3xf32>
+  %terms = arith.select %same, %ones, %loaded : tensor<3xi1>, tensor<3xf32>
+  %count = "tile.reduce"(%terms) {combiner = "addf", axis = 0} : (tensor<3xf32>) -> f32
+  return %size, %stride, %element, %count : i64, i64, tensor<1xi64>, f32
 }
 """
 
@@ -129,7 +134,7 @@ def test_every_rule_is_exercised_and_changes_no_result(applied, monkeypatch):
     with mlir_context():
         run_passes(module := ir.Module.parse(KNOWN), [simplify.Simplify()])
         *_, returned = module.body.operations[0].entry_block.operations
-        assert [constant_value(value) for value in returned.operands] == [3, -2, 0]
+        assert [constant_value(value) for value in returned.operands] == [3, -2, 0, 3]
         names = set().union(*(check_function(seed, monkeypatch) for seed in range(200)))
     rules = {(name, rule.__name__) for name, rules in simplify._RULES.items() for rule in rules}
     assert rules == applied, "teach support/integers.py the new rule's pattern"

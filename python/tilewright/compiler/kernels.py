@@ -55,7 +55,9 @@ class Inlined:
         self.identity = digest(print_ir(module, locations=False).replace(f" {{{CLAMPS}}}", ""))
         """The same wherever the source lives. Tuning files hold it, so no pass comes before it."""
         self.variants: dict[tuple[Hashable, Specialization], Any] = {}
-        """By the compiler's key. For one that a worker has started, a way to wait for it."""
+        """By the compiler's key too."""
+        self.started: dict[tuple[Hashable, Specialization], Callable[[], Any]] = {}
+        """Ways to wait for those that workers are lowering."""
         self.picks: dict[str, tile.Config] = {}
         self.derived_kernels: dict[Hashable, Any] = {}
         self._derivatives = defaultdict[Hashable, list[Derivative]](list)

@@ -48,10 +48,11 @@ class Variant:
     ) -> "Variant":
         """`builds` is how many variants the caller is about to build."""
         key = compiler.key, specialization
-        variant = kernel.variants.get(key)
-        if not isinstance(variant, Variant) or (variant._toolchain and wants_native_reports()):
-            variant = Variant(compiler, kernel, specialization, builds)
-            insert(kernel.variants, key, variant)
+        variant: Variant | None = kernel.variants.get(key)
+        if variant is None or (variant._toolchain and wants_native_reports()):
+            variant = insert(
+                kernel.variants, key, Variant(compiler, kernel, specialization, builds)
+            )
         return variant
 
     @staticmethod
@@ -60,12 +61,17 @@ class Variant:
     ) -> None:
         """Have a worker run our passes, for a later `get`. A user's passes exist only here."""
         key, toolchain = (compiler.key, specialization), compiler.backend.fingerprint()
-        if key in kernel.variants or compiler.options.passes.steps or not toolchain:
+        if (
+            key in kernel.variants
+            or key in kernel.started
+            or compiler.options.passes.steps
+            or not toolchain
+        ):
             return
         if not store.read("kernel", _key(compiler, kernel, specialization), toolchain):
             given = None if kernel.fixed else specialization
             wait = workers.start(partial(_lower_as, store.SOURCES, compiler, kernel.text, given))
-            insert(kernel.variants, key, wait)
+            insert(kernel.started, key, wait)
 
     def build(self) -> Code:
         """The finished code. Several threads may build different variants at once."""
@@ -103,7 +109,7 @@ class Variant:
         self.compiler.backend.expect(builds)
         key = self.compiler.key, self.specialization
         with self._progress():
-            if callable(wait := self.kernel.variants.pop(key, None)):
+            if wait := self.kernel.started.pop(key, None):
                 compilation: Compilation = wait()
             else:
                 with mlir_context():

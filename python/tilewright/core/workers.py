@@ -28,16 +28,59 @@ def import_path() -> str:
     return os.pathsep.join(os.path.abspath(entry) for entry in sys.path)  # noqa: PTH100
 
 
+class _Worker:
+    def __init__(self) -> None:
+        # Not its standard output, to which any start-up hook of Python's might print.
+        ours, theirs = os.pipe()
+        self._answers = os.fdopen(ours, "rb")
+        try:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-c", f"from {__name__} import _serve; _serve({theirs})"],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                pass_fds=[theirs],
+                # NumPy would start a thread for each core.
+                env=os.environ | {"PYTHONPATH": import_path(), "OPENBLAS_NUM_THREADS": "1"},
+                start_new_session=True,  # Ctrl-C is for the parent, which then ends them.
+            )
+        except OSError:
+            self._answers.close()
+            raise
+        finally:
+            os.close(theirs)
+
+    def ask(self, request: bytes) -> tuple[Any, Exception | None]:
+        assert self._process.stdin is not None
+        try:
+            self._process.stdin.write(request)
+            self._process.stdin.flush()
+            result, error = pickle.load(self._answers)
+        except Exception:
+            self.kill()  # What is left of this answer must not pass for the next.
+            self._answers.close()
+            raise
+        return result, error
+
+    def kill(self) -> None:
+        self._process.kill()
+
+    def close(self) -> None:
+        self._answers.close()
+        with suppress(BrokenPipeError), self._process:
+            pass
+
+
 class Workers:
     """They start at once, and end with the `with` block."""
 
     def __init__(self, count: int) -> None:
-        self._processes: list[subprocess.Popen[bytes]] = []
-        self._idle = SimpleQueue[subprocess.Popen[bytes]]()
+        self._processes: list[_Worker] = []
+        self._idle = SimpleQueue[_Worker]()
         self._threads = ThreadPoolExecutor(max(count, 1))
         with suppress(OSError), locks.SPAWNING:  # Fewer will do, or none.
             for _ in range(count):
-                self._processes.append(process := _spawn())
+                self._processes.append(process := _Worker())
                 self._idle.put(process)
 
     def __len__(self) -> int:
@@ -51,8 +94,7 @@ class Workers:
             process.kill()
         self._threads.shutdown(cancel_futures=True)
         for process in self._processes:
-            with suppress(BrokenPipeError), process:
-                pass
+            process.close()
 
     def start(self, call: Callable[[], _Result]) -> Callable[[], _Result]:
         """Gives a way to wait for its result. With no worker that can give it, we call it then.
@@ -78,12 +120,8 @@ class Workers:
 
     def _ask(self, request: bytes) -> Any:
         process = self._idle.get()
-        assert process.stdin is not None
-        assert process.stdout is not None
         try:
-            process.stdin.write(request)
-            process.stdin.flush()
-            result, error = pickle.load(process.stdout)
+            result, error = process.ask(request)
         finally:
             self._idle.put(process)
         if error:
@@ -91,22 +129,9 @@ class Workers:
         return result
 
 
-def _spawn() -> subprocess.Popen[bytes]:
-    return subprocess.Popen(
-        [sys.executable, "-P", "-c", f"from {__name__} import _serve; _serve()"],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.DEVNULL,
-        # NumPy would start a thread for each core.
-        env=os.environ | {"PYTHONPATH": import_path(), "OPENBLAS_NUM_THREADS": "1"},
-        start_new_session=True,  # Ctrl-C is for the parent, which then ends them.
-    )
-
-
-def _serve() -> None:
+def _serve(pipe: int) -> None:
     """Until its input ends, as it does with the parent."""
-    answers = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)
+    answers = os.fdopen(pipe, "wb")
     while True:
         call = pickle.load(sys.stdin.buffer)
         try:

@@ -207,7 +207,8 @@ class Tuner:
     def _compiled_near(self, best: Config) -> list[Config]:
         """A config that other sizes have had compiled, if it is about as good for these."""
         call, target = self._call, self._target
-        built = [own for key, own in list(call.kernel.variants) if key == self._compiler.key]
+        known = *call.kernel.variants, *call.kernel.started
+        built = [own for key, own in known if key == self._compiler.key]
         if call.kernel.fixed or not built or call.specialization(best, target) in built:
             return []
         profile, strides = call.kernel.profile, strides_of(call)
