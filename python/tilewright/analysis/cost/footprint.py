@@ -23,6 +23,8 @@ LINE_BYTES = 128
 TAP_REGISTERS = 40
 """`ptxas` starts no more loads ahead than it has room for."""
 TAPS_IN_FLIGHT = 9
+TAP_ELEMENTS = 64
+"""Of a thread. With more, a window's sums spill."""
 LONE_TAP = 6
 """Registers for the addresses, masks and loads of an element that is not part of a vector."""
 LAST_JAGGED_TILE = 0.75
@@ -143,9 +145,9 @@ class Footprint:
             # Of a window, a few taps at a time.
             taps = sum(self._bytes(move) / 4 for move in self._taps[1:TAPS_IN_FLIGHT])
             for move in self._taps[:1]:
-                words += np.where(self._is_aligned(move), 0.5, LONE_TAP) * self._elements(
-                    move.shape
-                )
+                elements = self._elements(move.shape)
+                words += np.where(self._is_aligned(move), 0, LONE_TAP * elements)
+                words += np.maximum(elements - TAP_ELEMENTS * self.threads, 0)
             return 20 + words / self.threads + np.minimum(taps / self.threads, TAP_REGISTERS)
         words = sum(
             self._elements(dot.batch)
@@ -346,7 +348,8 @@ class Footprint:
 
         Triton serves the dense axis, and then the others from the first to the last.
         """
-        move = next((m for m in self.work.transfers if m.shape == site.shape and m.steps), None)
+        moves = (move for move in self.work.transfers if move.shape == site.shape and move.steps)
+        move = min(moves, key=lambda move: move.itemsize, default=None)  # The longest vector wins.
         if move is None or (dense := move.steps[self._unit_axis(move)]) is None:
             return None
         width = np.where(self._is_aligned(move), VECTOR_BYTES // move.itemsize, 1)

@@ -23,6 +23,8 @@ JOINING = 40
 LATE_LOAD = 16
 """Cycles for each load of a thread in an epilogue."""
 CACHED_INSTRUCTIONS = 2048
+PART, FEW_PARTS = 1.3, 64
+"""Cycles for each partial result that a warp hands on, and how many of them barriers hide."""
 WEIGHTS, SHARING = 30, 90
 """Instructions' worth of a thread's weights for a tap, and the same through shared memory."""
 ROW_SEARCH = 150
@@ -253,7 +255,7 @@ class Estimate(Footprint):
 
     @cached_property
     def _meeting_cycles(self) -> Column:
-        """Warps that share a reduction meet in shared memory: a cycle for each partial result."""
+        """Warps that share a reduction hand each other their partial results in shared memory."""
         cycles: Column = 0
         for site, axis in self.work.reductions:
             if self._scanned.isdisjoint(site.shape) and not self.work.products:
@@ -261,7 +263,8 @@ class Estimate(Footprint):
                 times = self._iterations(site) if is_folded else self._repeats(site)
                 results = self._elements(site.shape) / self._elements([site.shape[axis]])
                 warps = self._warps_along(site, axis)
-                cycles = cycles + times * results * warps * (warps > 1)
+                parts = np.maximum(results * warps - FEW_PARTS, 0) * (warps > 1)
+                cycles = cycles + times * parts * PART
         return cycles
 
     @cached_property
