@@ -1,5 +1,6 @@
 """One of PyTorch's op samples, or a model, through our backend and through eager."""
 
+import math
 import random
 import traceback
 import warnings
@@ -267,6 +268,10 @@ def _compare(found, expected, case, has_values):
         with suppress(Exception):
             exact = _run(case.function, case.tensors, is_exact=True)[key].to(wanted.dtype)
             if _difference(found[key], exact, case.dtype) is None:
+                continue
+            # Where terms cancel, eager's result is only noise too.
+            ours, eagers = ((x.double() - exact.double()).abs().max() for x in (found[key], wanted))
+            if wanted.is_floating_point() and ours <= eagers < math.inf:
                 continue
         raise Mismatch(f"the values of {key}", difference)
     for key, wanted in expected.items():

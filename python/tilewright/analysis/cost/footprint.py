@@ -145,9 +145,9 @@ class Footprint:
             # Of a window, a few taps at a time.
             taps = sum(self._bytes(move) / 4 for move in self._taps[1:TAPS_IN_FLIGHT])
             for move in self._taps[:1]:
-                elements = self._elements(move.shape)
-                words += np.where(self._is_aligned(move), 0, LONE_TAP * elements)
-                words += np.maximum(elements - TAP_ELEMENTS * self.threads, 0)
+                words += np.where(self._is_aligned(move), 0, LONE_TAP * self._elements(move.shape))
+                sums = most(self._elements(m.shape) for m in self.work.transfers if m.is_write)
+                words += np.maximum(sums - TAP_ELEMENTS * self.threads, 0)
             return 20 + words / self.threads + np.minimum(taps / self.threads, TAP_REGISTERS)
         words = sum(
             self._elements(dot.batch)
