@@ -46,6 +46,7 @@ class Point(StrEnum):
 
 
 CLEAN_UP = "canonicalize,cse"
+"""Only after masking, since upstream's passes do not know which elements are out of bounds."""
 
 PIPELINE: tuple[Step | Point, ...] = (
     Inline(),
