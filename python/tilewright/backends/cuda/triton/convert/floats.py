@@ -72,7 +72,7 @@ def _tanh(x: ir.Value, *, is_rough: bool) -> ir.Value:
 
 
 def _rough_erf(x: ir.Value) -> ir.Value:
-    """It takes 14 instructions. libdevice's takes 35, since it picks each of its terms."""
+    """It takes 14 instructions. libdevice's takes twice as many, to pick each term."""
     size = apply("math.absf", x)
     rest = apply("math.exp2", apply("arith.mulf", size, _polynomial(_ERFC_TERMS, size)))
     far = _call("copysign", apply("arith.subf", 1.0, rest), x)
