@@ -36,6 +36,7 @@ def matmul():
     return b.kernel.configure(m=4, n=2, k=4)
 
 
+@pytest.mark.costly
 def test_cells_show_their_source_offsets_in_their_tiles():
     axes = visualize(tw.Tensor(shape=(3, 4)).tile((2, 2))).figure.axes[0]
     labels = sorted((*reversed(text.get_position()), int(text.get_text())) for text in axes.texts)
@@ -92,6 +93,7 @@ def test_accesses_that_depend_on_data():
     assert found["counts"].tolist() == [[0, 0, BOTH, 0, BOTH]]
 
 
+@pytest.mark.costly
 def test_a_program_whose_first_variant_fails_a_guard():
     @tw.kernel("m [d], [n d] -> m")
     def log_sum(x, y, *, scale):
@@ -131,6 +133,7 @@ def test_a_program_that_does_not_exist(matmul, program):
         visualize_program(matmul, program, *[tw.spec((4, 4), tw.float32)] * 3)
 
 
+@pytest.mark.costly
 def test_matplotlib_is_needed_only_to_draw():
     code = """if True:
         import sys

@@ -12,6 +12,7 @@ import tilewright.language as tl
 FLOATS = [-math.inf, -2.5, -1.0, 0.0, 1.0, math.inf, math.nan, -math.nan]
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(
     ("atomic", "reference", "dtype"),
     [(tl.atomic_max, np.maximum, np.float32), (tl.atomic_min, np.minimum, np.float64)],

@@ -110,6 +110,7 @@ def test_spills_are_counted():
     assert compile_text(snippet.lowered(warps=32)).spills > 0
 
 
+@pytest.mark.costly
 def test_too_much_shared_memory():
     with pytest.raises(OutOfResources, match=r"needs \d+ bytes of shared memory, and sm_90 has"):
         compile_text(MATMUL.replace("stages = 3", "stages = 9"))
@@ -238,6 +239,7 @@ def test_no_other_config_is_tried_after_one_took_too_long(monkeypatch):
     assert len(attempts) == 1
 
 
+@pytest.mark.costly
 def test_ptxas_ends_with_a_parent_that_is_killed(tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")
     slow, script = tmp_path / "ptxas", tmp_path / "main.py"
@@ -401,6 +403,7 @@ def test_the_lanes_of_a_program_that_ends_in_a_loop_meet_again(backend):
     assert re.search(r"bar(rier)?\.[^;]*;[^;]*ret;", kernel.compile(*arrays).ptx)
 
 
+@pytest.mark.costly
 def test_a_dot_of_an_operand_whose_mask_comes_from_data(backend, rng):
     ids, table = rng.integers(-2, 5, (16, 24)), rng.integers(9, size=5).astype(np.float64)
     with tw.Builder() as b:
@@ -414,6 +417,7 @@ def test_a_dot_of_an_operand_whose_mask_comes_from_data(backend, rng):
     assert kernel.compile(*arrays).cubin
 
 
+@pytest.mark.costly
 def test_a_dot_of_gathered_elements(backend, rng):
     with tw.Builder() as b:
         at, values = b.array("ids", [64, 32], tw.int8).load(), b.array("table", [None], tw.float16)

@@ -79,6 +79,7 @@ def test_reports_are_stored_as_text_and_parsed_once_on_demand(monkeypatch):
     assert parsed == [MLIR]
 
 
+@pytest.mark.costly
 def test_native_reports_are_opt_in(monkeypatch):
     def passes():
         stages = compile_text(copy_kernel().lowered()).timings

@@ -86,6 +86,7 @@ def row_sums(dtype, total):
     return b.kernel
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(
     ("x", "expected"),
     [
@@ -118,6 +119,7 @@ def test_offsets_past_two_to_the_31(backend):
     assert out.tolist() == [7 * 4096, 0]
 
 
+@pytest.mark.costly
 def test_indices_as_in_numpy(backend, rng):
     x = rng.integers(0, 99, (4, 5, 6), np.int32)
     i, j = np.array([3, 0, 3], np.int32), np.array([[1], [4]], np.int64)
@@ -172,6 +174,7 @@ def test_a_program_reads_what_it_wrote(backend):
     assert out.tolist() == list(range(255, -1, -1))
 
 
+@pytest.mark.costly
 def test_tuned_tiles_over_an_explicit_grid(backend, rng):
     rows, columns, depth = (tw.block_size(16, 64) for _ in range(3))
     with tw.Builder("matmul") as b:

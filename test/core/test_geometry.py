@@ -42,6 +42,7 @@ def elements(coordinates, bounds, source_shape, shape):
     return found
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("seed", range(5))
 def test_known_sizes(seed):
     for shape, chain, model in cases(seed, 200):

@@ -22,6 +22,7 @@ def adding(number):
     return b.kernel
 
 
+@pytest.mark.costly
 def test_kernels_outlive_the_context_that_they_were_made_in(backend):
     kernels, x = [adding(1), adding(2)], np.zeros(5, np.int32)
     for kernel in kernels:

@@ -31,6 +31,7 @@ def test_every_op_has_a_valid_example():
     assert [name for name in names if f'"{name}"' not in code] == []
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("path", VALID, ids=lambda path: path.stem)
 def test_damaged_ir_is_refused_at_a_place_or_survives_printing(path):
     rng, code = random.Random(path.stem), code_of(path)

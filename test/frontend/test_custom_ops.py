@@ -90,6 +90,7 @@ def test_the_example(example, backend, rng, shape, options):
     np.testing.assert_allclose(found, x.std(-1, np.float64, ddof=1), rtol=1e-4)
 
 
+@pytest.mark.costly
 def test_ops_in_a_whole_axis_body(backend, rng):
     @tw.kernel("b... m [n], b... -> b... m [n], b... m")
     def kernel(x, bias):
@@ -127,6 +128,7 @@ def test_reductions_with_several_states_and_operands(backend, rng, length):
     np.testing.assert_allclose(sums, (x ** power[:, None]).sum(1), rtol=1e-5)
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("width", [32, -1])
 def test_ops_in_an_arranged_body_leave_out_what_is_out_of_bounds(example, backend, rng, width):
     variance = example.Variance()

@@ -69,6 +69,7 @@ def test_matmul_takes_the_tensor_core_path(example):
     assert "wgmma.mma_async" in ptx
 
 
+@pytest.mark.costly
 def test_conv2d(backend, example, rng):
     x, weight, bias = normal(rng, 2, 5, 9, 8), normal(rng, 7, 5, 3, 2), normal(rng, 7)
     out = poisoned(2, 7, 5, 5)

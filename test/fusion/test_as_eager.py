@@ -207,6 +207,7 @@ def test_an_index_that_eager_takes_does(device):
     assert compiled(torch.index_fill)(x, 0, picks, 7).tolist() == [0, 0, 7, 0]
 
 
+@pytest.mark.costly
 def test_results_keep_the_layout_that_eager_keeps(device):
     def moves(x):
         rolled = x.roll(1, 2)

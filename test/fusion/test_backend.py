@@ -96,6 +96,7 @@ def test_attention_is_one_launch(device, masking):
     assert (report.launches, report.in_pytorch) == (1, {})
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(
     ("name", "options"),
     [

@@ -59,6 +59,7 @@ def run_as_one_kernel(backend, rng, function, *args, **kwargs):
     return backend.call(fused, *args, **kwargs)
 
 
+@pytest.mark.costly
 def test_a_dense_layer_is_one_kernel(backend, rng):
     a, b, bias = halves(rng, (3, 50, 72), (72, 40), 40)
     result = run_as_one_kernel(backend, rng, dense, a, b, bias)
@@ -86,6 +87,7 @@ def test_attention_is_one_kernel(backend, rng, causal):
     np.testing.assert_allclose(result, softmax(scores) @ v, atol=3e-3)
 
 
+@pytest.mark.costly
 def test_attention_in_notation_is_one_kernel(backend, rng):
     q, k, v = rng.standard_normal((3, 2, 40, 3, 16), np.float32)
     result = run_as_one_kernel(backend, rng, attention_in_notation, q, k, v)

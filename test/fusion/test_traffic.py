@@ -77,6 +77,7 @@ CASES = {
 """With the launches, and the bytes for each element that cannot be avoided."""
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("case", CASES)
 def test_sums_over_leading_axes_share_a_pass(case):
     function, arrays, count, least = CASES[case]

@@ -220,6 +220,7 @@ def test_an_update_waits_for_what_reads_the_old_contents(backend, rng, function)
     assert_as_unfused(backend, function, *rng.integers(-8, 8, (2, 5, 5)).astype(np.float32))
 
 
+@pytest.mark.costly
 def test_updates_of_long_rows_compile():
     fused, array = tw.fuse(with_a_reduction), tw.spec((256, 2**20), "float32")
     assert len(launches(fused, array, array, array)) == 2

@@ -175,6 +175,7 @@ def test_torch_compile_traces_both_passes_for_any_sizes(compiler, backend):
         compare(compiled, theirs, *normal((4, 8, 300), (300,)), device=device_of(backend))
 
 
+@pytest.mark.costly
 def test_a_wide_layers_logits_go_through_scratch_in_chunks(backend, monkeypatch):
     monkeypatch.setattr("tilewright.passes.differentiate.staging.CHUNK_BYTES", 1)
 

@@ -39,6 +39,7 @@ def product(request):
     return Product(*request.param)
 
 
+@pytest.mark.costly
 def test_a_loop_over_tiles_keeps_its_order_and_what_stands_before_it(backend, rng, product):
     with product.builder as builder:
         a, b, out = product.arrays()
@@ -68,6 +69,7 @@ def test_a_branch_that_skips_loads(backend, rng, product):
     np.testing.assert_array_equal(found, (terms * is_taken).sum(1))
 
 
+@pytest.mark.costly
 def test_an_operand_that_stays_through_an_inner_loop_of_any_length(backend, rng, product):
     with product.builder as builder:
         a, b, out = product.arrays()

@@ -39,6 +39,7 @@ def test_options(options, reason):
     assert_refused(reason, matmul, SQUARE, SQUARE, **TILES | options)
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(
     ("dtype", "depth", "reason"),
     [
@@ -52,6 +53,7 @@ def test_types(dtype, depth, reason):
     assert_refused(reason, matmul, x, x, **TILES | {"k": depth}, repack=False)
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("target", ["sm_80", "sm_100"])
 def test_other_targets(target):
     with pytest.raises(
@@ -97,6 +99,7 @@ def writes_first(builder, i, product, out):
     plain_sum(builder, i, product, out)
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(
     ("body", "persistent", "needs"),
     [

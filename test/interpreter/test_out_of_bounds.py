@@ -163,6 +163,7 @@ def test_print_hides_out_of_bounds(capsys):
     assert capsys.readouterr().out == "x [200 1 --]\n"
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("step", [1, -1, 2])
 def test_large_tiles_with_and_without_out_of_bounds(backend, rng, step):
     with tw.Builder() as b:
@@ -187,6 +188,7 @@ def test_programs_do_not_share_a_reduction_that_passes_out_of_bounds_on(backend,
         backend.run(b.kernel.configure(n=4, splits=2), x, out)
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(("length", "tile"), [(0, 1), (0, 4), (9, 4)])
 def test_a_streamed_loop_with_nothing_to_add_passes_out_of_bounds_on(backend, length, tile):
     """The axis is empty, or a `where` masks all its tiles."""

@@ -46,6 +46,7 @@ def test_a_random_view_loads_what_numpy_says(backend, seed):
     np.testing.assert_array_equal(out, model.elements.reshape(-1), steps)
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("axis", [0, 1])
 def test_a_gather_that_lengthens_an_axis_compiles(backend, rng, axis):
     """A random kernel found that Triton refuses this as it stands."""

@@ -44,6 +44,7 @@ def test_sums_of_rows_of_which_some_are_empty(backend, index):
     assert call(backend, ein.sum, "b [n]", nothing).tolist() == [0, 0]
 
 
+@pytest.mark.costly
 def test_an_empty_batch(backend):
     x = tw.Jagged(np.zeros((0, 4), np.float32), np.zeros(1, np.int64))
     assert run(backend, row_sums, x).shape == (0, 4)
@@ -70,6 +71,7 @@ def test_a_jagged_axis_out_of_brackets_is_spread_over_the_grid(backend, rng, bat
     assert_rows(result, expected, 1e-4)
 
 
+@pytest.mark.costly
 def test_the_grid_follows_the_total_length(rng):
     """One row of 100,000 among 2,000 of 3 needs about 4,000 programs, and not 3 million."""
 

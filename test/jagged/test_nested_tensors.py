@@ -156,6 +156,7 @@ def test_a_compiled_function_sees_each_new_jagged_array(device):
         torch.testing.assert_close(function(x), torch.stack([4 * r.sum(0) for r in rows_of(x)]))
 
 
+@pytest.mark.costly
 @torch.no_grad()
 def test_thousands_of_skewed_rows_and_a_very_long_one(device):
     batch, longest = (3000, 60_000) if device == "cuda" else (40, 1500)

@@ -25,6 +25,7 @@ def test_to_padded_pads_and_cuts(backend, rng, shape):
     assert (run(backend, _conversions._pad, x, 7, length=12) == padded(rows_of(x), 12, 7)).all()
 
 
+@pytest.mark.costly
 def test_from_padded_gives_zeros_past_the_dense_length_and_outside_the_rows(backend, rng):
     offsets, dense = skewed(rng, 9, 30) + 40, rng.random((9, 12, 3))[:, :, ::-2]
     expected = np.zeros((offsets[-1] + 50, 2))

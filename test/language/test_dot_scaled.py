@@ -46,6 +46,7 @@ def test_formats(backend, rng, left, right, along):
     np.testing.assert_array_equal(found, x @ y.T + 1)
 
 
+@pytest.mark.costly
 def test_the_ends_of_the_exponents(backend):
     @tw.kernel("m [k], [h] n, n [g] -> m n")
     def product(x, w, exponents):

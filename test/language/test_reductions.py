@@ -89,6 +89,7 @@ def test_narrow_sums_have_32_bits(backend):
     check(backend, cases, np.full(1024, 100, np.float16))
 
 
+@pytest.mark.costly
 @layouts
 def test_custom_combiners(backend, rng, layout):
     x = rng.permutation(35).reshape(5, 7).astype(np.int32) - 50

@@ -34,6 +34,7 @@ def test_reshapes_and_transposes(backend):
     check(backend, cases, X)
 
 
+@pytest.mark.costly
 def test_joining_and_splitting(backend):
     left, right = X[..., 0].copy(), X[..., 1].copy()
     cases = [
@@ -49,6 +50,7 @@ def test_joining_and_splitting(backend):
     check(backend, cases, left, right)
 
 
+@pytest.mark.costly
 def test_out_of_bounds_moves_with_its_elements(backend):
     x = np.arange(1, 7, dtype=np.int32).reshape(2, 3)
     cases = [

@@ -159,6 +159,7 @@ def test_an_axis_that_must_fit_one_tile_states_the_limit():
         kernel.compile(tw.spec(2**20, tw.float32))
 
 
+@pytest.mark.costly
 def test_any_text_gives_a_result_or_an_error():
     generator, results = random.Random(0), 0
     tokens = [*"aab  ,+()[]120", "...", "->", "(a b)", "[b]", " a", " b", "\n", "\0", "-", "."]

@@ -66,6 +66,7 @@ LAYOUTS = {
 }
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_pointwise_over_any_layout(backend, rng, layout):
     x, y = rng.standard_normal((2, 3, 5, 7), np.float32)
@@ -80,6 +81,7 @@ def test_an_ellipsis_stands_for_any_number_of_axes(backend, rng, shape):
     assert_array_equal(backend.run_once(add, np.array(x), y), x + y, strict=bool(shape))
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("with_bias", [False, True])
 def test_two_results_and_an_optional_array(backend, rng, with_bias):
     x, (weight, bias) = rng.standard_normal((3, 5, 20)), rng.standard_normal((2, 20))
@@ -112,6 +114,7 @@ def test_hidden_axes_become_the_rows_of_a_vector_dot(backend, rng, batch):
     assert len(linear.compile(x, weight, bias).config["tiles"]) == 3
 
 
+@pytest.mark.costly
 def test_composition(backend, rng):
     @tw.kernel("b (h [d]) -> (h b)")
     def head_sums(x):
@@ -134,6 +137,7 @@ def test_an_ellipsis_in_brackets_is_one_axis(backend, rng):
     assert backend.run_once(pool, np.array(2.0), r=2) == 2
 
 
+@pytest.mark.costly
 def test_concatenation(backend, rng):
     @tw.kernel("... (d + d) -> ... d")
     def gated(x):

@@ -11,6 +11,7 @@ def latent(p, kv):
     return tl.dot(p, kv[:, :512])
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("width", ["576", "d"])
 def test_a_slice_may_be_returned_under_its_length(backend, rng, width):
     kernel = tw.kernel(f"h [n], [n {width}] -> h [512]")(latent)

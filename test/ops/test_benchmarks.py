@@ -53,6 +53,7 @@ def test_a_wrong_or_unwritten_result_is_not_timed(module):
     assert entry["floor_us"] == 2
 
 
+@pytest.mark.costly
 def test_the_report_is_drawn_from_json(tmp_path):
     def row(ours, *baselines, target=None):
         times = zip(("tilewright", "eager", "compile"), (ours, *baselines), strict=False)

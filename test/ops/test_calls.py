@@ -155,6 +155,7 @@ def test_bad_input_is_refused(message):
     assert "kernel.backward" not in str(caught.value)
 
 
+@pytest.mark.costly
 def test_the_ops_fuse(device):
     def model(library, x, weight):
         x = library.max_pool2d(x, 2)

@@ -32,6 +32,7 @@ def test_a_result_keeps_the_order_of_the_axes(backend, ours, theirs):
         torch.testing.assert_close(*gradients)
 
 
+@pytest.mark.costly
 def test_also_under_torch_compile():
     x = torch.linspace(-2, 2, 120).reshape(2, 3, 4, 5).permute(0, 3, 1, 2)
     compiled = torch.compile(ops.silu, backend="aot_eager", fullgraph=True, dynamic=True)

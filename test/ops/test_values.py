@@ -211,6 +211,7 @@ def test_scaled_mm(device, scales):
     torch.testing.assert_close(found, expected.float(), rtol=0, atol=2e-3 * expected.abs().max())
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("dtype", [torch.bool, torch.float32], ids=str)
 def test_attention_with_a_mask(compare, dtype):
     keep = torch.rand(2, 1, 9, 21) < 0.6
@@ -250,6 +251,7 @@ def test_attention_drops_the_same_weights_in_both_passes(compare, device):
     compare(ours, theirs, *randn(3, 2, 40, 8))
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(("length", "is_causal"), [(9, True), (1, False), (1, True)])
 def test_attention_with_grouped_queries(compare, length, is_causal):
     q, k, v = randn(2, 6, length, 8), *randn(2, 2, 2, 21, 8)

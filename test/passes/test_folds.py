@@ -75,6 +75,7 @@ def test_a_row_that_is_masked_wholly_gives_what_is_written(backend, body):
     np.testing.assert_allclose(backend.run(kernel, x), [0, 1, 1], rtol=1e-6)
 
 
+@pytest.mark.costly
 def test_each_row_may_have_a_temperature_of_any_sign(backend, rng):
     @tw.kernel("b... [n], b... -> b...")
     def total(x, t):
@@ -97,6 +98,7 @@ def test_a_shift_that_follows_the_sign_never_overflows(backend, rng, t):
     np.testing.assert_allclose(backend.run(total.configure(n=8), x, t=t), expected, rtol=1e-4)
 
 
+@pytest.mark.costly
 def test_a_maximum_of_something_else_takes_its_own_pass(backend):
     @tw.kernel("[n], [n] ->")
     def total(x, y):
@@ -162,12 +164,14 @@ def test_a_factor_that_needs_the_division_does_not_overflow_f16(backend):
     assert passes_over("n", kernel.configure(n=8), x) == 1
 
 
+@pytest.mark.costly
 def test_weights_that_are_raised_into_the_range_of_fp8_stay_there(backend):
     kernel = tw.kernel(ROWS)(lambda x: tl.sum(tl.exp2(x - tl.max(x) + 8).to(tw.float8_e4m3fn)))
     x = np.float32([[0] + [-12] * 16])
     np.testing.assert_allclose(backend.run(kernel.configure(n=8), x), 257)
 
 
+@pytest.mark.costly
 def test_a_shift_may_pass_through_a_branch(backend):
     @tw.kernel(ROWS)
     def total(x, *, lowers):
@@ -181,6 +185,7 @@ def test_a_shift_may_pass_through_a_branch(backend):
     assert passes_over("n", total.configure(n=8), x, lowers=1.0) == 1
 
 
+@pytest.mark.costly
 def test_a_mask_that_is_added_leaves_out_tiles(backend, rng):
     @tw.kernel("m [n] -> m")
     def causal(x):

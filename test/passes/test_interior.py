@@ -11,6 +11,7 @@ def add(x, y):
     return x + y
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(("size", "versions"), [(3001, 2), (3000, 1)])
 def test_a_partial_tile_does_not_narrow_the_other_tiles(backend, rng, size, versions):
     kernel = add.configure(n=1024, warps=4)

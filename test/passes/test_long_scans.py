@@ -186,6 +186,7 @@ def test_a_scan_that_is_stored_and_reduced_runs_once(backend, rng):
     np.testing.assert_allclose(highest, expected.max(1))
 
 
+@pytest.mark.costly
 def test_a_shared_scan_goes_on_from_a_state_that_it_updates(backend, rng):
     @tw.kernel("m [n], m -> m [n]")
     def resume(x, total):
@@ -199,6 +200,7 @@ def test_a_shared_scan_goes_on_from_a_state_that_it_updates(backend, rng):
     np.testing.assert_allclose(total, expected[:, -1])
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("length", [0, 3, 21])
 def test_with_two_stages_a_scan_loads_an_iteration_ahead(backend, rng, length):
     a, b = rng.uniform(-1, 1, (2, length, 3))

@@ -13,6 +13,7 @@ def lora(x, down, up, adapter):
     return tl.dot(tl.dot(x, down[adapter]).to(x.dtype), up[adapter])
 
 
+@pytest.mark.costly
 def test_a_loop_walks_the_columns(backend, rng):
     shapes = (21, 32), (3, 32, 5), (3, 5, 50)
     x, down, up = (np.float16(rng.integers(-1, 2, shape)) for shape in shapes)
@@ -69,6 +70,7 @@ def test_a_product_goes_through_scratch(backend, rng, kernel, batch):
     )
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(
     ("tokens", "hidden", "is_staged"), [(4096, 4096, True), (4096, 16, False), (2**18, 4096, False)]
 )

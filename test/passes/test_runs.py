@@ -75,6 +75,7 @@ def test_a_bad_index_is_found_at_either_end_of_a_run(rng, tile):
     kernel(q, k[:100], np.int32([[0, 1, 2, 3]] * 2), np.int32([100, 99]))
 
 
+@pytest.mark.costly
 def test_a_counter_needs_no_assertion_and_a_loaded_index_keeps_tma(backend, rng):
     @tw.kernel("m [g k], [e k] n, [g] -> m n")
     def blocks(x, w, expert):

@@ -48,6 +48,7 @@ def log_sum_exp(x):
     return row_max + tl.log(tl.sum(tl.exp(x - row_max[:, None]), 1))
 
 
+@pytest.mark.costly
 def test_independent_reductions_share_a_loop(backend, rng):
     kernel = rows_kernel(lambda x: (tl.max(x, 1), tl.sum(x * 3.0, 1)), "m", "m")
     kernel = kernel.configure(m=2, n=16, splits=1)
@@ -186,6 +187,7 @@ def test_a_matmul_is_split_or_repacked(backend, rng, splits, repack):
     assert ("tile.bulk_load" in kernel.compile(x, y, bias, out).stages["tile-schedule"]) == repack
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("lengths", [[0, 0], [0, 9]])
 def test_the_sum_of_an_empty_row_is_data(backend, lengths):
     with tw.Builder("empty") as b:

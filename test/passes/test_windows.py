@@ -111,6 +111,7 @@ def correlate(y, x):
     return tl.dot(y.reshape(-1, y.shape[2]).T, patches.reshape(-1, r * c)).reshape(-1, r, c)
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("config", [{"n": 2, "p": 8}, {"n": 8, "p": 2, "splits": 2}], ids=str)
 def test_what_a_box_reads_past_its_window_stays_out_of_a_dot(backend, rng, config):
     y, x = small_integers(rng, 19, 6, 16), small_integers(rng, 19, 9, 16)
@@ -140,6 +141,7 @@ def test_a_negative_index_still_counts_from_the_end(backend, rng, start):
     np.testing.assert_array_equal(found, x[:, np.arange(16)[:, None] + np.arange(3) + start].max(2))
 
 
+@pytest.mark.costly
 def test_a_window_that_leaves_its_array_is_refused_before_the_launch(backend):
     with pytest.raises(tw.Error, match="an index is out of range"):
         backend.call(lowered(moving_maximum, backend), np.ones((3, 20)), start=3, taps=3, p=16)

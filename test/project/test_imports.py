@@ -80,6 +80,7 @@ def test_every_folder_is_a_stage_or_a_library():
     assert folders - set(STAGES) == {"ein", "jagged", "language", "ops", "visualization"}
 
 
+@pytest.mark.costly
 def test_importing_the_package_leaves_the_heavy_libraries_alone():
     code = "import sys, tilewright, tilewright.language; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()

@@ -137,6 +137,7 @@ def test_the_manual_states_each_limit():
     assert {value for name, value in vars(limits).items() if name.startswith("MAX_")} <= stated
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("rank", [7, 16])
 def test_small_arrays_of_many_axes_compile(backend, rank):
     x = np.arange(6.0).reshape(2, *[1] * (rank - 2), 3)

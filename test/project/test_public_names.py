@@ -41,6 +41,7 @@ def test_the_version_is_that_of_the_project(capsys):
     assert (tilewright.__version__, capsys.readouterr().out) == (version, f"tilewright {version}\n")
 
 
+@pytest.mark.costly
 def test_the_ops_are_loaded_on_first_use():
     code = (
         "import sys, tilewright as tw; print('tilewright.ops' in sys.modules, tw.ops.mm.__name__)"

@@ -99,6 +99,7 @@ def normalise(p, g, m, v):
     return p + g, m * p.sum(1)[:, None], v - p
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(
     ("body", "axes", "copies"),
     [(momentum, "...", 0), (swap, "m n", 0), (normalise, "m [n]", 3)],

@@ -35,6 +35,7 @@ def test_another_toolchain_compiles_again(mock, lowerings, monkeypatch):
     assert len(lowerings) == 2
 
 
+@pytest.mark.costly
 def test_each_setting_of_the_tools_has_its_own_entries(mock, lowerings, monkeypatch, tmp_path):
     def compiles(**tools):
         before = len(lowerings)
@@ -132,6 +133,7 @@ def test_the_command_reports_an_error_in_one_line(tmp_path, capsys):
     assert capsys.readouterr().err.startswith("tilewright: error: cannot write")
 
 
+@pytest.mark.costly
 def test_eight_threads(torch, device):
     shared, barrier = (
         kernels.scale(block=64, max_num_configs=2).configure(tuning="full"),

@@ -109,6 +109,7 @@ def test_eight_threads_and_eight_processes(mapping, mock, cache_folder, monkeypa
         assert list(pool.map(work, range(8))) == list(range(8))
 
 
+@pytest.mark.costly
 def test_a_truncated_entry_and_a_folder_that_cannot_be_written(mapping, mock, monkeypatch):
     def run():
         return launched(mapping(operator.neg), 2)
@@ -169,6 +170,7 @@ def test_jagged_sums(backend, make):
         assert out.tolist() == expected
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("make", [built_sums, arranged_sums, sums_in_notation])
 def test_wrong_offsets_are_an_error_and_never_a_stray_access(make):
     offsets, out = np.array([0, 2, 5]), np.zeros(2, np.int32)

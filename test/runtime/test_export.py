@@ -138,6 +138,7 @@ def test_the_dispatcher_picks_the_variant_that_was_tuned_for_the_size(mock, torc
     assert [n.function.warps for n in mock.launches] == [warps[1]] * 2 + [warps[4]] * 3
 
 
+@pytest.mark.costly
 def test_scratch_arrays(torch, device, exported):
     kernel = kernels.through_scratch().configure(bulk_copies=True)
     call = exported(kernel, [tw.spec((32, 64), "float32")] * 2)
@@ -147,6 +148,7 @@ def test_scratch_arrays(torch, device, exported):
         assert torch.equal(out, x * x + 2 * x)
 
 
+@pytest.mark.costly
 def test_a_specialised_kernel(torch, device, hopper, exported, request):
     a, b, out = (torch.randint(-3, 4, (n, 72), device=device).half() for n in (600, 72, 600))
     matmul = exported(kernels.specialized_matmul(8), (a, b))
@@ -349,6 +351,7 @@ def test_a_bad_request_is_refused(mock, tmp_path, name, examples, message):
         kernels.increment(block=8).export(tmp_path / name, *examples)
 
 
+@pytest.mark.costly
 def test_the_example_computes_the_product(mock, tmp_path):
     runpy.run_path(EXAMPLE / "export_matmul.py")["export"](tmp_path, "sm_90")
     assert load(tmp_path / "matmul.c", EXAMPLE / "main.c").main() == 0

@@ -12,6 +12,7 @@ from tilewright.runtime import programs
 from tilewright.runtime.kernel import Kernel
 
 
+@pytest.mark.costly
 def test_launches_find_their_kernels_compiled(device, torch, lowerings, monkeypatch):
     @tw.fuse
     def layers(x, weight):

@@ -163,6 +163,7 @@ def test_a_sharded_array_is_seen_whole(jax, devices, kind):
     assert gradient.tolist() == (2 * x).tolist()
 
 
+@pytest.mark.costly
 def test_a_traced_number_is_one_to_the_kernel(jax, devices):
     scale = tw.kernel("n -> n")(lambda x, *, by: x * by)
     result = jax.jit(scale)(jax.numpy.ones(3, "bfloat16"), by=0.5)
@@ -207,6 +208,7 @@ def test_an_input_that_the_output_overlaps_is_read_from_a_copy(jax, devices):
     assert ref[...].tolist() == [6, 5, 4, 3, 2, 1, 0]
 
 
+@pytest.mark.costly
 def test_a_fused_function_takes_trees_and_captures_tracers(jax, devices):
     def step(state, scale):
         return tw.fuse(lambda s: {"x": s["x"] * (2 * scale), "same": s["x"], "n": 3})(state)

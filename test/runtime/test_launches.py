@@ -27,6 +27,7 @@ def test_a_call_like_an_earlier_one_stays_native(torch, device, misses):
     assert len(misses) == 1
 
 
+@pytest.mark.costly
 def test_no_plan_serves_arrays_of_another_layout(torch, device):
     add = kernels.add(block=64)
     base = torch.randn(2, 512, device=device)
@@ -40,6 +41,7 @@ def test_no_plan_serves_arrays_of_another_layout(torch, device):
             assert torch.equal(out, expected)
 
 
+@pytest.mark.costly
 def test_sizes_up_to_a_thousand_need_few_variants(mock, lowerings):
     mock.run = lambda launch: None
     add, memory = kernels.add(), np.zeros((3, 1024), np.float32)

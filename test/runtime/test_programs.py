@@ -71,6 +71,7 @@ def test_an_assertion_of_sizes_is_made_once(device, torch, compiled, misses):
     assert not misses
 
 
+@pytest.mark.costly
 def test_a_first_run_frees_its_arrays_without_the_collector(device, torch, compiled, monkeypatch):
     """PyTorch's CUDA graphs refuse a pool in which anything but the results is alive."""
     made, allocator = [], libraries.Torch.allocator
@@ -106,6 +107,7 @@ def test_workers_run_the_passes_of_a_large_graph(device, torch, compiled, monkey
     assert bool(here) == is_upgraded
 
 
+@pytest.mark.costly
 def test_a_graph_is_found_in_the_cache(device, torch, compiled, monkeypatch, lowerings):
     def function(x):
         return (x @ x.T).softmax(0)

@@ -61,6 +61,7 @@ def test_a_write_bumps_the_version(torch, device):
     assert (x == 2).all()
 
 
+@pytest.mark.costly
 def test_tensors_that_mean_more_than_their_memory_are_refused(torch, device):
     kernel, forward_ad = kernels.square(block=32), torch.autograd.forward_ad
     z, out = torch.ones(4, dtype=torch.complex64, device=device), torch.zeros(4, device=device)
@@ -141,6 +142,7 @@ def backend_for(device):
     return "inductor" if device == "cuda" else "aot_eager"
 
 
+@pytest.mark.costly
 def test_one_graph_with_gradients_for_all_sizes(torch, device):
     multiply, squared = product(), square()
 

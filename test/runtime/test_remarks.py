@@ -53,6 +53,7 @@ def test_repeated_work_is_counted_for_the_sizes_of_the_call():
     assert repeats(64) == []
 
 
+@pytest.mark.costly
 def test_a_factor_that_waits_is_blamed():
     @tw.kernel("... [n] -> ...")
     def total(x):

@@ -15,6 +15,7 @@ def test_in_the_interpreter_and_after_every_pass(backend):
     np.testing.assert_array_equal(out, x * x + 2 * x)
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("bulk_copies", [False, True])
 def test_from_pytorchs_allocator(torch, device, bulk_copies):
     kernel = kernels.allocating(kernels.through_scratch()).configure(bulk_copies=bulk_copies)

@@ -76,6 +76,7 @@ def test_a_stage_runs(mock, x, stage, wrap):
         kernel(wrap(x), wrap(out))
 
 
+@pytest.mark.costly
 def test_the_source_takes_any_arrays_and_options(mock, x, rng):
     kernel = tw.from_ir(softmax.configure(n=16, warps=2).compile(x).stages["source"])
     other = rng.standard_normal((37, 3), np.float32).T

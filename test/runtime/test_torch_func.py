@@ -177,6 +177,7 @@ def test_a_call_on_plain_tensors_inside_a_transform(device):
     torch.testing.assert_close(found, expected)
 
 
+@pytest.mark.costly
 def test_a_backward_may_ask_its_arguments_what_is_wanted(device):
     """That of a convolution does, and makes its gradient with `x.new_empty`."""
     x, weight = torch.randn(1, 2, 5, device=device), torch.randn(3, 2, 2, device=device)

@@ -321,6 +321,7 @@ def test_several_warps_limit_the_tuner(mock):
     assert limited.configure(warps=2).configure(stages=(5, 7)).compile(x).config["stages"] in (5, 7)
 
 
+@pytest.mark.costly
 def test_a_thousand_sizes_cost_a_handful_of_compiles(mock, lowerings):
     increment = kernels.increment().configure(tuning="quick")
     for size in (*range(1, 34), *range(34, 1001, 23)):

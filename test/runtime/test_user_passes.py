@@ -72,6 +72,7 @@ def test_the_stages_show_where_passes_ran(mock):
         tw.from_ir(compiled.stages["tile-tiling"]).configure(passes=passes)(*[np.ones(8, "f")] * 3)
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("wrap", [np.asarray, CudaArray])
 def test_options_and_closures_are_in_every_key(mock, wrap):
     def closing_over(name):
@@ -195,6 +196,7 @@ def test_a_fused_function_keeps_the_passes_of_a_kernel():
     np.testing.assert_array_equal(tw.fuse(lambda x: kernel(x, x) - 1)(x), x * x - 1)
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("options", [{}, {"n": 16, "splits": 1}, {"n": 16, "splits": 3}])
 def test_lowered_ir_runs_on_the_cpu(rng, options):
     @tw.kernel("m [n] -> m")
