@@ -107,6 +107,29 @@ def test_a_norm_that_also_sums_its_columns_has_no_loop():
     assert "scf.for" not in first.stages["ttir"]
 
 
+PICKS = {
+    "of columns": lambda s, x: (s[0][1] * x[1, 1], s[0][0] * x[:, 0], s[0]),
+    "of rows": lambda s, x: (s[1][1] * x[1, 1], s[1][0] * x[0]),
+    "a slice": lambda s, x: (s[1][1:] + 1, s[1][0] * x[1:], s[1][2] * x[0]),
+}
+
+
+@pytest.mark.parametrize("shape", [(3, 3), (5, 300)])
+@pytest.mark.parametrize("case", PICKS)
+def test_siblings_that_each_pick_from_a_reduction(backend, rng, case, shape):
+    """One of them expects to reduce along an axis, and then only its sibling has that axis."""
+
+    def function(x, xp=tl):
+        return PICKS[case]([xp.sum(x, axis) * 2 for axis in (0, 1)], x)
+
+    x = rng.standard_normal(shape)
+    results = backend.call(fused := tw.fuse(lambda x: function(x)), x)
+    for result, expected in zip(results, function(x, np), strict=True):
+        np.testing.assert_allclose(result, expected)
+    if not backend.is_gpu:
+        check_kernels(*programs(fused), rng)
+
+
 def log_likelihoods(logits, labels):
     x = logits.to(tl.float32).reshape(-1, logits.shape[-1])
     shifted = x - tl.max(x, 1, keep_dims=True)
@@ -267,9 +290,38 @@ class Siblings(RandomGraph):
     _make_more_columns = _make_yet_more_columns = _make_columns
 
 
+class Parts(Siblings):
+    """In which several results each take a part of one value."""
+
+    SIZES = (2, 3, 4, 4, 8)
+
+    def __init__(self, seed):
+        self._parts = []
+        super().__init__(seed)
+        self._outputs += self._parts
+        self.expected = [self._values[at] for at in self._outputs]
+
+    def _make_parts(self, at, shape):
+        self._choose([self._make_reduction, self._make_dot, self._make_scan])(at, shape)
+        self._make_unary(len(self._values) - 1, None)
+        whole = len(self._values) - 1
+        for _ in range(3):
+            keys = [self._part_of(self._values[n].shape) for n in (whole, at)]
+            a, b = (self._values[n][key] for n, key in zip((whole, at), keys, strict=True))
+            if a.shape == b.shape or not (a.ndim and b.ndim):
+                self._add(lambda x, y, keys=keys: x[keys[0]] * y[keys[1]], None, whole, at)
+                self._parts.append(len(self._values) - 1)
+
+    def _part_of(self, shape):
+        return tuple(self._choose([0, -1, slice(None)]) if n else slice(None) for n in shape)
+
+    _make_more_parts = _make_yet_more_parts = _make_parts
+
+
 @pytest.mark.costly
 @pytest.mark.parametrize("seed", range(12))
-def test_a_random_graph_with_many_siblings(as_if_large, seed):
-    graph = Siblings(seed)
+@pytest.mark.parametrize("kind", [Siblings, Parts])
+def test_a_random_graph_with_many_siblings(as_if_large, kind, seed):
+    graph = kind(seed)
     for result, expected in zip(tw.fuse(graph)(*graph.inputs), graph.expected, strict=True):
         np.testing.assert_allclose(result, expected, rtol=2e-3, atol=2e-4)

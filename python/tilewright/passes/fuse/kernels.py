@@ -46,13 +46,15 @@ class Axes:
 
     def __init__(self, group: Group) -> None:
         forms = [access.address for _, access in group.stores]
+        # A sibling may store along the axis of a reduction that went to another group in the end.
+        walked = axes_of(*group.at, *forms)
         for step in group.steps:
             if step.access or isinstance(step.result.value.owner, tile.IotaOp):
                 forms += [step.access.address] if step.access else step.result.at
         roles = [axes_of(form) for dot in group.dots for form in dot.result.at]
         roles += [axes_of(step.along) for step in group.steps if step.along != 0]
         factors = [factors_of(form)[0] for form in forms]
-        self.sizes = {axis: axis.size for axis in in_order(group.axes.union(*roles))}
+        self.sizes = {axis: axis.size for axis in in_order(walked.union(*roles))}
         for outer, inner in pairwise(list(self.sizes)):
             if all((outer in role) == (inner in role) for role in roles) and all(
                 factor.get(outer, 0) == factor.get(inner, 0) * inner.size for factor in factors
