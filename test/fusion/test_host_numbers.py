@@ -84,3 +84,14 @@ def test_the_backward_gets_it_too(device):
     x = torch.randn(3, 5, device=device, requires_grad=True)
     _, backward = check_gradients(lambda x, scale: (x * scale.exp()).sin(), x, torch.tensor(0.5))
     assert not backward.in_pytorch
+
+
+@pytest.mark.costly
+def test_a_long_chain_on_the_host(device):
+    def function(x, step):
+        for _ in range(500):
+            step = step + 1
+        return x + 1, step
+
+    report = check(function, torch.randn(5, device=device), torch.tensor(3.0))
+    assert (report.launches, set(left_to_pytorch(report))) == (1, {"add.Tensor"})

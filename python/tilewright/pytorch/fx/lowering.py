@@ -235,7 +235,7 @@ class Lowering:
         if not layout or not is_repeatable or any(tensor.layout for tensor in operands):
             return False
         self._compute(op, given, number := Tensor(results.fake, layout), [number])
-        results.value = number.value
+        results.value, results.operands = number.value, operands
         results.make = partial(self._call, op, given, results, "its result is needed on the host")
         return True
 

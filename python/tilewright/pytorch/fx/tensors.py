@@ -1,6 +1,6 @@
 """The tensors of a graph that is being lowered. Each is a value, or lies in memory, or both."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,6 +34,22 @@ class Tensor:
     """The tensor whose memory it shares, if it is a view."""
     make: Callable[[], None] | None = None
     """Has PyTorch compute its array, if that must lie on the host."""
+    operands: Sequence["Tensor"] = ()
+    """What `make` reads."""
+
+    def make_on_host(self) -> None:
+        """Operands first, and in a loop, since a chain may be deeper than Python's stack."""
+        pending = [(self, False)]
+        while pending:
+            tensor, is_ready = pending.pop()
+            if tensor.make is None or tensor.array is not None:
+                continue
+            if is_ready:
+                value = tensor.value
+                tensor.make()
+                tensor.value = value
+            else:
+                pending += [(tensor, True), *((x, False) for x in reversed(tensor.operands))]
 
     @property
     def is_blank(self) -> bool:
@@ -66,10 +82,7 @@ class Tensors:
 
     def array(self, tensor: Tensor) -> ir.Value:
         """In memory, with the strides and the aliasing that PyTorch would give it."""
-        if tensor.make and tensor.array is None:
-            value = tensor.value
-            tensor.make()
-            tensor.value = value
+        tensor.make_on_host()
         if tensor.base is not None and tensor.layout is not None:
             own, base = self.fakes.sizes([t.fake.storage_offset() for t in (tensor, tensor.base)])
             return self.graph.window(self.array(tensor.base), tensor.layout, own - base)
