@@ -124,12 +124,12 @@ class RandomGraph:
             self._add(lambda x, y: x - y, None, at, len(self._values) - 1)
 
     def _make_softmax(self, at, shape):
+        def softmax(x):
+            weights = np.exp(x - x.max(-1, keepdims=True, initial=-np.inf))
+            return weights / weights.sum(-1, keepdims=True)
+
         if shape:
-            self._add(
-                lambda x: tl.softmax(x, axis=-1),
-                lambda x: np.exp(x) / np.exp(x).sum(-1, keepdims=True),
-                at,
-            )
+            self._add(lambda x: tl.softmax(x, axis=-1), softmax, at)
 
     def _make_scan(self, at, shape):
         if shape:
