@@ -276,3 +276,19 @@ def test_an_op_that_updates_an_argument_gives_eagers_strides(device):
 
     x = torch.randn(5, 4, 3, device=device).permute(2, 1, 0)
     check(normalized, x, [torch.ones(4, device=device) for _ in range(2)])
+
+
+@pytest.mark.parametrize("dynamic", [False, pytest.param(True, marks=pytest.mark.costly)])
+def test_evenly_spaced_integers(device, dynamic):
+    """In f32 the first would have a 3 for a 4, and the others would lose their last digits."""
+
+    def function(x):
+        like = {"dtype": x.dtype, "device": x.device}
+        return (
+            x + torch.linspace(0, 7, len(x), **like),
+            x + torch.linspace(1, 2**40 + 1, len(x), **like),
+            x + torch.logspace(0, 15, len(x), **like),
+        )
+
+    x = torch.arange(50, device=device)
+    torch.testing.assert_close(compiled(function, dynamic=dynamic)(x), function(x))

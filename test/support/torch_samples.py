@@ -115,8 +115,9 @@ def _sample(name, number, device, seed):
     tensors = [leaves[n] for n in places]
     if name == "topk":  # Which of equal elements it picks is not specified.
         tensors = [*map(_without_ties, tensors)]
-    # What `as_strided` gives depends on the memory around its argument.
-    if is_strided and "as_strided" not in name:
+    # What `as_strided` gives depends on the memory around its argument, and eager's
+    # `native_group_norm` ignores the strides of its weights.
+    if is_strided and "as_strided" not in name and name != "native_group_norm":
         tensors = [_scattered(tensor, rng) for tensor in tensors]
     call = op.op
 

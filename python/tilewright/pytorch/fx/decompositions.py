@@ -29,6 +29,8 @@ _KEPT = {
     aten.binary_cross_entropy,  # It would no longer check that it has probabilities.
     *(aten.max_unpool2d, aten.max_unpool3d),  # They would let a negative index wrap.
 }
+_SPACED = {aten.linspace, aten.logspace}
+"""A last bit in these can truncate to another integer, and eager's differs among devices."""
 _BOUNDED = {
     aten.hardshrink.default: ("lambd",),
     aten.hardtanh_backward.default: ("min_val", "max_val"),
@@ -44,6 +46,7 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
     table = dict(core_aten_decompositions()) | get_decompositions(_DECOMPOSED)
     table[aten._native_batch_norm_legit_no_training.default] = _batch_norm_in_inference
     table |= {op: partial(_bounded, op, table[op]) for op in _BOUNDED}
+    table |= {op: partial(_of_floats, f) for op, f in table.items() if op.overloadpacket in _SPACED}
     ours = {*RULES, *ROUTINES}
     return {op: f for op, f in table.items() if op not in ours and op.overloadpacket not in _KEPT}
 
@@ -52,6 +55,11 @@ def _batch_norm_in_inference(*args: Any) -> Any:
     """PyTorch's own goes through an op that is declared to write, which a graph cannot hold."""
     *tensors, momentum, eps = args
     return aten._native_batch_norm_legit_functional(*tensors, False, momentum, eps)[:3]
+
+
+def _of_floats(decomposition: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    dtype = kwargs.get("dtype") or torch.get_default_dtype()
+    return decomposition(*args, **kwargs) if dtype.is_floating_point else NotImplemented
 
 
 def _bounded(op: Any, decomposition: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
