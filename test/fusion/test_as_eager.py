@@ -280,7 +280,7 @@ def test_an_op_that_updates_an_argument_gives_eagers_strides(device):
 
 @pytest.mark.parametrize("dynamic", [False, pytest.param(True, marks=pytest.mark.costly)])
 def test_evenly_spaced_integers(device, dynamic):
-    """In f32 the first would have a 3 for a 4, and the others would lose their last digits."""
+    """In f32 the first would have a 3 for a 4, and the second would lose its last digits."""
 
     def function(x):
         like = {"dtype": x.dtype, "device": x.device}
