@@ -115,6 +115,9 @@ def _sample(name, number, device, seed):
     tensors = [leaves[n] for n in places]
     if name == "topk":  # Which of equal elements it picks is not specified.
         tensors = [*map(_without_ties, tensors)]
+    if name == "__rmod__" and not dtype.is_floating_point:
+        # PyTorch 2.11 leaves zeros in this divisor, and on a GPU their remainder is unspecified.
+        tensors[0] = tensors[0].masked_fill(tensors[0] == 0, 1)
     # What `as_strided` gives depends on the memory around its argument, and eager's
     # `native_group_norm` ignores the strides of its weights.
     if is_strided and "as_strided" not in name and name != "native_group_norm":
